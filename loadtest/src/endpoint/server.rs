@@ -1,0 +1,111 @@
+//! The sockets behind an endpoint. One thread serves them all: it shares its cores with what is being measured.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::script::Action;
+use super::{Request, Shared};
+use crate::millis;
+
+/// A sender may open thousands of connections at once; the usual 128 would add SYN retransmits to its latency.
+const BACKLOG: u32 = 4096;
+
+pub(super) struct Server {
+    stop: CancellationToken,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    pub(super) fn start(
+        listeners: Vec<std::net::TcpListener>,
+        tls: Option<TlsAcceptor>,
+        shared: &Arc<Shared>,
+    ) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        for (origin, listener) in listeners.into_iter().enumerate() {
+            listener.set_nonblocking(true)?;
+            let _entered = runtime.enter();
+            let socket = TcpSocket::from_std_stream(std::os::fd::OwnedFd::from(listener).into());
+            runtime.spawn(accept(socket.listen(BACKLOG)?, origin, tls.clone(), Arc::clone(shared)));
+        }
+        let stop = CancellationToken::new();
+        let stopped = stop.clone().cancelled_owned();
+        let thread = std::thread::Builder::new().name("endpoint".into()).spawn(move || runtime.block_on(stopped))?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            eprintln!("an endpoint's thread panicked");
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, origin: usize, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                shared.log.lock().connections += 1;
+                // A connection's error is the caller giving up, or the script closing it: both are the test's to judge.
+                tokio::spawn(serve(stream, origin, tls.clone(), Arc::clone(&shared)));
+            }
+            Err(error) => {
+                eprintln!("an endpoint cannot accept a connection: {error}");
+                tokio::time::sleep(millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, origin: usize, tls: Option<TlsAcceptor>, shared: Arc<Shared>) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let service = service_fn(move |request| respond(request, origin, Arc::clone(&shared)));
+    match tls {
+        None => {
+            Ok(http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await?)
+        }
+        Some(tls) => auto::Builder::new(TokioExecutor::new())
+            .serve_connection(TokioIo::new(tls.accept(stream).await?), service)
+            .await
+            .map_err(anyhow::Error::from_boxed),
+    }
+}
+
+async fn respond(
+    request: http::Request<Incoming>,
+    origin: usize,
+    shared: Arc<Shared>,
+) -> Result<http::Response<Full<Bytes>>> {
+    let (http::request::Parts { method, uri, version, headers, .. }, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let reply = shared.answer(Request { at: Instant::now(), origin, version, method, uri, headers, body, status: 0 });
+    if !reply.delay.is_zero() {
+        tokio::time::sleep(reply.delay).await;
+    }
+    match reply.action {
+        Action::Hang => std::future::pending().await,
+        Action::Close => bail!("the script closes the connection"),
+        Action::Answer(status) => {
+            let response = http::Response::builder().status(status);
+            let response =
+                reply.headers.into_iter().fold(response, |response, (name, value)| response.header(name, value));
+            Ok(response.body(Full::new(reply.body))?)
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Jobs as a function of their number, so that nothing need be kept to know what was sent.
+
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Where a job goes. Names are written into JSON as they are, so they must need no escaping.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub source: String,
+    pub destination: String,
+}
+
+impl Queue {
+    pub fn new(source: impl Into<String>, destination: impl Into<String>) -> Self {
+        Self { source: source.into(), destination: destination.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The value is a JSON job.
+    Json,
+    /// The value is the body, and the queue is in the record's headers.
+    Raw,
+}
+
+/// Job `n` has the body `{"n":N,"s":"SOURCE","p":"…"}`, padded to `size` bytes with text that depends on `n`.
+#[derive(Clone)]
+pub struct Traffic {
+    size: usize,
+    form: Form,
+    queue_of: Arc<dyn Fn(u64) -> Queue + Send + Sync>,
+}
+
+/// Bodies are padded with pieces of this, which is far cheaper than making random bytes for each.
+static PADDING: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let letters = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789 /";
+    (0..1 << 18).map(|index| letters[scramble(index) as usize % letters.len()]).collect()
+});
+
+/// A fixed pseudo-random function.
+pub(crate) fn scramble(number: u64) -> u64 {
+    xxh3_64(&number.to_le_bytes())
+}
+
+impl Traffic {
+    pub fn new(size: usize, queue_of: impl Fn(u64) -> Queue + Send + Sync + 'static) -> Self {
+        Self { size, form: Form::Json, queue_of: Arc::new(queue_of) }
+    }
+
+    /// Sources `s0`, `s1` and so on take turns, all to one destination.
+    pub fn spread(sources: u64, destination: &str, size: usize) -> Self {
+        let destination = destination.to_owned();
+        Self::new(size, move |number| Queue::new(format!("s{}", number % sources), &destination))
+    }
+
+    pub fn in_form(self, form: Form) -> Self {
+        Self { form, ..self }
+    }
+
+    pub fn form(&self) -> Form {
+        self.form
+    }
+
+    pub fn queue(&self, number: u64) -> Queue {
+        (self.queue_of)(number)
+    }
+
+    /// What the endpoint must receive.
+    pub fn body(&self, number: u64) -> Vec<u8> {
+        let mut body = Vec::with_capacity(self.size);
+        self.write_body(number, &self.queue(number), &mut body);
+        body
+    }
+
+    /// The job in its JSON form, on one line, without the line's end.
+    pub fn json(&self, number: u64) -> Vec<u8> {
+        let mut job = Vec::with_capacity(self.size + 64);
+        self.write_json(number, &self.queue(number), &mut job);
+        job
+    }
+
+    /// JSON Lines, for `centrifuge send`, the HTTP intake or Kafka's console producer.
+    pub fn json_lines(&self, numbers: std::ops::Range<u64>) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for number in numbers {
+            self.write_json(number, &self.queue(number), &mut lines);
+            lines.push(b'\n');
+        }
+        lines
+    }
+
+    pub(crate) fn write_json(&self, number: u64, queue: &Queue, out: &mut Vec<u8>) {
+        let Queue { source, destination } = queue;
+        write!(out, r#"{{"source":"{source}","destination":"{destination}","payload":"#).expect("a Vec takes all");
+        self.write_body(number, queue, out);
+        out.push(b'}');
+    }
+
+    pub(crate) fn write_body(&self, number: u64, queue: &Queue, out: &mut Vec<u8>) {
+        let end = out.len() + self.size.saturating_sub(2);
+        write!(out, r#"{{"n":{number},"s":"{}","p":""#, queue.source).expect("a Vec takes all");
+        let mut from = scramble(number) as usize % PADDING.len();
+        while out.len() < end {
+            let length = (end - out.len()).min(PADDING.len() - from);
+            out.extend_from_slice(&PADDING[from..from + length]);
+            from = 0;
+        }
+        out.extend_from_slice(b"\"}");
+    }
+}
+
+/// The number and the source that a generated body starts with.
+pub(crate) fn identify(body: &[u8]) -> Option<(u64, &str)> {
+    let mut parts = body.strip_prefix(b"{\"n\":")?.splitn(5, |byte| *byte == b'"');
+    let number = str::from_utf8(parts.next()?.strip_suffix(b",")?).ok()?.parse().ok()?;
+    Some((number, str::from_utf8(parts.nth(2)?).ok()?))
+}
