@@ -1,0 +1,20 @@
+//! What Centrifuge's parts agree on: jobs, their states, settings and stored formats. Nothing here does I/O.
+
+mod id;
+mod job;
+mod name;
+mod state;
+mod time;
+mod trace;
+
+pub mod control;
+pub mod limits;
+pub mod settings;
+pub mod wire;
+
+pub use id::{InvalidJobId, JobId};
+pub use job::{Encoding, Job, Origin, Overrides, StoredJob, Submission};
+pub use name::{Destination, Name, QueueKey, Selector};
+pub use state::{Reason, State, Tally, Transition};
+pub use time::Timestamp;
+pub use trace::TraceContext;

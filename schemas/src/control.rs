@@ -1,0 +1,232 @@
+//! What Directors and the Manager tell each other. These travel as JSON, the same that the operator API serves.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Name, QueueKey, Selector, Tally, Timestamp};
+
+/// A live Director, as the registry lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Member {
+    /// Unique to one run of one process.
+    pub id: String,
+    /// The URL of its RPC server; empty for a Director that only its own process can reach.
+    pub address: String,
+    /// False while it starts, stops, or lacks a share of the limits.
+    pub accepting: bool,
+    /// Whether a Manager has given it a share of the limits.
+    pub has_share: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Report,
+    Demand,
+    Queues(QueueQuery),
+    Destinations(QueueQuery),
+    /// Makes waiting jobs due now.
+    Retry(Selector),
+    /// Archives waiting jobs.
+    Cancel(Selector),
+    /// The registry's pauses have changed; the reply comes once they hold.
+    ReloadPauses,
+    /// Until the next `ConfirmShares`, use the least of the shares in force and of all those proposed since.
+    ProposeShares(Shares),
+    /// Every Director has taken the proposal with this epoch, so it may be used in full.
+    ConfirmShares(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Report(Report),
+    Demand(Demand),
+    Queues(Listing<QueueInfo>),
+    Destinations(Listing<DestinationInfo>),
+    /// The jobs that a retry or cancel applied to.
+    Jobs(u64),
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// It has no JobDB yet.
+    Starting,
+    Recovering,
+    Ready,
+    /// Its JobDB takes no writes.
+    Stalled,
+    Stopping,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    pub phase: Phase,
+    pub started_at: Timestamp,
+    pub jobdb: Option<String>,
+    /// Since it started, together with what the JobDB that it adopted held.
+    pub jobs: Tally,
+    pub attempts: u64,
+    pub failed_attempts: u64,
+    pub in_flight: u64,
+    /// Jobs that wait for the archive; a part of `jobs.pending`.
+    pub archiving: u64,
+    pub queues: u64,
+    pub cache_bytes: u64,
+    /// What keeps it from writing to its JobDB or to the archive.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueQuery {
+    pub selector: Selector,
+    /// Part of a source's or destination's name, in any letter case.
+    pub search: Option<String>,
+    /// How many of the longest to return; a Director returns at most `QueueQuery::MAX_LIMIT`.
+    pub limit: usize,
+}
+
+impl QueueQuery {
+    pub const MAX_LIMIT: usize = 100_000;
+}
+
+/// Longest first, then by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// How many matched.
+    pub total: u64,
+}
+
+/// Why a queue's jobs are not going out right now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wait {
+    Paused,
+    UnknownDestination,
+    RetryAfter,
+    /// A configured rate limit.
+    RateLimit,
+    /// The rate that was learned from the endpoint's 429s.
+    Throttled,
+    MaxConcurrency,
+    /// As many attempts are open as the endpoint has shown that it takes.
+    Concurrency,
+    /// Its attempts hang, and the slots for such queues are taken.
+    SlowEndpoint,
+    RetryBudget,
+    Backoff,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LastError {
+    pub at: Timestamp,
+    pub job: crate::JobId,
+    pub status: Option<u16>,
+    pub error: String,
+    pub excerpt: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct QueueInfo {
+    pub source: Name,
+    pub destination: Name,
+    /// Jobs waiting or in flight.
+    pub length: u64,
+    pub in_flight: u64,
+    /// Waiting jobs that have failed before.
+    pub retrying: u64,
+    /// When the oldest waiting job was accepted.
+    pub oldest_at: Option<Timestamp>,
+    pub waiting: Option<Wait>,
+    /// When that wait ends, where it is known.
+    pub waiting_until: Option<Timestamp>,
+    /// Its latest attempt failed.
+    pub failing: bool,
+    /// Attempts that it may have open.
+    pub concurrency: u64,
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DestinationInfo {
+    pub destination: Name,
+    pub queues: u64,
+    pub failing_queues: u64,
+    /// Jobs waiting or in flight.
+    pub length: u64,
+    pub in_flight: u64,
+    pub oldest_at: Option<Timestamp>,
+    /// Why its longest queue waits.
+    pub waiting: Option<Wait>,
+    /// Attempts by outcome, since the destination was last forgotten for being idle.
+    pub succeeded: u64,
+    pub failed: u64,
+    pub last_error: Option<LastError>,
+}
+
+/// What a Director would like of the limits that span Directors. Rates are over the last second or so.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    /// False until it has a JobDB. Only Directors that take jobs belong in `Shares::homes`.
+    pub takes_jobs: bool,
+    /// Every destination that has a `rate_limit` or a `max_concurrency`.
+    pub destinations: BTreeMap<Name, DestinationDemand>,
+    /// Queues under a limit per source that have jobs here, and whose home is elsewhere or which are in
+    /// `Shares::queues`.
+    pub queues: Vec<(QueueKey, QueueDemand)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DestinationDemand {
+    pub rate_limit: Option<f64>,
+    pub max_concurrency: Option<u32>,
+    /// Attempts started a second.
+    pub rate: f64,
+    pub in_flight: u32,
+    /// Queues that these limits are holding back.
+    pub held_queues: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueDemand {
+    pub rate_limit: f64,
+    pub rate: f64,
+    /// Whether the limit is holding it back.
+    pub held: bool,
+}
+
+/// One Director's part of the limits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shares {
+    pub epoch: u64,
+    /// The ids of the Directors that take jobs. A queue's limit per source belongs wholly to its home among them (see
+    /// `home`), unless the queue is in `queues`.
+    pub homes: Vec<String>,
+    /// A limited destination that is missing here is split evenly among `homes`.
+    pub destinations: BTreeMap<Name, DestinationShare>,
+    /// This Director's fraction of the limit of each queue that is on several. All Directors get the same keys.
+    pub queues: Vec<(QueueKey, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DestinationShare {
+    /// The fraction of `rate_limit`.
+    pub rate: f64,
+    /// The part of `max_concurrency`.
+    pub slots: u32,
+}
+
+/// Rendezvous hashing: the Director that a queue's jobs go to. Every release must choose alike.
+pub fn home<'a, T>(queue: &QueueKey, directors: &'a [T], id: impl Fn(&T) -> &str) -> Option<&'a T> {
+    use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+    if let [only] = directors {
+        return Some(only);
+    }
+    let seed = xxh3_64_with_seed(queue.destination.name().as_bytes(), xxh3_64(queue.source.as_bytes()));
+    directors.iter().max_by_key(|director| xxh3_64_with_seed(id(director).as_bytes(), seed))
+}

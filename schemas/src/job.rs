@@ -1,0 +1,137 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method};
+
+use crate::{JobId, Name, QueueKey, Timestamp, TraceContext, Transition};
+
+/// One request to deliver, valid and within the limits. It never changes, and never holds a destination's secrets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub queue: QueueKey,
+    /// An http or https URL, as it was given. Absent when the destination's `url` is meant.
+    pub endpoint: Option<String>,
+    pub method: Option<Method>,
+    /// The body's `content-type` is among them. Values are UTF-8.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// An allocation of its own, so that keeping one job never keeps a whole batch's buffer.
+    pub payload: Bytes,
+    pub encoding: Option<Encoding>,
+    pub idempotency_key: Option<String>,
+    pub trace: Option<TraceContext>,
+    pub replay_of: Option<JobId>,
+    pub overrides: Overrides,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Gzip,
+}
+
+/// The delivery settings that a job may bring.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub timeout: Option<Duration>,
+    pub backoff_min: Option<Duration>,
+    pub backoff_max: Option<Duration>,
+    pub backoff_coefficient: Option<f64>,
+    pub expire_after: Option<Duration>,
+    pub max_attempts: Option<u32>,
+}
+
+/// The Kafka record that a job came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub topic: Name,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.topic, self.partition, self.offset)
+    }
+}
+
+impl Job {
+    /// A job with every option left out.
+    pub fn new(id: JobId, queue: QueueKey, payload: Bytes) -> Self {
+        Self {
+            id,
+            queue,
+            endpoint: None,
+            method: None,
+            headers: Vec::new(),
+            payload,
+            encoding: None,
+            idempotency_key: None,
+            trace: None,
+            replay_of: None,
+            overrides: Overrides::default(),
+            origin: None,
+        }
+    }
+
+    /// What the endpoint gets as `Idempotency-Key`.
+    pub fn key(&self) -> String {
+        self.idempotency_key.clone().unwrap_or_else(|| self.id.to_string())
+    }
+
+    /// About the bytes that the job takes in memory. Batches, caches and JobDBs are bounded by it.
+    pub fn size(&self) -> u32 {
+        const FIXED: usize = size_of::<Job>() + 192;
+        const PER_HEADER: usize = size_of::<(HeaderName, HeaderValue)>();
+        let headers = self.headers.iter().map(|(name, value)| PER_HEADER + name.as_str().len() + value.len());
+        let texts = [&self.endpoint, &self.idempotency_key].into_iter().flatten().map(String::len);
+        let names = self.queue.source.len() + self.queue.destination.name().len();
+        u32::try_from(FIXED + names + self.payload.len() + headers.chain(texts).sum::<usize>()).unwrap_or(u32::MAX)
+    }
+
+    /// The job's trace. One that came with none gets it from its id, so its failed attempts stay together.
+    pub fn trace_id(&self) -> u128 {
+        self.trace.map_or_else(|| xxhash_rust::xxh3::xxh3_128(self.id.as_bytes()).max(1), |trace| trace.trace_id)
+    }
+}
+
+/// A job as a JobDB has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredJob {
+    pub job: Arc<Job>,
+    /// When a Director first accepted it.
+    pub created_at: Timestamp,
+    pub expire_at: Timestamp,
+    /// Oldest first, and never empty.
+    pub history: Vec<Transition>,
+}
+
+impl StoredJob {
+    pub fn last(&self) -> Option<&Transition> {
+        self.history.last()
+    }
+
+    /// The transition that ended the latest attempt.
+    pub fn last_outcome(&self) -> Option<&Transition> {
+        self.history.iter().rev().find(|step| step.status.is_some() || step.error.is_some())
+    }
+}
+
+/// What a Director is asked to take.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Submission {
+    New(Arc<Job>),
+    /// A live job from a JobDB that is being drained.
+    Moved(Arc<StoredJob>),
+}
+
+impl Submission {
+    pub fn job(&self) -> &Arc<Job> {
+        match self {
+            Self::New(job) => job,
+            Self::Moved(stored) => &stored.job,
+        }
+    }
+}

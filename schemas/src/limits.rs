@@ -1,0 +1,18 @@
+//! The limits that users meet.
+
+use std::time::Duration;
+
+/// A job's body.
+pub const PAYLOAD_BYTES: usize = 10 << 20;
+/// A source, a destination or an idempotency key.
+pub const NAME_BYTES: usize = 255;
+/// A job's endpoint.
+pub const ENDPOINT_BYTES: usize = 8 << 10;
+/// A job's header names and values together.
+pub const HEADER_BYTES: usize = 64 << 10;
+/// One request to the HTTP intake.
+pub const INTAKE_BYTES: usize = 32 << 20;
+/// An attempt's timeout, which is also how long a clean stop can take.
+pub const TIMEOUT: Duration = Duration::from_secs(300);
+/// The part of a failed attempt's reply that is kept.
+pub const EXCERPT_BYTES: usize = 512;

@@ -1,0 +1,95 @@
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The name of a source, destination or topic. It is users' text: log it with `?`, which escapes it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = String)]
+pub struct Name(Arc<str>);
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+/// Where a queue leads. The kinds stay apart so that a host called `crm` never gets the secrets of `[destinations.crm]`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    /// The job named it; it is looked up in the config at each attempt.
+    Named(Name),
+    /// The `host[:port]` of the endpoint of a job that named none.
+    Host(Name),
+}
+
+impl Destination {
+    pub fn new(name: Name, named: bool) -> Self {
+        if named { Self::Named(name) } else { Self::Host(name) }
+    }
+
+    pub fn name(&self) -> &Name {
+        let (Self::Named(name) | Self::Host(name)) = self;
+        name
+    }
+
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Named(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueKey {
+    pub source: Name,
+    pub destination: Destination,
+}
+
+/// The queues of a source, of a destination, or of both.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Selector {
+    pub source: Option<Name>,
+    pub destination: Option<Name>,
+}
+
+impl Selector {
+    pub fn matches(&self, queue: &QueueKey) -> bool {
+        self.source.as_ref().is_none_or(|source| *source == queue.source)
+            && self.destination.as_ref().is_none_or(|name| name == queue.destination.name())
+    }
+}

@@ -1,0 +1,124 @@
+//! Delivery settings, checked and with their defaults filled in. A reload replaces them as a whole.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, Method};
+use ipnet::IpNet;
+
+use crate::{Destination, Name, Overrides};
+
+/// `[delivery]` and every `[destinations.NAME]`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub delivery: Delivery,
+    pub destinations: BTreeMap<Name, Arc<DestinationSettings>>,
+}
+
+impl Settings {
+    pub fn destination(&self, destination: &Destination) -> Option<&Arc<DestinationSettings>> {
+        match destination {
+            Destination::Named(name) => self.destinations.get(name),
+            Destination::Host(_) => None,
+        }
+    }
+
+    pub fn delivery(&self, destination: &Destination) -> &Delivery {
+        self.destination(destination).map_or(&self.delivery, |settings| &settings.delivery)
+    }
+
+    /// Whether any limit must be split among Directors.
+    pub fn has_limits(&self) -> bool {
+        self.destinations.values().any(|settings| settings.limits != Limits::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Delivery {
+    pub timing: Timing,
+    pub retry_statuses: Vec<u16>,
+    pub discard_statuses: Vec<u16>,
+    pub allow_networks: Vec<IpNet>,
+    /// The DER certificates of `ca_file`.
+    pub extra_roots: Vec<Vec<u8>>,
+}
+
+/// The settings that a job may override.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    pub timeout: Duration,
+    pub backoff_min: Duration,
+    pub backoff_max: Duration,
+    pub backoff_coefficient: f64,
+    pub expire_after: Duration,
+    pub max_attempts: Option<u32>,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(10),
+            backoff_min: Duration::from_secs(1),
+            backoff_max: Duration::from_secs(600),
+            backoff_coefficient: 2.0,
+            expire_after: Duration::from_secs(4 * 3600),
+            max_attempts: None,
+        }
+    }
+}
+
+impl Timing {
+    /// Where one bound of the backoff is overridden past the other, the other gives way.
+    pub fn with(&self, overrides: &Overrides) -> Self {
+        let backoff_max =
+            overrides.backoff_max.unwrap_or(self.backoff_max.max(overrides.backoff_min.unwrap_or_default()));
+        Self {
+            timeout: overrides.timeout.unwrap_or(self.timeout),
+            backoff_min: overrides.backoff_min.unwrap_or(self.backoff_min).min(backoff_max),
+            backoff_max,
+            backoff_coefficient: overrides.backoff_coefficient.unwrap_or(self.backoff_coefficient),
+            expire_after: overrides.expire_after.unwrap_or(self.expire_after),
+            max_attempts: overrides.max_attempts.or(self.max_attempts),
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct DestinationSettings {
+    /// An http or https URL, as it was written. It may hold a secret.
+    pub url: Option<String>,
+    pub method: Option<Method>,
+    pub headers: HeaderMap,
+    /// Standard Webhooks keys, decoded.
+    pub signing_keys: Vec<Vec<u8>>,
+    pub limits: Limits,
+    /// `[delivery]`, with this destination's overrides applied.
+    pub delivery: Delivery,
+}
+
+impl fmt::Debug for DestinationSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DestinationSettings").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub rate: Option<Rate>,
+    pub rate_per_source: Option<Rate>,
+    /// `sources.NAME.rate_limit`, in place of `rate_per_source`.
+    pub source_rates: HashMap<Name, Rate>,
+    pub max_concurrency: Option<u32>,
+}
+
+impl Limits {
+    pub fn rate_for(&self, source: &Name) -> Option<Rate> {
+        self.source_rates.get(source).copied().or(self.rate_per_source)
+    }
+}
+
+/// Attempts a second; above zero.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Rate(pub f64);

@@ -1,0 +1,18 @@
+/// Classed by what the caller does next. No message holds a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StorageError {
+    /// Try the same call again.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Another owner has claimed this JobDB, or it is sealed. Let it go.
+    #[error("the JobDB has another owner, or is sealed")]
+    Fenced,
+    /// It does not exist, or no longer does.
+    #[error("{0} does not exist")]
+    Missing(String),
+    /// A person must act: a newer format, damaged data, a setting that breaks the promises.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+pub type Result<T> = std::result::Result<T, StorageError>;

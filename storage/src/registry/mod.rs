@@ -1,0 +1,1 @@
+//! The registry: locks, members, pauses and lag.
