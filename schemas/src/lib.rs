@@ -7,8 +7,12 @@ mod state;
 mod time;
 mod trace;
 
+pub mod archive;
 pub mod control;
+pub mod form;
 pub mod limits;
+pub mod parse;
+pub mod route;
 pub mod settings;
 pub mod wire;
 

@@ -1,0 +1,88 @@
+//! The records of a routed topic: the value is the body, and the route says the rest.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::draft::Draft;
+use super::field::Field;
+use super::record::{Record, header_text};
+use super::{json, raw};
+use crate::Job;
+use crate::parse::{Invalid, refuse};
+use crate::route::{Field as Part, Route};
+
+pub fn jobs(record: &Record, value: &[u8], route: &Route) -> Result<Vec<Job>, Invalid> {
+    let mut draft = Draft::default();
+    pass_headers(record, &mut draft)?;
+    if !draft.has_content_type() {
+        document(value).map_err(|cause| Invalid(format!("{cause}; give the record a content-type header")))?;
+        draft.default_to_json()?;
+    }
+    if route.source.is_none() {
+        draft.set(Field::Source, record.topic)?;
+    }
+    for (field, part) in [(Field::Source, &route.source), (Field::IdempotencyKey, &route.idempotency_key)] {
+        let Some(part) = part else { continue };
+        let set = text_of(record, value, part).and_then(|text| draft.set(field, &text));
+        set.map_err(|cause| cause.of(format_args!("{} ({part})", field.name())))?;
+    }
+    let (payload, digest) = (Bytes::copy_from_slice(value), record.digest());
+    let job = |destination: &crate::Name| {
+        let mut draft = draft.clone();
+        draft.set(Field::Destination, destination).map_err(|cause| cause.of("destination"))?;
+        draft.finish(record.id_from(xxh3_64_with_seed(destination.as_bytes(), digest)), payload.clone())
+    };
+    route.destinations.iter().map(job).collect()
+}
+
+fn pass_headers(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
+    for &(name, value) in record.headers {
+        if let Some((attribute, value)) = raw::after("ce", name).zip(value) {
+            let name = format!("ce-{}", String::from_utf8_lossy(attribute));
+            draft.add_header(&name, header_text(&name, value)?)?;
+        }
+    }
+    raw::pass_content_type(record, draft)
+}
+
+/// The value as JSON text.
+fn document(value: &[u8]) -> Result<&str, Invalid> {
+    let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+    match (serde_json::from_slice::<&RawValue>(value), value) {
+        (Ok(document), _) => Ok(document.get()),
+        (_, []) => refuse!("the value is empty, not JSON"),
+        (_, [0, _, _, _, _, ..]) => {
+            refuse!("the value is not JSON: it starts like a record framed for a schema registry")
+        }
+        (Err(error), _) => refuse!("the value is not JSON: {error}"),
+    }
+}
+
+fn text_of<'a>(record: &Record<'a>, value: &'a [u8], part: &Part) -> Result<Cow<'a, str>, Invalid> {
+    let utf8 = |bytes| str::from_utf8(bytes).map(Cow::Borrowed).map_err(|_| Invalid("is not UTF-8".to_owned()));
+    let found = match part {
+        Part::Key => record.key.map(utf8),
+        Part::Header(name) => record.header(name).map(utf8),
+        Part::Json(pointer) => follow(document(value)?, pointer).map(json::string_or_integer),
+    };
+    match found.transpose()? {
+        Some(text) if !text.is_empty() => Ok(text),
+        _ => refuse!("the record has none"),
+    }
+}
+
+/// Follows a JSON Pointer through the text, so that a long integer keeps its digits.
+fn follow<'a>(document: &'a str, pointer: &str) -> Option<&'a str> {
+    pointer.split('/').skip(1).try_fold(document, |value, step| {
+        if value.starts_with('[') {
+            let items: Vec<&RawValue> = serde_json::from_str(value).ok()?;
+            return items.get(step.parse::<usize>().ok()?).map(|item| item.get());
+        }
+        let (step, mut found) = (step.replace("~1", "/").replace("~0", "~"), None);
+        json::each_member(value, |name, member| found = if name == step { Some(member) } else { found }).ok()?;
+        found
+    })
+}

@@ -1,0 +1,195 @@
+//! The small values that jobs and the config file share. An error gives the cause; the caller adds the field's name.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use http::{HeaderName, HeaderValue, Method};
+use jiff::{Span, SpanRelativeTo};
+use url::Url;
+
+use crate::settings::Rate;
+use crate::{Overrides, limits};
+
+/// Far beyond any use, and short enough for every format that stores a duration.
+const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
+/// Timers are no finer than this.
+const SHORTEST: Duration = Duration::from_millis(1);
+/// How much of a user's text an error repeats.
+const QUOTED_CHARS: usize = 80;
+
+/// Why some input was refused, in words. It never repeats a URL or a header's value, which may be secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    /// Puts the name of the field before the cause.
+    pub fn of(self, field: impl std::fmt::Display) -> Self {
+        Self(format!("{field}: {}", self.0))
+    }
+}
+
+/// Returns from the function with an [`Invalid`].
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::parse::Invalid(format!($($message)*))) };
+}
+pub(crate) use refuse;
+
+/// A user's text as an error shows it: short, and with control characters escaped.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The one of `known` that `wanted` is probably a misspelling of.
+pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted: String = wanted.chars().take(QUOTED_CHARS).flat_map(char::to_lowercase).collect();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// Reads `1h30m`, `500ms`, `2 days`, `PT5S` or `00:00:05`. A day is 24 hours.
+pub fn duration(text: &str) -> Result<Duration, Invalid> {
+    let text = text.trim();
+    if text.bytes().any(|byte| byte.is_ascii_digit()) && text.parse::<f64>().is_ok() {
+        refuse!("{} has no unit; write a duration such as \"30s\", \"500ms\" or \"1h30m\"", quoted(text));
+    }
+    // A lone capital M means months to some and minutes to others, so it is not guessed at.
+    let months = text.match_indices('M').any(|(at, _)| !text[at + 1..].starts_with(char::is_alphabetic));
+    let span = text.parse::<Span>().ok().or_else(|| text.to_lowercase().parse().ok().filter(|_| !months));
+    let Some(span) = span else {
+        refuse!("{} is not a duration; write one such as \"30s\", \"500ms\", \"1h30m\" or \"PT5S\"", quoted(text));
+    };
+    if span.get_years() != 0 || span.get_months() != 0 {
+        refuse!("{} counts months or years, whose length varies; write it in days", quoted(text));
+    }
+    match span.to_duration(SpanRelativeTo::days_are_24_hours()).map(Duration::try_from) {
+        Ok(Ok(duration)) if duration <= LONGEST => Ok(duration),
+        _ if span.is_negative() => refuse!("{} is negative", quoted(text)),
+        _ => refuse!("{} is longer than 100 years", quoted(text)),
+    }
+}
+
+/// Writes a duration so that [`duration`] reads it back.
+pub fn duration_text(duration: Duration) -> String {
+    use jiff::fmt::friendly::{Spacing, SpanPrinter};
+    SpanPrinter::new().spacing(Spacing::None).unsigned_duration_to_string(&duration)
+}
+
+/// Reads `5000/s`, `10/m`, `100 per hour` or `600/10s`.
+pub fn rate(text: &str) -> Result<Rate, Invalid> {
+    let read = || {
+        let lower = text.to_lowercase();
+        let (count, period) = lower.split_once('/').or_else(|| lower.split_once(" per "))?;
+        let count: f64 = count.trim().replace('_', "").parse().ok()?;
+        let period = duration(period).or_else(|_| duration(&format!("1{period}"))).ok()?;
+        Some(count / period.as_secs_f64()).filter(|rate| rate.is_finite())
+    };
+    match read() {
+        Some(rate) if rate > 0.0 => Ok(Rate(rate)),
+        Some(_) => refuse!("{} must be above zero", quoted(text)),
+        None => refuse!("{} is not a rate; write one such as \"100/s\", \"600/m\" or \"5000/h\"", quoted(text)),
+    }
+}
+
+/// Checks an http or https URL. What could not be sent as it is written is refused.
+pub fn endpoint(text: &str) -> Result<Url, Invalid> {
+    if text.len() > limits::ENDPOINT_BYTES {
+        refuse!("the URL has {} bytes; the limit is {}", text.len(), limits::ENDPOINT_BYTES);
+    }
+    let web = |scheme: &str| scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
+    let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| web(scheme)) else {
+        refuse!("the URL must start with http:// or https://");
+    };
+    // The URL parser would silently drop or rewrite these.
+    if let Some(byte) = text.bytes().find(|byte| matches!(byte, 0..=b' ' | b'\\' | 0x7f)) {
+        refuse!("the URL contains {:?}; write it as %{byte:02X}", char::from(byte));
+    }
+    if rest.starts_with('/') {
+        refuse!("the URL has no host");
+    }
+    Url::parse(text).map_err(|error| Invalid(format!("not a valid URL: {error}")))
+}
+
+/// Checks a request header that a job or a destination adds.
+pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Invalid> {
+    let Ok(parsed) = HeaderName::try_from(name) else {
+        refuse!("{} is not a header name: use letters, digits and hyphens, without spaces", quoted(name));
+    };
+    match parsed.as_str() {
+        "host" | "content-length" | "transfer-encoding" | "connection" | "keep-alive" | "proxy-connection" | "te"
+        | "trailer" | "upgrade" | "expect" => {
+            refuse!("the header {} belongs to the connection and cannot be set; leave it out", quoted(name))
+        }
+        "idempotency-key" | "centrifuge-job-id" | "centrifuge-attempt" => {
+            refuse!("the header {} is set by Centrifuge on each attempt; leave it out", quoted(name))
+        }
+        _ => {}
+    }
+    match HeaderValue::try_from(value) {
+        Ok(value) => Ok((parsed, value)),
+        Err(_) => refuse!("the value of the header {} has a line break or another control character", quoted(name)),
+    }
+}
+
+/// Reads an HTTP method, in any letter case.
+pub fn method(text: &str) -> Result<Method, Invalid> {
+    let name = text.trim().to_ascii_uppercase();
+    let plain = name.len() <= 32 && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-');
+    match name.parse() {
+        Ok(Method::CONNECT) => refuse!("CONNECT opens a tunnel and delivers nothing"),
+        Ok(method) if plain => Ok(method),
+        _ => refuse!("{} is not an HTTP method such as POST, PUT or PATCH", quoted(text)),
+    }
+}
+
+/// Decodes a file or a record as editors and shells write it: UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
+    let (encoding, mark) = match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => refuse!("the text is UTF-32; save it as UTF-8"),
+        [0x1f, 0x8b, ..] => refuse!("this is gzip, not text; decompress it first"),
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => (UTF_16BE, 0),
+        _ => Encoding::for_bom(bytes).unwrap_or((UTF_8, 0)),
+    };
+    let bytes = &bytes[mark..];
+    match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+        Some(text) => Ok(text),
+        None if encoding == UTF_8 => {
+            let (before, after) = bytes.split_at(Encoding::utf8_valid_up_to(bytes));
+            let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
+            refuse!("line {line} is not UTF-8 (it has the byte 0x{:02X}); write it as UTF-8", after[0])
+        }
+        None => refuse!("the text starts as UTF-16 but is damaged or cut short; write it as UTF-8"),
+    }
+}
+
+/// Checks the bounds of delivery settings. The error begins with the name of the setting.
+pub fn check_overrides(overrides: &Overrides) -> Result<(), Invalid> {
+    let Overrides { timeout, backoff_min, backoff_max, backoff_coefficient, expire_after, max_attempts } = *overrides;
+    let durations = [
+        ("timeout", timeout),
+        ("backoff_min", backoff_min),
+        ("backoff_max", backoff_max),
+        ("expire_after", expire_after),
+    ];
+    if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_some_and(|value| value < SHORTEST)) {
+        refuse!("{name}: must be at least {}", duration_text(SHORTEST));
+    }
+    if timeout.is_some_and(|timeout| timeout > limits::TIMEOUT) {
+        refuse!("timeout: must be at most {}", duration_text(limits::TIMEOUT));
+    }
+    if let Some((min, max)) = backoff_min.zip(backoff_max).filter(|(min, max)| min > max) {
+        refuse!("backoff_min: {} is above backoff_max, {}", duration_text(min), duration_text(max));
+    }
+    if backoff_coefficient.is_some_and(|factor| !factor.is_finite() || factor < 1.0) {
+        refuse!("backoff_coefficient: must be a number of at least 1");
+    }
+    if max_attempts == Some(0) {
+        refuse!("max_attempts: must be at least 1; leave it out for no limit");
+    }
+    Ok(())
+}
