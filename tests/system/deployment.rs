@@ -1,0 +1,50 @@
+//! The config files and the MySQL rights that ship in `compose/` are enough for a fleet.
+
+use anyhow::Result;
+use centrifuge_loadtest::*;
+use sqlx::AssertSqlSafe;
+
+use crate::fixture::*;
+
+async fn run_fleet_from(config: &str) -> Result<()> {
+    let mut cluster = local().await?;
+    let (user, stack) = (cluster.name.clone(), cluster.stack.clone());
+    let grants = include_str!("../../compose/grants.sql").replace("'centrifuge'@", &format!("'{user}'@"));
+    let mut mysql = stack.mysql().await?;
+    sqlx::raw_sql(AssertSqlSafe(format!("CREATE USER '{user}' IDENTIFIED BY 'pw';\n{grants}")))
+        .execute(&mut mysql)
+        .await?;
+
+    cluster.configure(&config.replace("${API_TOKEN}", "the-token-of-this-test"))?;
+    cluster.use_kafka(1).await?;
+    cluster.use_consul()?;
+    cluster.use_s3()?;
+    cluster.use_jaeger()?;
+    let server = stack.mysql_url.rsplit('@').next().unwrap_or_default();
+    cluster.configure(&format!("[jobdb]\nservers = ['mysql://{user}:pw@{server}']\ncycle_after = '3s'"))?;
+    let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let fleet = Fleet::start(&cluster, 2).await?;
+
+    let first = cluster.databases().await?;
+    cluster.produce(&[record("A")]).await?;
+    wait_body(&endpoint, "A").await?;
+    wait_for("a JobDB to be drained and dropped", PATIENCE, async || {
+        let now = cluster.databases().await?;
+        Ok(first.iter().any(|jobdb| !now.contains(jobdb)))
+    })
+    .await?;
+
+    drop(fleet);
+    sqlx::raw_sql(AssertSqlSafe(format!("DROP USER '{user}'"))).execute(&mut mysql).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn compose() -> Result<()> {
+    run_fleet_from(include_str!("../../compose/fleet/centrifuge.toml")).await
+}
+
+#[tokio::test]
+async fn kubernetes() -> Result<()> {
+    run_fleet_from(include_str!("../../compose/kubernetes/centrifuge.toml")).await
+}

@@ -1,0 +1,241 @@
+//! The clusters that tests start from, and the conditions that many of them wait for.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use centrifuge_loadtest::*;
+use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_centrifuge");
+
+/// For what takes a second or two on an idle machine.
+pub const PATIENCE: Duration = secs(120);
+/// For 100,000 jobs through an unoptimised build, beside other tests.
+pub const LONG_PATIENCE: Duration = secs(600);
+
+pub const QUICK_RETRIES: &str = "[delivery]\nbackoff_min = '50ms'\nbackoff_max = '500ms'";
+/// A consumer group waits for this long for a member that was killed.
+pub const SHORT_SESSIONS: &str =
+    "kafka.properties = { 'session.timeout.ms' = '6000', 'heartbeat.interval.ms' = '500' }";
+
+/// Each test that harms a service, or reads its global counters, has an instance of the stack to itself.
+#[derive(Clone, Copy)]
+pub enum Private {
+    AbsentConsul = 20,
+    CountedMysql,
+    KilledServices,
+    StalledMysql,
+    ReadOnlyMysql,
+    KilledMinio,
+}
+
+impl Private {
+    pub async fn start(self, services: &[Service]) -> Result<Stack> {
+        Stack::private(self as u8, services).await
+    }
+}
+
+/// SQLite, a folder archive and the HTTP intake.
+pub async fn local() -> Result<Cluster> {
+    Cluster::new(&Stack::shared().await?, BINARY)
+}
+
+/// Kafka, MySQL and a folder archive.
+pub async fn on_kafka(partitions: i32) -> Result<Cluster> {
+    let mut cluster = local().await?;
+    cluster.use_kafka(partitions).await?;
+    cluster.use_mysql()?;
+    cluster.configure(SHORT_SESSIONS)?;
+    Ok(cluster)
+}
+
+/// Kafka, MySQL, Consul and S3.
+pub async fn for_fleet(partitions: i32) -> Result<Cluster> {
+    let mut cluster = on_kafka(partitions).await?;
+    cluster.use_consul()?;
+    cluster.use_s3()?;
+    Ok(cluster)
+}
+
+/// Starts the destination `crm`.
+pub fn crm(cluster: &mut Cluster, script: impl FnMut(&Request) -> Reply + Send + 'static) -> Result<Endpoint> {
+    let endpoint = Endpoint::start(script)?;
+    cluster.add_destination("crm", &endpoint.url("/events"), "")?;
+    Ok(endpoint)
+}
+
+/// Like [`crm`], for more requests than are worth keeping whole.
+pub fn busy_crm(cluster: &mut Cluster, script: impl FnMut(&Request) -> Reply + Send + 'static) -> Result<Endpoint> {
+    let endpoint = Endpoint::start_with(EndpointOptions { keep_requests: false, ..Default::default() }, script)?;
+    cluster.add_destination("crm", &endpoint.url("/events"), "")?;
+    Ok(endpoint)
+}
+
+/// Answers a job's first `attempts` with 500.
+pub fn failing(attempts: u32) -> impl FnMut(&Request) -> Reply + Send + 'static {
+    move |request| if request.attempt() <= attempts { Reply::status(500) } else { Reply::ok() }
+}
+
+/// Answers the first attempt of every tenth generated job with 500.
+pub fn flaky(request: &Request) -> Reply {
+    let unlucky = request.job().is_some_and(|job| job % 10 == 0);
+    if unlucky && request.attempt() == 1 { Reply::status(500) } else { Reply::ok() }
+}
+
+/// A job from `shop` to `crm`.
+pub fn job(body: &str) -> Value {
+    job_with(body, json!({}))
+}
+
+pub fn job_with(body: &str, fields: Value) -> Value {
+    let mut job = json!({"source": "shop", "destination": "crm", "payload_text": body});
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        job[name] = value.clone();
+    }
+    job
+}
+
+pub fn record(body: &str) -> Record {
+    Record::new(job(body).to_string())
+}
+
+pub fn raw_record(body: impl Into<Vec<u8>>) -> Record {
+    Record::new(body).with_header("centrifuge-source", "shop").with_header("centrifuge-destination", "crm")
+}
+
+pub async fn submit(node: &Node, job: Value) -> Result<String> {
+    node.api.submit(job.to_string()).await?.pop().context("the intake returned no id")
+}
+
+pub fn text(request: &Request) -> String {
+    String::from_utf8_lossy(&request.body).into_owned()
+}
+
+/// The bodies that have arrived, sorted.
+pub fn bodies(endpoint: &Endpoint) -> Vec<String> {
+    let mut bodies: Vec<_> = endpoint.requests().iter().map(text).collect();
+    bodies.sort();
+    bodies
+}
+
+pub async fn wait_body(endpoint: &Endpoint, body: &str) -> Result<Request> {
+    wait_for_value(&format!("{body:?} to arrive"), PATIENCE, async || {
+        Ok(endpoint.requests().into_iter().find(|request| request.body == body))
+    })
+    .await
+}
+
+/// Returns the job as the API shows it.
+pub async fn wait_state(node: &Node, id: &str, state: &str) -> Result<Value> {
+    wait_for_value(&format!("job {id} to be {state}"), PATIENCE, async || {
+        let job = node.api.get(&format!("/v1/jobs/{id}")).await?;
+        ensure!(job["state"] == state, "it is {job}");
+        Ok(Some(job))
+    })
+    .await
+}
+
+/// Waits for one of the counts under `jobs` in `/v1/status`.
+pub async fn wait_count(node: &Node, name: &str, wanted: u64) -> Result<()> {
+    wait_for(&format!("{wanted} jobs to be {name}"), LONG_PATIENCE, async || {
+        let count = node.api.jobs(name).await?;
+        ensure!(count == wanted, "{count} are");
+        Ok(true)
+    })
+    .await
+}
+
+/// Waits until Kafka has been read to its end and no job is left, after which nothing more can arrive.
+pub async fn wait_idle(cluster: &Cluster, node: &Node) -> Result<()> {
+    cluster.offsets()?.wait_caught_up(LONG_PATIENCE).await?;
+    wait_count(node, "pending", 0).await
+}
+
+pub async fn wait_archived(cluster: &Cluster, lines: usize) -> Result<Vec<Value>> {
+    let archive = cluster.archive();
+    wait_for_value(&format!("{lines} lines in the archive"), PATIENCE, async || {
+        let found = archive.lines().await?;
+        ensure!(found.len() >= lines, "it has {}", found.len());
+        Ok(Some(found))
+    })
+    .await
+}
+
+pub async fn wait_rejects(cluster: &Cluster, records: usize) -> Result<Vec<Record>> {
+    wait_for_value(&format!("{records} rejected records"), PATIENCE, async || {
+        let found = cluster.rejects().await?;
+        ensure!(found.len() >= records, "there are {}", found.len());
+        Ok(Some(found))
+    })
+    .await
+}
+
+/// What a command that must end with `code` printed, on both outputs.
+pub async fn failure(cluster: &Cluster, arguments: &[&str], code: i32) -> Result<String> {
+    let output = cluster.output(arguments).await?;
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.code() == Some(code), "{arguments:?} ended with {}, not {code}: {printed}", output.status);
+    Ok(printed)
+}
+
+/// Runs `centrifuge replay`, and returns how many jobs it published.
+pub async fn replay(cluster: &Cluster, arguments: &[&str]) -> Result<u64> {
+    let printed = cluster.run(&[&["replay", "--json"], arguments].concat()).await?;
+    let summary: Value = serde_json::from_str(printed.lines().last().context("replay printed nothing")?)?;
+    summary["published"].as_u64().with_context(|| format!("replay ended with {summary}"))
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is missing from: {text}");
+    }
+}
+
+/// One process of each role. The Manager is first to be dropped, so it makes no JobDB during the clean-up.
+pub struct Fleet {
+    pub manager: Node,
+    pub ingest: Node,
+    pub directors: Vec<Node>,
+}
+
+impl Fleet {
+    pub async fn start(cluster: &Cluster, directors: usize) -> Result<Self> {
+        let mut fleet = Self {
+            manager: cluster.spawn(Role::Manager)?,
+            ingest: cluster.spawn(Role::Ingest)?,
+            directors: (0..directors).map(|_| cluster.spawn(Role::Director)).collect::<Result<_>>()?,
+        };
+        for node in fleet.directors.iter_mut().chain([&mut fleet.manager, &mut fleet.ingest]) {
+            node.ready().await?;
+        }
+        Ok(fleet)
+    }
+}
+
+pub async fn count_rows(cluster: &Cluster, jobdb: &str, table: &str) -> Result<u64> {
+    let query = sqlx::AssertSqlSafe(format!("SELECT CAST(COUNT(*) AS UNSIGNED) FROM `{jobdb}`.{table}"));
+    Ok(sqlx::query_scalar(query).fetch_one(&mut cluster.stack.mysql().await?).await?)
+}
+
+/// The JobDBs on MySQL that hold any job.
+pub async fn used_jobdbs(cluster: &Cluster) -> Result<Vec<String>> {
+    let mut used = Vec::new();
+    for jobdb in cluster.databases().await? {
+        // One that is being made or dropped has no tables.
+        if count_rows(cluster, &jobdb, "jobs").await.is_ok_and(|jobs| jobs > 0) {
+            used.push(jobdb);
+        }
+    }
+    Ok(used)
+}
+
+pub async fn wait_dropped(cluster: &Cluster, jobdb: &String) -> Result<()> {
+    wait_for(&format!("{jobdb} to be dropped"), PATIENCE, async || Ok(!cluster.databases().await?.contains(jobdb)))
+        .await
+}
+
+/// `verb` is `pause`, `resume` or `retry`.
+pub async fn steer_crm(manager: &Node, verb: &str) -> Result<()> {
+    manager.api.post(&format!("/v1/{verb}"), &json!({"destination": "crm"})).await.map(drop)
+}

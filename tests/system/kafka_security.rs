@@ -1,0 +1,68 @@
+//! Brokers that want TLS, and a password by SASL PLAIN or SCRAM.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use centrifuge_loadtest::*;
+
+use crate::fixture::*;
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set; run: eval \"$(compose/stack env)\""))
+}
+
+fn tls_settings() -> Result<String> {
+    Ok(format!(
+        "[kafka]\nbrokers = {:?}\n[kafka.properties]\n'security.protocol' = 'SSL'\n'ssl.ca.location' = {:?}",
+        variable("KAFKA_TLS_BROKERS")?,
+        variable("KAFKA_CA_FILE")?,
+    ))
+}
+
+fn sasl_settings(mechanism: &str, password: &str) -> Result<String> {
+    Ok(format!(
+        "[kafka]\nbrokers = {:?}\n[kafka.properties]\n'security.protocol' = 'SASL_SSL'\n'ssl.ca.location' = {:?}
+         'sasl.mechanism' = {mechanism:?}\n'sasl.username' = {:?}\n'sasl.password' = {password:?}",
+        variable("KAFKA_SASL_BROKERS")?,
+        variable("KAFKA_CA_FILE")?,
+        variable("KAFKA_SASL_USERNAME")?,
+    ))
+}
+
+/// Uses each of Centrifuge's Kafka clients: the producer of `send`, the consumer, and those for topics and rejects.
+async fn deliver_with(settings: &str) -> Result<()> {
+    let mut cluster = local().await?;
+    cluster.configure(settings)?;
+    let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let _run = cluster.start(Role::Run).await?;
+
+    fs::write(cluster.directory().join("job.json"), job("A").to_string())?;
+    cluster.run(&["send", "job.json"]).await?;
+    cluster.produce(&[Record::new("no job")]).await?;
+    wait_body(&endpoint, "A").await?;
+    wait_rejects(&cluster, 1).await.map(drop)
+}
+
+#[tokio::test]
+async fn tls() -> Result<()> {
+    deliver_with(&tls_settings()?).await
+}
+
+#[tokio::test]
+async fn sasl_plain_and_scram() -> Result<()> {
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        deliver_with(&sasl_settings(mechanism, &variable("KAFKA_SASL_PASSWORD")?)?).await.context(mechanism)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn check_names_a_wrong_password_without_showing_it() -> Result<()> {
+    let mut cluster = local().await?;
+    cluster.configure(&sasl_settings("SCRAM-SHA-512", "not-the-password")?)?;
+
+    let printed = failure(&cluster, &["check"], 1).await?;
+    assert_mentions(&printed.to_lowercase(), &["kafka", "authentication"]);
+    assert!(!printed.contains("not-the-password"));
+    Ok(())
+}

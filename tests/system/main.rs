@@ -1,0 +1,23 @@
+//! Drives the `centrifuge` command as a user does, against the services of `compose/stack`.
+//!
+//! Tests start in the order of their names, so `absence`, which waits for five minutes, overlaps all the others.
+
+mod fixture;
+
+mod absence;
+mod archive;
+mod crashes;
+mod delivery;
+mod deployment;
+mod draining;
+mod input;
+mod isolation;
+mod kafka_security;
+mod records;
+mod replay;
+mod replay_filters;
+mod replies;
+mod requests;
+mod routes;
+mod takeover;
+mod traces;

@@ -1,0 +1,113 @@
+//! Owners die and freeze, and others take over.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use centrifuge_loadtest::*;
+
+use crate::fixture::*;
+
+/// Waits until Consul has given up on the owner of a JobDB.
+async fn wait_unlocked(cluster: &Cluster, jobdb: &str) -> Result<()> {
+    let consul = Api::new(&cluster.stack.consul_url, None)?;
+    wait_for(&format!("the lock on {jobdb} to lapse"), PATIENCE, async || {
+        let keys = consul.get(&format!("/v1/kv/centrifuge/{}/?recurse", cluster.name)).await?;
+        let locks = |key: &serde_json::Value| key["Session"].is_string() && key["Key"].to_string().contains(jobdb);
+        Ok(!keys.as_array().into_iter().flatten().any(locks))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn after_a_director_is_killed_new_jobs_flow_in_5_s_and_its_own_in_30() -> Result<()> {
+    let mut cluster = for_fleet(2).await?;
+    cluster.configure("delivery.timeout = '5m'")?;
+    let endpoint = busy_crm(&mut cluster, |_| Reply::hang())?;
+    let mut fleet = Fleet::start(&cluster, 1).await?;
+    let traffic = Traffic::spread(40, "crm", 200);
+    let generator = cluster.generator(&traffic)?;
+    generator.burst(40).await?;
+    endpoint.wait_requests(40, PATIENCE).await?;
+    cluster.offsets()?.wait_caught_up(PATIENCE).await?;
+    let _survivor = cluster.start(Role::Director).await?;
+
+    endpoint.set_script(|_| Reply::ok());
+    fleet.directors[0].kill()?;
+    let killed = Instant::now();
+    generator.burst(40).await?;
+    endpoint.wait_delivered(80, PATIENCE).await?;
+
+    for arrival in endpoint.arrivals().iter().filter(|arrival| arrival.succeeded()) {
+        let allowed = if arrival.job >= Some(40) { secs(5) } else { secs(30) };
+        assert!(arrival.at - killed <= allowed, "job {:?} took {:?}", arrival.job, arrival.at - killed);
+    }
+    cluster.audit(&traffic, 80, &[&endpoint]).await?.check_all_delivered()
+}
+
+#[tokio::test]
+async fn a_thawed_former_owner_commits_nothing_and_starts_no_attempt() -> Result<()> {
+    const JOBS: u64 = 50;
+    let mut cluster = for_fleet(1).await?;
+    // The replies to its five attempts will be waiting when it thaws, with the other jobs still in its memory.
+    let endpoint = busy_crm(&mut cluster, |_| Reply::ok().after(secs(10)))?;
+    cluster.configure("[destinations.crm]\nmax_concurrency = 5\ntimeout = '5m'")?;
+    let mut fleet = Fleet::start(&cluster, 1).await?;
+    let traffic = Traffic::spread(10, "crm", 200);
+    cluster.generator(&traffic)?.burst(JOBS).await?;
+    wait_count(&fleet.manager, "accepted", JOBS).await?;
+    endpoint.wait_requests(5, PATIENCE).await?;
+    let jobdb = used_jobdbs(&cluster).await?.pop().context("no JobDB has the jobs")?;
+
+    // With no Manager to drain it, the JobDB is adopted, and so is still there for the former owner to write to.
+    let former = &mut fleet.directors[0];
+    former.freeze()?;
+    fleet.manager.stop().await?;
+    wait_unlocked(&cluster, &jobdb).await?;
+    endpoint.set_script(|_| Reply::ok());
+    let _heir = cluster.start(Role::Director).await?;
+    fleet.manager.restart().await?;
+    wait_count(&fleet.manager, "succeeded", JOBS).await?;
+    // Once a later job is durable, so is every transition before it.
+    let last = submit(&fleet.ingest, job("last")).await?;
+    wait_state(&fleet.manager, &last, "succeeded").await?;
+    let written = (count_rows(&cluster, &jobdb, "job_state_transitions").await?, endpoint.calls());
+
+    former.thaw()?;
+    wait_for("it to learn that it is fenced", PATIENCE, async || Ok(former.log().contains("fenced"))).await?;
+    former.terminate(PATIENCE).await.ok();
+    assert_eq!((count_rows(&cluster, &jobdb, "job_state_transitions").await?, endpoint.calls()), written);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_thawed_former_manager_drops_nothing_that_is_in_use() -> Result<()> {
+    const JOBS: u64 = 200;
+    let mut cluster = for_fleet(1).await?;
+    let endpoint = busy_crm(&mut cluster, |_| Reply::ok())?;
+    let mut fleet = Fleet::start(&cluster, 1).await?;
+    steer_crm(&fleet.manager, "pause").await?;
+    wait_for("two spares", PATIENCE, async || Ok(cluster.databases().await?.len() == 3)).await?;
+
+    // What it knows as spares goes into use while it is frozen, and what is made meanwhile is surplus to it.
+    fleet.manager.freeze()?;
+    let mut leader = cluster.spawn_with(Role::Manager, |command| _ = command.env("CENTRIFUGE__JOBDB__SPARES", "4"))?;
+    leader.ready().await?;
+    let _directors = [cluster.start(Role::Director).await?, cluster.start(Role::Director).await?];
+    wait_for("the new leader's spares", PATIENCE, async || Ok(cluster.databases().await?.len() == 7)).await?;
+    let traffic = Traffic::spread(JOBS, "crm", 200);
+    cluster.generator(&traffic)?.burst(JOBS).await?;
+    wait_count(&leader, "pending", JOBS).await?;
+    let in_use = used_jobdbs(&cluster).await?;
+    assert_eq!(in_use.len(), 3);
+
+    // It gets the lead back, so it is seen to act: it drops the surplus, and only that.
+    fleet.manager.thaw()?;
+    fleet.manager.ready().await?;
+    leader.stop().await?;
+    wait_for("the surplus to go", PATIENCE, async || Ok(cluster.databases().await?.len() <= 5)).await?;
+    assert_eq!(used_jobdbs(&cluster).await?, in_use);
+
+    steer_crm(&fleet.manager, "resume").await?;
+    endpoint.wait_delivered(JOBS, PATIENCE).await?;
+    cluster.audit(&traffic, JOBS, &[&endpoint]).await?.check_exactly_once()
+}
