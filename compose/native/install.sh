@@ -35,7 +35,7 @@ install_once() {
     say "installing $name into $folder (about $duration)"
     rm -rf "$folder" "$folder.installed"
     # A job rather than a condition, in which bash would carry on past a failed step.
-    "$3" "$folder" "${@:4}" </dev/null >"$folder.log" 2>&1 9>&- &
+    "$3" "$folder" "${@:4}" </dev/null >"$folder.log" 2>&1 &
     if ! wait $!; then
       tail -n 20 "$folder.log" >&2
       die "could not install $name; the whole log is $folder.log"

@@ -19,11 +19,14 @@ mysql_initialize() {
 }
 
 mysql_start() {
+  # MySQL writes out its whole redo log at the first start, which instances that come and go cannot afford.
+  local redo_log=1G
+  ((instance == 0)) || redo_log=256M
   seed_data "$tools/mysql-data"
   # The socket's path is relative to the data, because a full one could pass the limit of 107 bytes.
   detach "${mysqld[@]}" --datadir="$PWD/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="$mysql_port" \
     --mysqlx=0 --skip-log-bin --max-connections=2000 \
-    --innodb-buffer-pool-size=1G --innodb-redo-log-capacity=1G
+    --innodb-buffer-pool-size=1G --innodb-redo-log-capacity=$redo_log
 }
 
 # A refused login counts as an answer. Logging in would fill the server's password cache, and so hide
