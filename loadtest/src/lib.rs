@@ -25,6 +25,7 @@ mod generator;
 mod kafka;
 mod node;
 mod process;
+pub mod scenarios;
 mod stack;
 mod traffic;
 mod wait;

@@ -4,7 +4,6 @@ mod script;
 mod server;
 mod tls;
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub use script::{Reply, Request};
 
-use crate::wait_for;
+use crate::{free_port, wait_for};
 
 /// Bounds the table of delivered jobs, whatever number a damaged body claims.
 const MOST_JOBS: u64 = 1 << 28;
@@ -111,7 +110,8 @@ pub struct Endpoint {
     shared: Arc<Shared>,
     ports: Vec<u16>,
     ca_pem: Option<String>,
-    _server: server::Server,
+    acceptor: Option<tokio_rustls::TlsAcceptor>,
+    server: Mutex<Option<server::Server>>,
 }
 
 impl Endpoint {
@@ -125,16 +125,28 @@ impl Endpoint {
         script: impl FnMut(&Request) -> Reply + Send + 'static,
     ) -> Result<Self> {
         rlimit::increase_nofile_limit(u64::MAX)?;
-        let bind = |origin| TcpListener::bind(("127.0.0.1", if origin == 0 { options.port } else { 0 }));
-        let listeners = (0..options.origins).map(bind).collect::<Result<Vec<_>, _>>().context("cannot listen")?;
-        let ports = listeners.iter().map(|listener| Ok(listener.local_addr()?.port())).collect::<Result<_>>()?;
+        let port = |origin| if origin == 0 && options.port != 0 { Ok(options.port) } else { free_port() };
+        let ports = (0..options.origins).map(port).collect::<Result<_>>()?;
         let (acceptor, ca_pem) = options.tls.then(tls::acceptor_and_ca).transpose()?.unzip();
         let shared = Arc::new(Shared {
             script: Mutex::new(Box::new(script)),
             log: Mutex::default(),
             keep_requests: options.keep_requests,
         });
-        Ok(Self { _server: server::Server::start(listeners, acceptor, &shared)?, shared, ports, ca_pem })
+        let endpoint = Self { server: Mutex::default(), shared, ports, acceptor, ca_pem };
+        endpoint.reopen()?;
+        Ok(endpoint)
+    }
+
+    /// Drops its connections and refuses new ones, until [`Self::reopen`]. The record stays.
+    pub fn close(&self) {
+        *self.server.lock() = None;
+    }
+
+    pub fn reopen(&self) -> Result<()> {
+        self.close();
+        *self.server.lock() = Some(server::Server::start(&self.ports, self.acceptor.as_ref(), &self.shared)?);
+        Ok(())
     }
 
     /// Replaces the script, from the next request on.

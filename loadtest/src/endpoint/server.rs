@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -29,17 +29,14 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn start(
-        listeners: Vec<std::net::TcpListener>,
-        tls: Option<TlsAcceptor>,
-        shared: &Arc<Shared>,
-    ) -> Result<Self> {
+    pub(super) fn start(ports: &[u16], tls: Option<&TlsAcceptor>, shared: &Arc<Shared>) -> Result<Self> {
+        // Bound before the runtime exists: on an error, it could not be dropped inside the caller's.
+        let sockets = ports.iter().map(|port| bind(*port).with_context(|| format!("cannot listen on port {port}")));
+        let sockets = sockets.collect::<Result<Vec<_>>>()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        for (origin, listener) in listeners.into_iter().enumerate() {
-            listener.set_nonblocking(true)?;
+        for (origin, socket) in sockets.into_iter().enumerate() {
             let _entered = runtime.enter();
-            let socket = TcpSocket::from_std_stream(std::os::fd::OwnedFd::from(listener).into());
-            runtime.spawn(accept(socket.listen(BACKLOG)?, origin, tls.clone(), Arc::clone(shared)));
+            runtime.spawn(accept(socket.listen(BACKLOG)?, origin, tls.cloned(), Arc::clone(shared)));
         }
         let stop = CancellationToken::new();
         let stopped = stop.clone().cancelled_owned();
@@ -55,6 +52,13 @@ impl Drop for Server {
             eprintln!("an endpoint's thread panicked");
         }
     }
+}
+
+fn bind(port: u16) -> std::io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(([127, 0, 0, 1], port).into())?;
+    Ok(socket)
 }
 
 async fn accept(listener: TcpListener, origin: usize, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {

@@ -1,0 +1,98 @@
+//! Many waiting jobs: the memory that they take, and the time to recover and to deliver them.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::measure::{self, MIB, settle};
+use super::{Bench, Part, Target};
+use crate::{Cluster, Endpoint, Node, Reply, Role, Traffic, secs, wait_for};
+
+const KIB: usize = 1024;
+
+pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    match part.name {
+        "million" => million(bench, part).await,
+        _ => payload(bench, part).await,
+    }
+}
+
+async fn million(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    let mut costs = Vec::new();
+    for jobs in [bench.count(100_000), bench.count(1_000_000)] {
+        let mut backlog = Backlog::fill(bench, jobs, KIB).await?;
+        let limit = Target::AtMost(400.0);
+        part.judge(format!("{jobs} jobs: peak memory while they come and wait"), backlog.peak_memory()?, "MiB", limit);
+        let recovery = backlog.kill_and_recover().await?;
+        part.judge(format!("{jobs} jobs: peak memory while recovering"), backlog.peak_memory()?, "MiB", limit);
+        part.note(format!("{jobs} jobs: recovery for each"), recovery, "µs");
+        let drain = backlog.deliver(part).await?;
+        part.judge(format!("{jobs} jobs: peak memory by the end of the drain"), backlog.peak_memory()?, "MiB", limit);
+        part.note(format!("{jobs} jobs: drain for each"), drain, "µs");
+        costs.push((recovery, drain));
+    }
+    part.judge("recovery per job, large backlog over small", costs[1].0 / costs[0].0, "", Target::AtMost(1.5));
+    part.judge("drain per job, large backlog over small", costs[1].1 / costs[0].1, "", Target::AtMost(1.5));
+    Ok(())
+}
+
+async fn payload(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    // Even the smaller payloads come to more than the default cache of 128 MiB.
+    let jobs = bench.count(150_000);
+    let mut peaks = Vec::new();
+    for kib in [1, 10] {
+        let backlog = Backlog::fill(bench, jobs, kib * KIB).await?;
+        let peak = backlog.peak_memory()?;
+        part.note(format!("{jobs} jobs of {kib} KiB: peak memory"), peak, "MiB");
+        backlog.deliver(part).await?;
+        peaks.push(peak);
+    }
+    part.judge("memory, large payloads over small", peaks[1] / peaks[0], "", Target::AtMost(1.1));
+    Ok(())
+}
+
+/// Jobs of 100 sources behind an endpoint that answers 503. `run` has the Director, so memory counts ingest's too.
+struct Backlog {
+    run: Node,
+    cluster: Cluster,
+    endpoint: Endpoint,
+    traffic: Traffic,
+    jobs: u64,
+}
+
+impl Backlog {
+    async fn fill(bench: &Bench<'_>, jobs: u64, size: usize) -> Result<Self> {
+        let endpoint = measure::endpoint(1, |_| Reply::status(503))?;
+        let mut cluster = bench.mysql_cluster(4).await?;
+        cluster.add_destination("down", &endpoint.url("/"), "")?;
+        let run = cluster.start(Role::Run).await?;
+        let traffic = Traffic::spread(100, "down", size);
+        cluster.generator(&traffic)?.burst(jobs).await?;
+        cluster.offsets()?.wait_caught_up(secs(900)).await?;
+        Ok(Self { run, cluster, endpoint, traffic, jobs })
+    }
+
+    fn peak_memory(&self) -> Result<f64> {
+        Ok(self.run.usage()?.peak_rss_bytes as f64 / MIB)
+    }
+
+    /// Microseconds a job, from the restart until the Director has them all again.
+    async fn kill_and_recover(&mut self) -> Result<f64> {
+        self.run.kill()?;
+        let started = Instant::now();
+        self.run.respawn()?;
+        wait_for("every job to be recovered", secs(600), async || Ok(self.run.api.jobs("pending").await? >= self.jobs))
+            .await?;
+        Ok(started.elapsed().as_secs_f64() * 1e6 / self.jobs as f64)
+    }
+
+    /// Microseconds a job, from the first success to the last.
+    async fn deliver(&self, part: &Part) -> Result<f64> {
+        self.endpoint.set_script(|_| Reply::ok());
+        settle(&[&self.endpoint], self.jobs).await;
+        let verdict = self.cluster.audit(&self.traffic, self.jobs, &[&self.endpoint]).await?;
+        part.say(format!("audit: {verdict}"));
+        verdict.check_exactly_once()?;
+        Ok(1e6 / measure::rate(&measure::times(&self.endpoint.arrivals(), |arrival| arrival.succeeded())))
+    }
+}

@@ -1,0 +1,162 @@
+//! A fleet under steady load and a schedule of faults; the same without faults; and one timed failover.
+
+mod failover;
+mod schedule;
+mod supervisor;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::fleet::Fleet;
+use super::measure::{self, settle};
+use super::{Bench, Part, Target};
+use crate::traffic::scramble;
+use crate::{Cluster, Endpoint, Queue, Reply, Request, Service, Stack, Traffic, Verdict, millis, secs};
+use schedule::Event;
+use supervisor::Supervisor;
+
+/// What becomes of a job.
+#[derive(PartialEq)]
+enum Lot {
+    Delivered,
+    FailsOnce,
+    CutOffOnce,
+    Slow,
+    Refused,
+    Expires,
+    Invalid,
+}
+
+fn lot_of(job: u64) -> Lot {
+    match scramble(job) % 1_000 {
+        0 => Lot::Invalid,
+        1..5 => Lot::Refused,
+        5..10 => Lot::Expires,
+        10..20 => Lot::CutOffOnce,
+        20..70 => Lot::FailsOnce,
+        70..90 => Lot::Slow,
+        _ => Lot::Delivered,
+    }
+}
+
+fn is_undeliverable(job: u64) -> bool {
+    matches!(lot_of(job), Lot::Refused | Lot::Expires | Lot::Invalid)
+}
+
+fn traffic() -> Traffic {
+    Traffic::new(500, |job| match lot_of(job) {
+        // A name over the limit sends the record to the rejects topic.
+        Lot::Invalid => Queue::new("x".repeat(300), "api"),
+        Lot::Expires => Queue::new(format!("s{}", job % 10), "dead"),
+        _ => Queue::new(format!("s{}", job % 200), "api"),
+    })
+}
+
+fn script(request: &Request) -> Reply {
+    match request.job().map(lot_of) {
+        Some(Lot::Refused) => Reply::status(400),
+        Some(Lot::Expires) => Reply::status(503),
+        Some(Lot::FailsOnce) if request.attempt() == 1 => Reply::status(500),
+        Some(Lot::CutOffOnce) if request.attempt() == 1 => Reply::close(),
+        Some(Lot::Slow) => Reply::ok().after(millis(300)),
+        _ => Reply::ok(),
+    }
+}
+
+pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    match part.name {
+        "faults" => faults(bench, part).await,
+        "calm" => calm(bench, part).await,
+        _ => failover::run(bench, part).await,
+    }
+}
+
+async fn faults(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    let services = [Service::Kafka, Service::Mysql, Service::Consul, Service::Minio];
+    let stack = Stack::private(bench.settings.instance, &services).await?;
+    let events = schedule::with_faults(bench.settings.seed, bench.count(100) as usize);
+    let faults = events.iter().filter(|event| event.is_fault()).count() as f64;
+    let verdict = endure(bench, part, &stack, &events, bench.span(334)).await?;
+    part.note("seed", bench.settings.seed as f64, "");
+    part.note("faults", faults, "");
+    part.note("duplicates", verdict.duplicates.len() as f64, "");
+    part.note("duplicates per fault", verdict.duplicates.len() as f64 / faults, "");
+    Ok(())
+}
+
+async fn calm(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    let verdict = endure(bench, part, &bench.stack, &schedule::without_faults(), bench.span(40).max(secs(20))).await?;
+    part.expect_none("duplicates", verdict.duplicates.len());
+    Ok(())
+}
+
+/// Spreads `events` over `length` of traffic, lets the fleet finish, and audits.
+async fn endure(
+    bench: &Bench<'_>,
+    part: &mut Part,
+    stack: &Stack,
+    events: &[Event],
+    length: Duration,
+) -> Result<Verdict> {
+    let endpoint = measure::endpoint(2, script)?;
+    let mut cluster = bench.cluster_on(stack)?;
+    cluster.use_kafka(6).await?;
+    cluster.use_mysql()?;
+    cluster.use_consul()?;
+    cluster.use_s3()?;
+    cluster.configure("jobdb.cycle_after = '10s'")?;
+    cluster.add_destination("api", &endpoint.origin_url(0, "/"), "")?;
+    cluster.add_destination("dead", &endpoint.origin_url(1, "/"), "expire_after = '5s'")?;
+    part.say(format!("the logs are in target/clusters/{}", cluster.name));
+    let mut supervisor = Supervisor::new(&cluster, Fleet::start(&cluster, 2, 3, 2).await?);
+
+    let (generator, rate) = (cluster.generator(&traffic())?, bench.rate(3_000));
+    let least_jobs = (rate * length.as_secs_f64()) as u64;
+    let paced = generator.pace(rate);
+    endpoint.wait_delivered(1, secs(60)).await?;
+    let started = Instant::now();
+    for event in events {
+        let due = Instant::now() + length / events.len() as u32;
+        supervisor.apply(*event).await?;
+        let waiting = generator.produced() - endpoint.delivered();
+        part.say(format!("{:5.1} s  {event:?}; {waiting} jobs are not delivered", started.elapsed().as_secs_f64()));
+        supervisor.tend_until(|| Instant::now() >= due).await?;
+    }
+    supervisor.tend_until(|| generator.produced() >= least_jobs).await?;
+    let jobs = paced.stop().await?.end;
+
+    let stopped = Instant::now();
+    let verdict = supervisor.tend_during(account(&cluster, &endpoint, jobs)).await??;
+    part.note("every job is accounted for, after the last is produced, in", stopped.elapsed().as_secs_f64(), "s");
+    // A thawed Director may yet repeat a job, so the verdict that counts is the one after all is repaired.
+    supervisor.repair_all().await?;
+    let verdict = if verdict.lost.is_empty() { account(&cluster, &endpoint, jobs).await? } else { verdict };
+    part.audit_allowing(&verdict, is_undeliverable);
+    part.note("archived", verdict.archived.len() as f64, "");
+    part.note("rejected", verdict.rejected.len() as f64, "");
+    part.note("processes that ended by themselves, and were restarted", supervisor.own_exits as f64, "");
+    if events.contains(&Event::FreezeInTransaction) {
+        part.judge(
+            "Directors frozen inside a transaction",
+            supervisor.frozen_in_transaction as f64,
+            "",
+            Target::AtLeast(1.0),
+        );
+    }
+    Ok(verdict)
+}
+
+/// Audits until nothing is missing, or nothing more turns up.
+async fn account(cluster: &Cluster, endpoint: &Endpoint, jobs: u64) -> Result<Verdict> {
+    settle(&[endpoint], (0..jobs).filter(|job| !is_undeliverable(*job)).count() as u64).await;
+    let started = Instant::now();
+    loop {
+        // Reading fails while a service is still on its way back.
+        let verdict = cluster.audit(&traffic(), jobs, &[endpoint]).await;
+        if verdict.as_ref().is_ok_and(|verdict| verdict.lost.is_empty()) || started.elapsed() > secs(90) {
+            return verdict;
+        }
+        tokio::time::sleep(secs(1)).await;
+    }
+}

@@ -1,0 +1,215 @@
+//! Inflicts faults and repairs them later, so that they overlap. Like an orchestrator, it restarts what ends.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use sqlx::MySqlConnection;
+use tokio::task::JoinHandle;
+
+use super::schedule::Event;
+use crate::scenarios::fleet::Fleet;
+use crate::{Cluster, Node, Role, Service, millis, secs};
+
+/// Consul ends a session of 10 s after up to twice that.
+const FREEZE: Duration = secs(23);
+const RESTART_DELAY: Duration = secs(1);
+/// What an orchestrator allows between SIGTERM and SIGKILL.
+const GRACE: Duration = secs(60);
+/// Longer than any repair takes, even Kafka's on a busy machine.
+const PATIENCE: Duration = secs(300);
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Running,
+    DeadUntil(Instant),
+    FrozenUntil(Instant),
+    LeavingUntil(Instant),
+}
+
+struct Member {
+    node: Node,
+    state: State,
+}
+
+pub struct Supervisor<'a> {
+    cluster: &'a Cluster,
+    /// The next victim of a role is its first running member, which then goes to the end.
+    members: Vec<Member>,
+    restarts: Vec<(Service, JoinHandle<Result<()>>)>,
+    pub own_exits: usize,
+    pub frozen_in_transaction: usize,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(cluster: &'a Cluster, fleet: Fleet) -> Self {
+        let members = fleet.into_nodes().into_iter().map(|node| Member { node, state: State::Running }).collect();
+        Self { cluster, members, restarts: Vec::new(), own_exits: 0, frozen_in_transaction: 0 }
+    }
+
+    pub async fn apply(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Kill(role) => {
+                let victim = self.victim(role).await?;
+                victim.state = State::DeadUntil(Instant::now() + RESTART_DELAY);
+                victim.node.kill()
+            }
+            Event::Freeze(role) => {
+                let victim = self.victim(role).await?;
+                victim.state = State::FrozenUntil(Instant::now() + FREEZE);
+                victim.node.freeze()
+            }
+            Event::FreezeInTransaction => self.freeze_in_transaction().await,
+            Event::Restart(service) => self.restart(service).await,
+            Event::Scale(role, count) => self.scale(role, count),
+        }
+    }
+
+    /// With no member of the role running, one is added, as an orchestrator replaces one that fails its probes.
+    async fn victim(&mut self, role: Role) -> Result<&mut Member> {
+        self.tend().await?;
+        let running = self.members.iter().position(|member| member.node.role == role && member.state == State::Running);
+        let member = match running {
+            Some(index) => self.members.remove(index),
+            None => {
+                let member = self.recruit(role)?;
+                tokio::time::sleep(millis(500)).await;
+                member
+            }
+        };
+        Ok(self.members.push_mut(member))
+    }
+
+    fn recruit(&self, role: Role) -> Result<Member> {
+        Ok(Member { node: self.cluster.spawn(role)?, state: State::Running })
+    }
+
+    fn scale(&mut self, role: Role, count: usize) -> Result<()> {
+        let counts = |member: &Member| member.node.role == role && !matches!(member.state, State::LeavingUntil(_));
+        let present = self.members.iter().filter(|member| counts(member)).count();
+        for _ in present..count {
+            self.members.push(self.recruit(role)?);
+        }
+        // One that runs always stays, so that the faults that follow meet a fleet that is working.
+        let running =
+            self.members.iter_mut().filter(|member| member.node.role == role && member.state == State::Running);
+        for member in running.rev().skip(1).take(present.saturating_sub(count)) {
+            member.state = State::LeavingUntil(Instant::now() + GRACE);
+            if member.node.exited()?.is_none() {
+                member.node.signal(Signal::SIGTERM)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn restart(&mut self, service: Service) -> Result<()> {
+        self.await_service(service).await?;
+        let stack = self.cluster.stack.clone();
+        stack.kill(service).await?;
+        self.restarts.push((service, tokio::spawn(async move { stack.up(service).await })));
+        Ok(())
+    }
+
+    async fn await_service(&mut self, service: Service) -> Result<()> {
+        self.tend_while(|this| this.restarts.iter().any(|(restarting, _)| *restarting == service)).await
+    }
+
+    /// Stops Directors in turn, for a moment each, until MySQL shows a transaction left open.
+    async fn freeze_in_transaction(&mut self) -> Result<()> {
+        const TRIES: usize = 40;
+        self.await_service(Service::Mysql).await?;
+        let mut mysql = self.cluster.stack.mysql().await?;
+        let earlier = idle_transactions(&mut mysql).await?;
+        for _ in 0..TRIES {
+            let victim = self.victim(Role::Director).await?;
+            victim.node.freeze()?;
+            if holds_transaction(&mut mysql, &earlier).await? {
+                victim.state = State::FrozenUntil(Instant::now() + FREEZE);
+                self.frozen_in_transaction += 1;
+                return Ok(());
+            }
+            victim.node.thaw()?;
+        }
+        Box::pin(self.apply(Event::Freeze(Role::Director))).await
+    }
+
+    /// Makes the repairs that are due.
+    async fn tend(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut gone = Vec::new();
+        for (index, Member { node, state }) in self.members.iter_mut().enumerate() {
+            match (*state, node.exited()?) {
+                (State::DeadUntil(due), _) if now >= due => node.respawn().map(|()| *state = State::Running)?,
+                (State::FrozenUntil(due), None) if now >= due => node.thaw().map(|()| *state = State::Running)?,
+                (State::Running | State::FrozenUntil(_), Some(status)) => {
+                    eprintln!("the process of {} ended by itself with {status}", node.log_path().display());
+                    self.own_exits += 1;
+                    *state = State::DeadUntil(now + RESTART_DELAY);
+                }
+                (State::LeavingUntil(due), status) if status.is_some() || now >= due => gone.push(index),
+                _ => {}
+            }
+        }
+        for index in gone.into_iter().rev() {
+            self.members.remove(index);
+        }
+        while let Some(index) = self.restarts.iter().position(|(_, task)| task.is_finished()) {
+            self.restarts.swap_remove(index).1.await??;
+        }
+        Ok(())
+    }
+
+    async fn tend_while(&mut self, mut busy: impl FnMut(&Self) -> bool) -> Result<()> {
+        let started = Instant::now();
+        while busy(self) {
+            ensure!(started.elapsed() < PATIENCE, "the fleet was not repaired in {PATIENCE:?}");
+            tokio::time::sleep(millis(50)).await;
+            self.tend().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn tend_until(&mut self, done: impl Fn() -> bool) -> Result<()> {
+        self.tend_while(|_| !done()).await
+    }
+
+    pub async fn tend_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(millis(50), &mut work).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(_) => self.tend().await?,
+            }
+        }
+    }
+
+    /// Waits until every service is back, and no process is frozen.
+    pub async fn repair_all(&mut self) -> Result<()> {
+        let frozen = |member: &Member| matches!(member.state, State::FrozenUntil(_));
+        self.tend_while(|this| !this.restarts.is_empty() || this.members.iter().any(frozen)).await
+    }
+}
+
+impl Drop for Supervisor<'_> {
+    fn drop(&mut self) {
+        self.restarts.iter().for_each(|(_, task)| task.abort());
+    }
+}
+
+/// Whether a new transaction stays open and idle for longer than a running Director would leave it.
+async fn holds_transaction(mysql: &mut MySqlConnection, earlier: &[u64]) -> Result<bool> {
+    // MySQL refreshes its table of transactions only after 100 ms without a reader.
+    tokio::time::sleep(millis(120)).await;
+    let mut suspects = idle_transactions(mysql).await?;
+    suspects.retain(|id| !earlier.contains(id));
+    if suspects.is_empty() {
+        return Ok(false);
+    }
+    tokio::time::sleep(millis(600)).await;
+    Ok(idle_transactions(mysql).await?.iter().any(|id| suspects.contains(id)))
+}
+
+async fn idle_transactions(mysql: &mut MySqlConnection) -> Result<Vec<u64>> {
+    let query = "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_query IS NULL AND trx_rows_modified > 0";
+    Ok(sqlx::query_scalar(query).fetch_all(mysql).await?)
+}

@@ -1,0 +1,140 @@
+//! Who takes part, and how each is started.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::Url;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::delay::Delay;
+use crate::scenarios::Bench;
+use crate::scenarios::fleet::Fleet;
+use crate::scenarios::peer::{Peer, Tuning};
+use crate::{Api, Cluster, Node, Process, Role, millis, secs};
+
+pub const DESTINATION: &str = "sink";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Contender {
+    Relay {
+        threads: usize,
+        in_flight: usize,
+    },
+    Peer(Tuning),
+    Mysql,
+    Sqlite,
+    /// Ingest, this many Directors and a Manager.
+    Separate(usize),
+    /// Like `Mysql`, with tracing to Jaeger, and `/metrics` read every second.
+    Traced,
+    /// Like `Mysql`, with 5 ms added to each round trip.
+    Distant,
+}
+
+impl Contender {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Relay { .. } => "bare relay",
+            Self::Peer(_) => "Apache Camel",
+            Self::Mysql => "run on MySQL",
+            Self::Sqlite => "run on SQLite",
+            Self::Separate(1) => "separate processes",
+            Self::Separate(_) => "four Directors",
+            Self::Traced => "run on MySQL, traced",
+            Self::Distant => "one queue, slow network",
+        }
+    }
+}
+
+/// A contender at work. Its fields are dropped in this order.
+pub struct Running<'a> {
+    _scraper: Option<AbortOnDropHandle<()>>,
+    nodes: Vec<Node>,
+    relay: Option<Process>,
+    peer: Option<&'a Peer>,
+    _delay: Option<Delay>,
+    pub cluster: Cluster,
+}
+
+impl<'a> Running<'a> {
+    /// Delivers `topic` from its start to `url`.
+    pub async fn start(
+        bench: &Bench<'_>,
+        contender: Contender,
+        peer: Option<&'a Peer>,
+        topic: &str,
+        url: &str,
+    ) -> Result<Self> {
+        let mut cluster = bench.cluster()?;
+        cluster.use_topic(topic)?;
+        cluster.add_destination(DESTINATION, url, "")?;
+        let mut this = Self { _scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };
+        match contender {
+            Contender::Relay { threads, in_flight } => {
+                let mut relay = Command::new(std::env::current_exe()?);
+                relay.args(["relay", &bench.stack.kafka_brokers, topic, &this.cluster.group(), url]);
+                relay.args([threads.to_string(), in_flight.to_string()]);
+                this.relay = Some(Process::spawn(relay, &this.cluster.log_path("relay")?)?);
+            }
+            Contender::Peer(tuning) => {
+                peer.context("the peer was not started")?.route(&this.cluster, url, tuning).await?;
+                this.peer = peer;
+            }
+            Contender::Separate(directors) => {
+                this.cluster.use_mysql()?;
+                this.cluster.use_consul()?;
+                this.nodes = Fleet::start(&this.cluster, 1, directors, 1).await?.into_nodes();
+            }
+            _ => this.start_run(contender).await?,
+        }
+        Ok(this)
+    }
+
+    async fn start_run(&mut self, contender: Contender) -> Result<()> {
+        if !matches!(contender, Contender::Sqlite) {
+            self.cluster.use_mysql()?;
+        }
+        match contender {
+            Contender::Traced => self.cluster.use_jaeger()?,
+            Contender::Distant => {
+                let mut url = Url::parse(&self.cluster.stack.mysql_url)?;
+                let server =
+                    format!("{}:{}", url.host_str().context("MYSQL_URL has no host")?, url.port().unwrap_or(3306));
+                let delay = Delay::start(server, millis(5)).await?;
+                url.set_port(Some(delay.port)).map_err(|()| anyhow!("MYSQL_URL takes no port"))?;
+                self.cluster.configure(&format!("jobdb.servers = ['{url}']"))?;
+                self._delay = Some(delay);
+            }
+            _ => {}
+        }
+        let run = self.cluster.start(Role::Run).await?;
+        if matches!(contender, Contender::Traced) {
+            self._scraper = Some(AbortOnDropHandle::new(tokio::spawn(scrape(run.api.clone()))));
+        }
+        self.nodes.push(run);
+        Ok(())
+    }
+
+    /// Its own processes, by what they are.
+    pub fn processes(&self) -> Vec<(&'static str, u32)> {
+        let nodes = self.nodes.iter().map(|node| (node.role.name(), node.pid()));
+        let relay = self.relay.iter().map(|relay| ("relay", relay.pid()));
+        nodes.chain(relay).chain(self.peer.map(|peer| ("JVM", peer.process.pid()))).collect()
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        match self.peer {
+            Some(peer) => peer.stop().await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn scrape(api: Api) {
+    loop {
+        if let Err(error) = api.text("/metrics").await {
+            eprintln!("cannot read the metrics: {error:#}");
+        }
+        tokio::time::sleep(secs(1)).await;
+    }
+}

@@ -1,0 +1,114 @@
+//! One contender's turn at a topic that is already full.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::contender::{Contender, DESTINATION, Running};
+use crate::scenarios::Bench;
+use crate::scenarios::measure::{self, MIB, delivery_times, settle};
+use crate::scenarios::peer::Peer;
+use crate::{Cluster, Endpoint, Form, Reply, Service, Traffic, Usage, secs};
+
+pub const PARTITIONS: i32 = 12;
+
+/// Filled once, and read by each contender in a group of its own.
+pub struct Topic {
+    pub owner: Cluster,
+    pub traffic: Traffic,
+    pub jobs: u64,
+}
+
+impl Topic {
+    pub async fn fill(bench: &Bench<'_>, sources: u64, jobs: u64) -> Result<Self> {
+        let mut owner = bench.cluster()?;
+        owner.use_kafka(PARTITIONS).await?;
+        // The value is the body, so that the relay and the peer can send it as it is.
+        let traffic = Traffic::spread(sources, DESTINATION, 500).in_form(Form::Raw);
+        owner.generator(&traffic)?.burst(jobs).await?;
+        Ok(Self { owner, traffic, jobs })
+    }
+}
+
+pub struct Heat {
+    pub rate: f64,
+    /// Microseconds a job, for each kind of process.
+    pub cpu: BTreeMap<&'static str, f64>,
+    /// Microseconds a job of its own processes and MySQL.
+    pub total_cpu: f64,
+    /// MiB, of its own processes.
+    pub peak_memory: f64,
+}
+
+pub fn endpoint(reply_after: Duration) -> Result<Endpoint> {
+    measure::endpoint(1, move |_| Reply::ok().after(reply_after))
+}
+
+/// Delivers the whole topic, and audits.
+pub async fn run(
+    bench: &Bench<'_>,
+    contender: Contender,
+    peer: Option<&Peer>,
+    topic: &Topic,
+    reply_after: Duration,
+) -> Result<Heat> {
+    let endpoint = endpoint(reply_after)?;
+    let mut watched = vec![("endpoint", std::process::id())];
+    let jaeger = matches!(contender, Contender::Traced).then_some(("Jaeger", Service::Jaeger));
+    for (name, service) in [("MySQL", Service::Mysql), ("Kafka", Service::Kafka)].into_iter().chain(jaeger) {
+        watched.push((name, bench.stack.pid(service).await?));
+    }
+    let older = watched.iter().map(|(_, pid)| *pid).chain(peer.map(|peer| peer.process.pid()));
+    let before = older.map(|pid| Ok((pid, Usage::of(pid)?.cpu))).collect::<Result<BTreeMap<_, _>>>()?;
+
+    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    settle(&[&endpoint], topic.jobs).await;
+    let own = running.processes();
+    let mut heat = Heat { rate: 0.0, cpu: BTreeMap::new(), total_cpu: 0.0, peak_memory: 0.0 };
+    for process @ (name, pid) in own.iter().chain(&watched) {
+        let usage = Usage::of(*pid)?;
+        let cpu = (usage.cpu - before.get(pid).copied().unwrap_or_default()).as_secs_f64() * 1e6 / topic.jobs as f64;
+        *heat.cpu.entry(name).or_default() += cpu;
+        heat.total_cpu += if own.contains(process) || *name == "MySQL" { cpu } else { 0.0 };
+        heat.peak_memory += if own.contains(process) { usage.peak_rss_bytes as f64 / MIB } else { 0.0 };
+    }
+
+    let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
+    running.stop().await?;
+    let mut times: Vec<_> = delivery_times(&endpoint.arrivals(), topic.jobs).into_iter().flatten().collect();
+    times.sort();
+    if matches!(contender, Contender::Peer(_)) {
+        // Its consumers join one by one, which may repeat jobs, and finish one by one. Neither counts against it.
+        verdict.check_all_delivered()?;
+        heat.rate = measure::rate(&times[times.len() / 10..times.len() * 9 / 10]);
+    } else {
+        verdict.check_exactly_once()?;
+        heat.rate = measure::rate(&times);
+    }
+    Ok(heat)
+}
+
+/// Jobs a second over `length`, after a third as long to get going. For tuning, and for one too slow to finish.
+pub async fn sample(
+    bench: &Bench<'_>,
+    contender: Contender,
+    peer: Option<&Peer>,
+    topic: &Topic,
+    reply_after: Duration,
+    length: Duration,
+) -> Result<f64> {
+    let endpoint = endpoint(reply_after)?;
+    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    endpoint.wait_delivered(1, secs(60)).await?;
+    let started = Instant::now();
+    // Running out of time is the usual end.
+    endpoint.wait_delivered(topic.jobs, length * 4 / 3).await.ok();
+    let ended = Instant::now();
+    let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
+    running.stop().await?;
+    ensure!(verdict.altered.is_empty() && verdict.unknown == 0, "the audit failed: {verdict}");
+    let from = started + (ended - started) / 4;
+    let delivered = delivery_times(&endpoint.arrivals(), topic.jobs).into_iter().flatten();
+    Ok(delivered.filter(|at| (from..ended).contains(at)).count() as f64 / (ended - from).as_secs_f64())
+}
