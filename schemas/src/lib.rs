@@ -14,6 +14,7 @@ pub mod limits;
 pub mod parse;
 pub mod route;
 pub mod settings;
+pub mod sql;
 pub mod wire;
 
 pub use id::{InvalidJobId, JobId};

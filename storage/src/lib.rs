@@ -4,6 +4,7 @@ pub mod archive;
 pub mod jobdb;
 pub mod registry;
 
+mod disk;
 mod error;
 
 pub use error::{Result, StorageError};

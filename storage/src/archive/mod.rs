@@ -1,9 +1,17 @@
 //! The archive: whole objects, written once, under keys relative to the configured prefix.
 
+mod folder;
+mod s3;
+
+use std::path::Path;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::Result;
+use self::folder::FolderArchive;
+use self::s3::S3Archive;
+use crate::{Result, StorageError};
 
 #[async_trait]
 pub trait Archive: Send + Sync {
@@ -17,4 +25,33 @@ pub trait Archive: Send + Sync {
     async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>>;
 
     async fn get(&self, key: &str) -> Result<Bytes>;
+
+    /// Tries the archive, and leaves nothing in it.
+    async fn check(&self) -> Result<()> {
+        self.list("", None).await.map(drop)
+    }
+}
+
+/// Opens `s3://bucket/prefix`, `file:///folder` or a folder, without touching it. `endpoint` is the URL of an
+/// S3-compatible store.
+pub async fn open(url: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
+    let invalid = |cause: &str| {
+        StorageError::Invalid(format!("archive.url {cause}; use s3://bucket/prefix, file:///folder or a folder's path"))
+    };
+    let url = url.trim();
+    match url.split_once("://") {
+        None if url.is_empty() => Err(invalid("is empty")),
+        None => Ok(Arc::new(FolderArchive::new(Path::new(url))?)),
+        Some((scheme, place)) if scheme.eq_ignore_ascii_case("s3") => Ok(Arc::new(S3Archive::new(place, endpoint)?)),
+        Some((scheme, _)) if scheme.eq_ignore_ascii_case("file") => {
+            let path = url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok());
+            Ok(Arc::new(FolderArchive::new(&path.ok_or_else(|| invalid("is not an absolute file URL"))?)?))
+        }
+        Some((scheme, _)) => Err(invalid(&format!("has the unknown scheme {scheme:?}"))),
+    }
+}
+
+/// Whether objects can be listed and written.
+pub async fn check(archive: &dyn Archive) -> Result<()> {
+    archive.check().await
 }

@@ -1,10 +1,23 @@
 //! A JobDB: jobs and their transitions, only ever inserted, by one fenced owner at a time.
 
+mod database;
+mod mysql;
+mod names;
+mod pool;
+mod rows;
+mod scan;
+mod sql;
+mod sqlite;
+mod writer;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::{Job, JobId, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
 
+pub use self::mysql::{ClusterLock, MysqlServer};
+pub use self::names::created_at;
+pub use self::sqlite::SqliteFolder;
 use crate::Result;
 
 /// A MySQL server, or a folder of SQLite files. It sees only its own cluster's JobDBs.
@@ -55,6 +68,9 @@ pub trait JobDbWriter: Send {
     /// After `Unavailable` the outcome is unknown, and the next call must bring the same batch: the writer finds out
     /// what happened and answers as the first call would have. A call returns within bounded time and is not to be
     /// cancelled. An empty batch proves that the claim still holds.
+    ///
+    /// Success proves that the claim held at some time after the *first* call with this batch began. A JobDB that has
+    /// been removed gives `Fenced`.
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>>;
 }
 
@@ -90,6 +106,8 @@ pub struct Filter {
     pub state: Option<State>,
     /// Also matches the id of a job that has no key of its own.
     pub idempotency_key: Option<String>,
+    /// Go in descending id order, so that `after` and `Page::next` mean "below this id".
+    pub newest_first: bool,
 }
 
 #[derive(Clone, Debug, Default)]

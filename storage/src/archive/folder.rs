@@ -1,0 +1,111 @@
+//! The archive as files under a folder.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::Archive;
+use crate::{Result, StorageError, disk};
+
+/// Keys in one listing, as on S3.
+const PAGE: usize = 1000;
+
+pub(super) struct FolderArchive {
+    root: PathBuf,
+    location: String,
+}
+
+impl FolderArchive {
+    pub fn new(root: &Path) -> Result<Self> {
+        let root = disk::absolute(root)?;
+        Ok(Self { location: root.display().to_string(), root })
+    }
+
+    /// Names that begin with a dot are drafts, or lead out of the folder.
+    fn path(&self, key: &str) -> Result<PathBuf> {
+        match key.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
+            true => Err(StorageError::Invalid(format!("{key:?} is not the key of an archived object"))),
+            false => Ok(self.root.join(key)),
+        }
+    }
+}
+
+#[async_trait]
+impl Archive for FolderArchive {
+    fn location(&self) -> &str {
+        &self.location
+    }
+
+    async fn put(&self, key: &str, body: Bytes) -> Result<()> {
+        disk::run(self.path(key)?, move |path| {
+            let draft = write_draft(path.parent().unwrap_or(path), &body)?;
+            disk::publish(&draft, path)
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+        let mut listing = Listing { prefix: prefix.into(), after: after.unwrap_or_default().into(), keys: Vec::new() };
+        disk::run(self.root.clone(), move |root| listing.walk(root, "").map(|()| listing.keys)).await
+    }
+
+    async fn get(&self, key: &str) -> Result<Bytes> {
+        disk::run(self.path(key)?, |path| fs::read(path).map(Bytes::from)).await
+    }
+
+    async fn check(&self) -> Result<()> {
+        disk::run(self.root.clone(), |root| fs::remove_file(write_draft(root, b"check")?)).await
+    }
+}
+
+fn write_draft(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
+    disk::create_folder(folder)?;
+    let path = folder.join(format!(".{:032x}.draft", rand::random::<u128>()));
+    let mut file = File::create_new(&path)?;
+    match file.write_all(body).and_then(|()| file.sync_all()) {
+        Ok(()) => Ok(path),
+        // On a full disk, each try would otherwise leave a part behind.
+        Err(error) => fs::remove_file(&path).and(Err(error)),
+    }
+}
+
+struct Listing {
+    prefix: String,
+    after: String,
+    keys: Vec<String>,
+}
+
+impl Listing {
+    /// Enters only the folders that can hold a wanted key. `base` is what the keys in `folder` begin with.
+    fn walk(&mut self, folder: &Path, base: &str) -> io::Result<()> {
+        for (key, path) in children(folder, base)? {
+            if self.keys.len() == PAGE {
+                break;
+            }
+            let (within, later) = (key.starts_with(&self.prefix), key > self.after);
+            if !key.ends_with('/') {
+                self.keys.extend((within && later).then_some(key));
+            } else if (within || self.prefix.starts_with(&key)) && (later || self.after.starts_with(&key)) {
+                self.walk(&path, &key)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In key order. A folder's key ends in `/`, which sorts it where its files belong.
+fn children(folder: &Path, base: &str) -> io::Result<Vec<(String, PathBuf)>> {
+    let mut children = Vec::new();
+    for entry in disk::entries(folder)? {
+        if let Some(name) = entry.file_name().to_str().filter(|name| !name.starts_with('.')) {
+            let kind = entry.file_type()?;
+            let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+            children.push((format!("{base}{name}{}", if is_folder { "/" } else { "" }), entry.path()));
+        }
+    }
+    children.sort_unstable();
+    Ok(children)
+}

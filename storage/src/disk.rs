@@ -1,0 +1,56 @@
+//! File operations that survive a power failure.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::{Result, StorageError};
+
+/// Runs `work` on `path` off the async threads. An error names the path.
+pub(crate) async fn run<T, F>(path: PathBuf, work: F) -> Result<T>
+where
+    T: Send + 'static,
+    F: FnOnce(&Path) -> io::Result<T> + Send + 'static,
+{
+    let task = tokio::task::spawn_blocking(move || work(&path).map_err(|error| classify(&path, &error)));
+    task.await.map_err(|error| StorageError::Unavailable(format!("a file operation was interrupted: {error}")))?
+}
+
+fn classify(path: &Path, error: &io::Error) -> StorageError {
+    let message = format!("{}: {error}", path.display());
+    match error.kind() {
+        ErrorKind::NotFound => StorageError::Missing(path.display().to_string()),
+        ErrorKind::PermissionDenied | ErrorKind::NotADirectory | ErrorKind::ReadOnlyFilesystem => {
+            StorageError::Invalid(message)
+        }
+        _ => StorageError::Unavailable(message),
+    }
+}
+
+/// Makes an absolute `folder`, and its parents.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.exists()) else { return Ok(()) };
+    create_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => File::open(parent)?.sync_all(),
+    }
+}
+
+/// Gives a file that is already synced its final name in the same folder.
+pub(crate) fn publish(draft: &Path, path: &Path) -> io::Result<()> {
+    fs::rename(draft, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+/// What is in `folder`; nothing if it has not been made yet.
+pub(crate) fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.collect(),
+    }
+}
+
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(|error| StorageError::Invalid(format!("{path:?} is not a folder: {error}")))
+}

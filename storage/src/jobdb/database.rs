@@ -1,0 +1,130 @@
+//! An open JobDB, on either database.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use centrifuge_schemas::sql::FORMAT_VERSION;
+use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp, Transition};
+
+use super::pool::Pool;
+use super::rows::{HEAD_COLUMNS, TRANSITION_COLUMNS, decode_job, decode_transition};
+use super::scan::Scan;
+use super::sql::{IDS_PER_QUERY, among, damaged};
+use super::writer::{Commit, Writer};
+use super::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
+use crate::{Result, StorageError};
+
+/// The tables' names as statements spell them.
+#[derive(Clone)]
+pub(super) struct Tables {
+    pub jobs: String,
+    pub transitions: String,
+    pub commits: String,
+}
+
+pub(super) struct Database {
+    name: String,
+    tables: Tables,
+    readers: Arc<Pool>,
+}
+
+impl Database {
+    /// `qualifier` goes before each table's name.
+    pub async fn open(name: &str, qualifier: &str, readers: Arc<Pool>) -> Result<Arc<dyn JobDb>> {
+        let tables = Tables {
+            jobs: format!("{qualifier}jobs"),
+            transitions: format!("{qualifier}job_state_transitions"),
+            commits: format!("{qualifier}commits"),
+        };
+        let database = Self { name: name.to_owned(), tables, readers };
+        database.named(database.check_format(qualifier).await)?;
+        Ok(Arc::new(database))
+    }
+
+    async fn check_format(&self, qualifier: &str) -> Result<()> {
+        let sql = format!("SELECT version FROM {qualifier}format_version");
+        match self.readers.select(&sql, |row| row.int(0)).await?.into_iter().max() {
+            None => Err(StorageError::Missing(self.name.clone())),
+            Some(version) if version > FORMAT_VERSION => Err(StorageError::Invalid(format!(
+                "JobDB {} has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
+                 run a newer release of Centrifuge",
+                self.name
+            ))),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Connections can be shared among JobDBs, so they cannot say which one is missing.
+    fn named<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| match error {
+            StorageError::Missing(_) => StorageError::Missing(format!("JobDB {}", self.name)),
+            other => other,
+        })
+    }
+
+    async fn select_jobs(&self, ids: &[JobId]) -> Result<Vec<(Job, Timestamp, Timestamp)>> {
+        let sql = format!("SELECT {HEAD_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
+        self.named(self.readers.select(&sql, decode_job).await)
+    }
+
+    async fn select_histories(&self, ids: &[JobId]) -> Result<HashMap<JobId, Vec<Transition>>> {
+        let (table, wanted) = (&self.tables.transitions, among("job_id", ids));
+        let sql = format!("SELECT {TRANSITION_COLUMNS} FROM {table} WHERE {wanted} ORDER BY job_id, seq");
+        let mut histories = HashMap::<_, Vec<_>>::with_capacity(ids.len());
+        for (id, step) in self.named(self.readers.select(&sql, decode_transition).await)? {
+            histories.entry(id).or_default().push(step);
+        }
+        Ok(histories)
+    }
+}
+
+#[async_trait]
+impl JobDb for Database {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn describe(&self) -> Result<Description> {
+        let last = self.named(Commit::last(&self.readers, &self.tables).await)?;
+        Ok(Description { used: last.number > 0, sealed: last.sealed })
+    }
+
+    async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
+        Ok(Box::new(self.named(Writer::claim(self.readers.dedicated(), self.tables.clone(), claim).await)?))
+    }
+
+    async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {
+        self.named(Scan::new(&self.readers, &self.tables, filter).page(after, limit).await)
+    }
+
+    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
+        let mut jobs = Vec::with_capacity(ids.len());
+        for ids in distinct(ids).chunks(IDS_PER_QUERY) {
+            jobs.extend(self.select_jobs(ids).await?.into_iter().map(|(job, ..)| job));
+        }
+        Ok(jobs)
+    }
+
+    async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
+        let mut stored = Vec::with_capacity(ids.len());
+        for ids in distinct(ids).chunks(IDS_PER_QUERY) {
+            // Jobs first: one that is there was committed with its history.
+            let jobs = self.select_jobs(ids).await?;
+            let mut histories = self.select_histories(ids).await?;
+            for (job, created_at, expire_at) in jobs {
+                let history = histories.remove(&job.id);
+                let history = history.ok_or_else(|| damaged(format_args!("job {} has no transition", job.id)))?;
+                stored.push(StoredJob { job: Arc::new(job), created_at, expire_at, history });
+            }
+        }
+        Ok(stored)
+    }
+}
+
+fn distinct(ids: &[JobId]) -> Vec<JobId> {
+    let mut ids = ids.to_vec();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}

@@ -1,0 +1,69 @@
+//! One process for a cluster, by a named lock that MySQL frees when its holder's connection ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::session::{Address, MysqlSession};
+use crate::jobdb::sql::Session;
+use crate::{Result, StorageError};
+
+/// How long the lock outlasts a holder that is frozen or cut off.
+const SILENCE_SECONDS: u32 = 15;
+/// Often enough that a few late ones do not lose the lock.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// Time for the server to notice that the former holder has just ended.
+const WAIT_SECONDS: u32 = 2;
+
+/// Held until it is dropped, and taken again after the connection is lost.
+#[derive(Debug)]
+pub struct ClusterLock {
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl ClusterLock {
+    pub(super) async fn take(address: Arc<Address>, name: &str) -> Result<Self> {
+        let session = acquire(&address, name).await?;
+        Ok(Self { _keeper: AbortOnDropHandle::new(tokio::spawn(keep(address, name.to_owned(), session))) })
+    }
+}
+
+async fn acquire(address: &Address, name: &str) -> Result<MysqlSession> {
+    let mut session = address.open().await?;
+    let sql = format!("SET wait_timeout = {SILENCE_SECONDS}; SELECT GET_LOCK('{name}', {WAIT_SECONDS})");
+    let mut granted = None;
+    session.query(&sql, &mut |row| row.optional_int(0).map(|answer| granted = answer)).await?;
+    match granted {
+        Some(1) => Ok(session),
+        _ => Err(StorageError::Invalid(format!(
+            "another process of this cluster is already using MySQL at {}; stop it, give this one another `cluster`, \
+             or set consul.url to run several",
+            address.name()
+        ))),
+    }
+}
+
+/// While the lock is lost, fencing still keeps each JobDB to one writer.
+async fn keep(address: Arc<Address>, name: String, mut session: MysqlSession) {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        if let Err(fault) = session.query("DO 0", &mut |_| Ok(())).await {
+            tracing::warn!(error = %StorageError::from(fault), "lost the cluster's lock");
+            session = regain(&address, &name).await;
+            tracing::info!("took the cluster's lock again");
+        }
+    }
+}
+
+async fn regain(address: &Address, name: &str) -> MysqlSession {
+    let mut reported = None;
+    loop {
+        match acquire(address, name).await {
+            Ok(session) => return session,
+            Err(error) if reported.as_ref() == Some(&error) => {}
+            Err(error) => tracing::warn!(error = %reported.insert(error), "cannot take the cluster's lock yet"),
+        }
+        tokio::time::sleep(HEARTBEAT).await;
+    }
+}

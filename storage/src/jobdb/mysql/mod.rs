@@ -1,0 +1,118 @@
+//! JobDBs as databases on a MySQL server.
+
+mod lock;
+mod script;
+mod session;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use self::lock::ClusterLock;
+use self::session::Address;
+use super::database::Database;
+use super::names::Names;
+use super::pool::Pool;
+use super::{JobDb, JobDbServer};
+use crate::{Result, StorageError};
+
+/// Connections that all of a process's JobDBs on one server share for reading. Each writer has one more.
+const READERS: usize = 6;
+/// The least `max_allowed_packet` that takes the largest job in one piece.
+const SMALLEST_PACKET: usize = centrifuge_schemas::limits::PAYLOAD_BYTES + (1 << 20);
+
+pub struct MysqlServer {
+    address: Arc<Address>,
+    names: Names,
+    pool: Arc<Pool>,
+}
+
+impl MysqlServer {
+    /// Takes `mysql://user:password@host:port`, and connects only when it is used.
+    pub fn new(url: &str, cluster: &str) -> Result<Self> {
+        let address = Arc::new(Address::parse(url)?);
+        Ok(Self { pool: Arc::new(Pool::new(address.clone(), READERS)), address, names: Names::new(cluster)? })
+    }
+
+    /// Whether the server answers, keeps what it has acknowledged, and lets this user do all that a JobDB needs.
+    pub async fn check(&self) -> Result<()> {
+        self.check_settings().await?;
+        let scratch = self.names.scratch();
+        let trial = format!(
+            "CREATE DATABASE IF NOT EXISTS `{scratch}`; \
+             CREATE TABLE IF NOT EXISTS `{scratch}`.trial (id INT PRIMARY KEY) ENGINE = InnoDB; \
+             INSERT INTO `{scratch}`.trial SELECT id FROM `{scratch}`.trial"
+        );
+        let tried = self.pool.execute(&trial).await.map_err(StorageError::from);
+        tried.and(self.drop_database(&scratch).await)
+    }
+
+    /// Keeps out the cluster's other processes where there is no Consul to share the work among them.
+    pub async fn lock_cluster(&self) -> Result<ClusterLock> {
+        ClusterLock::take(self.address.clone(), self.names.prefix()).await
+    }
+
+    async fn check_settings(&self) -> Result<()> {
+        let sql = "SELECT @@innodb_flush_log_at_trx_commit = 1, NOT @@log_bin OR @@sync_binlog = 1, \
+                   @@max_allowed_packet, NOT @@read_only";
+        let rows = self.pool.select(sql, |row| Ok([row.int(0)?, row.int(1)?, row.int(2)?, row.int(3)?])).await?;
+        let problems: Vec<_> = rows.into_iter().flat_map(problems).collect();
+        match problems.is_empty() {
+            true => Ok(()),
+            false => Err(StorageError::Invalid(format!("MySQL at {}: {}", self.name(), problems.join("; ")))),
+        }
+    }
+
+    async fn drop_database(&self, name: &str) -> Result<()> {
+        Ok(self.pool.execute(&format!("DROP DATABASE IF EXISTS `{name}`")).await?)
+    }
+}
+
+fn problems([flushes, syncs, packet, writable]: [i64; 4]) -> impl Iterator<Item = String> {
+    let loses = |setting| format!("a crash can lose acknowledged jobs until {setting} is set to 1");
+    let small = usize::try_from(packet).is_ok_and(|packet| packet < SMALLEST_PACKET);
+    [
+        (flushes == 0).then(|| loses("innodb_flush_log_at_trx_commit")),
+        (syncs == 0).then(|| loses("sync_binlog")),
+        small.then(|| format!("max_allowed_packet is {packet}, and the largest job needs {SMALLEST_PACKET}")),
+        (writable == 0).then(|| "read_only is set; name the primary".to_owned()),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+#[async_trait]
+impl JobDbServer for MysqlServer {
+    fn name(&self) -> &str {
+        self.address.name()
+    }
+
+    async fn create(&self) -> Result<String> {
+        let name = self.names.fresh();
+        let sql = format!("CREATE DATABASE `{name}`; USE `{name}`; {}", centrifuge_schemas::sql::MYSQL);
+        // A new connection: `USE` must not outlast the call, and a call on a new connection is never repeated.
+        self.pool.dedicated().execute(sql.trim_end()).await?;
+        Ok(name)
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        let sql = format!("SHOW DATABASES LIKE '{}%'", self.names.prefix());
+        let mut names = self.pool.select(&sql, |row| row.text(0).map(str::to_owned)).await?;
+        names.retain(|name| self.names.owns(name));
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
+        self.names.require(name)?;
+        Database::open(name, &format!("`{name}`."), self.pool.clone()).await
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        self.names.require(name)?;
+        self.drop_database(name).await
+    }
+}
+
+#[cfg(test)]
+mod tests;

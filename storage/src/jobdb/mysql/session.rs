@@ -1,0 +1,186 @@
+//! One connection to MySQL, on which no wait is without a limit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
+use url::Url;
+
+use super::script::{Packet, Script};
+use crate::jobdb::sql::{Connector, Fault, Insert, Outcome, Session, Value, Visit, placeholders};
+use crate::{Result, StorageError};
+
+/// How long the server may be silent before it counts as stalled.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a client may be silent while it holds locks. A takeover from a frozen owner waits this long.
+const FROZEN_SECONDS: u32 = 3;
+/// Longer than a frozen client keeps its locks, and shorter than `PATIENCE`.
+const LOCK_WAIT_SECONDS: u32 = 5;
+/// When the server closes a connection that holds nothing.
+const IDLE_SECONDS: u32 = 60;
+/// The server's memory for parsing grows with a packet. A busy commit fits in one of these.
+const PACKET_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Address {
+    name: Arc<str>,
+    options: MySqlConnectOptions,
+}
+
+impl Address {
+    /// The credentials are split off first, so that a password with `#`, `/` or `@` works without being encoded.
+    pub fn parse(text: &str) -> Result<Self> {
+        let invalid = |cause: &str| {
+            StorageError::Invalid(format!("a JobDB server's URL {cause}; write mysql://user:password@host:port"))
+        };
+        let rest = text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("mysql"));
+        let (_, rest) = rest.ok_or_else(|| invalid("does not begin with mysql://"))?;
+        let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (user, password) = credentials.split_once(':').map_or((credentials, None), |(a, b)| (a, Some(b)));
+        let mut url =
+            Url::parse(&format!("mysql://{place}")).map_err(|error| invalid(&format!("is invalid ({error})")))?;
+        url.set_username(user).and(url.set_password(password)).map_err(|()| invalid("has no host"))?;
+        // Each JobDB is a database of its own.
+        url.set_path("");
+        let name = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(3306)).into();
+        let options = MySqlConnectOptions::from_url(&url).map_err(|_| invalid("has an invalid option"))?;
+        // Statements hold payloads, so they are never logged. `open` makes all the session's settings at once.
+        let options = options.disable_statement_logging().set_names(false).timezone(None);
+        Ok(Self { name, options: options.pipes_as_concat(false).no_engine_substitution(false) })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub async fn open(&self) -> Outcome<MysqlSession> {
+        let connection = patiently(&self.name, self.options.connect()).await?;
+        let mut session = MysqlSession { server: self.name.clone(), connection: Some(connection), packet_bytes: 0 };
+        let settings = format!(
+            "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
+             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0, \
+             sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, \
+             net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
+             innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
+             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT @@max_allowed_packet"
+        );
+        let mut allowed = 0;
+        session.query(&settings, &mut |row| row.int(0).map(|bytes| allowed = bytes)).await?;
+        session.packet_bytes = usize::try_from(allowed).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
+        Ok(session)
+    }
+}
+
+#[async_trait]
+impl Connector for Address {
+    async fn connect(&self) -> Outcome<Box<dyn Session>> {
+        Ok(Box::new(self.open().await?))
+    }
+}
+
+pub(super) struct MysqlSession {
+    server: Arc<str>,
+    /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
+    connection: Option<MySqlConnection>,
+    packet_bytes: usize,
+}
+
+impl MysqlSession {
+    async fn send(&mut self, packet: Packet<'_>, visit: Visit<'_>) -> Outcome<()> {
+        let closed = || Fault::Disconnected(format!("the connection to MySQL at {} is closed", self.server));
+        let mut connection = self.connection.take().ok_or_else(closed)?;
+        let outcome = match packet {
+            Packet::Text(sql) => send_text(&self.server, &mut connection, sql, visit).await,
+            Packet::Bound { table, row } => patiently(&self.server, send_row(&mut connection, table, row)).await,
+        };
+        if matches!(outcome, Ok(()) | Err(Fault::Duplicate | Fault::Other(StorageError::Missing(_)))) {
+            self.connection = Some(connection);
+        }
+        outcome
+    }
+}
+
+#[async_trait]
+impl Session for MysqlSession {
+    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()> {
+        self.send(Packet::Text(sql.to_owned()), visit).await?;
+        // Else every idle connection would keep room for the largest payload that it ever read.
+        self.connection.iter_mut().for_each(Connection::shrink_buffers);
+        Ok(())
+    }
+
+    /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
+    async fn insert(&mut self, inserts: &[Insert<'_>]) -> Outcome<()> {
+        let opening = format!("SET wait_timeout = {FROZEN_SECONDS}; BEGIN");
+        let ending = |verb| format!("{verb}; SET wait_timeout = {IDLE_SECONDS}");
+        for packet in Script::new(opening, inserts, ending("COMMIT"), self.packet_bytes) {
+            if let Err(fault) = self.send(packet, &mut |_| Ok(())).await {
+                if self.connection.is_some() {
+                    self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await?;
+                }
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for MysqlSession {
+    /// Says goodbye, or the server would count and log an aborted connection.
+    fn drop(&mut self) {
+        if let (Some(connection), Ok(runtime)) = (self.connection.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async { tokio::time::timeout(PATIENCE, connection.close()).await });
+        }
+    }
+}
+
+async fn send_text(server: &str, connection: &mut MySqlConnection, sql: String, visit: Visit<'_>) -> Outcome<()> {
+    let mut replies = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(connection);
+    while let Some(reply) = patiently(server, replies.try_next()).await? {
+        if let Either::Right(row) = reply {
+            visit(&row)?;
+        }
+    }
+    Ok(())
+}
+
+async fn send_row(connection: &mut MySqlConnection, table: &str, row: &[Value<'_>]) -> sqlx::Result<()> {
+    let sql = format!("INSERT INTO {table} VALUES {}", placeholders(1, row.len()));
+    let query = row.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
+        Value::Null => query.bind(None::<i64>),
+        Value::Int(number) => query.bind(*number),
+        Value::Bytes(bytes) => query.bind(bytes.as_ref()),
+    });
+    query.execute(&mut *connection).await?;
+    connection.shrink_buffers();
+    Ok(())
+}
+
+async fn patiently<T>(server: &str, step: impl Future<Output = sqlx::Result<T>>) -> Outcome<T> {
+    match tokio::time::timeout(PATIENCE, step).await {
+        Ok(result) => result.map_err(|error| fault(server, &error)),
+        Err(_) => Err(StorageError::Unavailable(format!("MySQL at {server} did not answer for {PATIENCE:?}")).into()),
+    }
+}
+
+fn fault(server: &str, error: &sqlx::Error) -> Fault {
+    let Some(reply) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>()) else {
+        return Fault::Disconnected(format!("MySQL at {server}: {error}"));
+    };
+    let message = format!("MySQL at {server}: {} (error {})", reply.message(), reply.number());
+    match reply.number() {
+        1062 => Fault::Duplicate,
+        // A lock wait timed out; a deadlock.
+        1205 | 1213 => Fault::Contended(message),
+        // The server is stopping, or has ended the session.
+        1053 | 1152 | 1158..=1161 | 1927 | 4031 => Fault::Disconnected(message),
+        // No such database or table.
+        1049 | 1146 => StorageError::Missing(format!("a JobDB on {server}")).into(),
+        // Access is denied; a packet or a value is too large.
+        1044 | 1045 | 1142 | 1143 | 1153 | 1227 | 1406 => StorageError::Invalid(message).into(),
+        _ => StorageError::Unavailable(message).into(),
+    }
+}

@@ -1,0 +1,58 @@
+use super::script::{Packet, Script};
+use super::*;
+use crate::jobdb::sql::{Insert, Value};
+
+#[test]
+fn each_harmful_setting_is_named() {
+    assert_eq!(problems([1, 1, 64 << 20, 1]).count(), 0);
+    let cases = [
+        ([0, 1, 64 << 20, 1], "innodb_flush_log_at_trx_commit"),
+        ([1, 0, 64 << 20, 1], "sync_binlog"),
+        ([1, 1, 4 << 20, 1], "max_allowed_packet"),
+        ([1, 1, 64 << 20, 0], "read_only"),
+    ];
+    for (settings, name) in cases {
+        let found: Vec<_> = problems(settings).collect();
+        assert!(matches!(&found[..], [only] if only.contains(name)), "{found:?}");
+    }
+}
+
+#[test]
+fn a_url_gives_its_host_and_never_its_password() {
+    let name = |url| MysqlServer::new(url, "a").map(|server| server.name().to_owned());
+    assert_eq!(name("mysql://app:s3cret@db-1").unwrap(), "db-1:3306");
+    assert_eq!(name(" MySQL://app:s3/c#r@e?t@db-1:3307/app?ssl-mode=required\n").unwrap(), "db-1:3307");
+    for url in ["postgres://app:s3cret@db", "app:s3cret@db", "mysql://app:s3cret@", "mysql://app:s3cret"] {
+        let error = name(url).unwrap_err().to_string();
+        assert!(error.contains("mysql://user:password@host:port") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
+    let values = payloads.iter().map(|payload| Value::bytes(payload)).collect();
+    let inserts = [Insert { table: "none", columns: 1, values: Vec::new() }, Insert { table: "t", columns: 1, values }];
+    let show = |packet| match packet {
+        Packet::Text(sql) => sql,
+        Packet::Bound { table, .. } => format!("bound {table}"),
+    };
+    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), packet_bytes).map(show).collect()
+}
+
+#[test]
+fn a_transaction_that_fits_is_one_packet_with_no_backslash() {
+    assert_eq!(
+        packets(&[b"it's", b"\\'", b"\xff", b""], 1 << 20),
+        ["BEGIN;INSERT INTO t VALUES (_binary'it''s'),(x'5c27'),(x'ff'),(x'');COMMIT"]
+    );
+}
+
+#[test]
+fn packets_stay_under_the_limit_and_lose_no_row() {
+    let (small, large) = ([0xff; 300], [0xff; 3000]);
+    let mut rows = vec![&small[..]; 40];
+    rows.insert(20, &large);
+    let packets = packets(&rows, 4096);
+    assert!(packets.iter().all(|packet| packet.len() <= 4096));
+    assert_eq!(packets.iter().filter(|packet| *packet == "bound t").count(), 1);
+    assert_eq!(packets.concat().matches("(x'").count(), 40);
+}

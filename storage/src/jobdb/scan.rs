@@ -1,0 +1,167 @@
+//! Going through a JobDB in id order, with no index but the primary keys.
+//!
+//! A page is read in windows: ranges of ids that hold a known number of transitions. Only each job's last transition
+//! leaves the database, and no payload does.
+
+use centrifuge_schemas::{JobId, Name, Transition};
+
+use super::database::Tables;
+use super::pool::Pool;
+use super::rows::{HEAD_COLUMNS, Head, TRANSITION_COLUMNS, decode_transition};
+use super::sql::{IDS_PER_QUERY, among, hex};
+use super::{Filter, Page};
+use crate::Result;
+
+/// Transitions in a window: enough to be worth its round trips, and few enough to hold in memory.
+const SMALLEST_WINDOW: usize = 1 << 10;
+const LARGEST_WINDOW: usize = 1 << 15;
+/// Transitions that one call passes over before it returns what it has.
+const BUDGET: usize = 1 << 19;
+/// Fetching a row by its key costs about as much as passing over this many in a range.
+const LOOKUP_COST: usize = 6;
+
+pub(super) struct Scan<'a> {
+    pool: &'a Pool,
+    tables: &'a Tables,
+    filter: &'a Filter,
+    /// The filter's conditions on `jobs`, each after an `AND`.
+    on_jobs: String,
+}
+
+#[derive(Clone, Copy)]
+struct Window {
+    after: Option<JobId>,
+    /// `None` when it reaches the end of the JobDB.
+    through: Option<JobId>,
+    transitions: usize,
+    descending: bool,
+}
+
+impl Window {
+    fn range(&self, column: &str) -> String {
+        let (after, through) = if self.descending { ("<", ">=") } else { (">", "<=") };
+        let bound = |id: Option<JobId>, side| id.map(|id| format!("{column} {side} {}", hex(id.as_bytes())));
+        let bounds: Vec<_> = bound(self.after, after).into_iter().chain(bound(self.through, through)).collect();
+        if bounds.is_empty() { "TRUE".to_owned() } else { bounds.join(" AND ") }
+    }
+
+    /// A condition that holds for `ids`, and perhaps for others between them. `None` if there are none.
+    fn covering(&self, column: &str, ids: &[JobId]) -> Option<String> {
+        let (first, last) = (ids.iter().min()?, ids.iter().max()?);
+        Some(match ids.len() <= IDS_PER_QUERY.min(self.transitions / LOOKUP_COST) {
+            true => among(column, ids),
+            false => format!("{column} BETWEEN {} AND {}", hex(first.as_bytes()), hex(last.as_bytes())),
+        })
+    }
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(pool: &'a Pool, tables: &'a Tables, filter: &'a Filter) -> Self {
+        let names = [("source", &filter.selector.source), ("destination", &filter.selector.destination)];
+        let equal = |(column, name): (_, &Option<Name>)| {
+            name.as_ref().map(|name| format!(" AND {column} = {}", hex(name.as_bytes())))
+        };
+        let on_jobs = names.into_iter().filter_map(equal).chain(filter.idempotency_key.as_deref().map(has_key));
+        Self { pool, tables, filter, on_jobs: on_jobs.collect() }
+    }
+
+    pub async fn page(&self, after: Option<JobId>, limit: usize) -> Result<Page> {
+        let limit = limit.max(1);
+        let mut page = Page { next: after, ..Page::default() };
+        let (mut transitions, mut passed) = (limit.clamp(SMALLEST_WINDOW, LARGEST_WINDOW), 0);
+        loop {
+            let window = self.window(page.next, transitions).await?;
+            self.fill(&mut page, window, limit).await?;
+            passed += transitions;
+            // Past half, most of a further window would be read only to be cut off.
+            if page.next.is_none() || page.jobs.len() * 2 > limit || passed >= BUDGET {
+                return Ok(page);
+            }
+            transitions = (transitions * 2).min(LARGEST_WINDOW);
+        }
+    }
+
+    async fn window(&self, after: Option<JobId>, transitions: usize) -> Result<Window> {
+        let rest = Window { after, through: None, transitions, descending: self.filter.newest_first };
+        let (table, range, skip) = (&self.tables.transitions, rest.range("job_id"), transitions - 1);
+        let order = if rest.descending { "DESC" } else { "ASC" };
+        let sql = format!("SELECT job_id FROM {table} WHERE {range} ORDER BY job_id {order} LIMIT 1 OFFSET {skip}");
+        Ok(Window { through: self.pool.select(&sql, |row| row.id(0)).await?.pop(), ..rest })
+    }
+
+    /// Adds the window's jobs to the page until it is full, and moves `page.next` past what was looked at.
+    async fn fill(&self, page: &mut Page, window: Window, limit: usize) -> Result<()> {
+        let (heads, lasts) = self.read(window, limit - page.jobs.len()).await?;
+        let mut heads = heads.into_iter().peekable();
+        for (id, last) in lasts {
+            while heads.next_if(|head| head.id != id && (head.id > id) == window.descending).is_some() {}
+            let head = heads.next_if(|head| head.id == id);
+            if self.wants(&last) {
+                if page.jobs.len() == limit {
+                    return Ok(());
+                }
+                page.jobs.extend(head.map(|head| head.summary(last)));
+            } else if self.filter.live_only && !last.state.is_live() {
+                page.finished.count(last.state, last.attempt);
+            }
+            page.next = Some(id);
+        }
+        page.next = window.through;
+        Ok(())
+    }
+
+    /// The last transitions of the window's jobs that meet `on_jobs`, and the heads of at least the first `room` of
+    /// them that are wanted. Whichever table the filter narrows is read first.
+    async fn read(&self, window: Window, room: usize) -> Result<(Vec<Head>, Vec<(JobId, Transition)>)> {
+        if self.on_jobs.is_empty() {
+            let lasts = self.lasts(Some(window.range("job_id"))).await?;
+            let ids: Vec<_> = lasts.iter().filter(|(_, last)| self.wants(last)).map(|(id, _)| *id).take(room).collect();
+            return Ok((self.heads(window.covering("id", &ids)).await?, lasts));
+        }
+        let heads = self.heads(Some(window.range("id"))).await?;
+        let mut ids: Vec<_> = heads.iter().map(|head| head.id).collect();
+        ids.sort_unstable();
+        let mut lasts = self.lasts(window.covering("job_id", &ids)).await?;
+        lasts.retain(|(id, _)| ids.binary_search(id).is_ok());
+        Ok((heads, lasts))
+    }
+
+    fn wants(&self, last: &Transition) -> bool {
+        (!self.filter.live_only || last.state.is_live()) && self.filter.state.is_none_or(|state| state == last.state)
+    }
+
+    async fn heads(&self, condition: Option<String>) -> Result<Vec<Head>> {
+        let Some(condition) = condition else { return Ok(Vec::new()) };
+        let (table, on_jobs) = (&self.tables.jobs, &self.on_jobs);
+        let sql = format!("SELECT {HEAD_COLUMNS} FROM {table} WHERE {condition}{on_jobs} ORDER BY id");
+        Ok(self.in_order(self.pool.select(&sql, Head::decode).await?))
+    }
+
+    /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once; the `+ 0` keeps either database from
+    /// looking up every pair of an id and a `seq`.
+    async fn lasts(&self, condition: Option<String>) -> Result<Vec<(JobId, Transition)>> {
+        let Some(condition) = condition else { return Ok(Vec::new()) };
+        let table = &self.tables.transitions;
+        let state = self.filter.state.filter(|_| !self.filter.live_only);
+        let in_state = state.map(|state| format!(" AND state = {}", state.code())).unwrap_or_default();
+        let sql = format!(
+            "SELECT {TRANSITION_COLUMNS} FROM {table} WHERE {condition}{in_state} AND seq + 0 IN \
+             (SELECT /*+ SUBQUERY(MATERIALIZATION) */ MAX(seq) FROM {table} WHERE {condition} GROUP BY job_id) \
+             ORDER BY job_id"
+        );
+        Ok(self.in_order(self.pool.select(&sql, decode_transition).await?))
+    }
+
+    /// Both databases read forwards faster, so a window is turned round here.
+    fn in_order<T>(&self, mut ascending: Vec<T>) -> Vec<T> {
+        if self.filter.newest_first {
+            ascending.reverse();
+        }
+        ascending
+    }
+}
+
+fn has_key(key: &str) -> String {
+    let by_id = key.parse().map(|id: JobId| format!(" OR (idempotency_key IS NULL AND id = {})", hex(id.as_bytes())));
+    format!(" AND (idempotency_key = {}{})", hex(key.as_bytes()), by_id.unwrap_or_default())
+}

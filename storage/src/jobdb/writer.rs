@@ -1,0 +1,183 @@
+//! The fenced writer.
+//!
+//! Every transaction begins by inserting the next number into `commits`, with the writer's random token. A claim takes
+//! that number first, so the former owner's next transaction collides. The same collision makes a commit safe to
+//! repeat: it waits for an earlier try that is still open, and the row's token then tells whose commit it was.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use centrifuge_schemas::JobId;
+
+use super::database::Tables;
+use super::pool::Pool;
+use super::rows::{JOB_WIDTH, TRANSITION_WIDTH, encode_job, encode_transition};
+use super::sql::{Fault, IDS_PER_QUERY, Insert, Value, among, damaged};
+use super::{Batch, Claim, JobDbWriter};
+use crate::{Result, StorageError};
+
+/// A transition's `seq` is its commit's number, then this many bits for its position in the commit.
+const POSITION_BITS: u32 = 24;
+/// Claims that meet can deadlock, and the database then undoes one of them.
+const CLAIM_TRIES: usize = 3;
+
+/// A row of `commits`. Once one is sealed, so are all that follow.
+#[derive(Clone, Copy)]
+pub(super) struct Commit {
+    pub number: i64,
+    token: i64,
+    pub sealed: bool,
+}
+
+impl Commit {
+    pub async fn last(pool: &Pool, tables: &Tables) -> Result<Self> {
+        let last = Self::select(pool, tables, "ORDER BY number DESC LIMIT 1").await?;
+        last.ok_or_else(|| damaged("the table of commits is empty"))
+    }
+
+    async fn select(pool: &Pool, tables: &Tables, clause: &str) -> Result<Option<Self>> {
+        let sql = format!("SELECT number, token, sealed FROM {} {clause}", tables.commits);
+        let rows =
+            pool.select(&sql, |row| Ok(Self { number: row.int(0)?, token: row.int(1)?, sealed: row.int(2)? != 0 }));
+        Ok(rows.await?.pop())
+    }
+}
+
+pub(super) struct Writer {
+    connection: Pool,
+    tables: Tables,
+    last: Commit,
+    unsettled: Option<Plan>,
+}
+
+/// Which of a batch's jobs to write. It outlives a call whose outcome is unknown.
+struct Plan {
+    shape: (usize, usize, bool),
+    /// Positions in the batch, in id order.
+    kept: Vec<usize>,
+    left_out: Vec<usize>,
+}
+
+impl Plan {
+    fn new(batch: &Batch) -> Result<Self> {
+        if let Some(bare) = batch.jobs.iter().find(|stored| stored.history.is_empty()) {
+            return Err(StorageError::Invalid(format!("job {} cannot be stored without a history", bare.job.id)));
+        }
+        let steps = batch.transitions.len() + batch.jobs.iter().map(|stored| stored.history.len()).sum::<usize>();
+        if steps >= 1 << POSITION_BITS {
+            return Err(StorageError::Invalid(format!("{steps} transitions are too many for one commit")));
+        }
+        let mut order: Vec<_> = batch.jobs.iter().map(|stored| stored.job.id).zip(0..).collect();
+        order.sort_unstable();
+        let mut plan = Self { shape: shape(batch), kept: Vec::with_capacity(order.len()), left_out: Vec::new() };
+        for same in order.chunk_by(|a, b| a.0 == b.0) {
+            plan.kept.push(same[0].1);
+            plan.left_out.extend(same[1..].iter().map(|(_, position)| position));
+        }
+        Ok(plan)
+    }
+}
+
+fn shape(batch: &Batch) -> (usize, usize, bool) {
+    (batch.jobs.len(), batch.transitions.len(), batch.seal)
+}
+
+impl Writer {
+    pub async fn claim(connection: Pool, tables: Tables, claim: Claim) -> Result<Self> {
+        let token = rand::random_range(1..=i64::MAX);
+        let (sealed, condition) = match claim {
+            Claim::Own => (0, "WHERE sealed = 0"),
+            Claim::Seal => (1, ""),
+        };
+        // One locking statement. Between a read and an insert, a busy owner would take the number every time.
+        let sql = format!(
+            "INSERT INTO {commits} SELECT number + 1, {token}, {sealed} \
+             FROM (SELECT number, sealed FROM {commits} ORDER BY number DESC LIMIT 1) AS latest {condition}",
+            commits = tables.commits
+        );
+        for tries in 1.. {
+            match connection.execute(&sql).await {
+                Ok(()) => break,
+                Err(Fault::Duplicate | Fault::Contended(_)) if tries < CLAIM_TRIES => {}
+                Err(fault) => return Err(fault.into()),
+            }
+        }
+        let last = Commit::last(&connection, &tables).await?;
+        if last.token != token {
+            return Err(StorageError::Fenced);
+        }
+        Ok(Self { connection, tables, last, unsettled: None })
+    }
+
+    /// Only a try that leaves out exactly the jobs that the JobDB has can succeed. So whichever of several tries
+    /// landed, `plan` describes it.
+    async fn settle(&self, commit: Commit, batch: &Batch, plan: &mut Plan) -> Result<()> {
+        loop {
+            match self.connection.insert(&self.rows(commit, batch, &plan.kept)).await {
+                Err(Fault::Duplicate) => {}
+                outcome => return Ok(outcome?),
+            }
+            match Commit::select(&self.connection, &self.tables, &format!("WHERE number = {}", commit.number)).await? {
+                Some(taken) if taken.token == commit.token => return Ok(()),
+                Some(_) => return Err(StorageError::Fenced),
+                None => self.leave_out_duplicates(batch, plan).await?,
+            }
+        }
+    }
+
+    async fn leave_out_duplicates(&self, batch: &Batch, plan: &mut Plan) -> Result<()> {
+        let id = |position: &usize| batch.jobs[*position].job.id;
+        let ids: Vec<JobId> = plan.kept.iter().map(id).collect();
+        let mut present = HashSet::new();
+        for ids in ids.chunks(IDS_PER_QUERY) {
+            let sql = format!("SELECT id FROM {} WHERE {}", self.tables.jobs, among("id", ids));
+            present.extend(self.connection.select(&sql, |row| row.id(0)).await?);
+        }
+        if present.is_empty() {
+            return Err(damaged("a transition belongs to a commit that was never made"));
+        }
+        plan.left_out.extend(plan.kept.extract_if(.., |position| present.contains(&id(position))));
+        Ok(())
+    }
+
+    /// Sorted by key, which lets the database fill one page after another.
+    fn rows<'a>(&'a self, commit: Commit, batch: &'a Batch, kept: &[usize]) -> [Insert<'a>; 3] {
+        let stored = || kept.iter().map(|position| &batch.jobs[*position]);
+        let histories = stored().flat_map(|stored| stored.history.iter().map(|step| (&stored.job.id, step)));
+        let later = batch.transitions.iter().map(|(id, step)| (id, step));
+        let mut steps: Vec<_> = histories.chain(later).zip(commit.number << POSITION_BITS..).collect();
+        steps.sort_by_key(|((id, _), _)| *id);
+
+        let fence = [commit.number, commit.token, commit.sealed.into()].map(Value::Int);
+        let jobs = stored().flat_map(encode_job);
+        let transitions = steps.into_iter().flat_map(|((id, step), seq)| encode_transition(id, seq, step));
+        [
+            Insert { table: &self.tables.commits, columns: fence.len(), values: fence.into() },
+            Insert { table: &self.tables.jobs, columns: JOB_WIDTH, values: jobs.collect() },
+            Insert { table: &self.tables.transitions, columns: TRANSITION_WIDTH, values: transitions.collect() },
+        ]
+    }
+}
+
+#[async_trait]
+impl JobDbWriter for Writer {
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>> {
+        if self.unsettled.as_ref().is_some_and(|plan| plan.shape != shape(batch)) {
+            return Err(StorageError::Invalid("a commit that failed was followed by a different batch".into()));
+        }
+        let mut plan = self.unsettled.take().map_or_else(|| Plan::new(batch), Ok)?;
+        let commit = Commit { number: self.last.number + 1, sealed: self.last.sealed || batch.seal, ..self.last };
+        match self.settle(commit, batch, &mut plan).await {
+            Ok(()) => {
+                self.last = commit;
+                plan.left_out.sort_unstable();
+                Ok(plan.left_out)
+            }
+            Err(StorageError::Fenced | StorageError::Missing(_)) => Err(StorageError::Fenced),
+            Err(error) => {
+                self.unsettled = Some(plan);
+                Err(error)
+            }
+        }
+    }
+}
