@@ -1,0 +1,32 @@
+// Which destination is failing, and why?
+
+import { actionButtons, pauseOver } from '../actions.js';
+import { get } from '../api.js';
+import { h } from '../dom.js';
+import { count, counted, duration } from '../format.js';
+import { PAGE, badge, card, heading, lastError, link, name, number, pager, searchBox, table, waitBadge } from '../parts.js';
+
+export async function load({ search, offset }) {
+  return { page: await get('destinations', { search, offset, limit: PAGE }) };
+}
+
+export function destinationTable({ destinations }, { pauses }, whenEmpty = 'No destination has had a job lately.') {
+  const columns = [
+    ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
+    ['Health', (row) => badge(row.health)],
+    ['Pending', (row) => number(row.length), 'number'],
+    ['Queues', (row) => [row.failing_queues > 0 && h('span.muted.small', `${count(row.failing_queues)} failing of `), number(row.queues)], 'number'],
+    ['Oldest', (row) => (row.oldest_at ? duration(row.oldest_seconds) : null), 'number'],
+    ['Waits for', (row) => waitBadge(pauseOver(row, pauses) ? { waiting: 'paused' } : row)],
+    ['Last error', (row) => lastError(row.last_error), 'wide'],
+    ['Actions', (row) => actionButtons(row, pauses), 'end'],
+  ];
+  return table(columns, destinations, (row) => row.destination, whenEmpty);
+}
+
+export function draw({ page }, params, status) {
+  return [
+    heading('Destinations', `${counted(page.total, 'destination')}, worst first`, searchBox('Search destinations', params.search)),
+    card(null, null, destinationTable(page, status, params.search && 'No destination matches.'), pager(params, page.destinations.length, page.total)),
+  ];
+}

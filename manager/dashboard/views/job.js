@@ -1,0 +1,78 @@
+// What happened to one job?
+
+import { actionButtons, pauseOver } from '../actions.js';
+import { get } from '../api.js';
+import { h } from '../dom.js';
+import { bytes, compact, counted, duration, moment, sentence } from '../format.js';
+import { badge, card, excerpt, facts, heading, httpStatus, link, name, notice, replayCard, when } from '../parts.js';
+import { REASONS, TONES } from '../words.js';
+
+const FINISHED = ['succeeded', 'discarded', 'archived'];
+
+export async function load({ id }) {
+  try {
+    return { job: await get(`jobs/${encodeURIComponent(id)}`) };
+  } catch (error) {
+    if (error.status !== 404 && error.status !== 400) throw error;
+    return { missing: error.message };
+  }
+}
+
+function label({ state, attempt, status, error }, before) {
+  const ended = before?.state === 'executing';
+  if (state === 'executing') return `Attempt ${attempt} started`;
+  if (state === 'succeeded') return `Attempt ${attempt} succeeded`;
+  if (ended && (status || error)) return `Attempt ${attempt} failed`;
+  const words = { 'awaiting-scheduling': 'Accepted', archiving: 'Given up', discarded: 'Discarded to the archive', moved: 'Moved to another JobDB' };
+  return words[state] ?? sentence(state.replaceAll('-', ' '));
+}
+
+function step(transition, index, all) {
+  const { state, at, status, error, reason, retry_at: retryAt, not_before: notBefore } = transition;
+  const before = all[index - 1];
+  const elapsed = before && Date.parse(at) - Date.parse(before.at);
+  const took = before?.state === 'executing' && (elapsed < 1000 ? `${elapsed} ms` : `${compact(elapsed / 1000)} s`);
+  const due = retryAt && (index === all.length - 1 ? when(retryAt) : `after ${duration((Date.parse(retryAt) - Date.parse(at)) / 1000)}`);
+  return h(`li.${TONES[state] ?? 'plain'}`,
+    h('p.line', h('b', label(transition, before)), httpStatus(status), took && h('span.muted', took), h('time.muted.small', moment(at))),
+    error && h('p', h('bdi', error)),
+    excerpt(transition.excerpt),
+    state === 'archiving' && h('p.muted', REASONS[reason]),
+    due && h('p.muted', 'Next attempt due ', due, notBefore && ', under a Retry-After', '.'));
+}
+
+function details(job) {
+  const code = (text) => text && h('code', text);
+  return facts([
+    ['Source', link('queues', { source: job.source }, name(job.source))],
+    ['Destination', link('queues', { destination: job.destination }, name(job.destination))],
+    ['Endpoint', code(job.endpoint)],
+    ['Method', code(job.method)],
+    ['Idempotency key', link('jobs', { idempotency_key: job.idempotency_key }, code(job.idempotency_key))],
+    ['Payload', bytes(job.payload_bytes)],
+    ['Headers', job.headers.length > 0 && job.headers.map((header) => h('div', code(`${header.name}: ${header.value}`)))],
+    ['Expires', !FINISHED.includes(job.state) && when(job.expire_at)],
+    ['Kafka record', code(job.origin)],
+    ['Replay of', job.replay_of && link('job', { id: job.replay_of }, code(job.replay_of))],
+    ['Trace', code(job.trace_id)],
+    ['JobDB', code(job.jobdb)],
+  ]);
+}
+
+export function draw({ job, missing }, { id = '' }, { pauses }) {
+  if (missing) {
+    return [
+      heading('Job not found', h('code', id)),
+      card(null, null, h('div.body', h('p', `${sentence(missing)}.`), link('jobs', { idempotency_key: id }, 'Search for it as an idempotency key'))),
+      replayCard([['id', id]]),
+    ];
+  }
+  const trace = job.trace_url && h('a.button', { href: job.trace_url, target: '_blank', rel: 'noreferrer' }, 'Open the trace in Jaeger');
+  const subtitle = [name(job.source), ' → ', name(job.destination), ` · ${counted(job.attempts, 'attempt')} · accepted `, when(job.created_at)];
+  return [
+    heading([h('code', job.id), badge(job.state)], subtitle, trace, h('span.muted', 'Its queue:'), actionButtons(job, pauses)),
+    pauseOver(job, pauses) && notice('info', h('b', 'Its queue is paused.'), ' Expiry runs during a pause.'),
+    h('div.split', card('Timeline', null, h('ol.timeline', job.transitions.map(step))), card('Details', null, details(job))),
+    job.reason && replayCard([['id', job.id]]),
+  ];
+}

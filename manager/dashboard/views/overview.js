@@ -1,0 +1,79 @@
+// Is anything wrong, and where?
+
+import { actionButton } from '../actions.js';
+import { get } from '../api.js';
+import { chart } from '../chart.js';
+import { h } from '../dom.js';
+import { count, counted, now } from '../format.js';
+import { card, heading, link, name, table } from '../parts.js';
+import { href, refine } from '../route.js';
+import { destinationTable } from './destinations.js';
+import { queueTable } from './queues.js';
+
+const ROWS = 6;
+const MINUTES = [5, 15, 60];
+const CHARTS = [
+  { title: 'Throughput', unit: 'per second', series: [
+    { label: 'Accepted', field: 'accepted', tone: 'info' },
+    { label: 'Delivered', field: 'succeeded', tone: 'good' },
+  ] },
+  { title: 'Failures', unit: 'per second', series: [
+    { label: 'Attempts', field: 'failed_attempts', tone: 'warn' },
+    { label: 'Discarded', field: 'discarded', tone: 'bad' },
+    { label: 'Archived', field: 'archived', tone: 'plain' },
+  ] },
+  { title: 'Backlog', unit: 'jobs', series: [{ label: 'Pending', field: 'pending', tone: 'info' }] },
+  { title: 'Kafka lag', unit: 'records', whenEmpty: 'No ingest reports a topic', series: [{ label: 'Behind', field: 'kafka_lag', tone: 'info' }] },
+];
+
+let samples = [];
+
+export async function load() {
+  const [history, destinations, queues] = await Promise.all([
+    get('history', { after: samples.at(-1)?.at }), get('destinations', { limit: ROWS }), get('queues', { limit: ROWS }),
+  ]);
+  const last = samples.at(-1)?.time ?? 0;
+  const fresh = history.samples.map((sample) => ({ ...sample, time: Date.parse(sample.at) })).filter(({ time }) => time > last);
+  samples = since(MINUTES.at(-1), [...samples, ...fresh]);
+  return { destinations, queues };
+}
+
+const since = (minutes, all) => all.filter(({ time }) => time > now() - minutes * 60_000);
+
+function verdict({ destinations }) {
+  const of = (health) => destinations.filter((row) => row.health === health);
+  const [health, rows] = of('failing').length > 0 ? ['failing', of('failing')] : ['degraded', of('degraded')];
+  if (rows.length === 0) return 'No destination is failing.';
+  const names = rows.map(({ destination }, index) => [index > 0 && ', ', link('queues', { destination }, name(destination))]);
+  return [names, rows.length === ROWS && ' and perhaps more', ` ${rows.length === 1 ? 'is' : 'are'} ${health}.`];
+}
+
+function tiles({ jobs, in_flight: inFlight, queues }) {
+  const tile = (label, value, note, target) =>
+    h('a.tile', { href: target }, h('span.muted', label), h('b', count(value)), h('span.muted.small', note));
+  return h('div.tiles',
+    tile('Accepted', jobs.accepted, 'by the running Directors', href('jobs')),
+    tile('Delivered', jobs.succeeded, `${count(jobs.succeeded_after_retry)} after a retry`, href('jobs', { state: 'succeeded' })),
+    tile('Pending', jobs.pending, `${count(inFlight)} in flight, ${counted(queues, 'queue')}`, href('queues')),
+    tile('Discarded', jobs.discarded, 'refused or blocked', href('jobs', { state: 'discarded' })),
+    tile('Archived', jobs.archived, 'expired or given up', href('jobs', { state: 'archived' })));
+}
+
+function pauseCard(pauses) {
+  const side = (field) => (pause) => (pause[field] ? link('queues', pause, name(pause[field])) : h('span.muted', `every ${field}`));
+  const columns = [['Source', side('source')], ['Destination', side('destination')], ['Actions', (pause) => actionButton('resume', pause), 'end']];
+  return card('Paused', h('span.muted', 'Expiry runs during a pause.'), table(columns, pauses, JSON.stringify));
+}
+
+export function draw({ destinations, queues }, params, status) {
+  const minutes = MINUTES.find((choice) => String(choice) === params.minutes) ?? MINUTES[0];
+  const range = (choice) => h('button', { 'aria-pressed': String(choice === minutes), onclick: () => refine({ minutes: choice }) }, `${choice} min`);
+  return [
+    heading('Overview', verdict(destinations), h('div.segments', { role: 'group', 'aria-label': 'Time shown' }, MINUTES.map(range))),
+    tiles(status),
+    h('div.charts', CHARTS.map((kind) => chart(kind, since(minutes, samples), minutes * 60_000))),
+    status.pauses.length > 0 && pauseCard(status.pauses),
+    card('Destinations, worst first', link('destinations', {}, `All ${count(destinations.total)}`), destinationTable(destinations, status)),
+    card('Longest queues', link('queues', {}, `All ${count(queues.total)}`), queueTable(queues, status)),
+  ];
+}

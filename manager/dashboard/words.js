@@ -1,0 +1,50 @@
+// What states and waits mean, and what to do about a failure.
+
+/** Label, tone, explanation. */
+export const WAITS = {
+  paused: ['Paused', 'info', 'An operator paused it. Expiry goes on.'],
+  'unknown-destination': ['Unknown destination', 'bad', 'The config has no destination of this name.'],
+  'retry-after': ['Retry-After', 'warn', 'The endpoint asked for a break.'],
+  'rate-limit': ['Rate limit', 'plain', 'A configured rate limit paces it.'],
+  throttled: ['Throttled', 'warn', 'It keeps to the rate that it learned from 429 replies.'],
+  'max-concurrency': ['Max concurrency', 'plain', "The destination's max_concurrency is in use."],
+  concurrency: ['Concurrency', 'plain', 'As many attempts are open as the endpoint has shown that it takes.'],
+  'slow-endpoint': ['Slow endpoint', 'warn', 'Its attempts hang, and the slots for such queues are taken.'],
+  'retry-budget': ['Retry budget', 'warn', 'Retries are rationed while the endpoint fails.'],
+  backoff: ['Backoff', 'warn', 'Its jobs have failed, and their next attempts are not due yet.'],
+};
+
+/** The states of jobs, Directors, JobDBs and destinations that are not `plain`. */
+export const TONES = {
+  executing: 'info', 'awaiting-retry': 'warn', succeeded: 'good', archiving: 'warn', discarded: 'bad', archived: 'bad',
+  starting: 'info', recovering: 'info', ready: 'good', stalled: 'bad', stopping: 'warn', unreachable: 'bad',
+  active: 'good', draining: 'warn', retiring: 'warn', ownerless: 'bad', unreadable: 'bad',
+  failing: 'bad', degraded: 'warn', healthy: 'good',
+};
+
+export const JOB_STATES = [
+  'awaiting-scheduling', 'executing', 'awaiting-retry', 'succeeded', 'archiving', 'discarded', 'archived',
+];
+
+export const REASONS = {
+  refused: 'The endpoint refused it, so it is not retried.',
+  blocked: 'Its endpoint is not allowed.',
+  expired: 'It expired before it could be delivered.',
+  exhausted: 'It used up its max_attempts.',
+  overflow: 'The Director was full, and this was its longest queue.',
+  cancelled: 'An operator cancelled it.',
+};
+
+export function advice({ waiting, health, last_error: last }) {
+  if (waiting === 'unknown-destination') return 'Add it to the config file. Its jobs go out once that is reloaded.';
+  if (health === 'healthy' || !last) return null;
+  if (last.status === 401 || last.status === 403) {
+    return 'Its credentials are refused. Pause it, fix them in the config file (no restart is needed), resume, and replay what was discarded.';
+  }
+  if (last.status === 429) return 'It is being throttled, and Centrifuge slows down by itself. A rate_limit would avoid the 429s.';
+  if (last.status && last.status < 500 && last.status !== 408) {
+    return 'Jobs that get this reply are discarded, unless it is in retry_statuses. Fix the cause, then replay them.';
+  }
+  if (last.error.includes('allow_networks')) return 'Its jobs are discarded. If the address is meant, allow it and replay them.';
+  return 'Its jobs are retried until they expire, and go out by themselves once it recovers. Replay any that expired.';
+}

@@ -1,0 +1,93 @@
+//! Asking many parts of the fleet at once, and going on without those that do not answer.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use centrifuge_director::Router;
+use centrifuge_schemas::control::{Member, Reply, Request};
+use centrifuge_storage::registry::Unreachable;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A frozen process holds a reply up for this long; a busy one needs far less.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// A retry or cancel may go through millions of jobs.
+const PATIENCE_FOR_JOBS: Duration = Duration::from_secs(45);
+
+/// A part of the fleet that a reply lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Unanswered {
+    /// Such as `Director ID`, `JobDB server HOST:PORT` or `the registry`.
+    pub who: String,
+    pub error: String,
+}
+
+impl Unanswered {
+    pub(super) fn director(id: &str, error: String) -> Self {
+        Self { who: format!("Director {id}"), error }
+    }
+
+    pub(super) fn jobdb(name: &str, error: String) -> Self {
+        Self { who: format!("JobDB {name}"), error }
+    }
+
+    pub(super) fn registry(error: String) -> Self {
+        Self { who: "the registry".to_owned(), error }
+    }
+}
+
+impl From<Unreachable> for Unanswered {
+    fn from(Unreachable { server, cause }: Unreachable) -> Self {
+        Self { who: format!("JobDB server {server}"), error: cause }
+    }
+}
+
+impl Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} did not answer: {}", self.who, self.error)
+    }
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    call: impl Future<Output = Result<T, impl Display>>,
+) -> Result<T, String> {
+    match tokio::time::timeout(patience, call).await {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("timed out after {patience:?}")),
+    }
+}
+
+/// Each Director's reply, of the kind that `expect` takes.
+pub(super) async fn ask_each<T>(
+    router: &Router,
+    request: Request,
+    expect: fn(Reply) -> Option<T>,
+) -> Vec<(Member, Result<T, String>)> {
+    let patience = if matches!(request, Request::Retry(_) | Request::Cancel(_)) { PATIENCE_FOR_JOBS } else { PATIENCE };
+    let calls = router.links().into_iter().map(|(member, link)| {
+        let request = request.clone();
+        async move {
+            let reply = within(patience, link.control(request)).await;
+            (member, reply.and_then(|reply| expect(reply).ok_or_else(|| "its reply is of another kind".to_owned())))
+        }
+    });
+    join_all(calls).await
+}
+
+/// The replies that came, and the Directors from which none did.
+pub(super) async fn ask_all<T>(
+    router: &Router,
+    request: Request,
+    expect: fn(Reply) -> Option<T>,
+) -> (Vec<T>, Vec<Unanswered>) {
+    let (mut replies, mut unanswered) = (Vec::new(), Vec::new());
+    for (member, reply) in ask_each(router, request, expect).await {
+        match reply {
+            Ok(reply) => replies.push(reply),
+            Err(error) => unanswered.push(Unanswered::director(&member.id, error)),
+        }
+    }
+    (replies, unanswered)
+}

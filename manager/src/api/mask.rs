@@ -1,0 +1,61 @@
+//! Hides what may be a credential. Any header or part of a URL can be one, so only what is known to be harmless shows.
+
+use axum::http::{HeaderName, HeaderValue};
+
+const MASK: &str = "***";
+
+const HARMLESS_HEADERS: &[&str] = &[
+    "accept",
+    "accept-encoding",
+    "accept-language",
+    "cache-control",
+    "ce-id",
+    "ce-specversion",
+    "ce-time",
+    "ce-type",
+    "content-encoding",
+    "content-language",
+    "content-type",
+    "date",
+    "traceparent",
+    "user-agent",
+    "x-correlation-id",
+    "x-request-id",
+];
+
+/// Longer than the words in a path, and shorter than a token that is worth having.
+const WORD_LETTERS: usize = 15;
+/// The same, for numbers.
+const NUMBER_DIGITS: usize = 5;
+
+pub(super) fn header(name: &HeaderName, value: &HeaderValue) -> String {
+    if HARMLESS_HEADERS.contains(&name.as_str()) {
+        String::from_utf8_lossy(value.as_bytes()).into_owned()
+    } else {
+        MASK.to_owned()
+    }
+}
+
+/// Keeps the origin, the words of the path and the names in the query. Many services put the secret in the path.
+pub(super) fn url(text: &str) -> String {
+    let Ok(url) = url::Url::parse(text) else { return MASK.to_owned() };
+    let user = if url.username().is_empty() && url.password().is_none() { String::new() } else { format!("{MASK}@") };
+    let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
+    let path = url.path().split('/').map(word).collect::<Vec<_>>().join("/");
+    let parameter = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) => format!("{}={MASK}", word(name)),
+        None => MASK.to_owned(),
+    };
+    let query = url.query().map(|query| format!("?{}", query.split('&').map(parameter).collect::<Vec<_>>().join("&")));
+    format!("{}://{user}{host}{path}{}", url.scheme(), query.unwrap_or_default())
+}
+
+/// Keeps `order-events`, `v2` and `17`.
+fn word(text: &str) -> &str {
+    let plain = |part: &str| {
+        let digits = part.strip_prefix('v').unwrap_or(part);
+        (part.len() <= WORD_LETTERS && part.bytes().all(|byte| byte.is_ascii_lowercase()))
+            || (digits.len() <= NUMBER_DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    if text.len() <= 2 * WORD_LETTERS && text.split(['-', '_', '.']).all(plain) { text } else { MASK }
+}

@@ -1,0 +1,132 @@
+//! Searching all JobDBs for jobs, newest first.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use centrifuge_schemas::{JobId, Name, Reason, Selector, State as JobState, Timestamp};
+use centrifuge_storage::StorageError;
+use centrifuge_storage::jobdb::{Filter, JobDb, JobSummary, Page};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
+
+use super::gather::Unanswered;
+use super::job::{rank, read_each};
+use super::query::{optional, page_size};
+use super::{Api, Problem};
+
+/// A JobDB has no index but the id, so that writing stays fast. One request reads for this long, then hands back.
+const READING_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct JobQuery {
+    #[serde(deserialize_with = "optional")]
+    source: Option<String>,
+    #[serde(deserialize_with = "optional")]
+    destination: Option<String>,
+    #[serde(deserialize_with = "optional")]
+    #[param(inline)]
+    state: Option<JobState>,
+    /// For a job that brought none, its id.
+    #[serde(deserialize_with = "optional")]
+    idempotency_key: Option<String>,
+    /// The `next` of the page before.
+    #[serde(deserialize_with = "optional")]
+    after: Option<JobId>,
+    /// From 1 to 1,000; 50 by default.
+    #[serde(deserialize_with = "optional")]
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Jobs {
+    /// Newest first, by the time in their ids.
+    pub jobs: Vec<JobRow>,
+    /// Pass it as `after` to go on. A page may be short or empty though more follow; the search is over when this is null.
+    pub next: Option<JobId>,
+    pub unanswered: Vec<Unanswered>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobRow {
+    pub id: JobId,
+    pub source: Name,
+    pub destination: Name,
+    pub state: JobState,
+    pub reason: Option<Reason>,
+    pub attempts: u32,
+    pub idempotency_key: String,
+    pub created_at: Timestamp,
+    /// When it entered its state.
+    pub updated_at: Timestamp,
+    /// This and the next two are those of its last transition.
+    pub status: Option<u16>,
+    pub error: Option<String>,
+    pub retry_at: Option<Timestamp>,
+}
+
+impl From<JobSummary> for JobRow {
+    fn from(JobSummary { id, queue, idempotency_key, created_at, last, .. }: JobSummary) -> Self {
+        Self {
+            id,
+            destination: queue.destination.name().clone(),
+            source: queue.source,
+            state: last.state,
+            reason: last.reason,
+            attempts: last.attempt,
+            idempotency_key: idempotency_key.unwrap_or_else(|| id.to_string()),
+            created_at,
+            updated_at: last.at,
+            status: last.status,
+            error: last.error,
+            retry_at: last.retry_at,
+        }
+    }
+}
+
+/// Search jobs
+#[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, body = Jobs)))]
+pub(super) async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Result<Json<Jobs>, Problem> {
+    let JobQuery { source, destination, state, idempotency_key, after, limit } = query;
+    let limit = page_size(limit)?;
+    let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
+    let filter = Filter { selector, state, idempotency_key, newest_first: true, ..Filter::default() };
+    let (pages, unanswered) = read_each(&api, |db| fill_page(db, &filter, after, limit)).await;
+    let (jobs, next) = merge_pages(pages.into_iter().map(|(_, page)| page).collect(), limit);
+    Ok(Json(Jobs { jobs: jobs.into_iter().map(JobRow::from).collect(), next, unanswered }))
+}
+
+async fn fill_page(
+    db: Arc<dyn JobDb>,
+    filter: &Filter,
+    after: Option<JobId>,
+    limit: usize,
+) -> Result<Page, StorageError> {
+    let deadline = Instant::now() + READING_TIME;
+    let mut page = db.scan(filter, after, limit).await?;
+    while page.next.is_some() && page.jobs.len() < limit && Instant::now() < deadline {
+        let more = db.scan(filter, page.next, limit - page.jobs.len()).await?;
+        page.jobs.extend(more.jobs);
+        page.next = more.next;
+    }
+    Ok(page)
+}
+
+/// The merged page ends where the JobDB that got least far stopped; the next page would otherwise skip its jobs.
+pub(super) fn merge_pages(pages: Vec<Page>, limit: usize) -> (Vec<JobSummary>, Option<JobId>) {
+    let horizon = pages.iter().filter_map(|page| page.next).max();
+    let mut jobs: Vec<_> = pages.into_iter().flat_map(|page| page.jobs).filter(|job| Some(job.id) >= horizon).collect();
+    jobs.sort_by_key(|job| Reverse((job.id, rank(&job.last))));
+    jobs.dedup_by_key(|job| job.id);
+    if jobs.len() <= limit {
+        return (jobs, horizon);
+    }
+    jobs.truncate(limit);
+    let next = jobs.last().map(|job| job.id);
+    (jobs, next)
+}

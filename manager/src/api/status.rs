@@ -1,0 +1,145 @@
+//! The fleet at a glance.
+
+use std::cmp::Reverse;
+
+use axum::Json;
+use axum::extract::State;
+use centrifuge_schemas::control::{Member, Reply, Report, Request};
+use centrifuge_schemas::{Selector, Tally, Timestamp};
+use centrifuge_storage::registry::{JobDbInfo, JobDbState, PartitionLag};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::gather::{PATIENCE, Unanswered, ask_each, within};
+use super::{Api, Shared};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub cluster: String,
+    /// The release of the Manager that answered.
+    pub version: String,
+    pub at: Timestamp,
+    /// This and the next two are sums over the Directors that answered.
+    pub jobs: Tally,
+    pub in_flight: u64,
+    pub queues: u64,
+    pub directors: Vec<DirectorView>,
+    pub jobdbs: Vec<JobDbView>,
+    /// Records that no Director has taken yet; null when no ingest reports a topic.
+    pub kafka_lag: Option<u64>,
+    /// Furthest behind first.
+    pub partitions: Vec<LagView>,
+    pub pauses: Vec<Selector>,
+    /// The id of the leading Manager.
+    pub leader: Option<String>,
+    /// What is wrong with Centrifuge itself, in words.
+    pub problems: Vec<String>,
+    pub unanswered: Vec<Unanswered>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DirectorView {
+    #[serde(flatten)]
+    pub member: Member,
+    /// Null if it did not answer.
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobDbView {
+    pub name: String,
+    pub server: String,
+    /// `spare`, `active`, `ownerless`, `draining`, `incomplete` or `unreadable`.
+    #[schema(value_type = String)]
+    pub state: JobDbState,
+    /// The Director or Manager that holds its lock.
+    pub owner: Option<String>,
+    /// Whether its server is marked for retirement.
+    pub retiring: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LagView {
+    pub topic: String,
+    pub partition: i32,
+    pub lag: u64,
+}
+
+impl From<JobDbInfo> for JobDbView {
+    fn from(JobDbInfo { name, server, state, owner, retiring }: JobDbInfo) -> Self {
+        Self { name, server, state, owner, retiring }
+    }
+}
+
+impl From<PartitionLag> for LagView {
+    fn from(PartitionLag { topic, partition, lag }: PartitionLag) -> Self {
+        Self { topic, partition, lag }
+    }
+}
+
+/// Show the fleet
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
+pub(super) async fn show_status(State(api): Api) -> Json<Status> {
+    let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.lag()) });
+    let (reports, inventory, registry) = tokio::join!(reports(&api), api.fleet.jobdbs(), registry);
+    let mut unanswered: Vec<_> = inventory.unreachable.into_iter().map(Unanswered::from).collect();
+    let (pauses, mut partitions) =
+        registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
+    partitions.sort_by_key(|partition| Reverse(partition.lag));
+    let mut status = Status {
+        cluster: api.cluster.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        at: Timestamp::now(),
+        jobs: Tally::default(),
+        in_flight: 0,
+        queues: 0,
+        directors: Vec::new(),
+        jobdbs: inventory.jobdbs.into_iter().map(JobDbView::from).collect(),
+        kafka_lag: total_lag(&partitions),
+        partitions: partitions.into_iter().map(LagView::from).collect(),
+        pauses,
+        leader: api.fleet.watch().borrow().leader(),
+        problems: api.manager.problems(),
+        unanswered,
+    };
+    for (member, report) in reports {
+        status.add_director(member, report);
+    }
+    status.add_gaps();
+    Json(status)
+}
+
+impl Status {
+    fn add_director(&mut self, member: Member, report: Result<Report, String>) {
+        let report = report.map_err(|error| self.unanswered.push(Unanswered::director(&member.id, error))).ok();
+        if let Some(report) = &report {
+            self.jobs += report.jobs;
+            self.in_flight += report.in_flight;
+            self.queues += report.queues;
+            self.problems.extend(report.problems.iter().map(|problem| format!("Director {}: {problem}", member.id)));
+        }
+        self.directors.push(DirectorView { member, report });
+    }
+
+    /// What no process can report, because it is the one that is missing.
+    fn add_gaps(&mut self) {
+        if self.directors.is_empty() {
+            self.problems.push("no Director is running, so nothing is accepted or delivered".to_owned());
+        }
+        for db in self.jobdbs.iter().filter(|db| db.state == JobDbState::Ownerless) {
+            self.problems.push(format!(
+                "JobDB {} has no owner: its jobs wait for a Director or the drainer, and are not counted here",
+                db.name
+            ));
+        }
+    }
+}
+
+pub(super) async fn reports(api: &Shared) -> Vec<(Member, Result<Report, String>)> {
+    let expect = |reply| if let Reply::Report(report) = reply { Some(report) } else { None };
+    ask_each(&api.router, Request::Report, expect).await
+}
+
+pub(super) fn total_lag(partitions: &[PartitionLag]) -> Option<u64> {
+    partitions.iter().map(|partition| partition.lag).reduce(u64::saturating_add)
+}

@@ -1,0 +1,115 @@
+//! `centrifuge jobs` and `centrifuge job`.
+
+use anyhow::Result;
+use centrifuge_manager::api::{JobRow, JobView, Jobs, MAX_PAGE};
+use centrifuge_schemas::{JobId, State, Transition};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Call;
+use super::words::{ago, detail, moment, outcome, shorten, state};
+use crate::config::Api;
+use crate::terminal::{count, note, table};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    queues: super::Queues,
+    /// Only jobs in this state
+    #[arg(long, ignore_case = true, value_parser = state_parser())]
+    state: Option<State>,
+    /// Only jobs with this key
+    #[arg(long, value_name = "KEY", visible_alias = "key", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    idempotency_key: Option<String>,
+    /// How many to show
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=MAX_PAGE as u64))]
+    limit: u64,
+    /// Only jobs older than this one
+    #[arg(long, value_name = "ID")]
+    after: Option<JobId>,
+    #[command(flatten)]
+    call: Call,
+}
+
+fn state_parser() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(State::ALL.iter().map(|state| state.as_str())).try_map(|name| name.parse())
+}
+
+/// The API hands back after a second of reading; this goes on until the page is full or the JobDBs end.
+pub async fn search(arguments: &Arguments, api: &Api) -> Result<()> {
+    let client = arguments.call.client(api)?;
+    let mut found = Jobs { jobs: Vec::new(), next: arguments.after, unanswered: Vec::new() };
+    loop {
+        let wanted = arguments.limit - found.jobs.len() as u64;
+        let filters = [
+            ("state", arguments.state.map(|state| state.to_string())),
+            ("idempotency_key", arguments.idempotency_key.clone()),
+            ("after", found.next.map(|id| id.to_string())),
+            ("limit", Some(wanted.to_string())),
+        ];
+        let mut page: Jobs = client.get("jobs", &[&arguments.queues.query()[..], &filters].concat()).await?;
+        page.unanswered.retain(|silent| !found.unanswered.contains(silent));
+        found.unanswered.extend(page.unanswered);
+        found.jobs.extend(page.jobs);
+        found.next = page.next;
+        if found.next.is_none() || found.jobs.len() as u64 >= arguments.limit {
+            break;
+        }
+    }
+    arguments.call.print(&found, &found.unanswered, || job_table(&found.jobs))?;
+    if let (Some(next), false) = (found.next, arguments.call.json) {
+        note!("--after {next} shows older jobs.");
+    }
+    Ok(())
+}
+
+fn job_table(jobs: &[JobRow]) -> String {
+    if jobs.is_empty() {
+        return "No job matches. A finished job is kept only until its JobDB is cycled; `centrifuge replay --dry-run` \
+                looks in the archive."
+            .to_owned();
+    }
+    let row = |job: &JobRow| {
+        vec![
+            job.id.to_string(),
+            job.source.to_string(),
+            job.destination.to_string(),
+            state(job.state, job.reason),
+            job.attempts.to_string(),
+            ago(job.created_at),
+            shorten(outcome(job.status, job.error.as_deref(), None)),
+        ]
+    };
+    table(&["JOB", "SOURCE", "DESTINATION", "STATE", "ATTEMPTS", "ACCEPTED", "OUTCOME"], jobs.iter().map(row).collect())
+}
+
+pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {
+    let job: JobView = call.client(api)?.get(&format!("jobs/{id}"), &[]).await?;
+    let step = |step: &Transition| {
+        vec![moment(step.at), state(step.state, step.reason), step.attempt.to_string(), detail(step)]
+    };
+    let history = || table(&["TIME", "STATE", "ATTEMPT", "OUTCOME"], job.transitions.iter().map(step).collect());
+    call.print(&job, &job.unanswered, || format!("{}\n\n{}", facts(&job), history()))
+}
+
+fn facts(job: &JobView) -> String {
+    let mut rows = vec![
+        ("Job", Some(job.id.to_string())),
+        ("State", Some(state(job.state, job.reason))),
+        ("Source", Some(job.source.to_string())),
+        ("Destination", Some(job.destination.to_string())),
+        ("Idempotency key", Some(job.idempotency_key.clone())),
+        ("Endpoint", job.endpoint.clone()),
+        ("Method", job.method.clone()),
+    ];
+    rows.extend(job.headers.iter().map(|header| ("Header", Some(format!("{}: {}", header.name, header.value)))));
+    rows.extend([
+        ("Payload", Some(format!("{} bytes", count(job.payload_bytes as u64)))),
+        ("Expires", job.state.is_live().then(|| moment(job.expire_at))),
+        ("Kafka record", job.origin.clone()),
+        ("Replay of", job.replay_of.map(|id| id.to_string())),
+        ("Trace", job.trace_url.clone().or_else(|| job.trace_id.clone())),
+        ("To send again", job.reason.map(|_| format!("centrifuge replay --id {}", job.id))),
+    ]);
+    table(&[], rows.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?])).collect())
+}

@@ -1,0 +1,130 @@
+//! The commands that show the fleet and act on its queues, through the operator API.
+
+mod client;
+mod follow;
+mod jobs;
+mod queues;
+mod status;
+mod words;
+
+use anyhow::{Result, bail};
+use centrifuge_manager::api::{Outcome, Unanswered};
+use centrifuge_schemas::{JobId, Name, Selector};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Subcommand, ValueHint};
+use serde::Serialize;
+use url::Url;
+
+pub use follow::follow;
+
+use crate::config::Api;
+use crate::terminal::{escape, note, say};
+use client::Client;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the fleet: jobs, failing destinations, Directors, JobDBs and Kafka lag
+    Status(Call),
+    /// List destinations, worst first
+    Destinations(queues::Arguments),
+    /// List queues, longest first, with why each waits
+    Queues(queues::Arguments),
+    /// Search jobs, newest first
+    Jobs(jobs::Arguments),
+    /// Show one job's history
+    Job {
+        /// The job's id
+        id: JobId,
+        #[command(flatten)]
+        call: Call,
+    },
+    /// Start no more attempts for these queues; their jobs still expire
+    Pause(Action),
+    /// Lift a pause
+    Resume(Action),
+    /// Make these queues' waiting jobs due now
+    Retry(Action),
+    /// Archive these queues' waiting jobs; they can be replayed
+    Cancel(Action),
+}
+
+/// What every command here takes.
+#[derive(Args)]
+pub struct Call {
+    /// A Manager's API [default: from api.listen]. The token is api.token, or CENTRIFUGE__API__TOKEN
+    #[arg(long, value_parser = client::parse_url, value_hint = ValueHint::Url, display_order = 90)]
+    url: Option<Url>,
+    /// Print JSON
+    #[arg(long, display_order = 90)]
+    json: bool,
+}
+
+/// An empty name is refused: it is usually an unset shell variable, and leaving it out would widen an action.
+#[derive(Args)]
+#[group(id = "queues", multiple = true)]
+struct Queues {
+    /// The queues of this source
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    source: Option<String>,
+    /// The queues to this destination
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    destination: Option<String>,
+}
+
+#[derive(Args)]
+#[command(mut_group("queues", |group| group.required(true)))]
+pub struct Action {
+    #[command(flatten)]
+    queues: Queues,
+    #[command(flatten)]
+    call: Call,
+}
+
+pub async fn run(command: Command, api: &Api) -> Result<()> {
+    match command {
+        Command::Status(call) => status::show(&call, api).await,
+        Command::Destinations(arguments) => queues::list_destinations(&arguments, api).await,
+        Command::Queues(arguments) => queues::list_queues(&arguments, api).await,
+        Command::Jobs(arguments) => jobs::search(&arguments, api).await,
+        Command::Job { id, call } => jobs::show(id, &call, api).await,
+        Command::Pause(action) => action.run("pause", api).await,
+        Command::Resume(action) => action.run("resume", api).await,
+        Command::Retry(action) => action.run("retry", api).await,
+        Command::Cancel(action) => action.run("cancel", api).await,
+    }
+}
+
+impl Call {
+    fn client(&self, api: &Api) -> Result<Client> {
+        Client::new(&self.url.as_ref().map_or_else(|| api.url(), Url::to_string), api.token.as_deref())
+    }
+
+    /// Prints a reply, and says what it lacks.
+    fn print(&self, reply: &impl Serialize, unanswered: &[Unanswered], text: impl FnOnce() -> String) -> Result<()> {
+        say!("{}", if self.json { serde_json::to_string(reply)? } else { text() });
+        for silent in unanswered {
+            note!("warning: {}", escape(&silent.to_string()));
+        }
+        Ok(())
+    }
+}
+
+impl Queues {
+    fn query(&self) -> [(&'static str, Option<String>); 2] {
+        [("source", self.source.clone()), ("destination", self.destination.clone())]
+    }
+}
+
+impl Action {
+    async fn run(self, verb: &str, api: &Api) -> Result<()> {
+        let Queues { source, destination } = self.queues;
+        let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
+        let outcome: Outcome = self.call.client(api)?.post(verb, &selector).await?;
+        self.call.print(&outcome, &outcome.unanswered, || escape(&outcome.message).into_owned())?;
+        match (outcome.unanswered.is_empty(), outcome.jobs) {
+            (true, _) => Ok(()),
+            (false, Some(_)) => bail!("the {verb} may not have reached the whole fleet; run it again"),
+            (false, None) => bail!("the {verb} is recorded, but a Director that did not answer may not follow it yet"),
+        }
+    }
+}

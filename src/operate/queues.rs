@@ -1,0 +1,100 @@
+//! `centrifuge queues` and `centrifuge destinations`.
+
+use anyhow::Result;
+use centrifuge_manager::api::{DestinationView, Destinations, MAX_PAGE, QueueView, Queues};
+use centrifuge_schemas::Timestamp;
+use clap::Args;
+use serde::de::DeserializeOwned;
+
+use super::Call;
+use super::words::{duration, label, last_error, or_none};
+use crate::config::Api;
+use crate::terminal::{count, note, table};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    queues: super::Queues,
+    /// Part of a name, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// How many to show
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=MAX_PAGE as u64))]
+    limit: u64,
+    /// How many to skip
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    offset: u32,
+    #[command(flatten)]
+    call: Call,
+}
+
+impl Arguments {
+    async fn page<T: DeserializeOwned>(&self, path: &str, api: &Api) -> Result<T> {
+        let page = [
+            ("search", self.search.clone()),
+            ("limit", Some(self.limit.to_string())),
+            ("offset", Some(self.offset.to_string())),
+        ];
+        self.call.client(api)?.get(path, &[&self.queues.query()[..], &page].concat()).await
+    }
+
+    fn note_rest(&self, total: u64) {
+        let end = u64::from(self.offset) + self.limit;
+        if total > end && !self.call.json {
+            note!("{} more; --offset {end} shows the next.", count(total - end));
+        }
+    }
+}
+
+pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
+    let page: Queues = arguments.page("queues", api).await?;
+    arguments.call.print(&page, &page.unanswered, || match &page.queues[..] {
+        [] => "No queue to show. A queue is listed while it has jobs.".to_owned(),
+        queues => queue_table(queues),
+    })?;
+    arguments.note_rest(page.total);
+    Ok(())
+}
+
+pub async fn list_destinations(arguments: &Arguments, api: &Api) -> Result<()> {
+    let page: Destinations = arguments.page("destinations", api).await?;
+    arguments.call.print(&page, &page.unanswered, || match &page.destinations[..] {
+        [] => "No destination to show. A destination is listed while it has had jobs lately.".to_owned(),
+        destinations => destination_table(destinations),
+    })?;
+    arguments.note_rest(page.total);
+    Ok(())
+}
+
+fn queue_table(queues: &[QueueView]) -> String {
+    let row = |QueueView { queue, oldest_seconds }: &QueueView| {
+        let left = queue.waiting_until.map(|until| until.since(Timestamp::now()).as_secs()).filter(|left| *left > 0);
+        vec![
+            queue.source.to_string(),
+            queue.destination.to_string(),
+            count(queue.length),
+            count(queue.in_flight),
+            or_none(oldest_seconds.map(duration)),
+            label(queue.waiting) + &left.map(|left| format!(" ({})", duration(left))).unwrap_or_default(),
+            last_error(queue.last_error.as_ref()),
+        ]
+    };
+    let header = ["SOURCE", "DESTINATION", "PENDING", "IN FLIGHT", "OLDEST", "WAITS FOR", "LAST ERROR"];
+    table(&header, queues.iter().map(row).collect())
+}
+
+pub fn destination_table(destinations: &[DestinationView]) -> String {
+    let row = |DestinationView { destination, health, oldest_seconds }: &DestinationView| {
+        vec![
+            destination.destination.to_string(),
+            label(health),
+            count(destination.length),
+            count(destination.queues),
+            or_none(oldest_seconds.map(duration)),
+            label(destination.waiting),
+            last_error(destination.last_error.as_ref()),
+        ]
+    };
+    let header = ["DESTINATION", "HEALTH", "PENDING", "QUEUES", "OLDEST", "WAITS FOR", "LAST ERROR"];
+    table(&header, destinations.iter().map(row).collect())
+}

@@ -1,0 +1,73 @@
+//! `centrifuge status`.
+
+use anyhow::Result;
+use centrifuge_manager::api::{Destinations, DirectorView, Health, JobDbView, Status, describe};
+
+use super::words::{duration, label, or_none};
+use super::{Call, queues};
+use crate::config::Api;
+use crate::terminal::{count, table};
+
+/// `centrifuge destinations` has the rest.
+const WORST_DESTINATIONS: usize = 5;
+
+pub async fn show(call: &Call, api: &Api) -> Result<()> {
+    let client = call.client(api)?;
+    let query = [("limit", Some(WORST_DESTINATIONS.to_string()))];
+    let (status, mut worst): (Status, Destinations) =
+        tokio::try_join!(client.get("status", &[]), client.get("destinations", &query))?;
+    worst.destinations.retain(|view| view.health != Health::Healthy);
+    call.print(&status, &status.unanswered, || {
+        let sections = [
+            Some(summary(&status)),
+            (!worst.destinations.is_empty()).then(|| queues::destination_table(&worst.destinations)),
+            (!status.directors.is_empty()).then(|| directors(&status)),
+            (!status.jobdbs.is_empty()).then(|| jobdbs(&status.jobdbs)),
+        ];
+        sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    })
+}
+
+fn summary(status: &Status) -> String {
+    let jobs = &status.jobs;
+    let after_retry = count(jobs.succeeded_after_retry);
+    let (in_flight, queues) = (count(status.in_flight), count(status.queues));
+    let mut rows = vec![
+        ("Cluster", format!("{} (version {})", status.cluster, status.version)),
+        ("Leader", or_none(status.leader.as_ref())),
+        ("Accepted", count(jobs.accepted)),
+        ("Succeeded", format!("{} ({after_retry} after a retry)", count(jobs.succeeded))),
+        ("Discarded", count(jobs.discarded)),
+        ("Archived", count(jobs.archived)),
+        ("Pending", format!("{} ({in_flight} in flight; queues: {queues})", count(jobs.pending))),
+        ("Kafka lag", or_none(status.kafka_lag.map(count))),
+    ];
+    rows.extend(status.pauses.iter().map(|pause| ("Paused", describe(pause))));
+    rows.extend(status.problems.iter().map(|problem| ("PROBLEM", problem.clone())));
+    table(&[], rows.into_iter().map(|(name, value)| vec![name.to_owned(), value]).collect())
+}
+
+fn directors(status: &Status) -> String {
+    let row = |DirectorView { member, report }: &DirectorView| {
+        let report = report.as_ref();
+        vec![
+            member.id.clone(),
+            report.map_or_else(|| "unreachable".to_owned(), |report| label(report.phase)),
+            or_none(report.map(|report| count(report.jobs.pending))),
+            or_none(report.map(|report| count(report.in_flight))),
+            or_none(report.map(|report| count(report.queues))),
+            or_none(report.map(|report| duration(status.at.since(report.started_at).as_secs()))),
+            or_none(Some(&member.address).filter(|address| !address.is_empty())),
+        ]
+    };
+    let header = ["DIRECTOR", "STATE", "PENDING", "IN FLIGHT", "QUEUES", "UP", "ADDRESS"];
+    table(&header, status.directors.iter().map(row).collect())
+}
+
+fn jobdbs(jobdbs: &[JobDbView]) -> String {
+    let row = |db: &JobDbView| {
+        let server = format!("{}{}", db.server, if db.retiring { " (retiring)" } else { "" });
+        vec![db.name.clone(), label(db.state), or_none(db.owner.as_ref()), server]
+    };
+    table(&["JOBDB", "STATE", "OWNER", "SERVER"], jobdbs.iter().map(row).collect())
+}
