@@ -143,7 +143,11 @@ impl Unreachable {
 impl Fleet {
     /// While the registry is out of reach, the owners are those that it named last.
     pub async fn jobdbs(&self) -> Inventory {
-        let view = self.watch().borrow().clone();
+        let mut view = self.watch().borrow().clone();
+        if view.entries.is_empty() {
+            // The watch may only just have begun.
+            view = self.look().await.unwrap_or(view);
+        }
         let (locks, retiring) = (view.locks(), view.retiring());
         let surveys = join_all(self.servers().iter().map(|server| Condition::survey(&**server, &locks))).await;
         let mut inventory = Inventory::default();
