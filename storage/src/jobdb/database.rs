@@ -47,18 +47,18 @@ impl Database {
         match self.readers.select(&sql, |row| row.int(0)).await?.into_iter().max() {
             None => Err(StorageError::Missing(self.name.clone())),
             Some(version) if version > FORMAT_VERSION => Err(StorageError::Invalid(format!(
-                "JobDB {} has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
-                 run a newer release of Centrifuge",
-                self.name
+                "it has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
+                 run a newer release of Centrifuge"
             ))),
             Some(_) => Ok(()),
         }
     }
 
-    /// Connections can be shared among JobDBs, so they cannot say which one is missing.
+    /// Connections can be shared among JobDBs, so they cannot say which one an error is about.
     fn named<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| match error {
             StorageError::Missing(_) => StorageError::Missing(format!("JobDB {}", self.name)),
+            StorageError::Invalid(cause) => StorageError::Invalid(format!("JobDB {}: {cause}", self.name)),
             other => other,
         })
     }

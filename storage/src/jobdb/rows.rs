@@ -1,5 +1,7 @@
 //! Jobs and transitions as rows, and back.
 
+use std::fmt::Display;
+
 use bytes::Bytes;
 use centrifuge_schemas::wire::proto;
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, StoredJob, Timestamp, Transition};
@@ -7,7 +9,7 @@ use prost::Message;
 
 use super::JobSummary;
 use super::sql::{Row, Value, damaged};
-use crate::Result;
+use crate::{Result, StorageError};
 
 pub(super) const JOB_WIDTH: usize = 10;
 pub(super) const TRANSITION_WIDTH: usize = 7;
@@ -81,19 +83,25 @@ pub(super) fn decode_job(row: &dyn Row) -> Result<(Job, Timestamp, Timestamp)> {
     let head = Head::decode(row)?;
     let mut job = Job::new(head.id, head.queue, Bytes::copy_from_slice(row.bytes(9)?));
     job.idempotency_key = head.idempotency_key;
-    let job = proto::Spec::decode(row.bytes(8)?).map_err(damaged)?.complete(job).map_err(damaged)?;
+    let spec = proto::Spec::decode(row.bytes(8)?).map_err(in_job(head.id))?;
+    let job = spec.complete(job).map_err(in_job(head.id))?;
     Ok((job, head.created_at, head.expire_at))
 }
 
 pub(super) fn decode_transition(row: &dyn Row) -> Result<(JobId, Transition)> {
+    let id = row.id(0)?;
     let step = proto::Transition {
         state: narrow(row.int(1)?)?,
         at: row.int(2)?,
         attempt: narrow(row.int(3)?)?,
         status: row.optional_int(4)?.map(narrow).transpose()?,
-        detail: row.optional_bytes(5)?.map(proto::Detail::decode).transpose().map_err(damaged)?,
+        detail: row.optional_bytes(5)?.map(proto::Detail::decode).transpose().map_err(in_job(id))?,
     };
-    Ok((row.id(0)?, step.try_into().map_err(damaged)?))
+    Ok((id, step.try_into().map_err(in_job(id))?))
+}
+
+fn in_job<E: Display>(id: JobId) -> impl Fn(E) -> StorageError {
+    move |cause| damaged(format_args!("job {id}: {cause}"))
 }
 
 fn narrow(number: i64) -> Result<u32> {

@@ -116,7 +116,7 @@ where
 }
 
 pub(super) fn damaged(cause: impl fmt::Display) -> StorageError {
-    StorageError::Invalid(format!("a JobDB has a damaged row: {cause}"))
+    StorageError::Invalid(format!("a row is damaged: {cause}"))
 }
 
 /// Appends a literal that both databases read as these bytes, in any mode and character set.

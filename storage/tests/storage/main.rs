@@ -1,1 +1,7 @@
+//! Each of storage's traits has one suite, which runs against both of its implementations. It needs the real services:
+//! `compose/stack up`, then `eval "$(compose/stack env)"`.
+
+mod archive;
+mod jobdb;
 mod registry;
+mod services;

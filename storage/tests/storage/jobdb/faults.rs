@@ -1,0 +1,180 @@
+//! What only a database on a network can do: lose a reply, stall, and keep a dead client's locks.
+
+use std::sync::Arc;
+
+use centrifuge_schemas::State;
+use centrifuge_storage::StorageError;
+use centrifuge_storage::jobdb::{Batch, Claim, JobDb, JobDbServer, JobDbWriter, MysqlServer};
+
+use super::backend::{Backend, mysql, run};
+use super::proxy::{OpenTransaction, Proxy};
+use super::samples::{batch, id, step, stored};
+use crate::services::{eventually, variable};
+
+/// A JobDB that has job 1. Its writer goes through a proxy, and `db` does not.
+struct Rig {
+    db: Arc<dyn JobDb>,
+    writer: Box<dyn JobDbWriter>,
+    proxy: Proxy,
+    backend: Backend,
+}
+
+/// It has a duplicate, so that a settled answer can be told from a repeated write's.
+fn doubtful() -> Batch {
+    Batch { transitions: vec![(id(2), step(State::Executing, 1))], ..batch([2, 3, 3]) }
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let (backend, proxy) = (Backend::mysql(), Proxy::start().await);
+        let db = backend.spare().await;
+        let through_proxy = proxy.server(&backend.cluster).open(db.name()).await.unwrap();
+        let mut writer = through_proxy.claim(Claim::Own).await.unwrap();
+        writer.commit(&batch([1])).await.unwrap();
+        Self { db, writer, proxy, backend }
+    }
+
+    /// Leaves the writer not knowing what became of its commit.
+    async fn interrupt(&mut self) -> OpenTransaction {
+        let intercepted = self.proxy.intercept_commit();
+        let outcome = self.writer.commit(&doubtful()).await;
+        assert!(matches!(outcome, Err(StorageError::Unavailable(_))), "{outcome:?}");
+        self.proxy.reopen();
+        intercepted.await.unwrap()
+    }
+
+    async fn assert_settles_once(&mut self) {
+        assert_eq!(self.writer.commit(&doubtful()).await, Ok(vec![2]));
+        let histories: Vec<_> = stored(&*self.db, 1..=3).await.iter().map(|job| job.history.len()).collect();
+        assert_eq!(histories, [1, 2, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_is_one_round_trip_that_only_inserts() {
+    let mut rig = Rig::new().await;
+    rig.proxy.statements();
+    let transitions = (2..2000).map(|number| (id(number), step(State::Succeeded, 1))).collect();
+    for batch in [Batch { transitions, ..batch(2..2000) }, Batch::default()] {
+        rig.writer.commit(&batch).await.unwrap();
+        let [sql] = &rig.proxy.statements()[..] else { panic!("more than one round trip") };
+        let verbs = ["SET wait_timeout", "BEGIN", "INSERT INTO", "COMMIT"];
+        assert!(sql.split(';').all(|statement| verbs.iter().any(|verb| statement.trim().starts_with(verb))));
+        assert!(!sql.contains("SELECT") && !sql.contains("UPDATE"));
+    }
+}
+
+#[tokio::test]
+async fn a_commit_whose_reply_was_lost_is_not_written_twice() {
+    let mut rig = Rig::new().await;
+    rig.interrupt().await.commit().await;
+    assert!(
+        matches!(rig.writer.commit(&batch([9])).await, Err(StorageError::Invalid(_))),
+        "only the same batch settles"
+    );
+    rig.assert_settles_once().await;
+    assert_eq!(rig.writer.commit(&batch([3, 4])).await, Ok(vec![0]));
+}
+
+#[tokio::test]
+async fn a_commit_that_never_arrived_is_written_again() {
+    let mut rig = Rig::new().await;
+    let _left_open = rig.interrupt().await;
+    rig.assert_settles_once().await;
+}
+
+#[tokio::test]
+async fn a_commit_that_lands_during_its_retry_is_not_written_twice() {
+    let (mut rig, mut admin) = (Rig::new().await, mysql().await);
+    let (open, name) = (rig.interrupt().await, rig.db.name().to_owned());
+    let landing = async {
+        let sql = "SELECT 1 FROM performance_schema.data_locks WHERE object_schema = ? AND lock_status = 'WAITING'";
+        let waits = async || sqlx::query(sql).bind(&name).fetch_optional(&mut admin).await.unwrap().is_some();
+        eventually("the retry waits for the open transaction", waits).await;
+        open.commit().await;
+    };
+    tokio::join!(rig.assert_settles_once(), landing);
+}
+
+#[tokio::test]
+async fn a_commit_that_landed_before_a_takeover_succeeded() {
+    let mut rig = Rig::new().await;
+    rig.interrupt().await.commit().await;
+    rig.db.claim(Claim::Own).await.unwrap().commit(&batch([4])).await.unwrap();
+    rig.assert_settles_once().await;
+    assert_eq!(rig.writer.commit(&Batch::default()).await, Err(StorageError::Fenced));
+}
+
+#[tokio::test]
+async fn a_claim_gets_past_an_owner_frozen_in_a_transaction() {
+    let mut rig = Rig::new().await;
+    let _frozen = rig.interrupt().await;
+    let mut heir = rig.db.claim(Claim::Own).await.unwrap();
+    assert_eq!(rig.writer.commit(&doubtful()).await, Err(StorageError::Fenced));
+    assert_eq!(heir.commit(&batch([1, 2, 3])).await, Ok(vec![0]));
+}
+
+#[tokio::test]
+async fn removal_gets_past_a_frozen_owner_and_gives_up_on_a_stranger() {
+    let (mut rig, mut stranger) = (Rig::new().await, mysql().await);
+    let name = rig.db.name().to_owned();
+    run(&mut stranger, format!("BEGIN; SELECT 1 FROM `{name}`.jobs")).await;
+    let outcome = rig.backend.server.remove(&name).await;
+    run(&mut stranger, "ROLLBACK".into()).await;
+    assert!(matches!(&outcome, Err(StorageError::Unavailable(text)) if text.contains("1205")), "{outcome:?}");
+
+    let _frozen = rig.interrupt().await;
+    assert_eq!(rig.backend.server.remove(&name).await, Ok(()));
+}
+
+#[tokio::test]
+async fn closed_connections_go_unnoticed_and_none_is_left() {
+    let Rig { db, mut writer, proxy, backend } = Rig::new().await;
+    let reader = proxy.server(&backend.cluster).open(db.name()).await.unwrap();
+    eventually("the writer and the reader have one connection each", async || proxy.connections() == 2).await;
+    proxy.cut();
+    eventually("the connections are closed", async || proxy.connections() == 0).await;
+    assert_eq!(writer.commit(&batch([1, 2])).await, Ok(vec![0]));
+    assert_eq!(stored(&*reader, [2]).await.len(), 1);
+    drop((writer, reader));
+    eventually("no connection is left", async || proxy.connections() == 0).await;
+}
+
+#[tokio::test]
+async fn a_stalled_server_is_unavailable() {
+    let mut rig = Rig::new().await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = MysqlServer::new(&format!("mysql://app@{}", silent.local_addr().unwrap()), "a").unwrap();
+    let mut admin = mysql().await;
+    run(&mut admin, format!("LOCK TABLES `{}`.commits WRITE", rig.db.name())).await;
+    // The clock jumps whenever the test waits, so the client's limit is reached before the server's.
+    tokio::time::pause();
+    let errors = [server.list().await.err(), rig.db.describe().await.err(), rig.writer.commit(&doubtful()).await.err()];
+    tokio::time::resume();
+    run(&mut admin, "UNLOCK TABLES".into()).await;
+    for error in errors {
+        assert!(
+            matches!(&error, Some(StorageError::Unavailable(text)) if text.contains("did not answer")),
+            "{error:?}"
+        );
+    }
+    rig.assert_settles_once().await;
+}
+
+#[tokio::test]
+async fn the_clusters_lock_refuses_a_second_process_and_is_taken_again() {
+    let (backend, proxy) = (Backend::mysql(), Proxy::start().await);
+    let direct = |cluster: &str| MysqlServer::new(&variable("MYSQL_URL"), cluster).unwrap();
+    let lock = proxy.server(&backend.cluster).lock_cluster().await.unwrap();
+    direct(&format!("{}_b", backend.cluster)).lock_cluster().await.unwrap();
+
+    proxy.statements();
+    proxy.cut();
+    let retaken = async || proxy.statements().iter().any(|sql| sql.contains("GET_LOCK"));
+    eventually("the lock is taken again", retaken).await;
+    let refusal = direct(&backend.cluster).lock_cluster().await;
+    assert!(matches!(&refusal, Err(StorageError::Invalid(text)) if text.contains("another process")), "{refusal:?}");
+
+    drop(lock);
+    direct(&backend.cluster).lock_cluster().await.unwrap();
+}

@@ -1,0 +1,145 @@
+//! Commits, duplicates and fencing.
+
+use bytes::Bytes;
+use centrifuge_schemas::{State, limits};
+use centrifuge_storage::StorageError;
+use centrifuge_storage::jobdb::{Batch, Claim, Description};
+
+use super::backend::Backend;
+use super::samples::{batch, full_job, id, job, step, stored};
+
+super::suite!(
+    every_field_comes_back,
+    bytes_stay_data,
+    history_keeps_its_order_across_commits_and_owners,
+    duplicates_are_left_out,
+    a_batch_larger_than_a_packet_is_whole,
+    a_claim_fences_the_former_owner,
+    a_claim_gets_past_an_owner_that_never_rests,
+    a_seal_keeps_directors_out,
+    a_job_without_history_is_refused,
+);
+
+async fn every_field_comes_back(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    let jobs = vec![full_job(), job(2, |_| ())];
+    assert_eq!(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await, Ok(vec![]));
+    assert_eq!(stored(&*db, [2, 1, 3, 1]).await, jobs);
+    assert_eq!(db.jobs(&[id(1), id(3)]).await.unwrap(), [(*jobs[0].job).clone()]);
+    assert_eq!(db.jobs(&[]).await.unwrap(), []);
+}
+
+async fn bytes_stay_data(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    let texts =
+        ["'", "''", "a'b", "\\", "\\'", "\"?\"", "'); DROP TABLE jobs; -- ", "/*", "\r\n\x1a", "\0", "é🛒 ", "NULL"];
+    let with_text = |text: &'static str, number| {
+        job(number, |job| {
+            (job.queue.source, job.payload, job.idempotency_key) = (text.into(), text.into(), Some(text.into()));
+        })
+    };
+    let mut jobs: Vec<_> = texts.into_iter().zip(0..).map(|(text, number)| with_text(text, number)).collect();
+    jobs.push(job(50, |job| job.payload = (0..=255).collect()));
+    jobs.push(job(51, |job| job.payload = (1..128).filter(|byte| *byte != b'\\').collect()));
+    writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
+    assert_eq!(stored(&*db, 0..60).await, jobs);
+}
+
+async fn history_keeps_its_order_across_commits_and_owners(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    // Times go backwards, so only the order of writing can give the order of the history.
+    let steps: Vec<_> = (1..=6).rev().map(|attempt| step(State::Executing, attempt)).collect();
+    let of_both = |steps: &[_]| steps.iter().flat_map(|step| [2, 1].map(|n| (id(n), Clone::clone(step)))).collect();
+    writer.commit(&Batch { transitions: of_both(&steps[..3]), ..batch([2, 1]) }).await.unwrap();
+    writer.commit(&Batch { transitions: of_both(&steps[3..4]), ..batch([]) }).await.unwrap();
+    let mut heir = db.claim(Claim::Own).await.unwrap();
+    heir.commit(&Batch { transitions: of_both(&steps[4..]), ..batch([]) }).await.unwrap();
+    let expected = [&[step(State::AwaitingScheduling, 0)], &steps[..]].concat();
+    let histories: Vec<_> = stored(&*db, [1, 2]).await.into_iter().map(|job| job.history).collect();
+    assert_eq!(histories, [expected.clone(), expected]);
+}
+
+async fn duplicates_are_left_out(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    writer.commit(&batch([1, 0x80ff])).await.unwrap();
+    let mut again = Batch { transitions: vec![(id(1), step(State::Executing, 1))], ..batch([0x80ff, 3, 1, 3, 4]) };
+    again.jobs[3] = job(3, |job| job.payload = "the later twin".into());
+    assert_eq!(writer.commit(&again).await, Ok(vec![0, 2, 3]));
+
+    let mut expected = batch([1, 3, 4, 0x80ff]).jobs;
+    expected[0].history.push(step(State::Executing, 1));
+    assert_eq!(stored(&*db, [1, 3, 4, 0x80ff]).await, expected);
+    assert_eq!(writer.commit(&batch(0..5000)).await, Ok(vec![1, 3, 4]));
+    assert_eq!(stored(&*db, 0..5000).await.len(), 5000);
+}
+
+async fn a_batch_larger_than_a_packet_is_whole(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    writer.commit(&batch([40])).await.unwrap();
+    // 72 MiB, above MySQL's default of 64. The duplicate at its end undoes all that was sent before.
+    let (binary, text) = (Bytes::from(vec![0xff; limits::PAYLOAD_BYTES]), Bytes::from(vec![b'a'; 1 << 20]));
+    let payload = |number| if number % 5 == 0 { binary.clone() } else { text.clone() };
+    let mut jobs: Vec<_> = (1..=27).map(|number| job(number, |job| job.payload = payload(number))).collect();
+    let large = Batch { jobs: [&jobs[..], &batch([40]).jobs].concat(), ..Batch::default() };
+    assert_eq!(writer.commit(&large).await, Ok(vec![27]));
+    jobs.extend(batch([40]).jobs);
+    assert!(stored(&*db, 0..=40).await == jobs);
+}
+
+async fn a_claim_fences_the_former_owner(backend: &Backend) {
+    let (db, mut former) = backend.owned().await;
+    former.commit(&batch([1])).await.unwrap();
+    let mut heir = backend.server.open(db.name()).await.unwrap().claim(Claim::Own).await.unwrap();
+    for refused in [batch([2]), batch([]), batch([1])] {
+        assert_eq!(former.commit(&refused).await, Err(StorageError::Fenced));
+        assert_eq!(heir.commit(&batch([])).await, Ok(vec![]));
+    }
+    assert_eq!(stored(&*db, [1, 2]).await, batch([1]).jobs);
+}
+
+async fn a_claim_gets_past_an_owner_that_never_rests(backend: &Backend) {
+    let (db, mut busy) = backend.owned().await;
+    let (started, has_started) = tokio::sync::watch::channel(0);
+    let writing = async {
+        for number in 0.. {
+            match busy.commit(&batch([number])).await {
+                Ok(_) => started.send_replace(number),
+                Err(error) => return (number, error),
+            };
+        }
+        unreachable!()
+    };
+    let claiming = async {
+        has_started.clone().wait_for(|number| *number >= 5).await.unwrap();
+        db.claim(Claim::Seal).await.unwrap();
+        stored(&*db, 0..10_000).await.len()
+    };
+    let ((acknowledged, error), seen) = tokio::join!(writing, claiming);
+    assert_eq!(error, StorageError::Fenced);
+    assert_eq!(seen, acknowledged as usize, "the new owner sees exactly what the former one acknowledged");
+}
+
+async fn a_seal_keeps_directors_out(backend: &Backend) {
+    let (db, mut owner) = backend.owned().await;
+    assert_eq!(db.describe().await, Ok(Description { used: true, sealed: false }));
+    owner.commit(&Batch { seal: true, ..batch([1]) }).await.unwrap();
+    assert_eq!(db.claim(Claim::Own).await.err(), Some(StorageError::Fenced));
+    owner.commit(&batch([2])).await.expect("a refused claim fences nobody");
+    assert_eq!(db.describe().await, Ok(Description { used: true, sealed: true }));
+
+    let mut drainer = db.claim(Claim::Seal).await.unwrap();
+    assert_eq!(owner.commit(&batch([])).await, Err(StorageError::Fenced));
+    drainer.commit(&Batch { transitions: vec![(id(1), step(State::Moved, 0))], ..batch([]) }).await.unwrap();
+
+    let spare = backend.spare().await;
+    spare.claim(Claim::Seal).await.unwrap();
+    assert_eq!(spare.claim(Claim::Own).await.err(), Some(StorageError::Fenced));
+}
+
+async fn a_job_without_history_is_refused(backend: &Backend) {
+    let (_db, mut writer) = backend.owned().await;
+    let mut bare = batch([1]);
+    bare.jobs[0].history.clear();
+    assert!(matches!(writer.commit(&bare).await, Err(StorageError::Invalid(_))));
+    assert_eq!(writer.commit(&batch([1])).await, Ok(vec![]));
+}
