@@ -4,8 +4,8 @@ import { h } from './dom.js';
 import { clock, compact } from './format.js';
 import { redraw } from './route.js';
 
-/** More points than this would be narrower than the line. */
-const POINTS = 150;
+/** With more points than this, noise hides the trend. */
+const POINTS = 75;
 const [WIDTH, HEIGHT] = [1000, 100];
 
 /** The time that is being looked at, in all charts alike. */
@@ -58,7 +58,7 @@ export function chart({ title, unit, series, whenEmpty = 'No samples yet' }, sam
     onpointermove, onkeydown, onpointerleave: () => look(null), onblur: () => look(null),
   },
   [0, HEIGHT / 2, HEIGHT].map((y) => h('line.grid', { x1: 0, x2: WIDTH, y1: y, y2: y })),
-  series.map(draw).reverse(),
+  series.map(draw),
   cursor !== null && h('line.cursor', { x1: x(shown.time), x2: x(shown.time), y1: 0, y2: HEIGHT }));
 
   return h('section.card.chart', head,

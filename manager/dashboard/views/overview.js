@@ -5,7 +5,7 @@ import { get } from '../api.js';
 import { chart } from '../chart.js';
 import { h } from '../dom.js';
 import { count, counted, now } from '../format.js';
-import { card, heading, link, name, table } from '../parts.js';
+import { badge, card, heading, link, name, table } from '../parts.js';
 import { href, refine } from '../route.js';
 import { destinationTable } from './destinations.js';
 import { queueTable } from './queues.js';
@@ -45,7 +45,7 @@ function verdict({ destinations }) {
   const [health, rows] = of('failing').length > 0 ? ['failing', of('failing')] : ['degraded', of('degraded')];
   if (rows.length === 0) return 'No destination is failing.';
   const names = rows.map(({ destination }, index) => [index > 0 && ', ', link('queues', { destination }, name(destination))]);
-  return [names, rows.length === ROWS && ' and perhaps more', ` ${rows.length === 1 ? 'is' : 'are'} ${health}.`];
+  return [badge(health), ' ', names, rows.length === ROWS && ' and perhaps more'];
 }
 
 function tiles({ jobs, in_flight: inFlight, queues }) {
