@@ -1,0 +1,43 @@
+# promtool test rules compose/alerts.test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: a destination that refuses fires, and one with a few failures does not
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_attempts_total{destination="crm",outcome="refused"}', values: 0+90x20 }
+      - { series: 'centrifuge_attempts_total{destination="crm",outcome="succeeded"}', values: 0+10x20 }
+      - { series: 'centrifuge_attempts_total{destination="warehouse",outcome="failed"}', values: 0+5x20 }
+      - { series: 'centrifuge_attempts_total{destination="warehouse",outcome="succeeded"}', values: 0+95x20 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: CentrifugeDestinationFailing, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: CentrifugeDestinationFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, destination: crm }
+            exp_annotations: { summary: 90% of the attempts to crm fail. }
+
+  - name: one ready Director is enough, and one that has vanished is not
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_director_ready{instance="a"}', values: 0+0x20 }
+      - { series: 'centrifuge_director_ready{instance="b"}', values: 1+0x10 stale }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: CentrifugeNoDirector, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: CentrifugeNoDirector
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "No Director is ready, so nothing is accepted or delivered." }
+
+  - name: lag that is being caught up does not fire
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_kafka_lag{topic="growing"}', values: 20000+1000x20 }
+      - { series: 'centrifuge_kafka_lag{topic="shrinking"}', values: 900000-1000x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: CentrifugeKafkaLagGrowing
+        exp_alerts:
+          - exp_labels: { severity: critical, topic: growing }
+            exp_annotations: { summary: "growing is 40k records behind, and falling further." }
