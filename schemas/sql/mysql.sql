@@ -2,16 +2,16 @@
 -- Users' text is binary, so that it is compared byte for byte whatever the server's character set.
 
 CREATE TABLE jobs (
-  id              BINARY(20) NOT NULL PRIMARY KEY,
-  source          BLOB       NOT NULL,
-  destination     BLOB       NOT NULL,
-  named           TINYINT    NOT NULL,
-  idempotency_key BLOB,
-  created_at      BIGINT     NOT NULL,
-  expire_at       BIGINT     NOT NULL,
-  size            BIGINT     NOT NULL,
-  spec            MEDIUMBLOB NOT NULL,
-  payload         MEDIUMBLOB NOT NULL
+  id              BINARY(20)      NOT NULL PRIMARY KEY,
+  source          VARBINARY(1024) NOT NULL,
+  destination     VARBINARY(1024) NOT NULL,
+  named           TINYINT         NOT NULL,
+  idempotency_key VARBINARY(1024),
+  created_at      BIGINT          NOT NULL,
+  expire_at       BIGINT          NOT NULL,
+  size            BIGINT          NOT NULL,
+  spec            MEDIUMBLOB      NOT NULL,
+  payload         MEDIUMBLOB      NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE job_state_transitions (

@@ -137,8 +137,8 @@ impl<'a> Scan<'a> {
         Ok(self.in_order(self.pool.select(&sql, Head::decode).await?))
     }
 
-    /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once; the `+ 0` keeps either database from
-    /// looking up every pair of an id and a `seq`.
+    /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once; `+ 0` keeps both databases to plain
+    /// range scans, which are faster here than a lookup for each job.
     async fn lasts(&self, condition: Option<String>) -> Result<Vec<(JobId, Transition)>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let table = &self.tables.transitions;
@@ -146,7 +146,7 @@ impl<'a> Scan<'a> {
         let in_state = state.map(|state| format!(" AND state = {}", state.code())).unwrap_or_default();
         let sql = format!(
             "SELECT {TRANSITION_COLUMNS} FROM {table} WHERE {condition}{in_state} AND seq + 0 IN \
-             (SELECT /*+ SUBQUERY(MATERIALIZATION) */ MAX(seq) FROM {table} WHERE {condition} GROUP BY job_id) \
+             (SELECT /*+ SUBQUERY(MATERIALIZATION) */ MAX(seq + 0) FROM {table} WHERE {condition} GROUP BY job_id) \
              ORDER BY job_id"
         );
         Ok(self.in_order(self.pool.select(&sql, decode_transition).await?))

@@ -1,5 +1,6 @@
 //! JobDBs as SQLite files in one folder.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +21,9 @@ use crate::{Result, StorageError, disk};
 const COMPLETE: &str = ".sqlite";
 /// A file has this ending until it is a whole JobDB.
 const DRAFT: &str = ".draft";
+/// What SQLite adds to a file's name for its logs. The file itself is first: without its log it would be a JobDB that
+/// has lost commits.
+const LOGS: [&str; 4] = ["", "-wal", "-shm", "-journal"];
 /// Each connection is a thread and a page cache. With two, an operator's search does not hold up payloads.
 const READERS: usize = 2;
 /// Rows in one statement. Each statement is a hop to the connection's thread, and each size is compiled once.
@@ -74,7 +78,7 @@ impl JobDbServer for SqliteFolder {
                 .find_map(|ending| file.split_once(ending))
                 .and_then(|(stem, log)| (LOGS.contains(&log) && self.names.owns(stem)).then(|| stem.to_owned()))
         });
-        Ok(stems.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+        Ok(stems.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
@@ -94,10 +98,6 @@ impl JobDbServer for SqliteFolder {
         Ok(())
     }
 }
-
-/// What SQLite adds to a file's name for its logs. The file itself is first: without its log it would be a JobDB that
-/// has lost commits.
-const LOGS: [&str; 4] = ["", "-wal", "-shm", "-journal"];
 
 #[derive(Clone)]
 struct File {

@@ -1,9 +1,13 @@
 //! A transaction as few packets of SQL text: usually one, and so one round trip.
+//!
+//! Prepared statements of many rows take MySQL no less CPU, and each of them is a round trip.
 
 use crate::jobdb::sql::{Insert, Value, push_hex};
 
 /// Room in a packet for all but the rows.
 const OVERHEAD: usize = 1024;
+/// MySQL parses a statement whole. Of 16 to 4,000 rows in each, this took it the least CPU for a row.
+const ROWS_PER_STATEMENT: usize = 256;
 
 pub(super) enum Packet<'a> {
     Text(String),
@@ -30,13 +34,13 @@ impl<'a> Script<'a> {
         Self { inserts, sent: 0, opening: Some(opening), closing: Some(closing), limit }
     }
 
-    /// Appends one statement with the rows of `insert` that fit. Returns the first that does not.
+    /// Appends statements with the rows of `insert` that fit. Returns the first that does not.
     fn push_rows(&mut self, sql: &mut String, insert: &'a Insert<'a>) -> Option<&'a [Value<'a>]> {
         for (index, row) in insert.values[self.sent..].chunks(insert.columns).enumerate() {
             if sql.len() + longest_text(row) > self.limit {
                 return Some(row);
             }
-            if index == 0 {
+            if index.is_multiple_of(ROWS_PER_STATEMENT) {
                 separate(sql);
                 sql.extend(["INSERT INTO ", insert.table, " VALUES "]);
             } else {

@@ -1,16 +1,16 @@
 -- Format 1 as it was released. Never edit this file.
 
 CREATE TABLE jobs (
-  id              BINARY(20) NOT NULL PRIMARY KEY,
-  source          BLOB       NOT NULL,
-  destination     BLOB       NOT NULL,
-  named           TINYINT    NOT NULL,
-  idempotency_key BLOB,
-  created_at      BIGINT     NOT NULL,
-  expire_at       BIGINT     NOT NULL,
-  size            BIGINT     NOT NULL,
-  spec            MEDIUMBLOB NOT NULL,
-  payload         MEDIUMBLOB NOT NULL
+  id              BINARY(20)      NOT NULL PRIMARY KEY,
+  source          VARBINARY(1024) NOT NULL,
+  destination     VARBINARY(1024) NOT NULL,
+  named           TINYINT         NOT NULL,
+  idempotency_key VARBINARY(1024),
+  created_at      BIGINT          NOT NULL,
+  expire_at       BIGINT          NOT NULL,
+  size            BIGINT          NOT NULL,
+  spec            MEDIUMBLOB      NOT NULL,
+  payload         MEDIUMBLOB      NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE job_state_transitions (

@@ -86,7 +86,7 @@ async fn a_commit_that_never_arrived_is_written_again() {
 #[tokio::test]
 async fn a_commit_that_lands_during_its_retry_is_not_written_twice() {
     let (mut rig, mut admin) = (Rig::new().await, mysql().await);
-    let (open, name) = (rig.interrupt().await, rig.db.name().to_owned());
+    let (open, name) = (rig.interrupt().await.keep_open().await, rig.db.name().to_owned());
     let landing = async {
         let sql = "SELECT 1 FROM performance_schema.data_locks WHERE object_schema = ? AND lock_status = 'WAITING'";
         let waits = async || sqlx::query(sql).bind(&name).fetch_optional(&mut admin).await.unwrap().is_some();
@@ -171,7 +171,8 @@ async fn the_clusters_lock_refuses_a_second_process_and_is_taken_again() {
     proxy.statements();
     proxy.cut();
     let retaken = async || proxy.statements().iter().any(|sql| sql.contains("GET_LOCK"));
-    eventually("the lock is taken again", retaken).await;
+    eventually("the lock is asked for again", retaken).await;
+    eventually("its holder goes on with heartbeats", async || proxy.statements().iter().any(|sql| sql == "DO 0")).await;
     let refusal = direct(&backend.cluster).lock_cluster().await;
     assert!(matches!(&refusal, Err(StorageError::Invalid(text)) if text.contains("another process")), "{refusal:?}");
 

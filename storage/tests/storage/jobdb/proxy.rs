@@ -44,6 +44,12 @@ impl OpenTransaction {
         Ok(())
     }
 
+    /// Stops the server from ending it as a frozen client's.
+    pub async fn keep_open(mut self) -> Self {
+        self.query("SET wait_timeout = 60").await.unwrap();
+        self
+    }
+
     pub async fn commit(mut self) {
         self.query("COMMIT").await.unwrap();
     }
