@@ -23,3 +23,6 @@ pub use name::{Destination, Name, QueueKey, Selector};
 pub use state::{Reason, State, Tally, Transition};
 pub use time::Timestamp;
 pub use trace::TraceContext;
+
+#[cfg(test)]
+mod tests;

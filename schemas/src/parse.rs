@@ -129,7 +129,7 @@ pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Inva
         }
         _ => {}
     }
-    match HeaderValue::try_from(value) {
+    match HeaderValue::from_bytes(value.as_bytes()) {
         Ok(value) => Ok((parsed, value)),
         Err(_) => refuse!("the value of the header {} has a line break or another control character", quoted(name)),
     }
@@ -164,6 +164,16 @@ pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
             refuse!("line {line} is not UTF-8 (it has the byte 0x{:02X}); write it as UTF-8", after[0])
         }
         None => refuse!("the text starts as UTF-16 but is damaged or cut short; write it as UTF-8"),
+    }
+}
+
+/// As [`text`], without a copy of what is already plain UTF-8.
+pub fn owned_text(bytes: Vec<u8>) -> Result<String, Invalid> {
+    match text(&bytes)? {
+        Cow::Borrowed(text) if text.len() == bytes.len() => {
+            String::from_utf8(bytes).map_err(|e| Invalid(e.to_string()))
+        }
+        text => Ok(text.into_owned()),
     }
 }
 

@@ -9,6 +9,7 @@ mod record;
 mod routed;
 mod written;
 
+pub use field::Field;
 pub use file::{BadJob, JobFile};
 pub use raw::raw_headers;
 pub use record::{Decoded, ERROR_HEADER, Header, OMITTED_HEADER, ORIGIN_HEADER, Record};
