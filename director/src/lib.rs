@@ -1,1 +1,24 @@
+//! The Director: it writes jobs to a JobDB that it alone owns, keeps a queue for each source and destination, and
+//! delivers, retries and archives. Also the client by which ingest and the Manager reach Directors.
 
+pub mod rpc;
+
+mod cache;
+mod clock;
+mod delivery;
+mod engine;
+mod handle;
+mod link;
+mod metrics;
+mod options;
+mod router;
+mod scheduler;
+mod spans;
+
+pub use delivery::{Attempt, Courier, Failure, HttpCourier, Outcome, Verdict};
+pub use engine::DirectorError;
+pub use handle::Director;
+pub use link::{Dialer, Link, LinkError};
+pub use options::{DirectorOptions, DirectorParts};
+pub use router::{Router, Untaken};
+pub use spans::Tracer;

@@ -94,7 +94,7 @@ impl QueueQuery {
     pub const MAX_LIMIT: usize = 100_000;
 }
 
-/// Longest first, then by name.
+/// Queues come longest first; destinations, those with failing queues first and then the longest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Listing<T> {
     pub items: Vec<T>,
@@ -166,6 +166,8 @@ pub struct DestinationInfo {
     /// Attempts by outcome, since the destination was last forgotten for being idle.
     pub succeeded: u64,
     pub failed: u64,
+    /// The share of about its last fifty attempts that failed.
+    pub failure_ratio: f64,
     pub last_error: Option<LastError>,
 }
 

@@ -1,0 +1,109 @@
+//! The payloads of waiting jobs, within a fixed number of bytes. Whatever is not here is in a JobDB.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::{Job, JobId, Timestamp};
+use foldhash::HashMap;
+
+/// A job that was expected to start soon and has not after this long gives up its claim.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why a payload is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// New, and near the front of a queue that is moving.
+    Soon,
+    /// Fetched ahead of need.
+    Ahead,
+    /// In a backlog. Backlogs get only half of the cache, so they cannot crowd out queues that keep up.
+    Later,
+}
+
+struct Slot {
+    /// `None` while it is being fetched.
+    job: Option<Arc<Job>>,
+    size: u32,
+    claim: Claim,
+    since: Timestamp,
+}
+
+pub struct Cache {
+    slots: HashMap<JobId, Slot>,
+    capacity: u64,
+    /// By claim.
+    bytes: [u64; 3],
+    swept_at: Timestamp,
+}
+
+impl Cache {
+    pub fn new(capacity: u64) -> Self {
+        Self { slots: HashMap::default(), capacity, bytes: [0; 3], swept_at: Timestamp::ZERO }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.iter().sum()
+    }
+
+    /// Whether new jobs that could go out at once are piling up.
+    pub fn is_pressed(&self) -> bool {
+        self.bytes[Claim::Soon as usize] > self.capacity / 8
+    }
+
+    fn has_room(&self, claim: Claim, size: u32) -> bool {
+        let share = if claim == Claim::Soon { self.capacity } else { self.capacity / 2 };
+        self.bytes() + u64::from(size) <= self.capacity && self.bytes[claim as usize] + u64::from(size) <= share
+    }
+
+    fn insert(&mut self, id: JobId, slot: Slot) -> bool {
+        let admitted = self.has_room(slot.claim, slot.size) && !self.slots.contains_key(&id);
+        if admitted {
+            self.bytes[slot.claim as usize] += u64::from(slot.size);
+            self.slots.insert(id, slot);
+        }
+        admitted
+    }
+
+    /// Keeps the job if there is room.
+    pub fn offer(&mut self, job: Arc<Job>, size: u32, claim: Claim, now: Timestamp) {
+        self.insert(job.id, Slot { job: Some(job), size, claim, since: now });
+    }
+
+    /// Sets room aside for a job. Returns whether it should now be fetched.
+    pub fn reserve(&mut self, id: JobId, size: u32, now: Timestamp) -> bool {
+        self.insert(id, Slot { job: None, size, claim: Claim::Ahead, since: now })
+    }
+
+    /// Keeps a fetched job if its room is still set aside.
+    pub fn fill(&mut self, job: Arc<Job>) {
+        if let Some(slot) = self.slots.get_mut(&job.id) {
+            slot.job = Some(job);
+        }
+    }
+
+    pub fn take(&mut self, id: &JobId) -> Option<(Arc<Job>, Claim)> {
+        let slot = self.slots.remove(id)?;
+        self.bytes[slot.claim as usize] -= u64::from(slot.size);
+        Some((slot.job?, slot.claim))
+    }
+
+    /// Moves jobs that did not start after all among the backlogs, or drops them.
+    pub fn sweep(&mut self, now: Timestamp) {
+        let Self { slots, bytes, capacity, swept_at } = self;
+        let urgent = bytes[Claim::Soon as usize] + bytes[Claim::Ahead as usize];
+        if now.since(*swept_at) < PATIENCE / 3 || urgent < *capacity / 16 {
+            return;
+        }
+        *swept_at = now;
+        slots.retain(|_, slot| {
+            if slot.claim == Claim::Later || now.since(slot.since) < PATIENCE {
+                return true;
+            }
+            bytes[slot.claim as usize] -= u64::from(slot.size);
+            slot.claim = Claim::Later;
+            let keep = slot.job.is_some() && bytes[Claim::Later as usize] + u64::from(slot.size) <= *capacity / 2;
+            bytes[Claim::Later as usize] += if keep { u64::from(slot.size) } else { 0 };
+            keep
+        });
+    }
+}

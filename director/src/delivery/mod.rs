@@ -1,0 +1,176 @@
+//! One attempt: from a job to a request, and from the reply to an outcome.
+
+mod clients;
+mod guard;
+mod redact;
+mod reply;
+mod request;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod verbatim;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use centrifuge_schemas::settings::{Delivery, Settings, Timing};
+use centrifuge_schemas::{Job, TraceContext};
+use http::{Method, StatusCode};
+use tokio::time::Instant;
+
+use clients::Clients;
+
+/// Makes attempts. It is a trait so that a simulation can stand in for the network.
+#[async_trait]
+pub trait Courier: Send + Sync {
+    /// Ends within the job's timeout.
+    async fn deliver(&self, attempt: Attempt) -> Outcome;
+}
+
+#[derive(Clone)]
+pub struct Attempt {
+    pub job: Arc<Job>,
+    /// From 1.
+    pub number: u32,
+    pub settings: Arc<Settings>,
+    /// What the endpoint gets as `traceparent`.
+    pub trace: Option<TraceContext>,
+}
+
+impl Attempt {
+    pub fn timing(&self) -> Timing {
+        self.settings.delivery(&self.job.queue.destination).timing.with(&self.job.overrides)
+    }
+
+    pub fn method(&self) -> Method {
+        let configured = || self.settings.destination(&self.job.queue.destination)?.method.clone();
+        self.job.method.clone().or_else(configured).unwrap_or(Method::POST)
+    }
+
+    /// It may hold a secret.
+    pub fn url(&self) -> Option<&str> {
+        let configured = || self.settings.destination(&self.job.queue.destination)?.url.as_deref();
+        self.job.endpoint.as_deref().or_else(configured)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Succeeded,
+    Retry,
+    Refused,
+    Blocked,
+}
+
+/// Why an attempt got no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Timeout,
+    Dns,
+    Connection,
+    Tls,
+    Blocked,
+    /// The settings do not allow a request to be made.
+    Config,
+}
+
+impl Failure {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Dns => "dns",
+            Self::Connection => "connection",
+            Self::Tls => "tls",
+            Self::Blocked => "blocked",
+            Self::Config => "config",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub status: Option<u16>,
+    pub failure: Option<Failure>,
+    /// Set unless it succeeded. Like `excerpt`, it holds no secret.
+    pub error: Option<String>,
+    pub excerpt: Option<String>,
+    pub retry_after: Option<Duration>,
+    /// Until the reply's head.
+    pub latency: Duration,
+}
+
+impl Outcome {
+    /// What a status means by default.
+    pub fn from_status(status: u16) -> Self {
+        Self::judge(status, &Delivery::default())
+    }
+
+    fn judge(status: u16, delivery: &Delivery) -> Self {
+        let verdict = match status {
+            200..=299 => Verdict::Succeeded,
+            _ if delivery.discard_statuses.contains(&status) => Verdict::Refused,
+            _ if delivery.retry_statuses.contains(&status) => Verdict::Retry,
+            408 | 429 => Verdict::Retry,
+            300..=499 => Verdict::Refused,
+            _ => Verdict::Retry,
+        };
+        let error = (verdict != Verdict::Succeeded).then(|| {
+            let phrase = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+            let note = if (300..400).contains(&status) { "; redirects are not followed" } else { "" };
+            format!(
+                "the endpoint answered {status}{}{note}",
+                phrase.map(|phrase| format!(" {phrase}")).unwrap_or_default()
+            )
+        });
+        let status = Some(status);
+        Self { verdict, status, failure: None, error, excerpt: None, retry_after: None, latency: Duration::ZERO }
+    }
+
+    pub fn from_failure(failure: Failure, error: String) -> Self {
+        Self {
+            verdict: if failure == Failure::Blocked { Verdict::Blocked } else { Verdict::Retry },
+            status: None,
+            failure: Some(failure),
+            error: Some(error),
+            excerpt: None,
+            retry_after: None,
+            latency: Duration::ZERO,
+        }
+    }
+}
+
+/// Delivers over HTTP/1.1, with its connections bounded by the descriptor limit.
+pub struct HttpCourier {
+    clients: Clients,
+}
+
+impl HttpCourier {
+    pub fn new(descriptors: u64) -> Self {
+        Self { clients: Clients::new(crate::options::connections(descriptors).1) }
+    }
+
+    async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
+        let (url, trusted) = request::locate(attempt)?;
+        let body = request::body(&attempt.job).await?;
+        let lease = self.clients.lease(attempt, &url, trusted)?;
+        let request = request::build(lease.client(), attempt, url, body)?;
+        let (started, timeout) = (Instant::now(), attempt.timing().timeout);
+        let mut outcome = match tokio::time::timeout_at(started + timeout, lease.client().execute(request)).await {
+            Ok(Ok(response)) => return Ok(reply::read(response, attempt, started, started + timeout).await),
+            Ok(Err(error)) => reply::explain(&error.without_url()),
+            Err(_) => Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}")),
+        };
+        outcome.latency = started.elapsed();
+        Ok(outcome)
+    }
+}
+
+#[async_trait]
+impl Courier for HttpCourier {
+    async fn deliver(&self, attempt: Attempt) -> Outcome {
+        let (Ok(outcome) | Err(outcome)) = self.send(&attempt).await;
+        outcome
+    }
+}

@@ -1,0 +1,104 @@
+//! Starting the attempts that the scheduler chooses, and writing down what comes of them.
+
+use std::sync::Arc;
+
+use centrifuge_schemas::{Job, State, Timestamp, Transition};
+
+use super::holding::Stage;
+use super::{Engine, Event};
+use crate::cache::Claim;
+use crate::scheduler::{Exit, Next, Start};
+use crate::{Attempt, Outcome};
+
+pub struct Attempted {
+    start: Start,
+    attempt: Attempt,
+    outcome: Outcome,
+    traced: bool,
+}
+
+impl Engine {
+    pub(super) fn may_start(&self, now: Timestamp) -> bool {
+        let active = self.active.and_then(|generation| self.holdings.get(&generation));
+        self.knows_pauses && active.is_some_and(|holding| holding.journal.has_lease(now) && holding.journal.has_room())
+    }
+
+    pub(super) fn start_attempts(&mut self, now: Timestamp) {
+        self.close_lapsed(now);
+        let mut starts = Vec::new();
+        self.scheduler.poll(now, &mut starts);
+        for start in starts {
+            let cached = self.cache.take(&start.entry.id);
+            if cached.as_ref().is_none_or(|(_, claim)| *claim != Claim::Soon) {
+                self.fetch_ahead(&start, now);
+            }
+            match cached {
+                Some((job, _)) => self.launch(start, job, now),
+                None => self.fetch_for(start, now),
+            }
+        }
+    }
+
+    pub(super) fn launch(&mut self, start: Start, job: Arc<Job>, now: Timestamp) {
+        let holding = self.holdings.get_mut(&start.entry.generation);
+        let may_launch = |stage| matches!(stage, Stage::Recovering | Stage::Active | Stage::WindingDown { .. });
+        let Some(holding) = holding.filter(|holding| holding.journal.has_lease(now) && may_launch(holding.stage))
+        else {
+            return self.scheduler.put_back(start.ticket, now);
+        };
+        let number = start.entry.attempts;
+        holding.record(&start.entry, Transition::new(State::Executing, now, number));
+        let trace = self.tracer.attempt_context(&job);
+        let attempt = Attempt { job, number, settings: self.scheduler.settings().clone(), trace };
+        let (courier, tracer) = (self.courier.clone(), self.tracer.clone());
+        self.tasks.spawn(async move {
+            let outcome = courier.deliver(attempt.clone()).await;
+            let traced = tracer.attempted(&attempt, &outcome, now.since(start.entry.waiting_since));
+            Event::Attempted(Attempted { start, attempt, outcome, traced })
+        });
+    }
+
+    pub(super) fn on_attempted(&mut self, attempted: Attempted, now: Timestamp) {
+        let Attempted { start: Start { ticket, entry }, attempt, outcome, traced } = attempted;
+        let Some(next) = self.scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
+        let destination = &attempt.job.queue.destination;
+        self.attempts += 1;
+        self.failed_attempts += u64::from(outcome.error.is_some());
+        self.metrics.attempted(attempt.settings.destination(destination).map(|_| destination), outcome.verdict);
+        self.metrics.attempt_seconds.observe(outcome.latency.as_secs_f64());
+        if let Some(error) = &outcome.error {
+            let (source, destination) = (&attempt.job.queue.source, destination.name());
+            tracing::debug!(job = %entry.id, ?source, ?destination, attempt = attempt.number, ?error, "attempt failed");
+        }
+        let Outcome { status, error, excerpt, .. } = outcome;
+        let mut step =
+            Transition { status, error, excerpt, traced, ..Transition::new(State::Succeeded, now, attempt.number) };
+        match next {
+            Next::Succeeded => self.metrics.delivery_seconds.observe(now.since(entry.created_at).as_secs_f64()),
+            Next::Archive(reason) => (step.state, step.reason) = (State::Archiving, Some(reason)),
+            Next::Retry(rest) => {
+                (step.state, step.retry_at, step.not_before) = (State::AwaitingRetry, Some(rest.due), rest.not_before);
+                self.cache.offer(attempt.job, entry.size, Claim::Later, now);
+            }
+        }
+        // A JobDB that was lost has a new owner, who will make this attempt again.
+        if let Some(holding) = self.holdings.get_mut(&entry.generation) {
+            holding.record(&entry, step);
+        }
+    }
+
+    /// Writes down the jobs that were given up, as fast as the journal takes them.
+    pub(super) fn record_leaving(&mut self, now: Timestamp) {
+        while self.scheduler.has_leaving()
+            && self.active.and_then(|active| self.holdings.get(&active)).is_none_or(|active| active.journal.has_room())
+            && let Some((exit, entry)) = self.scheduler.next_leaving()
+        {
+            self.cache.take(&entry.id);
+            if let (Exit::Archive(reason), Some(holding)) = (exit, self.holdings.get_mut(&entry.generation)) {
+                let step =
+                    Transition { reason: Some(reason), ..Transition::new(State::Archiving, now, entry.attempts) };
+                holding.record(&entry, step);
+            }
+        }
+    }
+}

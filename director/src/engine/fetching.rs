@@ -1,0 +1,112 @@
+//! Reading back payloads that the cache had no room for.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use centrifuge_schemas::{Job, JobId, Timestamp};
+use centrifuge_storage::Result as Stored;
+
+use super::{Engine, Event};
+use crate::scheduler::{Entry, Generation, Start};
+
+/// One read, and how many may be under way on one JobDB.
+const READ_JOBS: usize = 512;
+const READ_BYTES: u64 = 2 << 20;
+const READS: usize = 2;
+
+#[derive(Default)]
+pub struct Fetches {
+    /// Attempts that have their slot and lack only their payload. They are read first.
+    starts: BTreeMap<JobId, Start>,
+    urgent: VecDeque<Entry>,
+    ahead: VecDeque<Entry>,
+    reads: usize,
+}
+
+pub struct Fetched {
+    asked: Vec<JobId>,
+    jobs: Stored<Vec<Job>>,
+}
+
+impl Fetches {
+    /// Gives up the attempts that wait here.
+    pub fn withdraw(&mut self) -> impl Iterator<Item = Start> + use<> {
+        self.urgent.clear();
+        self.ahead.clear();
+        std::mem::take(&mut self.starts).into_values()
+    }
+
+    fn next_read(&mut self) -> Vec<JobId> {
+        let (mut ids, mut bytes) = (Vec::new(), 0);
+        while ids.len() < READ_JOBS
+            && bytes < READ_BYTES
+            && let Some(entry) = self.urgent.pop_front().or_else(|| self.ahead.pop_front())
+        {
+            bytes += u64::from(entry.size);
+            ids.push(entry.id);
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+}
+
+impl Engine {
+    pub(super) fn fetch_for(&mut self, start: Start, now: Timestamp) {
+        let Some(holding) = self.holdings.get_mut(&start.entry.generation) else {
+            return self.scheduler.abandon(start.ticket, now);
+        };
+        holding.fetches.starts.insert(start.entry.id, start);
+        holding.fetches.urgent.push_back(start.entry);
+    }
+
+    pub(super) fn fetch_ahead(&mut self, start: &Start, now: Timestamp) {
+        for entry in self.scheduler.upcoming(start.ticket, now) {
+            if let Some(holding) = self.holdings.get_mut(&entry.generation)
+                && self.cache.reserve(entry.id, entry.size, now)
+            {
+                holding.fetches.ahead.push_back(entry);
+            }
+        }
+    }
+
+    pub(super) fn fetch(&mut self) {
+        for (&generation, holding) in &mut self.holdings {
+            while holding.fetches.reads < READS
+                && !(holding.fetches.urgent.is_empty() && holding.fetches.ahead.is_empty())
+            {
+                let asked = holding.fetches.next_read();
+                holding.fetches.reads += 1;
+                let (db, trouble) = (holding.db.clone(), holding.reading.clone());
+                self.tasks.spawn(holding.guard(async move {
+                    let jobs = trouble.persist(|| db.jobs(&asked)).await;
+                    Event::Fetched(generation, Fetched { asked, jobs })
+                }));
+            }
+        }
+    }
+
+    pub(super) fn on_fetched(&mut self, generation: Generation, fetched: Fetched, now: Timestamp) {
+        let Some(holding) = self.holdings.get_mut(&generation) else { return };
+        holding.fetches.reads -= 1;
+        let jobs = match fetched.jobs {
+            Ok(jobs) => jobs,
+            Err(error) => return self.lose(generation, &error, now),
+        };
+        self.metrics.fetched.inc_by(jobs.len() as u64);
+        let mut ready = Vec::new();
+        for job in jobs.into_iter().map(Arc::new) {
+            match holding.fetches.starts.remove(&job.id) {
+                Some(start) => ready.push((start, job)),
+                None => self.cache.fill(job),
+            }
+        }
+        for start in fetched.asked.iter().filter_map(|id| holding.fetches.starts.remove(id)) {
+            tracing::error!(job = %start.entry.id, jobdb = holding.db.name(), "a job's row has gone from the JobDB");
+            self.scheduler.abandon(start.ticket, now);
+        }
+        for (start, job) in ready {
+            self.launch(start, job, now);
+        }
+    }
+}

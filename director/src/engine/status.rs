@@ -1,0 +1,82 @@
+//! What a Director says about itself: to the registry, to probes, and to the Manager.
+
+use centrifuge_schemas::control::{Demand, Member, Phase, Report};
+use centrifuge_schemas::{Tally, Timestamp};
+
+use super::Engine;
+use super::holding::{Holding, Stage};
+use crate::LinkError;
+use crate::scheduler::Scheduler;
+
+impl Engine {
+    fn active_holding(&self) -> Option<&Holding> {
+        self.holdings.get(&self.active?)
+    }
+
+    fn phase(&self, now: Timestamp) -> Phase {
+        match self.active_holding() {
+            _ if self.stopping => Phase::Stopping,
+            None => Phase::Starting,
+            Some(holding) if holding.journal.stalled_for(now).is_some() => Phase::Stalled,
+            Some(holding) if holding.stage == Stage::Recovering => Phase::Recovering,
+            Some(_) => Phase::Ready,
+        }
+    }
+
+    /// Whether it can take jobs; if not, the reason as a metric's label and in words.
+    pub(super) fn availability(&self, now: Timestamp) -> Result<(), (&'static str, String)> {
+        let (reason, trouble, otherwise) = match self.phase(now) {
+            Phase::Ready => return Ok(()),
+            Phase::Starting => ("starting", self.tenure.trouble.describe(), "the Director has no JobDB yet"),
+            Phase::Recovering => ("recovering", None, "the Director is recovering its JobDB"),
+            Phase::Stopping => ("stopping", None, "the Director is stopping"),
+            Phase::Stalled => {
+                let trouble = self.active_holding().and_then(|holding| holding.journal.trouble.describe());
+                ("stalled", trouble, "the JobDB does not answer")
+            }
+        };
+        Err((reason, trouble.unwrap_or_else(|| otherwise.to_owned())))
+    }
+
+    /// The scheduler, for an order that must reach every waiting job.
+    pub fn whole(&mut self) -> Result<&mut Scheduler, LinkError> {
+        if self.holdings.values().any(|holding| holding.stage == Stage::Recovering) {
+            return Err(LinkError::Refused("it is still recovering its jobs; try again in a moment".to_owned()));
+        }
+        Ok(&mut self.scheduler)
+    }
+
+    pub fn report(&self, now: Timestamp) -> Report {
+        let holdings = || self.holdings.values();
+        let troubles =
+            holdings().flat_map(|holding| [&holding.journal.trouble, &holding.reading, &holding.pile.trouble]);
+        Report {
+            phase: self.phase(now),
+            started_at: self.clock.started_at(),
+            jobdb: self.active_holding().map(|holding| holding.db.name().to_owned()),
+            jobs: Tally { pending: holdings().map(|holding| holding.live_jobs).sum(), ..self.tally },
+            attempts: self.attempts,
+            failed_attempts: self.failed_attempts,
+            in_flight: self.scheduler.in_flight() as u64,
+            archiving: holdings().map(|holding| holding.pile.waiting).sum(),
+            queues: self.scheduler.queue_count() as u64,
+            cache_bytes: self.cache.bytes(),
+            problems: troubles.chain([&self.tenure.trouble]).filter_map(|trouble| trouble.describe()).collect(),
+        }
+    }
+
+    pub fn demand(&self, now: Timestamp) -> Demand {
+        Demand { takes_jobs: self.phase(now) == Phase::Ready, ..self.scheduler.demand(now) }
+    }
+
+    pub(super) fn publish(&mut self, now: Timestamp) {
+        self.metrics.show(&self.report(now));
+        let readiness = self.availability(now).map_err(|(_, cause)| cause);
+        let (accepting, has_share) = (readiness.is_ok() && self.scheduler.can_deliver(), self.scheduler.has_share());
+        if (accepting, has_share) != (self.announced.accepting, self.announced.has_share) {
+            self.announced = Member { accepting, has_share, ..self.announced.clone() };
+            self.ownership.announce(self.announced.clone());
+        }
+        self.readiness.send_modify(|old| *old = readiness);
+    }
+}

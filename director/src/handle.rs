@@ -1,0 +1,193 @@
+//! How the rest of a process talks to its Director.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use centrifuge_schemas::Submission;
+use centrifuge_schemas::control::{Reply, Request, Shares};
+use centrifuge_schemas::{Selector, Timestamp};
+use centrifuge_storage::registry::Fleet;
+use prometheus_client::registry::Registry;
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::{Call, Engine};
+use crate::metrics::Metrics;
+use crate::scheduler::{DestinationSurvey, QueueSurvey, Scheduler, Survey};
+use crate::{DirectorError, DirectorOptions, DirectorParts, Link, LinkError};
+
+/// Calls that wait for the engine's next turn, which is never far off.
+const CALLS: usize = 256;
+/// A commit that takes longer has an unknown outcome for the caller, who may then try another Director.
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Pauses are announced by a call, but that can be missed.
+const PAUSES_EVERY: Duration = Duration::from_secs(3);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long open attempts get to end when a share of `max_concurrency` shrinks, before the Manager is told to wait.
+const SHRINK_TIMEOUT: Duration = Duration::from_millis(400);
+const RECHECK: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub struct Director(Arc<Shared>);
+
+struct Shared {
+    id: String,
+    calls: mpsc::Sender<Call>,
+    readiness: watch::Receiver<Result<(), String>>,
+    /// Locked from reading the pauses until they hold, so that an older list never replaces a newer one.
+    fleet: Mutex<Fleet>,
+}
+
+fn stopped<T>(_: T) -> LinkError {
+    LinkError::Refused("the Director has stopped".to_owned())
+}
+
+impl Director {
+    /// The future runs the Director until `stop`, and then stops it cleanly. Dropping it is a crash.
+    pub fn new(
+        options: DirectorOptions,
+        parts: DirectorParts,
+        stop: CancellationToken,
+        metrics: &mut Registry,
+    ) -> (Self, impl Future<Output = Result<(), DirectorError>> + Send + use<>) {
+        let (calls, inbox) = mpsc::channel(CALLS);
+        let (announce, readiness) = watch::channel(Err("the Director is starting".to_owned()));
+        let fleet = Mutex::new(parts.fleet.clone());
+        let director = Self(Arc::new(Shared { id: options.id.clone(), calls, readiness, fleet }));
+        let (metrics, handle) = (Metrics::register(metrics), director.clone());
+        metrics.max_jobs.set(i64::try_from(options.max_jobs).unwrap_or(i64::MAX));
+        let run = async move {
+            let engine = Engine::new(options, parts, metrics, announce);
+            tokio::select! {
+                biased;
+                ended = engine.run(inbox, stop) => ended,
+                never = handle.follow_pauses() => match never {},
+            }
+        };
+        (director, run)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Whether it takes jobs, or why not.
+    pub fn ready(&self) -> Result<(), String> {
+        self.0.readiness.borrow().clone()
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Engine, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, LinkError> {
+        let (reply, answer) = oneshot::channel();
+        // Sending fails only when the caller has stopped waiting.
+        let call: Call = Box::new(move |engine, now| drop(reply.send(call(engine, now))));
+        self.0.calls.send(call).await.map_err(stopped)?;
+        answer.await.map_err(stopped)
+    }
+
+    async fn wait_until(&self, patience: Duration, holds: fn(&Scheduler) -> bool) -> Result<bool, LinkError> {
+        let deadline = tokio::time::Instant::now() + patience;
+        while !self.call(move |engine, _| holds(&engine.scheduler)).await? {
+            if tokio::time::Instant::now() >= deadline {
+                return Ok(false);
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
+        Ok(true)
+    }
+
+    async fn follow_pauses(&self) -> std::convert::Infallible {
+        loop {
+            let read = self.reload_pauses().await;
+            if let Err(error) = &read {
+                // The registry's own watch reports its outages.
+                tracing::debug!(%error, "cannot read the pauses; the last ones stand");
+            }
+            tokio::time::sleep(if read.is_ok() { PAUSES_EVERY } else { PAUSES_EVERY / 6 }).await;
+        }
+    }
+
+    async fn reload_pauses(&self) -> Result<(), LinkError> {
+        let fleet = self.0.fleet.lock().await;
+        let pauses = fleet.pauses().await.map_err(|error| LinkError::Refused(error.to_string()))?;
+        self.call(|engine, _| engine.set_pauses(pauses)).await
+    }
+
+    /// Answers once the cancellations are durable.
+    async fn cancel(&self, selector: Selector) -> Result<u64, LinkError> {
+        let jobs = self.call(move |engine, _| engine.whole().map(|scheduler| scheduler.cancel(&selector))).await??;
+        if !self.wait_until(CANCEL_TIMEOUT, |scheduler| !scheduler.has_leaving()).await? {
+            return Err(LinkError::Failed(format!("{jobs} jobs are cancelled, but not all of it is written down yet")));
+        }
+        if jobs > 0 {
+            self.submit(Vec::new()).await.map_err(|error| {
+                LinkError::Failed(format!("{jobs} jobs are cancelled, but that is not written down yet: {error}"))
+            })?;
+        }
+        Ok(jobs as u64)
+    }
+
+    async fn propose(&self, shares: Shares) -> Result<(), LinkError> {
+        self.call(|engine, _| engine.scheduler.propose_shares(shares)).await?;
+        let within = self.wait_until(SHRINK_TIMEOUT, Scheduler::is_within_shares).await?;
+        within.then_some(()).ok_or_else(|| LinkError::Refused("more attempts are open than the shares allow".into()))
+    }
+
+    async fn survey<T: Send + 'static>(
+        &self,
+        mut survey: Survey<T>,
+        step: fn(&mut Survey<T>, &Scheduler, Timestamp) -> bool,
+    ) -> Result<Survey<T>, LinkError> {
+        loop {
+            let (done, rest) =
+                self.call(move |engine, now| (step(&mut survey, &engine.scheduler, now), survey)).await?;
+            if done {
+                return Ok(rest);
+            }
+            survey = rest;
+            // Leaves the thread to deliveries, however often someone lists the queues.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Link for Director {
+    async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
+        let (reply, answer) = oneshot::channel();
+        self.0.calls.send(Box::new(move |engine, now| engine.offer(jobs, reply, now))).await.map_err(stopped)?;
+        match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(LinkError::Failed("the Director has stopped".to_owned())),
+            Err(_) => Err(LinkError::Failed("the JobDB has not confirmed the write".to_owned())),
+        }
+    }
+
+    async fn control(&self, request: Request) -> Result<Reply, LinkError> {
+        Ok(match request {
+            Request::Report => Reply::Report(self.call(|engine, now| engine.report(now)).await?),
+            Request::Demand => Reply::Demand(self.call(|engine, now| engine.demand(now)).await?),
+            Request::Queues(query) => {
+                Reply::Queues(self.survey(Survey::new(query), Survey::<QueueSurvey>::step).await?.finish())
+            }
+            Request::Destinations(query) => {
+                let step = |survey: &mut Survey<DestinationSurvey>, scheduler: &Scheduler, _| survey.step(scheduler);
+                Reply::Destinations(self.survey(Survey::new(query), step).await?.finish())
+            }
+            Request::Retry(selector) => {
+                let retry = move |engine: &mut Engine, _| engine.whole().map(|scheduler| scheduler.retry(&selector));
+                Reply::Jobs(self.call(retry).await?? as u64)
+            }
+            Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
+            Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
+            Request::ProposeShares(shares) => self.propose(shares).await.map(|()| Reply::Done)?,
+            Request::ConfirmShares(epoch) => {
+                let known = self.call(move |engine, _| engine.scheduler.confirm_shares(epoch)).await?;
+                known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?
+            }
+        })
+    }
+}

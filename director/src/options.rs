@@ -1,0 +1,83 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::Timestamp;
+use centrifuge_schemas::settings::Settings;
+use centrifuge_storage::archive::Archive;
+use centrifuge_storage::registry::Fleet;
+use tokio::sync::watch;
+
+use crate::scheduler::Capacity;
+use crate::{Courier, Tracer};
+
+/// Descriptors left for everything but deliveries: Kafka, MySQL, the API's clients.
+const OTHER_DESCRIPTORS: u64 = 256;
+/// Each open attempt also takes some 30 KiB of buffers.
+const MOST_SLOTS: u64 = 8192;
+const MOST_IDLE_CONNECTIONS: u64 = 4096;
+/// Enough to keep a core busy.
+const YOUNG_PER_CORE: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct DirectorOptions {
+    pub id: String,
+    /// The URL of its RPC server, or empty.
+    pub address: String,
+    pub payload_cache: u64,
+    pub max_jobs: u64,
+    pub cycle_after: Duration,
+    pub cycle_bytes: u64,
+    /// How long a job waits for others to share its archive object.
+    pub archive_delay: Duration,
+    /// The process's limit on open descriptors.
+    pub descriptors: u64,
+    /// With `started_at`, all that a simulation must fix for a run to repeat.
+    pub seed: u64,
+    /// The time now, by the wall clock.
+    pub started_at: Timestamp,
+}
+
+impl Default for DirectorOptions {
+    fn default() -> Self {
+        Self {
+            id: "director".to_owned(),
+            address: String::new(),
+            payload_cache: 128 << 20,
+            max_jobs: 5_000_000,
+            cycle_after: Duration::from_secs(30 * 60),
+            cycle_bytes: 4 << 30,
+            archive_delay: Duration::from_secs(5),
+            descriptors: 1024,
+            seed: rand::random(),
+            started_at: Timestamp::now(),
+        }
+    }
+}
+
+impl DirectorOptions {
+    pub(crate) fn capacity(&self) -> Capacity {
+        Capacity {
+            slots: connections(self.descriptors).0,
+            // Room for a few jobs of the largest size, however small the cache.
+            bytes: (self.payload_cache / 2).max(64 << 20),
+            young: YOUNG_PER_CORE * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)),
+            jobs: usize::try_from(self.max_jobs).unwrap_or(usize::MAX),
+        }
+    }
+}
+
+/// How many connections may be in use, and how many idle. A quarter of the descriptors stays free for those that are
+/// being opened or closed.
+pub(crate) fn connections(descriptors: u64) -> (usize, usize) {
+    let usable = descriptors.saturating_sub(OTHER_DESCRIPTORS).max(32);
+    ((usable / 2).min(MOST_SLOTS) as usize, (usable / 4).min(MOST_IDLE_CONNECTIONS) as usize)
+}
+
+/// What a Director works with.
+pub struct DirectorParts {
+    pub fleet: Fleet,
+    pub archive: Arc<dyn Archive>,
+    pub settings: watch::Receiver<Arc<Settings>>,
+    pub tracer: Tracer,
+    pub courier: Arc<dyn Courier>,
+}

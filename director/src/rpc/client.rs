@@ -1,0 +1,118 @@
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use centrifuge_schemas::Submission;
+use centrifuge_schemas::control::{Member, Reply, Request};
+use centrifuge_schemas::wire::proto::director_client::DirectorClient;
+use centrifuge_schemas::wire::proto::{ControlMessage, SubmitRequest};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, Status};
+
+use super::{MESSAGE_BYTES, Security, WINDOW_BYTES};
+use crate::{Dialer, Director, Link, LinkError};
+
+/// A Director that is frozen or cut off is given up after both have passed. A slow one still answers pings.
+const PING_AFTER: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_millis(2500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a Director lets any call wait.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+
+pub struct GrpcDialer {
+    security: Security,
+    local: Option<Director>,
+}
+
+impl GrpcDialer {
+    /// `local` is this process's own Director, which is called directly.
+    pub fn new(security: Security, local: Option<Director>) -> Self {
+        Self { security, local }
+    }
+
+    fn connect(&self, address: &str) -> Result<Remote, Box<dyn Error>> {
+        let mut endpoint = Endpoint::from_shared(address.to_owned())?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_AFTER)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES);
+        if address.starts_with("https://") {
+            let tls = ClientTlsConfig::new().timeout(CONNECT_TIMEOUT);
+            endpoint = endpoint.tls_config(match &self.security.ca {
+                Some(ca) => tls.ca_certificate(Certificate::from_pem(ca)),
+                None => tls.with_native_roots(),
+            })?;
+        }
+        let token = self.security.token.as_ref().map(|token| format!("Bearer {token}").parse()).transpose()?;
+        let client = DirectorClient::new(endpoint.connect_lazy()).max_decoding_message_size(MESSAGE_BYTES);
+        Ok(Remote { client, token })
+    }
+}
+
+impl Dialer for GrpcDialer {
+    fn dial(&self, member: &Member) -> Result<Arc<dyn Link>, LinkError> {
+        if let Some(local) = self.local.as_ref().filter(|local| local.id() == member.id) {
+            return Ok(Arc::new(local.clone()));
+        }
+        match self.connect(&member.address) {
+            Ok(remote) => Ok(Arc::new(remote)),
+            Err(error) => Err(LinkError::Refused(format!("cannot dial {:?}: {}", member.address, root(&*error)))),
+        }
+    }
+}
+
+struct Remote {
+    client: DirectorClient<Channel>,
+    token: Option<AsciiMetadataValue>,
+}
+
+impl Remote {
+    fn request<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert("authorization", token.clone());
+        }
+        request
+    }
+}
+
+async fn bounded<T>(call: impl Future<Output = Result<tonic::Response<T>, Status>>) -> Result<T, LinkError> {
+    let answered = tokio::time::timeout(CALL_TIMEOUT, call).await;
+    answered
+        .map_err(|_| LinkError::Failed("no answer in time".into()))?
+        .map(tonic::Response::into_inner)
+        .map_err(classify)
+}
+
+#[async_trait]
+impl Link for Remote {
+    async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
+        let request = self.request(SubmitRequest { jobs: jobs.iter().map(Into::into).collect() });
+        bounded(self.client.clone().submit(request)).await.map(drop)
+    }
+
+    async fn control(&self, request: Request) -> Result<Reply, LinkError> {
+        let json = serde_json::to_vec(&request).map_err(|error| LinkError::Refused(error.to_string()))?;
+        let reply = bounded(self.client.clone().control(self.request(ControlMessage { json }))).await?;
+        serde_json::from_slice(&reply.json).map_err(|error| LinkError::Failed(format!("unreadable reply: {error}")))
+    }
+}
+
+fn root<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error)
+}
+
+fn classify(status: Status) -> LinkError {
+    let Some(cause) = status.source().map(root) else {
+        let refused = matches!(status.code(), Code::FailedPrecondition | Code::Unauthenticated | Code::InvalidArgument);
+        let message = status.message().to_owned();
+        return if refused { LinkError::Refused(message) } else { LinkError::Failed(message) };
+    };
+    match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::ConnectionRefused) => LinkError::Gone(cause.to_string()),
+        _ => LinkError::Failed(cause.to_string()),
+    }
+}

@@ -1,0 +1,21 @@
+//! A Director's gRPC server, and its client.
+
+mod client;
+mod server;
+
+pub use client::GrpcDialer;
+pub use server::serve;
+
+/// Above the largest batch that ingest or the drainer sends, with the histories of moved jobs.
+const MESSAGE_BYTES: usize = 128 << 20;
+/// Whole batches go out without waiting for the other side's window updates.
+const WINDOW_BYTES: u32 = 16 << 20;
+
+#[derive(Clone, Default)]
+pub struct Security {
+    pub token: Option<String>,
+    /// A certificate chain and its key, in PEM. With them the server speaks TLS.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// PEM certificates that clients trust, in place of the system's roots.
+    pub ca: Option<Vec<u8>>,
+}

@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use centrifuge_schemas::Submission;
+use centrifuge_schemas::wire::proto::director_server::{self, DirectorServer};
+use centrifuge_schemas::wire::proto::{ControlMessage, SubmitReply, SubmitRequest};
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::{Request, Response, Status};
+
+use super::{MESSAGE_BYTES, Security, WINDOW_BYTES};
+use crate::{Director, Link, LinkError};
+
+/// How long replies that are on their way get after `stop`. A frozen client must not keep the process alive.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub async fn serve(
+    listener: TcpListener,
+    director: Director,
+    security: Security,
+    stop: CancellationToken,
+) -> Result<(), tonic::transport::Error> {
+    let mut server = Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_frame_size(1 << 20)
+        .http2_keepalive_interval(Some(Duration::from_secs(30)));
+    if let Some((certificate, key)) = &security.identity {
+        server = server.tls_config(ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)))?;
+    }
+    let service = DirectorServer::new(Service(director)).max_decoding_message_size(MESSAGE_BYTES);
+    let expected = security.token.map(|token| format!("Bearer {token}"));
+    let service = InterceptedService::new(service, move |request| authorise(request, expected.as_deref()));
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        served = server.add_service(service).serve_with_incoming_shutdown(incoming, stop.cancelled()) => served,
+        () = overdue => Ok(()),
+    }
+}
+
+fn authorise(request: Request<()>, expected: Option<&str>) -> Result<Request<()>, Status> {
+    let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
+    if expected.is_none_or(|expected| given.ct_eq(expected.as_bytes()).into()) {
+        Ok(request)
+    } else {
+        Err(Status::unauthenticated("api.token is missing or differs from this Director's"))
+    }
+}
+
+struct Service(Director);
+
+fn status(error: LinkError) -> Status {
+    match error {
+        LinkError::Refused(cause) | LinkError::Gone(cause) => Status::failed_precondition(cause),
+        LinkError::Failed(cause) => Status::aborted(cause),
+    }
+}
+
+fn invalid(error: impl ToString) -> Status {
+    Status::invalid_argument(error.to_string())
+}
+
+#[tonic::async_trait]
+impl director_server::Director for Service {
+    async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitReply>, Status> {
+        let jobs = request.into_inner().jobs.into_iter().map(Submission::try_from).collect::<Result<_, _>>();
+        self.0.submit(jobs.map_err(invalid)?).await.map_err(status)?;
+        Ok(Response::new(SubmitReply {}))
+    }
+
+    async fn control(&self, request: Request<ControlMessage>) -> Result<Response<ControlMessage>, Status> {
+        let request = serde_json::from_slice(&request.get_ref().json).map_err(invalid)?;
+        let reply = self.0.control(request).await.map_err(status)?;
+        let json = serde_json::to_vec(&reply).map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(ControlMessage { json }))
+    }
+}

@@ -1,0 +1,112 @@
+//! What the end of an attempt means for its job, its queue and its destination.
+
+use centrifuge_schemas::control::LastError;
+use centrifuge_schemas::settings::Timing;
+use centrifuge_schemas::{Reason, Timestamp};
+use rand::RngExt;
+
+use super::backoff::backoff;
+use super::pool::Flight;
+use super::{Entry, Rest, Scheduler, Ticket, Turn};
+use crate::delivery::{Failure, Outcome, Verdict};
+
+/// What becomes of a job after an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Succeeded,
+    Retry(Rest),
+    Archive(Reason),
+}
+
+impl Scheduler {
+    /// `None` if the ticket is not open.
+    pub fn finish(&mut self, ticket: Ticket, outcome: &Outcome, timing: &Timing, now: Timestamp) -> Option<Next> {
+        self.notice_overdue(now);
+        let flight = self.close(ticket, now)?;
+        let entry = Entry { waiting_since: now, ..flight.entry };
+        // A wait beyond the job's life would stop its queue for nothing.
+        let not_before = outcome.retry_after.map(|wait| (now + wait).min(entry.expire_at));
+        self.learn(&flight, outcome, not_before, now);
+        let next = match outcome.verdict {
+            Verdict::Succeeded => Next::Succeeded,
+            Verdict::Refused => Next::Archive(Reason::Refused),
+            Verdict::Blocked => Next::Archive(Reason::Blocked),
+            Verdict::Retry if flight.cancelled => Next::Archive(Reason::Cancelled),
+            Verdict::Retry if timing.max_attempts.is_some_and(|most| entry.attempts >= most) => {
+                Next::Archive(Reason::Exhausted)
+            }
+            Verdict::Retry if entry.expire_at <= now => Next::Archive(Reason::Expired),
+            Verdict::Retry => {
+                let due = now + backoff(timing, entry.attempts, self.random.random());
+                let rest = Rest { due: due.max(not_before.unwrap_or_default()).min(entry.expire_at), not_before };
+                self.enqueue(flight.queue, entry, Some(rest));
+                Next::Retry(rest)
+            }
+        };
+        Some(next)
+    }
+
+    /// Takes back an attempt that was never made.
+    pub fn put_back(&mut self, ticket: Ticket, now: Timestamp) {
+        if let Some(flight) = self.close(ticket, now) {
+            self.enqueue(flight.queue, Entry { attempts: flight.entry.attempts - 1, ..flight.entry }, None);
+        }
+    }
+
+    /// Frees an attempt's slots, and wakes whoever waits for them.
+    pub(super) fn close(&mut self, ticket: Ticket, now: Timestamp) -> Option<Flight> {
+        let flight = self.pool.close(ticket)?;
+        let queue = &mut self.queues[flight.queue];
+        let target_id = queue.target;
+        let target = &mut self.targets[target_id];
+        queue.in_flight -= 1;
+        queue.overdue -= u32::from(flight.overdue);
+        queue.active_at = now;
+        target.in_flight -= 1;
+        target.suspect_in_flight -= u32::from(flight.suspect);
+        if queue.suspect && !flight.overdue && queue.overdue == 0 {
+            queue.suspect = false;
+            target.suspect_queues -= 1;
+        }
+        if target.slots.is_some() {
+            self.wake(Turn::Limit(target_id));
+        }
+        if flight.suspect {
+            self.wake(Turn::Suspects);
+        }
+        self.wake(Turn::Queue(flight.queue));
+        Some(flight)
+    }
+
+    fn learn(&mut self, flight: &Flight, outcome: &Outcome, not_before: Option<Timestamp>, now: Timestamp) {
+        let queue = &mut self.queues[flight.queue];
+        let target = &mut self.targets[queue.target];
+        // A refusal is the job's fault: the endpoint is up, and has answered.
+        let failed = outcome.verdict == Verdict::Retry;
+        if failed && (outcome.status == Some(429) || not_before.is_some()) {
+            let stop = not_before.unwrap_or_default().since(now);
+            queue.throttle.refused(stop, queue.in_flight, flight.started, now);
+            queue.retry_after = queue.retry_after.max(not_before.unwrap_or_default());
+        } else if outcome.failure == Some(Failure::Timeout) {
+            queue.concurrency.timed_out(flight.started, now);
+        } else {
+            queue.concurrency.replied(failed, outcome.latency, flight.started, now);
+        }
+        // A 429 is about one source, whose own throttle answers it.
+        if let Some(lane) = flight.lane.filter(|_| outcome.status != Some(429)) {
+            target.budgets[lane as usize].0.retried(failed, flight.started, now);
+        }
+        if failed {
+            queue.failed();
+        } else {
+            queue.throttle.accepted(queue.in_flight, now);
+            queue.succeeded(now);
+        }
+        queue.erred = outcome.error.is_some();
+        target.count(queue.erred);
+        if let Some(error) = outcome.error.clone() {
+            let (status, excerpt) = (outcome.status, outcome.excerpt.clone());
+            queue.last_error = Some(Box::new(LastError { at: now, job: flight.entry.id, status, error, excerpt }));
+        }
+    }
+}

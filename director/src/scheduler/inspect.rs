@@ -1,0 +1,151 @@
+//! Listing queues and destinations for an operator, a slice at a time so that deliveries go on in between.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, QueueInfo, QueueQuery, Wait};
+use centrifuge_schemas::{Name, QueueKey, Timestamp};
+
+use super::{Queue, Scheduler};
+
+/// Queues looked at in one go: a fraction of a millisecond.
+const SLICE: usize = 512;
+
+/// Collects something about every queue that matches a query.
+pub struct Survey<T> {
+    query: QueueQuery,
+    cursor: usize,
+    found: T,
+}
+
+#[derive(Default)]
+pub struct QueueSurvey {
+    /// Longest first; of equals, those that fail.
+    best: BTreeMap<(Reverse<(usize, bool)>, QueueKey), QueueInfo>,
+    total: u64,
+}
+
+#[derive(Default)]
+pub struct DestinationSurvey {
+    /// With the length of the longest queue so far.
+    destinations: HashMap<Name, (DestinationInfo, usize)>,
+}
+
+impl<T: Default> Survey<T> {
+    pub fn new(mut query: QueueQuery) -> Self {
+        query.limit = query.limit.min(QueueQuery::MAX_LIMIT);
+        query.search = query.search.map(|text| text.to_lowercase()).filter(|text| !text.is_empty());
+        Self { query, cursor: 0, found: T::default() }
+    }
+
+    /// Visits the next slice. Returns whether that was the last.
+    fn advance(&mut self, scheduler: &Scheduler, mut visit: impl FnMut(&mut T, &Queue)) -> bool {
+        let slice = (self.cursor..self.cursor + SLICE).filter_map(|id| scheduler.queues.get(id));
+        for queue in slice.filter(|queue| matches(&self.query, &queue.key)) {
+            visit(&mut self.found, queue);
+        }
+        self.cursor += SLICE;
+        self.cursor >= scheduler.queues.capacity()
+    }
+}
+
+fn matches(query: &QueueQuery, key: &QueueKey) -> bool {
+    let has = |name: &Name, text: &str| {
+        name.contains(text) || (name.chars().any(char::is_uppercase) && name.to_lowercase().contains(text))
+    };
+    query.selector.matches(key)
+        && query.search.as_ref().is_none_or(|text| has(&key.source, text) || has(key.destination.name(), text))
+}
+
+impl Survey<QueueSurvey> {
+    pub fn step(&mut self, scheduler: &Scheduler, now: Timestamp) -> bool {
+        let limit = self.query.limit;
+        self.advance(scheduler, |found, queue| {
+            found.total += 1;
+            let rank = Reverse((queue.len(), queue.erred));
+            let worst = found.best.last_key_value().filter(|_| found.best.len() >= limit);
+            if worst.is_none_or(|((worst, key), _)| (&rank, &queue.key) < (worst, key)) {
+                found.best.insert((rank, queue.key.clone()), describe(queue, now));
+            }
+            if found.best.len() > limit {
+                found.best.pop_last();
+            }
+        })
+    }
+
+    pub fn finish(self) -> Listing<QueueInfo> {
+        Listing { items: self.found.best.into_values().collect(), total: self.found.total }
+    }
+}
+
+fn waiting(queue: &Queue) -> Option<Wait> {
+    if queue.paused { Some(Wait::Paused) } else { queue.wait.filter(|_| !queue.backlog.is_empty()) }
+}
+
+fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
+    let waiting = waiting(queue);
+    let waiting_until = match waiting {
+        Some(Wait::Backoff) => queue.backlog.next_due(),
+        Some(Wait::RetryAfter | Wait::RateLimit | Wait::Throttled) => queue.paced(now).map(|(_, until)| until),
+        _ => None,
+    };
+    QueueInfo {
+        source: queue.key.source.clone(),
+        destination: queue.key.destination.name().clone(),
+        length: queue.len() as u64,
+        in_flight: queue.in_flight.into(),
+        retrying: queue.backlog.retrying() as u64,
+        oldest_at: queue.backlog.oldest(),
+        waiting,
+        waiting_until: waiting_until.filter(|until| *until < Timestamp::NEVER),
+        failing: queue.erred,
+        concurrency: queue.concurrency.limit().into(),
+        last_error: queue.last_error.as_deref().cloned(),
+    }
+}
+
+impl Survey<DestinationSurvey> {
+    pub fn step(&mut self, scheduler: &Scheduler) -> bool {
+        self.advance(scheduler, |found, queue| {
+            let (name, target) = (queue.key.destination.name(), &scheduler.targets[queue.target]);
+            let (info, longest) = found.destinations.entry(name.clone()).or_insert_with(|| (blank(name), 0));
+            (info.succeeded, info.failed, info.failure_ratio) = (target.succeeded, target.failed, target.failure_ratio);
+            info.queues += 1;
+            info.failing_queues += u64::from(queue.erred);
+            info.length += queue.len() as u64;
+            info.in_flight += u64::from(queue.in_flight);
+            info.oldest_at = info.oldest_at.into_iter().chain(queue.backlog.oldest()).min();
+            if queue.len() > *longest {
+                (info.waiting, *longest) = (waiting(queue), queue.len());
+            }
+            let at = |error: Option<&LastError>| error.map(|error| error.at);
+            if at(queue.last_error.as_deref()) > at(info.last_error.as_ref()) {
+                info.last_error = queue.last_error.as_deref().cloned();
+            }
+        })
+    }
+
+    pub fn finish(self) -> Listing<DestinationInfo> {
+        let mut items: Vec<DestinationInfo> = self.found.destinations.into_values().map(|(info, _)| info).collect();
+        let total = items.len() as u64;
+        items.sort_by_cached_key(|info| (Reverse((info.failing_queues > 0, info.length)), info.destination.clone()));
+        items.truncate(self.query.limit);
+        Listing { items, total }
+    }
+}
+
+fn blank(destination: &Name) -> DestinationInfo {
+    DestinationInfo {
+        destination: destination.clone(),
+        queues: 0,
+        failing_queues: 0,
+        length: 0,
+        in_flight: 0,
+        oldest_at: None,
+        waiting: None,
+        succeeded: 0,
+        failed: 0,
+        failure_ratio: 0.0,
+        last_error: None,
+    }
+}

@@ -1,0 +1,181 @@
+//! The attempts that are open, and the slots and bytes that they share.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use centrifuge_schemas::Timestamp;
+use slab::Slab;
+
+use super::backlog::Entry;
+use super::target::Lane;
+
+/// An attempt is young for this long. Few may be young at once, which keeps the Director from starting work faster
+/// than it finishes it, while an endpoint that is slow uses up nothing that others need.
+const YOUNG: Duration = Duration::from_millis(25);
+/// An attempt that is open for this long makes its queue suspect.
+pub const OVERDUE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub slots: usize,
+    pub bytes: u64,
+    pub young: usize,
+    /// Waiting jobs, beyond which some go to the archive.
+    pub jobs: usize,
+}
+
+/// Names one open attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    slot: usize,
+    serial: u64,
+}
+
+#[derive(Debug)]
+pub struct Flight {
+    pub queue: usize,
+    pub entry: Entry,
+    pub started: Timestamp,
+    /// The budget that paid for a retry.
+    pub lane: Option<Lane>,
+    /// It counts against the suspects' half.
+    pub suspect: bool,
+    pub overdue: bool,
+    pub cancelled: bool,
+    young: bool,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    slots: usize,
+    bytes: u64,
+}
+
+impl Usage {
+    fn add(&mut self, entry: &Entry) {
+        self.slots += 1;
+        self.bytes += u64::from(entry.size);
+    }
+
+    fn remove(&mut self, entry: &Entry) {
+        self.slots -= 1;
+        self.bytes -= u64::from(entry.size);
+    }
+
+    fn is_below(self, capacity: &Capacity, quarters: usize) -> bool {
+        self.slots * 4 < capacity.slots * quarters && self.bytes * 4 < capacity.bytes * quarters as u64
+    }
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    pub capacity: Capacity,
+    pub flights: Slab<Flight>,
+    all: Usage,
+    suspects: Usage,
+    young: usize,
+    /// In order of their start; those that have ended are skipped when they come up.
+    growing_up: VecDeque<(Timestamp, Ticket)>,
+    growing_old: VecDeque<(Timestamp, Ticket)>,
+    serial: u64,
+}
+
+impl Pool {
+    pub fn new(capacity: Capacity) -> Self {
+        Self {
+            capacity,
+            flights: Slab::new(),
+            all: Usage::default(),
+            suspects: Usage::default(),
+            young: 0,
+            growing_up: VecDeque::new(),
+            growing_old: VecDeque::new(),
+            serial: 0,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.young < self.capacity.young && self.all.is_below(&self.capacity, 4)
+    }
+
+    pub fn has_room_for_suspects(&self) -> bool {
+        self.suspects.is_below(&self.capacity, 2)
+    }
+
+    /// Whether a queue that has attempts open may open another. No queue gets more than half of the slots or a
+    /// quarter of the bytes, and the last quarter of the pool is for queues that have none.
+    pub fn has_room_for_another(&self, in_flight: u32, size: u32) -> bool {
+        in_flight as usize * 2 < self.capacity.slots
+            && u64::from(in_flight) * u64::from(size) * 4 < self.capacity.bytes
+            && self.all.is_below(&self.capacity, 3)
+    }
+
+    pub fn open(&mut self, queue: usize, entry: Entry, lane: Option<Lane>, suspect: bool, now: Timestamp) -> Ticket {
+        self.serial += 1;
+        self.young += 1;
+        self.all.add(&entry);
+        if suspect {
+            self.suspects.add(&entry);
+        }
+        let serial = self.serial;
+        let flight =
+            Flight { queue, entry, started: now, lane, suspect, overdue: false, cancelled: false, young: true, serial };
+        let ticket = Ticket { slot: self.flights.insert(flight), serial };
+        self.growing_up.push_back((now, ticket));
+        ticket
+    }
+
+    pub fn get(&self, ticket: Ticket) -> Option<&Flight> {
+        self.flights.get(ticket.slot).filter(|flight| flight.serial == ticket.serial)
+    }
+
+    pub fn close(&mut self, ticket: Ticket) -> Option<Flight> {
+        self.get(ticket)?;
+        let flight = self.flights.remove(ticket.slot);
+        self.young -= usize::from(flight.young);
+        self.all.remove(&flight.entry);
+        if flight.suspect {
+            self.suspects.remove(&flight.entry);
+        }
+        Some(flight)
+    }
+
+    /// Ages the open attempts. Each call names the queue of one more that has become overdue, and whether that attempt
+    /// has only now begun to count as a suspect's.
+    pub fn age(&mut self, now: Timestamp) -> Option<(usize, bool)> {
+        while let Some(&(started, ticket)) = self.growing_up.front() {
+            if self.get(ticket).is_some() {
+                if started + YOUNG > now {
+                    break;
+                }
+                self.flights[ticket.slot].young = false;
+                self.young -= 1;
+                self.growing_old.push_back((started, ticket));
+            }
+            self.growing_up.pop_front();
+        }
+        while let Some(&(started, ticket)) = self.growing_old.front() {
+            let open = self.get(ticket).is_some();
+            if open && started + OVERDUE > now {
+                break;
+            }
+            self.growing_old.pop_front();
+            if open {
+                let flight = &mut self.flights[ticket.slot];
+                flight.overdue = true;
+                let newly = !std::mem::replace(&mut flight.suspect, true);
+                if newly {
+                    self.suspects.add(&flight.entry);
+                }
+                return Some((flight.queue, newly));
+            }
+        }
+        None
+    }
+
+    /// When ageing next makes room. Becoming overdue needs no deadline: it is noticed before the next start.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.growing_up.front().filter(|_| self.young >= self.capacity.young).map(|(started, _)| *started + YOUNG)
+    }
+}

@@ -1,0 +1,136 @@
+//! What comes from outside and may change at any time: settings, pauses, and this Director's part of the limits.
+
+use std::sync::Arc;
+
+use centrifuge_schemas::control::{Demand, DestinationDemand, Member, QueueDemand, Shares, Wait};
+use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
+
+use super::pace::HEADROOM;
+use super::{Scheduler, Turn};
+
+impl Scheduler {
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub fn set_settings(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+        self.apply_rules(true);
+    }
+
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
+        let pauses = pauses.into_iter().collect();
+        if self.pauses != pauses {
+            self.pauses = pauses;
+            self.apply_rules(true);
+        }
+    }
+
+    pub fn set_members(&mut self, members: &[Member]) {
+        if self.split.set_members(members) {
+            self.apply_rules(self.settings.has_limits());
+        }
+    }
+
+    pub fn propose_shares(&mut self, shares: Shares) {
+        let queues_changed = self.split.propose(shares);
+        self.apply_rules(queues_changed && self.settings.has_limits());
+    }
+
+    /// False if no such shares were proposed.
+    pub fn confirm_shares(&mut self, epoch: u64) -> bool {
+        let Some(queues_changed) = self.split.confirm(epoch) else { return false };
+        self.apply_rules(queues_changed && self.settings.has_limits());
+        true
+    }
+
+    pub fn has_share(&self) -> bool {
+        self.split.is_from_manager()
+    }
+
+    /// Whether it has a part of the limits, or needs none.
+    pub fn can_deliver(&self) -> bool {
+        self.split.has_part() || !self.settings.has_limits()
+    }
+
+    /// Whether the attempts that were open when a share of `max_concurrency` shrank have ended.
+    pub fn is_within_shares(&self) -> bool {
+        self.targets.iter().all(|(_, target)| target.slots.is_none_or(|slots| target.in_flight <= slots))
+    }
+
+    pub fn demand(&self, now: Timestamp) -> Demand {
+        let mut demand = Demand::default();
+        for (name, settings) in &self.settings.destinations {
+            let (rate_limit, max_concurrency) =
+                (settings.limits.rate.map(|rate| rate.0), settings.limits.max_concurrency);
+            if rate_limit.is_none() && max_concurrency.is_none() {
+                continue;
+            }
+            let mut wanted = DestinationDemand { rate_limit, max_concurrency, ..DestinationDemand::default() };
+            if let Some(&id) = self.target_index.get(&Destination::Named(name.clone())) {
+                let target = &self.targets[id];
+                wanted.rate = target.starts.rate(now);
+                wanted.in_flight = target.in_flight;
+                let held = target.was_held(now) || (target.in_flight > 0 && target.is_crowded(false));
+                wanted.held_queues = (target.limit.waiters.len() as u32).max(u32::from(held));
+            }
+            demand.destinations.insert(name.clone(), wanted);
+        }
+        let limited = self.queues.iter().filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
+        for (_, queue) in limited.filter(|(_, queue)| self.split.is_shared(&queue.key)) {
+            let rate_limit = self.source_limit(&queue.key).unwrap_or_default();
+            let held = queue.wait == Some(Wait::RateLimit);
+            demand.queues.push((queue.key.clone(), QueueDemand { rate_limit, rate: queue.starts.rate(now), held }));
+        }
+        demand
+    }
+
+    fn apply_rules(&mut self, to_queues: bool) {
+        for id in 0..self.targets.capacity() {
+            if self.targets.contains(id) {
+                self.apply_rules_to_target(id);
+                self.wake(Turn::Limit(id));
+            }
+        }
+        for id in (0..self.queues.capacity()).take_while(|_| to_queues) {
+            if self.queues.contains(id) {
+                self.apply_rules_to_queue(id);
+                self.wake(Turn::Queue(id));
+            }
+        }
+    }
+
+    pub(super) fn apply_rules_to_target(&mut self, id: usize) {
+        let target = &mut self.targets[id];
+        let settings = self.settings.destination(&target.destination);
+        target.known = settings.is_some() || !target.destination.is_named();
+        (target.rate_limit, target.slots) = settings.map_or((None, None), |settings| {
+            let limits = &settings.limits;
+            let share = self.split.of_destination(target.destination.name(), limits.max_concurrency.unwrap_or(0));
+            (limits.rate.map(|rate| rate.0 * share.rate * HEADROOM), limits.max_concurrency.map(|_| share.slots))
+        });
+    }
+
+    pub(super) fn apply_rules_to_queue(&mut self, id: usize) {
+        let key = &self.queues[id].key;
+        let rate_limit = self.source_limit(key).map(|rate| rate * self.split.of_queue(key) * HEADROOM);
+        let paused = self.is_paused(key);
+        let queue = &mut self.queues[id];
+        (queue.rate_limit, queue.paused) = (rate_limit, paused);
+    }
+
+    fn source_limit(&self, key: &QueueKey) -> Option<f64> {
+        Some(self.settings.destination(&key.destination)?.limits.rate_for(&key.source)?.0)
+    }
+
+    fn is_paused(&self, key: &QueueKey) -> bool {
+        let is_paused = |(by_source, by_destination): (bool, bool)| {
+            let source = by_source.then(|| key.source.clone());
+            self.pauses
+                .contains(&Selector { source, destination: by_destination.then(|| key.destination.name().clone()) })
+        };
+        !self.pauses.is_empty()
+            && [(true, true), (true, false), (false, true), (false, false)].into_iter().any(is_paused)
+    }
+}

@@ -1,0 +1,242 @@
+//! Handing out turns, and what a queue must pass to start an attempt.
+
+use centrifuge_schemas::control::Wait;
+use centrifuge_schemas::{Reason, Timestamp};
+
+use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
+
+/// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue.
+const PREFETCH_SECONDS: f64 = 0.5;
+const PREFETCH_JOBS: usize = 1024;
+
+/// An attempt to make. `entry.attempts` counts it.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub ticket: Ticket,
+    pub entry: Entry,
+}
+
+impl Scheduler {
+    /// Adds to `starts` every attempt that may start now.
+    pub fn poll(&mut self, now: Timestamp, starts: &mut Vec<Start>) {
+        self.notice_overdue(now);
+        while self.timers.first().is_some_and(|(at, _)| *at <= now)
+            && let Some((_, turn)) = self.timers.pop_first()
+        {
+            *self.standing(turn).2 = None;
+            self.wake(turn);
+        }
+        while self.pool.has_room()
+            && let Some(turn) = self.ready.pop_front()
+        {
+            *self.standing(turn).0 = false;
+            match turn {
+                Turn::Queue(id) => starts.extend(self.take_turn(id, turn, now)),
+                gate => self.open_gate(gate, now, starts),
+            }
+        }
+    }
+
+    /// The jobs that follow an open attempt in its queue, when it is time to fetch their payloads.
+    pub fn upcoming(&mut self, ticket: Ticket, now: Timestamp) -> Vec<Entry> {
+        let Some(flight) = self.pool.get(ticket) else { return Vec::new() };
+        let retries = flight.entry.attempts > 1;
+        let queue = &mut self.queues[flight.queue];
+        let countdown = &mut queue.until_prefetch[usize::from(retries)];
+        if *countdown > 0 {
+            *countdown -= 1;
+            return Vec::new();
+        }
+        let count = ((queue.starts.rate(now) * PREFETCH_SECONDS) as usize).min(PREFETCH_JOBS);
+        *countdown = (count / 2) as u16;
+        queue.backlog.upcoming(retries, count)
+    }
+
+    pub(super) fn notice_overdue(&mut self, now: Timestamp) {
+        while let Some((id, newly_suspect)) = self.pool.age(now) {
+            let queue = &mut self.queues[id];
+            let target = &mut self.targets[queue.target];
+            queue.overdue += 1;
+            target.suspect_queues += u32::from(!std::mem::replace(&mut queue.suspect, true));
+            target.suspect_in_flight += u32::from(newly_suspect);
+        }
+    }
+
+    /// Gives each queue at the gate one turn, for as long as the gate is open.
+    fn open_gate(&mut self, gate: Turn, now: Timestamp, starts: &mut Vec<Start>) {
+        for _ in 0..self.gate(gate).map_or(0, |gate| gate.waiters.len()) {
+            if !self.pool.has_room() {
+                break;
+            }
+            match self.admit(gate, now) {
+                Ok(Some(id)) => starts.extend(self.take_turn(id, gate, now)),
+                Ok(None) => {}
+                Err(opens_at) => return self.wake_at(gate, opens_at),
+            }
+        }
+        self.wake(gate);
+    }
+
+    /// Lets the first queue through, or says when the gate opens.
+    fn admit(&mut self, gate: Turn, now: Timestamp) -> Result<Option<usize>, Timestamp> {
+        let Some(&id) = self.gate(gate).and_then(|gate| gate.waiters.front()) else { return Ok(None) };
+        let queue = &mut self.queues[id];
+        let target = &mut self.targets[queue.target];
+        match gate {
+            Turn::Suspects if !self.pool.has_room_for_suspects() => return Err(Timestamp::NEVER),
+            Turn::Suspects => queue.lines.suspects = false,
+            Turn::Limit(_) if target.opens_at() > now => {
+                target.held_at = now;
+                return Err(target.opens_at());
+            }
+            Turn::Limit(_) => queue.lines.limit = false,
+            Turn::Budget(_, lane) => {
+                if queue.lane() == lane && queue.permit.is_none() && queue.backlog.has_due_retry() {
+                    target.budgets[lane as usize].0.take(now)?;
+                    queue.permit = Some(lane);
+                }
+                queue.lines.budget[lane as usize] = false;
+            }
+            Turn::Queue(_) => {}
+        }
+        Ok(self.gate(gate).and_then(|gate| gate.waiters.pop_front()))
+    }
+
+    /// Starts one attempt, or leaves the queue where whatever it waits for will wake it.
+    fn take_turn(&mut self, id: usize, through: Turn, now: Timestamp) -> Option<Start> {
+        let cleared = self.clear(id, through, now);
+        self.queues[id].wait = cleared.err().flatten();
+        cleared.ok()?;
+        let start = self.start(id, now);
+        self.wake(Turn::Queue(id));
+        start
+    }
+
+    /// `Err(None)` is an empty queue.
+    fn clear(&mut self, id: usize, through: Turn, now: Timestamp) -> Result<(), Option<Wait>> {
+        let queue = &self.queues[id];
+        if queue.backlog.is_empty() {
+            return Err(None);
+        } else if queue.paused {
+            return Err(Some(Wait::Paused));
+        } else if !self.targets[queue.target].known {
+            return Err(Some(Wait::UnknownDestination));
+        } else if let Some((wait, until)) = queue.paced(now) {
+            self.wake_at(Turn::Queue(id), until);
+            return Err(Some(wait));
+        }
+        let size = self.next_job(id, now)?.size;
+        self.clear_own_slots(id, size)?;
+        Ok(self.clear_gates(id, through, now)?)
+    }
+
+    fn next_job(&mut self, id: usize, now: Timestamp) -> Result<Entry, Wait> {
+        let queue = &mut self.queues[id];
+        queue.backlog.ripen(now);
+        let (target, lane) = (queue.target, queue.lane());
+        let has_due_retry = queue.backlog.has_due_retry();
+        if has_due_retry && queue.permit.is_none() && !queue.lines.budget[lane as usize] {
+            self.ask_budget(id, target, lane, now);
+        }
+        let queue = &self.queues[id];
+        if let Some(entry) = queue.backlog.peek(queue.permit.is_some()) {
+            return Ok(*entry);
+        }
+        if let Some(due) = queue.backlog.next_due().filter(|_| !has_due_retry) {
+            self.wake_at(Turn::Queue(id), due);
+        }
+        Err(if has_due_retry { Wait::RetryBudget } else { Wait::Backoff })
+    }
+
+    fn ask_budget(&mut self, id: usize, target: usize, lane: Lane, now: Timestamp) {
+        let (budget, gate) = &mut self.targets[target].budgets[lane as usize];
+        let queue = &mut self.queues[id];
+        if gate.waiters.is_empty() && budget.take(now).is_ok() {
+            queue.permit = Some(lane);
+        } else {
+            queue.lines.budget[lane as usize] = true;
+            gate.waiters.push_back(id);
+            self.wake(Turn::Budget(target, lane));
+        }
+    }
+
+    /// A queue that fails here has an attempt open, and the end of that wakes it.
+    fn clear_own_slots(&mut self, id: usize, size: u32) -> Result<(), Wait> {
+        let queue = &mut self.queues[id];
+        let target = &mut self.targets[queue.target];
+        if queue.in_flight == 0 {
+            Ok(())
+        } else if queue.in_flight >= queue.concurrency.limit() {
+            queue.concurrency.reach();
+            Err(Wait::Concurrency)
+        } else if !self.pool.has_room_for_another(queue.in_flight, size) {
+            Err(Wait::Concurrency)
+        } else if target.is_crowded(queue.suspect) {
+            Err(Wait::MaxConcurrency)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A queue passes an open gate only if nobody waits there, or its own wait there has just ended.
+    fn clear_gates(&mut self, id: usize, through: Turn, now: Timestamp) -> Result<(), Wait> {
+        let queue = &mut self.queues[id];
+        let limit = Turn::Limit(queue.target);
+        let target = &mut self.targets[queue.target];
+        let may_pass = self.suspects.waiters.is_empty() || through == Turn::Suspects || through == limit;
+        if queue.suspect && !(may_pass && self.pool.has_room_for_suspects()) {
+            if !std::mem::replace(&mut queue.lines.suspects, true) {
+                self.suspects.waiters.push_back(id);
+                self.wake(Turn::Suspects);
+            }
+            return Err(Wait::SlowEndpoint);
+        }
+        let may_pass = target.limit.waiters.is_empty() || through == limit;
+        if target.is_limited() && !(may_pass && target.opens_at() <= now) {
+            let slots_taken = target.slots.is_some_and(|slots| target.in_flight >= slots);
+            let wait = if slots_taken || target.rate_limit.is_none() { Wait::MaxConcurrency } else { Wait::RateLimit };
+            if !std::mem::replace(&mut queue.lines.limit, true) {
+                target.limit.waiters.push_back(id);
+                self.wake(limit);
+            }
+            return Err(wait);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, id: usize, now: Timestamp) -> Option<Start> {
+        let queue = &mut self.queues[id];
+        let mut entry = queue.backlog.pop(queue.permit.is_some())?;
+        self.waiting -= 1;
+        if entry.expire_at <= now {
+            self.dismiss(Exit::Archive(Reason::Expired), vec![entry]);
+            return None;
+        }
+        // An attempt that hangs would keep the old JobDB, and with it everyone's jobs there, from being drained.
+        if queue.suspect && entry.generation < self.newest {
+            self.dismiss(Exit::Forgotten, vec![entry]);
+            return None;
+        }
+        let target = &mut self.targets[queue.target];
+        let lane = if entry.attempts == 0 {
+            target.budgets[queue.lane() as usize].0.first_attempt(now);
+            None
+        } else {
+            queue.permit.take()
+        };
+        entry.attempts = entry.attempts.saturating_add(1);
+        if let Some(rate) = queue.rate_limit {
+            queue.pace.take(rate, now);
+        }
+        if let Some(rate) = target.rate_limit {
+            target.pace.take(rate, now);
+        }
+        queue.throttle.take(now);
+        queue.starts.count(now);
+        queue.in_flight += 1;
+        target.starts.count(now);
+        target.in_flight += 1;
+        target.suspect_in_flight += u32::from(queue.suspect);
+        Some(Start { ticket: self.pool.open(id, entry, lane, queue.suspect, now), entry })
+    }
+}

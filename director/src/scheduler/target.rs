@@ -1,0 +1,109 @@
+//! What the queues of one destination share: its limits and its retry budgets.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use centrifuge_schemas::{Destination, Timestamp};
+
+use super::budget::Budget;
+use super::pace::{Meter, Pace};
+
+/// Failing queues and healthy ones have separate retry budgets, so one source's failures cost another nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Healthy,
+    Probes,
+}
+
+/// Queues that wait for the same thing, and get it in turn.
+#[derive(Debug, Default)]
+pub struct Gate {
+    pub waiters: VecDeque<usize>,
+    /// Whether it stands in the ready line.
+    pub ready: bool,
+    pub timer: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub destination: Destination,
+    /// False while the config lacks the name.
+    pub known: bool,
+    /// This Director's parts of `rate_limit` and `max_concurrency`.
+    pub rate_limit: Option<f64>,
+    pub slots: Option<u32>,
+    pub pace: Pace,
+    pub limit: Gate,
+    pub budgets: [(Budget, Gate); 2],
+    pub queues: u32,
+    pub suspect_queues: u32,
+    pub in_flight: u32,
+    pub suspect_in_flight: u32,
+    pub starts: Meter,
+    pub held_at: Timestamp,
+    pub succeeded: u64,
+    pub failed: u64,
+    /// Over about the last fifty attempts.
+    pub failure_ratio: f64,
+}
+
+impl Target {
+    pub fn new(destination: Destination) -> Self {
+        Self {
+            destination,
+            known: true,
+            rate_limit: None,
+            slots: None,
+            pace: Pace::default(),
+            limit: Gate::default(),
+            budgets: Default::default(),
+            queues: 0,
+            suspect_queues: 0,
+            in_flight: 0,
+            suspect_in_flight: 0,
+            starts: Meter::default(),
+            held_at: Timestamp::ZERO,
+            succeeded: 0,
+            failed: 0,
+            failure_ratio: 0.0,
+        }
+    }
+
+    pub fn count(&mut self, failed: bool) {
+        *if failed { &mut self.failed } else { &mut self.succeeded } += 1;
+        self.failure_ratio += (f64::from(failed) - self.failure_ratio) / (self.succeeded + self.failed).min(50) as f64;
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.rate_limit.is_some() || self.slots.is_some()
+    }
+
+    /// When its limits allow the next attempt: `NEVER` if an open one must end first.
+    pub fn opens_at(&self) -> Timestamp {
+        if self.slots.is_some_and(|slots| self.in_flight >= slots) {
+            return Timestamp::NEVER;
+        }
+        self.rate_limit.map_or(Timestamp::ZERO, |rate| self.pace.next(rate))
+    }
+
+    /// Whether a queue that has attempts open must leave the remaining slots to others. Hanging sources get half of
+    /// `max_concurrency`, and the last tenth is for sources that have none, so that no source can take it all.
+    pub fn is_crowded(&self, suspect: bool) -> bool {
+        let Some(slots) = self.slots.filter(|_| self.queues > 1) else { return false };
+        let others_are_well = self.suspect_queues < self.queues;
+        self.in_flight >= slots - slots / 10 || (suspect && others_are_well && self.suspect_in_flight >= slots / 2)
+    }
+
+    pub fn was_held(&self, now: Timestamp) -> bool {
+        now.since(self.held_at) < Duration::from_millis(500)
+    }
+
+    /// Its pace outlives its queues, or a slow limit would start afresh with each job.
+    pub fn can_be_forgotten(&self, now: Timestamp) -> bool {
+        let opens_at = self.opens_at();
+        let mut gates = [&self.limit, &self.budgets[0].1, &self.budgets[1].1].into_iter();
+        self.queues == 0
+            && (opens_at <= now || opens_at == Timestamp::NEVER)
+            && gates.all(|gate| !gate.ready && gate.timer.is_none())
+    }
+}
