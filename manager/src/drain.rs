@@ -1,0 +1,216 @@
+//! The drainer: lock a JobDB, seal it, hand its live jobs to the Directors, and drop it.
+//!
+//! It may be killed or frozen at any step. Once sealed, a JobDB gains no job; a job is marked `moved` only after a
+//! Director has it; and the JobDB is dropped only after a whole scan, begun after the seal, has found nothing live.
+//! None of that depends on still holding the lock.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition};
+use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary};
+use centrifuge_storage::registry::Condition;
+use centrifuge_storage::{Result, StorageError};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::leadership::Term;
+use crate::problems::Subject;
+
+/// Well within what a Director takes in one call. A larger job travels alone.
+const BATCH_JOBS: usize = 1_000;
+const BATCH_BYTES: u64 = 2 << 20;
+/// Enough to keep reading while the Directors commit.
+const BATCHES_IN_FLIGHT: usize = 4;
+/// About what one failed attempt adds to a job's history.
+const ATTEMPT_BYTES: u64 = 1 << 10;
+/// The pause before jobs that no Director took are offered again, or a commit is repeated.
+const RETRY: Duration = Duration::from_millis(500);
+/// Refusals of one batch before it is a problem; a Director that is cycling refuses for a moment.
+const QUIET_REFUSALS: u32 = 10;
+/// Tries at writing `moved`. Giving up is safe, but the next drain hands those jobs over again.
+const COMMIT_TRIES: u32 = 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Dropped,
+    /// Someone else has it, it has changed since the survey, or the term is over.
+    Left,
+}
+
+/// Gets rid of a JobDB that was found in the condition `expected`.
+pub(crate) async fn dispose(
+    term: &Arc<Term>,
+    server: &dyn JobDbServer,
+    name: &str,
+    expected: Condition,
+) -> Result<Ending> {
+    let Some(lock) = term.session.lock_jobdb(name).await? else { return Ok(Ending::Left) };
+    let ending = match Condition::of(server, name).await {
+        Condition::Unreadable(error) => Err(error),
+        found if found != expected || !term.session.leads() => Ok(Ending::Left),
+        Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
+        _ => drain(term, server, name).await,
+    };
+    lock.release().await;
+    ending
+}
+
+async fn drain(term: &Arc<Term>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
+    let db = server.open(name).await?;
+    let writer = db.claim(Claim::Seal).await?;
+    let mut drain = Drain { term: term.clone(), db, writer, moved: 0 };
+    while drain.pass().await? {
+        if term.over.is_cancelled() {
+            return Ok(Ending::Left);
+        }
+    }
+    let moved = drain.moved;
+    // Open connections would hold up the drop.
+    drop(drain);
+    server.remove(name).await?;
+    tracing::info!(jobdb = name, moved, "drained and dropped a JobDB");
+    Ok(Ending::Dropped)
+}
+
+struct Drain {
+    term: Arc<Term>,
+    db: Arc<dyn JobDb>,
+    writer: Box<dyn JobDbWriter>,
+    moved: u64,
+}
+
+/// How one offer of a batch to the Directors went.
+struct Handover {
+    /// Each with its attempts so far.
+    taken: Vec<(JobId, u32)>,
+    refused: Vec<Submission>,
+    refusals: u32,
+}
+
+impl Drain {
+    /// Moves what one scan finds. False only if it scanned the whole JobDB and found nothing live.
+    async fn pass(&mut self) -> Result<bool> {
+        let mut scan = Scan::new(self.db.clone());
+        let mut handovers = JoinSet::new();
+        // After a failure, and at the term's end, the batches in flight are still settled: those jobs have left.
+        let mut failure = None;
+        loop {
+            let going = failure.is_none() && !self.term.over.is_cancelled();
+            if going && !scan.is_done() && handovers.len() < BATCHES_IN_FLIGHT {
+                match scan.next_batch().await {
+                    Ok(ids) if ids.is_empty() => {}
+                    Ok(ids) => drop(handovers.spawn(read_and_offer(self.term.clone(), self.db.clone(), ids))),
+                    Err(error) => failure = Some(error),
+                }
+                continue;
+            }
+            let Some(joined) = handovers.join_next().await else { break };
+            match joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
+                Ok(Handover { taken, refused, refusals }) => {
+                    self.mark_moved(taken).await?;
+                    if going && !refused.is_empty() {
+                        handovers.spawn(offer_again(self.term.clone(), self.db.clone(), refused, refusals));
+                    }
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.map_or(Ok(scan.found_live || !scan.is_done()), Err)
+    }
+
+    async fn mark_moved(&mut self, jobs: Vec<(JobId, u32)>) -> Result<()> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let now = Timestamp::now();
+        let transitions = jobs.iter().map(|&(id, attempt)| (id, Transition::new(State::Moved, now, attempt)));
+        let batch = Batch { transitions: transitions.collect(), ..Batch::default() };
+        let mut tries = 1;
+        while let Err(error) = self.writer.commit(&batch).await {
+            if !matches!(error, StorageError::Unavailable(_)) || tries == COMMIT_TRIES {
+                return Err(error);
+            }
+            tries += 1;
+            sleep(RETRY).await;
+        }
+        self.moved += jobs.len() as u64;
+        self.term.metrics.moved.inc_by(jobs.len() as u64);
+        Ok(())
+    }
+}
+
+/// The live jobs of a JobDB, in batches.
+struct Scan {
+    db: Arc<dyn JobDb>,
+    page: VecDeque<JobSummary>,
+    after: Option<JobId>,
+    last_page: bool,
+    found_live: bool,
+}
+
+impl Scan {
+    fn new(db: Arc<dyn JobDb>) -> Self {
+        Self { db, page: VecDeque::new(), after: None, last_page: false, found_live: false }
+    }
+
+    fn is_done(&self) -> bool {
+        self.last_page && self.page.is_empty()
+    }
+
+    /// Reads one page at most, so the batch may be empty though more follow.
+    async fn next_batch(&mut self) -> Result<Vec<JobId>> {
+        if self.page.is_empty() {
+            let page = self.db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
+            (self.after, self.last_page) = (page.next, page.next.is_none());
+            self.found_live |= !page.jobs.is_empty();
+            self.page = page.jobs.into();
+        }
+        let (mut ids, mut bytes) = (Vec::new(), 0);
+        while let Some(job) = self.page.front() {
+            bytes += u64::from(job.size) + u64::from(job.last.attempt) * ATTEMPT_BYTES;
+            if bytes > BATCH_BYTES && !ids.is_empty() {
+                break;
+            }
+            ids.push(job.id);
+            self.page.pop_front();
+        }
+        Ok(ids)
+    }
+}
+
+async fn read_and_offer(term: Arc<Term>, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Handover> {
+    let mut jobs = db.histories(&ids).await?;
+    if jobs.len() < ids.len() {
+        return Err(StorageError::Invalid("it lists live jobs that cannot be read".into()));
+    }
+    // Another drainer may have moved some since the scan.
+    jobs.retain(|stored| stored.last().is_some_and(|last| last.state.is_live()));
+    jobs.sort_by_key(|stored| stored.job.id);
+    Ok(offer(&term, db.name(), jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect(), 0).await)
+}
+
+async fn offer_again(term: Arc<Term>, db: Arc<dyn JobDb>, jobs: Vec<Submission>, refusals: u32) -> Result<Handover> {
+    sleep(RETRY).await;
+    Ok(offer(&term, db.name(), jobs, refusals).await)
+}
+
+async fn offer(term: &Term, jobdb: &str, jobs: Vec<Submission>, refusals: u32) -> Handover {
+    let attempts = |job: &Submission| match job {
+        Submission::Moved(stored) => stored.last().map_or(0, |last| last.attempt),
+        Submission::New(_) => 0,
+    };
+    let mut taken: Vec<_> = jobs.iter().map(|job| (job.job().id, attempts(job))).collect();
+    let Err(untaken) = term.router.submit(jobs).await else {
+        term.problems.set(Subject::Drain(jobdb.to_owned()), None);
+        return Handover { taken, refused: Vec::new(), refusals };
+    };
+    if refusals >= QUIET_REFUSALS {
+        let problem = format!("the jobs of {jobdb} wait for a Director to take them: {}", untaken.cause);
+        term.problems.set(Subject::Drain(jobdb.to_owned()), Some(problem));
+    }
+    let refused: BTreeSet<_> = untaken.jobs.iter().map(|job| job.job().id).collect();
+    taken.retain(|(id, _)| !refused.contains(id));
+    Handover { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1) }
+}

@@ -1,0 +1,110 @@
+//! One Manager leads and the others stand by. Two that both think they lead waste work, but harm no job.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_director::Router;
+use centrifuge_storage::registry::{Fleet, Holder, Role, Session};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::Metrics;
+use crate::problems::Problems;
+use crate::{pool, shares};
+
+/// A session also goes stale without any change in the registry.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub struct ManagerOptions {
+    /// Unique to one run of one process.
+    pub id: String,
+    /// How many spare JobDBs to keep, over all servers.
+    pub spares: usize,
+    /// The names of the servers to empty.
+    pub retiring: watch::Receiver<BTreeSet<String>>,
+}
+
+/// A handle on a running Manager.
+#[derive(Clone)]
+pub struct Manager {
+    fleet: Fleet,
+    metrics: Metrics,
+    problems: Problems,
+}
+
+/// What the work of one stretch as the leader shares.
+pub(crate) struct Term {
+    pub fleet: Fleet,
+    pub router: Router,
+    pub session: Arc<Session>,
+    pub metrics: Metrics,
+    pub problems: Problems,
+    pub over: CancellationToken,
+}
+
+impl Manager {
+    /// The future runs it until `stop`. Dropping the future is a crash, which is safe at any moment.
+    pub fn new(
+        options: ManagerOptions,
+        fleet: Fleet,
+        router: Router,
+        stop: CancellationToken,
+        metrics: &mut Registry,
+    ) -> (Self, impl Future<Output = ()> + Send + use<>) {
+        let metrics = Metrics::register(metrics);
+        let manager = Self { fleet, problems: Problems::new(metrics.problems.clone()), metrics };
+        (manager.clone(), manager.run(options, router, stop))
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.metrics.leader.get() == 1
+    }
+
+    /// What keeps it from its work, in words.
+    pub fn problems(&self) -> Vec<String> {
+        let registry = self.fleet.watch().borrow().problem.as_ref().map(ToString::to_string);
+        registry.into_iter().chain(self.problems.list()).collect()
+    }
+
+    async fn run(self, options: ManagerOptions, router: Router, stop: CancellationToken) {
+        let holder = Holder { id: options.id.clone(), role: Role::Manager };
+        let session = Arc::new(Session::open(self.fleet.clone(), holder));
+        session.campaign();
+        while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
+            let term = Term {
+                fleet: self.fleet.clone(),
+                router: router.clone(),
+                session: session.clone(),
+                metrics: self.metrics.clone(),
+                problems: self.problems.clone(),
+                over: stop.child_token(),
+            };
+            self.lead(Arc::new(term), &options).await;
+        }
+        session.close().await;
+    }
+
+    async fn lead(&self, term: Arc<Term>, options: &ManagerOptions) {
+        tracing::info!(manager = options.id, "leading");
+        self.metrics.leader.set(1);
+        let deposed = async {
+            term.over.run_until_cancelled(self.until(|| !term.session.leads())).await;
+            term.over.cancel();
+            self.metrics.leader.set(0);
+        };
+        tokio::join!(deposed, pool::keep(term.clone(), options), term.over.run_until_cancelled(shares::keep(&term)));
+        self.problems.clear();
+        self.metrics.forget_jobdbs();
+        tracing::info!(manager = options.id, "no longer leading");
+    }
+
+    async fn until(&self, condition: impl Fn() -> bool) {
+        let mut views = self.fleet.watch();
+        while !condition() {
+            // A change or the time passing: both are reasons to look again.
+            let _ = tokio::time::timeout(RECHECK, views.changed()).await;
+        }
+    }
+}
