@@ -1,0 +1,147 @@
+//! Membership of the consumer group: taking partitions, pausing them, committing and giving them up.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::handover::{Batch, Handover};
+use super::ledger::Partition;
+use crate::kafka::{Context, Throttle, topics};
+
+pub type GroupConsumer = BaseConsumer<Group>;
+
+/// The consumer's context. Its callbacks run on the reading thread, inside a poll.
+pub struct Group {
+    pub handover: Arc<Handover>,
+    pub context: Context,
+    /// Here, so that a revoke can hand over what the interrupted read has gathered.
+    pub batch: Mutex<Batch>,
+    /// Whether the group has answered with an assignment, be it empty.
+    pub joined: AtomicBool,
+    /// Changed only through [`Self::set_paused`].
+    paused: AtomicBool,
+    /// Held from choosing offsets until Kafka has them, so that none is committed after its partition has gone.
+    committing: Mutex<()>,
+    commit_warning: Throttle,
+}
+
+fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
+    list.elements().iter().map(|element| (element.topic().into(), element.partition())).collect()
+}
+
+impl Group {
+    pub fn new(handover: Arc<Handover>) -> Self {
+        Self {
+            handover,
+            context: Context::default(),
+            batch: Mutex::default(),
+            joined: AtomicBool::new(false),
+            paused: AtomicBool::new(false),
+            committing: Mutex::default(),
+            commit_warning: Throttle::default(),
+        }
+    }
+
+    pub fn dispatch(&self) {
+        let batch = mem::take(&mut *self.batch.lock());
+        if !batch.read.is_empty() {
+            self.handover.dispatch(batch);
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Relaxed)
+    }
+
+    /// Resuming a partition that is not paused would make librdkafka fetch old records again.
+    pub fn set_paused(&self, consumer: &GroupConsumer, paused: bool) {
+        if self.paused.swap(paused, Relaxed) != paused {
+            self.handover.metrics.paused.set(paused.into());
+            let assigned = self.handover.ledger.lock().assigned();
+            pause(consumer, &assigned, paused);
+        }
+    }
+
+    pub fn commit(&self, consumer: &GroupConsumer) {
+        let _committing = self.committing.lock();
+        let offsets = self.handover.ledger.lock().uncommitted();
+        if offsets.is_empty() {
+            return;
+        }
+        let list = topics::list(offsets.iter().map(|((topic, id), offset)| (&**topic, *id, Offset::Offset(*offset))));
+        match list.and_then(|list| consumer.commit(&list, CommitMode::Sync)) {
+            Ok(()) => self.handover.ledger.lock().note_committed(&offsets),
+            Err(error) => {
+                self.handover.metrics.commit_failures.inc();
+                if self.commit_warning.due() {
+                    tracing::warn!("cannot commit Kafka offsets for now: {}", self.context.explain(&error));
+                }
+            }
+        }
+    }
+
+    /// Lets the batches of these partitions land and commits them, so that the next reader repeats nothing.
+    pub fn give_up(&self, consumer: &GroupConsumer, partitions: &[Partition]) {
+        self.dispatch();
+        if !consumer.assignment_lost() {
+            self.handover.settle(partitions);
+            self.commit(consumer);
+        }
+        let _committing = self.committing.lock();
+        self.handover.ledger.lock().revoke(partitions);
+    }
+}
+
+fn pause(consumer: &GroupConsumer, partitions: &[Partition], paused: bool) {
+    let apply = || -> KafkaResult<()> {
+        let list = topics::list(partitions.iter().map(|(topic, id)| (&**topic, *id, Offset::Invalid)))?;
+        if paused { consumer.pause(&list) } else { consumer.resume(&list) }?;
+        topics::offsets(&list).map(drop)
+    };
+    if let Err(error) = apply() {
+        tracing::warn!(%error, paused, "cannot pause or resume a Kafka partition");
+    }
+}
+
+impl ClientContext for Group {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.context.log(level, facility, message);
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.context.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Group {
+    fn pre_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance) {
+        let Rebalance::Revoke(list) = rebalance else { return };
+        let partitions = partitions_of(list);
+        self.give_up(consumer, &partitions);
+        // A pause would outlive the assignment.
+        if self.is_paused() {
+            pause(consumer, &partitions, false);
+        }
+        tracing::info!(partitions = partitions.len(), lost = consumer.assignment_lost(), "gave up Kafka partitions");
+    }
+
+    fn post_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance) {
+        let Rebalance::Assign(list) = rebalance else { return };
+        let partitions = partitions_of(list);
+        self.handover.ledger.lock().assign(&partitions);
+        if self.is_paused() {
+            pause(consumer, &partitions, true);
+        }
+        if !self.joined.swap(true, Relaxed) || !partitions.is_empty() {
+            tracing::info!(partitions = partitions.len(), "took Kafka partitions");
+        }
+    }
+}

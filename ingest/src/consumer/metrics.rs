@@ -1,0 +1,62 @@
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::ledger::Hold;
+
+type Label = [(&'static str, &'static str); 1];
+type Seconds = Counter<f64, AtomicU64>;
+
+pub struct Metrics {
+    pub accepted: Counter,
+    pub rejected: Counter,
+    pub tombstones: Counter,
+    pub commit_failures: Counter,
+    pub paused: Gauge,
+    pub kafka_up: Gauge,
+    pub lag: Family<[(&'static str, String); 1], Gauge>,
+    no_director: Seconds,
+    slow_director: Seconds,
+    rejects_topic: Seconds,
+}
+
+impl Metrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let (records, held) = (Family::<Label, Counter>::default(), Family::<Label, Seconds>::default());
+        let outcome = |outcome| records.get_or_create(&[("outcome", outcome)]).clone();
+        let reason = |reason| held.get_or_create(&[("reason", reason)]).clone();
+        let metrics = Self {
+            accepted: outcome("accepted"),
+            rejected: outcome("rejected"),
+            tombstones: outcome("tombstone"),
+            commit_failures: Counter::default(),
+            paused: Gauge::default(),
+            kafka_up: Gauge::default(),
+            lag: Family::default(),
+            no_director: reason("no_director"),
+            slow_director: reason("slow_director"),
+            rejects_topic: reason("rejects_topic"),
+        };
+        registry.register("ingest_records", "Kafka records, by what became of them", records);
+        registry.register("ingest_backpressure_seconds", "Time in which no record could be read", held);
+        registry.register("ingest_commit_failures", "Offset commits that failed", metrics.commit_failures.clone());
+        registry.register("ingest_paused", "1 while the partitions are paused", metrics.paused.clone());
+        registry.register("kafka_up", "1 while Kafka answers", metrics.kafka_up.clone());
+        registry.register("kafka_lag", "Records in this ingest's partitions that no Director has", metrics.lag.clone());
+        metrics
+    }
+
+    pub fn held(&self, hold: Hold, time: Duration) {
+        let seconds = match hold {
+            Hold::Pipeline(_) => return,
+            Hold::NoDirector => &self.no_director,
+            Hold::SlowDirector => &self.slow_director,
+            Hold::RejectsTopic => &self.rejects_topic,
+        };
+        seconds.inc_by(time.as_secs_f64());
+    }
+}

@@ -1,0 +1,123 @@
+//! The Kafka consumer. One thread reads records into batches, async tasks hand the batches over, and a second thread
+//! does what blocks on a broker: commits, lag and the subscription. They meet in the ledger.
+
+mod group;
+mod handover;
+mod keeper;
+mod ledger;
+mod metrics;
+mod reader;
+mod rejects;
+mod subscription;
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use centrifuge_director::{Router, Tracer};
+use centrifuge_schemas::route::Route;
+use centrifuge_storage::registry::{Fleet, PartitionLag};
+use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::group::{Group, GroupConsumer};
+use self::handover::Handover;
+use self::keeper::Keeper;
+use self::metrics::Metrics;
+use self::reader::Reader;
+use crate::{Error, KafkaOptions};
+
+/// How long a stop waits for the last batches, the last commit and the goodbye to the group.
+const STOP: Duration = Duration::from_secs(20);
+/// Well within the time after which the registry forgets a report.
+const REPORT_LAG: Duration = Duration::from_secs(3);
+
+pub struct ConsumerParts {
+    /// Names this process in its lag reports.
+    pub id: String,
+    pub routes: Vec<Route>,
+    pub router: Router,
+    pub tracer: Tracer,
+    pub fleet: Fleet,
+}
+
+/// Ready means that a record produced from now on will be delivered.
+#[derive(Clone)]
+pub struct Readiness(Arc<Handover>, watch::Receiver<Option<String>>);
+
+impl Readiness {
+    pub fn ready(&self) -> Result<(), String> {
+        match self.1.borrow().clone() {
+            Some(problem) => Err(problem),
+            None => self.0.refusal().map_or(Ok(()), Err),
+        }
+    }
+}
+
+/// Consumes the jobs topic and the routed topics until `stop`, outlasting any outage of Kafka or the Directors.
+pub fn consume(
+    options: KafkaOptions,
+    parts: ConsumerParts,
+    stop: CancellationToken,
+    metrics: &mut Registry,
+) -> Result<(Readiness, impl Future<Output = Result<(), Error>> + use<>), Error> {
+    let ConsumerParts { id, routes, router, tracer, fleet } = parts;
+    let handover = Arc::new(Handover::new(&options, router, Metrics::new(metrics), Handle::current()));
+    let (problem, problems) = watch::channel(Some("connecting to Kafka".to_owned()));
+    let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&handover)))?;
+    let readiness = Readiness(Arc::clone(&handover), problems);
+    let running = async move {
+        let stop = stop.child_token();
+        let _guards = (stop.clone().drop_guard(), handover.abandoned.clone().drop_guard());
+        let (lag, lags) = watch::channel(Vec::new());
+        let (ended, end) = oneshot::channel();
+        let stopping = stop.clone();
+        let work = move || {
+            let (reader, keeper) = (Reader::new(&options, &routes, tracer), Keeper::new(options, routes, problem, lag));
+            // Nobody listens once the stop has timed out.
+            ended.send(run(consumer, reader, keeper, &stopping)).ok();
+        };
+        thread::Builder::new().name("ingest".to_owned()).spawn(work).map_err(no_thread)?;
+        tokio::select! {
+            outcome = end => outcome.unwrap_or_else(|_| Err(Error("the Kafka consumer crashed".to_owned()))),
+            () = report_lag(&fleet, &id, lags) => Ok(()),
+            () = async { stop.cancelled().await; tokio::time::sleep(STOP).await } => {
+                tracing::warn!("stopping without Kafka's answer; records since the last commit will be read again");
+                Ok(())
+            }
+        }
+    };
+    Ok((readiness, running))
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error(format!("cannot start a thread for the Kafka consumer: {error}"))
+}
+
+/// Dropping the consumer at the end leaves the group, so the others take over at once.
+fn run(consumer: GroupConsumer, reader: Reader, keeper: Keeper, stop: &CancellationToken) -> Result<(), Error> {
+    thread::scope(|scope| {
+        let (_reading, ended) = mpsc::channel();
+        let keep = || {
+            // Reading must not go on without commits.
+            let _guard = stop.clone().drop_guard();
+            keeper.run(&consumer, ended);
+        };
+        thread::Builder::new().name("ingest-keeper".to_owned()).spawn_scoped(scope, keep).map_err(no_thread)?;
+        reader.run(&consumer, stop)
+    })
+}
+
+async fn report_lag(fleet: &Fleet, id: &str, mut lags: watch::Receiver<Vec<PartitionLag>>) {
+    loop {
+        if let Ok(Err(_)) = tokio::time::timeout(REPORT_LAG, lags.changed()).await {
+            return std::future::pending().await;
+        }
+        let lag = lags.borrow_and_update().clone();
+        if let Err(error) = fleet.report_lag(id, lag).await {
+            tracing::debug!(%error, "cannot report Kafka lag");
+        }
+    }
+}

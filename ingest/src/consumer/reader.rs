@@ -1,0 +1,147 @@
+//! The polling loop: records become batches, as fast as the ledger allows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use centrifuge_director::Tracer;
+use centrifuge_schemas::form::{Decoded, Record};
+use centrifuge_schemas::route::Route;
+use centrifuge_schemas::{Name, Origin, Submission, Timestamp};
+use rdkafka::Message;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use tokio_util::sync::CancellationToken;
+
+use super::group::{Group, GroupConsumer};
+use super::handover::Batch;
+use super::rejects::Reject;
+use crate::kafka::{Throttle, topics, with_record};
+use crate::{Error, KafkaOptions};
+
+/// The longest that the loop blocks, and so how soon it notices a stop.
+const TURN: Duration = Duration::from_millis(250);
+/// A pause throws away what was prefetched, so a short hold is sat out without one.
+const PAUSE_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Reader {
+    /// The jobs topic has no route.
+    topics: Vec<(Name, Option<Route>)>,
+    group: String,
+    tracer: Tracer,
+    warning: Throttle,
+}
+
+impl Reader {
+    pub fn new(options: &KafkaOptions, routes: &[Route], tracer: Tracer) -> Self {
+        let routed = routes.iter().map(|route| (route.topic.clone(), Some(route.clone())));
+        let topics = [(options.topic.as_str().into(), None)].into_iter().chain(routed).collect();
+        Self { topics, group: options.group.clone(), tracer, warning: Throttle::default() }
+    }
+
+    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> Result<(), Error> {
+        let group: &Group = consumer.context();
+        let (mut outcome, mut caught_up) = (Ok(()), Instant::now());
+        while outcome.is_ok() && !stop.is_cancelled() {
+            let held = group.handover.wait_for_room(if group.is_paused() { TURN } else { PAUSE_AFTER }).is_some();
+            group.set_paused(consumer, held);
+            // Polling goes on during a pause, or the group would drop this member.
+            outcome = self.read(consumer, if held { Duration::from_millis(1) } else { TURN });
+            group.dispatch();
+            if caught_up.elapsed() >= TURN {
+                pass_markers(consumer);
+                caught_up = Instant::now();
+            }
+        }
+        let assigned = group.handover.ledger.lock().assigned();
+        group.give_up(consumer, &assigned);
+        outcome
+    }
+
+    /// Waits for one record, and then takes only those that are already there.
+    fn read(&self, consumer: &GroupConsumer, mut wait: Duration) -> Result<(), Error> {
+        let group: &Group = consumer.context();
+        while let Some(polled) = consumer.poll(wait) {
+            wait = Duration::ZERO;
+            let message = match polled {
+                Ok(message) => message,
+                Err(error) => return self.bear(group, &error),
+            };
+            let mut batch = group.batch.lock();
+            self.take(group, &mut batch, &message)?;
+            if batch.is_full() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// librdkafka recovers from every error but a fatal one by itself.
+    fn bear(&self, group: &Group, error: &KafkaError) -> Result<(), Error> {
+        let cause = group.context.explain(error);
+        if matches!(
+            error,
+            KafkaError::MessageConsumptionFatal(_) | KafkaError::MessageConsumption(RDKafkaErrorCode::Fatal)
+        ) {
+            return Err(Error(format!("the Kafka consumer cannot go on: {cause}")));
+        }
+        if self.warning.due() {
+            tracing::warn!("reading from Kafka: {cause}");
+        }
+        Ok(())
+    }
+
+    fn take(&self, group: &Group, batch: &mut Batch, message: &BorrowedMessage) -> Result<(), Error> {
+        let (name, began) = (message.topic(), Timestamp::now());
+        let Some((topic, route)) = self.topics.iter().find(|(topic, _)| **topic == *name) else {
+            return Err(Error(format!("Kafka sent a record of {name:?}, a topic that is not subscribed to")));
+        };
+        with_record(topic, message, |record| {
+            note_offset(batch, &record);
+            match record.decode(route.as_ref()) {
+                Ok(Decoded::Tombstone) => drop(group.handover.metrics.tombstones.inc()),
+                Ok(decoded) => {
+                    batch.job_records += 1;
+                    for mut job in decoded.into_jobs() {
+                        self.tracer.ingested(&mut job, began, Some(&self.group));
+                        batch.job_bytes += job.size() as usize;
+                        batch.jobs.push(Submission::New(Arc::new(job)));
+                    }
+                }
+                Err(cause) => {
+                    let origin = Origin { topic: topic.clone(), partition: record.partition, offset: record.offset };
+                    batch.reject_bytes += size(&record) + cause.0.len();
+                    batch.rejects.push(Reject { message: message.detach(), origin, cause: cause.0 });
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+fn note_offset(batch: &mut Batch, record: &Record) {
+    let same = batch.read.iter_mut().rev().find(|((topic, id), _)| *id == record.partition && topic == record.topic);
+    match same {
+        // An offset can fall, when its topic was made again.
+        Some((_, offsets)) => *offsets = offsets.start.min(record.offset)..record.offset + 1,
+        None => batch.read.push(((record.topic.clone(), record.partition), record.offset..record.offset + 1)),
+    }
+}
+
+fn size(record: &Record) -> usize {
+    let headers = record.headers.iter().flat_map(|(name, value)| [Some(*name), *value]);
+    size_of::<Reject>() + headers.chain([record.key, record.value]).flatten().map(<[u8]>::len).sum::<usize>()
+}
+
+/// A transaction's marker takes an offset but is never polled. Without this the group would stay one short of the end.
+fn pass_markers(consumer: &GroupConsumer) {
+    match consumer.position().and_then(|positions| topics::offsets(&positions)) {
+        Ok(positions) => {
+            let mut ledger = consumer.context().handover.ledger.lock();
+            for (topic, partition, next) in positions {
+                ledger.advance(&(topic.into(), partition), next);
+            }
+        }
+        Err(error) => tracing::debug!(%error, "cannot read the consumer's positions"),
+    }
+}

@@ -1,0 +1,261 @@
+//! `POST /v1/jobs`: jobs over HTTP, acknowledged once a JobDB has them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use centrifuge_director::{Router, Tracer};
+use centrifuge_schemas::form::{BadJob, JobFile};
+use centrifuge_schemas::parse::{self, nearest, quoted};
+use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp, TraceContext, limits};
+use futures_util::StreamExt;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use utoipa::{OpenApi, ToSchema};
+
+use crate::batch;
+use crate::send::check_all;
+
+/// The bodies of all requests under way.
+const BUFFERED_BYTES: usize = 4 * limits::INTAKE_BYTES;
+/// How long a client may take over its body.
+const UPLOAD: Duration = Duration::from_secs(60);
+/// How long a request waits for memory, or a batch for a Director, before the client is told to try again.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A Director that has a batch gets this much longer to answer, because giving up leaves the outcome unknown.
+const GRACE: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_millis(100);
+/// Checking more than this would hold up the deliveries that share the thread.
+const INLINE_BYTES: usize = 64 << 10;
+
+/// The jobs' ids, in the order of the request.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Accepted {
+    pub ids: Vec<JobId>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = IntakeProblem)]
+pub(crate) struct Problem {
+    title: String,
+    status: u16,
+    pub detail: String,
+    /// The invalid jobs, up to 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<InvalidJob>,
+    /// With a 503: the ids of the request's first jobs, which were taken before the Directors stopped taking any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<JobId>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct InvalidJob {
+    line: usize,
+    /// Its place among the request's jobs, from 1.
+    pub job: usize,
+    pub detail: String,
+}
+
+impl Problem {
+    fn new(status: StatusCode, detail: impl ToString) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        Self { title, status: status.as_u16(), detail: detail.to_string(), errors: Vec::new(), ids: Vec::new() }
+    }
+
+    fn invalid(jobs: Vec<BadJob>) -> Self {
+        let first = jobs.first().map(ToString::to_string).unwrap_or_default();
+        let errors = jobs.into_iter().map(|bad| InvalidJob { line: bad.line, job: bad.number, detail: bad.cause });
+        Self { errors: errors.collect(), ..Self::new(StatusCode::BAD_REQUEST, format!("no job was taken: {first}")) }
+    }
+
+    fn too_large() -> Self {
+        let detail =
+            format!("a request may have {} bytes (32 MiB); split the jobs among several", limits::INTAKE_BYTES);
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(self)).into_response();
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+struct Intake {
+    router: Router,
+    settings: watch::Receiver<Arc<Settings>>,
+    tracer: Tracer,
+    memory: Semaphore,
+    requests: Family<[(&'static str, u16); 1], Counter>,
+    jobs: Counter,
+}
+
+/// The route, without authentication.
+pub fn router(
+    router: Router,
+    settings: watch::Receiver<Arc<Settings>>,
+    tracer: Tracer,
+    metrics: &mut Registry,
+) -> axum::Router {
+    let (requests, jobs) = (Family::default(), Counter::default());
+    metrics.register("intake_requests", "Requests to POST /v1/jobs, by the status of the reply", requests.clone());
+    metrics.register("intake_jobs", "Jobs taken by POST /v1/jobs", jobs.clone());
+    let intake = Intake { router, settings, tracer, memory: Semaphore::new(BUFFERED_BYTES), requests, jobs };
+    axum::Router::new().route("/v1/jobs", axum::routing::post(submit_jobs)).with_state(Arc::new(intake))
+}
+
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    #[derive(OpenApi)]
+    #[openapi(paths(submit_jobs))]
+    struct Description;
+    Description::openapi()
+}
+
+/// Submit jobs
+///
+/// Takes one job, an array of jobs or JSON Lines, and answers once they are durable. If any is invalid, none is taken.
+#[utoipa::path(
+    post,
+    path = "/v1/jobs",
+    tag = "jobs",
+    request_body(
+        content = Object,
+        description = "Jobs as `schemas/job.schema.json` describes them; at most 32 MiB",
+        example = json!({"source": "shop-42", "destination": "crm", "payload": {"order": 17}}),
+    ),
+    responses(
+        (status = 202, description = "The jobs are durable", body = Accepted),
+        (status = 400, description = "A job is invalid", body = Problem, content_type = "application/problem+json"),
+        (status = 413, description = "The request is too large", body = Problem, content_type = "application/problem+json"),
+        (status = 503, description = "No Director takes jobs", body = Problem, content_type = "application/problem+json"),
+    ),
+)]
+async fn submit_jobs(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Body) -> Response {
+    let response = match intake.take(&headers, body).await {
+        Ok(ids) => (StatusCode::ACCEPTED, Json(Accepted { ids })).into_response(),
+        Err(problem) => problem.into_response(),
+    };
+    intake.requests.get_or_create(&[("status", response.status().as_u16())]).inc();
+    response
+}
+
+impl Intake {
+    /// Reads the text twice, to check it and to submit it, so that only one batch of jobs is in memory at a time.
+    async fn take(&self, headers: &HeaderMap, body: Body) -> Result<Vec<JobId>, Problem> {
+        let began = Timestamp::now();
+        let (body, _memory) = self.receive(body).await?;
+        let text = self.check(body).await?;
+        let trace = headers.get("traceparent").and_then(|value| TraceContext::parse(value.to_str().ok()?));
+        // Ids that ascend within a request are the cheapest to insert.
+        let mut unique = rand::random::<u128>() >> 1;
+        let mut jobs = JobFile::new(&text).flatten().map(|mut job| {
+            unique += 1;
+            (job.id, job.trace) = (JobId::new(began, unique.to_be_bytes()), job.trace.or(trace));
+            self.tracer.ingested(&mut job, began, None);
+            job
+        });
+        let mut ids = Vec::new();
+        loop {
+            let batch = batch::next(&mut jobs);
+            if batch.is_empty() {
+                return Ok(ids);
+            }
+            let batch_ids: Vec<_> = batch.iter().map(|job| job.id).collect();
+            if let Err(cause) = self.submit(batch).await {
+                let detail =
+                    format!("no Director takes jobs ({cause}); send them again under the same idempotency keys");
+                return Err(Problem { ids, ..Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail) });
+            }
+            self.jobs.inc_by(batch_ids.len() as u64);
+            ids.extend(batch_ids);
+        }
+    }
+
+    /// Memory is reserved as the body arrives, so a client that only announces a large one holds none.
+    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Problem> {
+        if body.size_hint().lower() > limits::INTAKE_BYTES as u64 {
+            return Err(Problem::too_large());
+        }
+        let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), Vec::new());
+        let deadline = Instant::now() + UPLOAD;
+        let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive within a minute");
+        while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? {
+            let chunk: Bytes = chunk.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?;
+            if bytes.len() + chunk.len() > limits::INTAKE_BYTES {
+                return Err(Problem::too_large());
+            }
+            let Ok(Ok(permit)) = timeout(PATIENCE, self.memory.acquire_many(chunk.len() as u32)).await else {
+                return Err(Problem::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "too many large requests at once; try again",
+                ));
+            };
+            match memory.first_mut() {
+                Some(held) => SemaphorePermit::merge(held, permit),
+                None => memory.push(permit),
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes, memory))
+    }
+
+    async fn check(&self, body: Vec<u8>) -> Result<String, Problem> {
+        let (settings, inline) = (Arc::clone(&self.settings.borrow()), body.len() <= INLINE_BYTES);
+        let check = move || {
+            let text = parse::owned_text(body).map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, cause))?;
+            if text.trim().is_empty() {
+                let detail = "the request has no body; send one job as JSON, an array of jobs, or JSON Lines";
+                return Err(Problem::new(StatusCode::BAD_REQUEST, detail));
+            }
+            check_all(&text, |job| deliverable(job, &settings)).map_err(Problem::invalid)?;
+            Ok(text)
+        };
+        if inline {
+            return check();
+        }
+        tokio::task::spawn_blocking(check)
+            .await
+            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    }
+
+    async fn submit(&self, jobs: Vec<Job>) -> Result<(), String> {
+        let mut jobs: Vec<_> = jobs.into_iter().map(|job| Submission::New(Arc::new(job))).collect();
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match timeout_at(deadline + GRACE, self.router.submit(jobs)).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(untaken)) if Instant::now() < deadline => jobs = untaken.jobs,
+                Ok(Err(untaken)) => return Err(untaken.cause),
+                Err(_) => return Err("none has answered in time".to_owned()),
+            }
+            sleep(RETRY).await;
+        }
+    }
+}
+
+/// Unlike a Kafka producer, the caller is there to be told that the config has no place for its job.
+fn deliverable(job: &Job, settings: &Settings) -> Result<(), String> {
+    let Destination::Named(name) = &job.queue.destination else { return Ok(()) };
+    match settings.destinations.get(name) {
+        Some(known) if known.url.is_some() || job.endpoint.is_some() => Ok(()),
+        Some(_) => Err(format!("endpoint: is missing, and the destination {} has no url", quoted(name))),
+        None => Err(match nearest(name, settings.destinations.keys().map(|known| &**known)) {
+            Some(meant) => format!("destination: {} is not configured; did you mean {}?", quoted(name), quoted(meant)),
+            None => format!("destination: {} is not configured; add it under [destinations]", quoted(name)),
+        }),
+    }
+}

@@ -1,0 +1,20 @@
+//! What the consumer, `send` and `replay` share in talking to Kafka.
+
+mod context;
+mod message;
+mod options;
+mod producer;
+
+pub mod topics;
+
+pub use context::{Context, Throttle};
+pub use message::with_record;
+pub use options::{KafkaOptions, check_properties};
+pub use producer::{Producer, is_too_large};
+
+/// Runs one of librdkafka's blocking calls off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T, crate::Error> + Send + 'static,
+) -> Result<T, crate::Error> {
+    tokio::task::spawn_blocking(call).await.map_err(|error| crate::Error(error.to_string()))?
+}

@@ -1,0 +1,134 @@
+//! `[kafka]`, and the librdkafka properties that follow from it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::Error;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct KafkaOptions {
+    pub brokers: String,
+    pub topic: String,
+    pub rejects_topic: String,
+    pub group: String,
+    pub create_topics: bool,
+    /// For librdkafka. They may hold secrets.
+    pub properties: BTreeMap<String, String>,
+}
+
+impl fmt::Debug for KafkaOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaOptions").field("brokers", &self.brokers).finish_non_exhaustive()
+    }
+}
+
+type Properties<'a> = &'a [(&'a str, &'a str)];
+
+const COMMITS: &str = "Centrifuge commits an offset itself, once its job is durable";
+const REPLICAS: &str = "a record counts as published only once every in-sync replica has it";
+const REBALANCES: &str = "partitions are handed over by the classic cooperative protocol";
+
+/// Properties that the promises rest on: the spellings of the one value that each may have, and why.
+const FIXED: &[(&str, &[&str], &str)] = &[
+    ("bootstrap.servers", &[], "set kafka.brokers instead"),
+    ("metadata.broker.list", &[], "set kafka.brokers instead"),
+    ("group.id", &[], "set kafka.group instead"),
+    ("enable.auto.commit", &["false"], COMMITS),
+    ("auto.commit.enable", &["false"], COMMITS),
+    ("enable.auto.offset.store", &["false"], COMMITS),
+    (
+        "auto.offset.reset",
+        &["earliest", "smallest", "beginning"],
+        "it would skip records; a route has `start` for this",
+    ),
+    ("isolation.level", &["read_committed"], "records of aborted transactions would be delivered"),
+    ("partition.assignment.strategy", &["cooperative-sticky"], REBALANCES),
+    ("group.protocol", &["classic"], REBALANCES),
+    ("allow.auto.create.topics", &["false"], "a misspelt topic would be created; see kafka.create_topics"),
+    ("enable.partition.eof", &[], "Centrifuge sets it where it needs it"),
+    ("acks", &["all", "-1"], REPLICAS),
+    ("request.required.acks", &["all", "-1"], REPLICAS),
+    ("delivery.report.only.error", &["false"], REPLICAS),
+    ("transactional.id", &[], "Centrifuge does not produce in transactions"),
+];
+
+const EVERY_CLIENT: Properties = &[
+    ("client.id", "centrifuge"),
+    ("allow.auto.create.topics", "false"),
+    ("socket.keepalive.enable", "true"),
+    // A broker that is back is used again within a second or two, and a new partition within ten.
+    ("reconnect.backoff.max.ms", "1000"),
+    ("topic.metadata.refresh.interval.ms", "10000"),
+];
+
+const CONSUMER: Properties = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("isolation.level", "read_committed"),
+    ("group.protocol", "classic"),
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    // The shortest session that brokers allow by default: a killed ingest keeps its partitions this long.
+    ("session.timeout.ms", "6000"),
+    ("heartbeat.interval.ms", "1000"),
+    // A fetch can add as much again, so prefetching takes at most about 32 MiB.
+    ("queued.max.messages.kbytes", "16384"),
+    ("queued.min.messages", "20000"),
+    // A full prefetch queue must be refilled before it runs dry.
+    ("fetch.queue.backoff.ms", "10"),
+];
+
+/// Refuses the properties that would break a promise, and those that librdkafka does not know.
+pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), Error> {
+    let mut config = ClientConfig::new();
+    for (name, value) in properties {
+        // librdkafka takes a topic's property with this prefix too.
+        let bare = name.strip_prefix("topic.").unwrap_or(name);
+        if let Some((_, allowed, why)) = FIXED.iter().find(|(fixed, ..)| *fixed == bare)
+            && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value.trim()))
+        {
+            return Err(Error(format!("kafka.properties: {name:?} cannot be changed: {why}")));
+        }
+        config.set(name, value);
+    }
+    config.create_native_config().map(drop).map_err(config_error)
+}
+
+/// rdkafka's own message repeats the value, which may be a password.
+fn config_error(error: KafkaError) -> Error {
+    Error(match error {
+        KafkaError::ClientConfig(_, cause, name, _) => format!("kafka.properties: {name:?}: {}", cause.trim()),
+        KafkaError::ClientCreation(cause) => format!("kafka.properties: {}", cause.trim()),
+        other => format!("kafka.properties: {other}"),
+    })
+}
+
+impl KafkaOptions {
+    /// A client with `defaults`, then the user's properties, then `forced`. It connects in the background.
+    pub(crate) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        defaults: Properties,
+        forced: Properties,
+        context: C,
+    ) -> Result<T, Error> {
+        check_properties(&self.properties)?;
+        let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut config = ClientConfig::new();
+        for (name, value) in EVERY_CLIENT.iter().chain(defaults).copied().chain(given).chain(forced.iter().copied()) {
+            config.set(name, value);
+        }
+        config.set("bootstrap.servers", &self.brokers).create_with_context(context).map_err(config_error)
+    }
+
+    pub(crate) fn consumer<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        forced: Properties,
+        context: C,
+    ) -> Result<T, Error> {
+        self.client(&[CONSUMER, &[("group.id", &self.group)]].concat(), forced, context)
+    }
+}

@@ -1,0 +1,76 @@
+//! Writing records, each acknowledged by every in-sync replica.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::future_producer::Delivery;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+use super::topics::REJECT_BYTES;
+use super::{Context, KafkaOptions};
+use crate::Error;
+
+/// How long a record may wait for its acknowledgement: enough for a broker's restart or a change of leader.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Its clients are made on first use, because each costs threads and connections.
+pub struct Producer {
+    options: KafkaOptions,
+    idempotent: bool,
+    context: Context,
+    batching: OnceLock<Result<FutureProducer<Context>, Error>>,
+    one_by_one: OnceLock<Result<FutureProducer<Context>, Error>>,
+}
+
+pub fn is_too_large(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
+    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
+}
+
+impl Producer {
+    /// An idempotent producer writes no record twice, but some faults end it for good: it suits a command, not a server.
+    pub fn new(options: KafkaOptions, idempotent: bool) -> Self {
+        Self {
+            options,
+            idempotent,
+            context: Context::default(),
+            batching: OnceLock::new(),
+            one_by_one: OnceLock::new(),
+        }
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn batching(&self) -> Result<&FutureProducer<Context>, Error> {
+        self.batching.get_or_init(|| self.client(&[])).as_ref().map_err(Clone::clone)
+    }
+
+    fn one_by_one(&self) -> Result<&FutureProducer<Context>, Error> {
+        let forced = [("batch.num.messages", "1"), ("enable.idempotence", "false")];
+        self.one_by_one.get_or_init(|| self.client(&forced)).as_ref().map_err(Clone::clone)
+    }
+
+    fn client(&self, forced: &[(&str, &str)]) -> Result<FutureProducer<Context>, Error> {
+        let defaults = [
+            ("acks", "all"),
+            ("enable.idempotence", if self.idempotent { "true" } else { "false" }),
+            ("message.max.bytes", &REJECT_BYTES.to_string()),
+            ("message.timeout.ms", &PATIENCE.as_millis().to_string()),
+        ];
+        self.options.client(&defaults, forced, self.context.clone())
+    }
+
+    /// A broker refuses a whole batch for its size, so a record is too large only if it is refused alone too.
+    pub async fn send<'a>(&self, record: impl Fn() -> FutureRecord<'a, [u8], [u8]>) -> Result<Delivery, KafkaError> {
+        let unusable = |error: Error| KafkaError::ClientCreation(error.0);
+        match self.batching().map_err(unusable)?.send(record(), PATIENCE).await.map_err(|(error, _)| error) {
+            Err(error) if is_too_large(&error) => {
+                self.one_by_one().map_err(unusable)?.send(record(), PATIENCE).await.map_err(|(error, _)| error)
+            }
+            outcome => outcome,
+        }
+    }
+}

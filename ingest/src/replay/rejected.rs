@@ -1,0 +1,161 @@
+//! Replay from the rejects topic: each copy is read as its original would be under today's routes.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use centrifuge_schemas::form::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record};
+use centrifuge_schemas::route::Route;
+use centrifuge_schemas::{Job, JobId, Name, Timestamp};
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset};
+use tokio::time::{Instant, timeout_at};
+
+use super::run::Run;
+use super::{Event, Filter, Options, Report};
+use crate::kafka::{Context, Producer, blocking, topics, with_record};
+use crate::{Error, KafkaOptions, Publisher};
+
+/// How long Kafka may send nothing before the run gives up.
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// Publishes the rejected records that are valid jobs by now, and names the others. Without a publisher it only
+/// counts. An error is a wrong call; what goes wrong later is in the report.
+pub async fn from_rejects(
+    kafka: &KafkaOptions,
+    routes: &[Route],
+    publisher: Option<&Publisher>,
+    options: &Options,
+    observe: impl FnMut(Event),
+) -> Result<Report, Error> {
+    let filter = &options.filter;
+    if !(filter.reasons.is_empty() && filter.statuses.is_empty() && filter.ids.is_empty()) {
+        return Err(Error(
+            "--reason, --http-status and --id do not go with --rejects: such a record was never a job".into(),
+        ));
+    }
+    let mut run = Run::new(format!("kafka:{}", kafka.rejects_topic), publisher, options, observe)?;
+    let reading = Rejects { kafka, routes, filter }.read(&mut run).await;
+    Ok(run.finish(reading).await)
+}
+
+struct Rejects<'a> {
+    kafka: &'a KafkaOptions,
+    routes: &'a [Route],
+    filter: &'a Filter,
+}
+
+/// A rejected record, tried again.
+struct Retried {
+    /// The same for every copy of one record.
+    id: JobId,
+    jobs: Result<Vec<Job>, String>,
+}
+
+impl Rejects<'_> {
+    /// Reads up to where the topic ended at the start. It never joins the group, and commits nothing.
+    async fn read<F: FnMut(Event)>(&self, run: &mut Run<'_, F>) -> Result<(), Error> {
+        let kafka = self.kafka.clone();
+        let mut unread = blocking(move || extent(&kafka)).await?;
+        run.report.total = unread.values().map(|offsets| (offsets.end - offsets.start).unsigned_abs()).sum();
+        let (topic, context) = (Name::from(self.kafka.rejects_topic.as_str()), Context::default());
+        let failed = |error: &KafkaError| Error(format!("cannot read the topic {topic:?}: {}", context.explain(error)));
+        let consumer: StreamConsumer<Context> =
+            self.kafka.consumer(&[("enable.partition.eof", "true")], context.clone())?;
+        let starts = topics::list(unread.iter().map(|(id, offsets)| (&*topic, *id, Offset::Offset(offsets.start))));
+        starts.and_then(|starts| consumer.assign(&starts)).map_err(|error| failed(&error))?;
+        while !unread.is_empty() {
+            let message = match receive(&consumer).await {
+                Ok(message) => message,
+                Err(KafkaError::PartitionEOF(partition)) => {
+                    unread.remove(&partition);
+                    continue;
+                }
+                Err(error) => return Err(failed(&error)),
+            };
+            if unread.get(&message.partition()).is_none_or(|offsets| message.offset() >= offsets.end) {
+                unread.remove(&message.partition());
+                continue;
+            }
+            let wanted =
+                |copy: &Record| run.window.contains(&Timestamp::from_micros(copy.timestamp.saturating_mul(1000)));
+            if let Some(retried) = with_record(&topic, &message, |copy| wanted(&copy).then(|| self.retry(copy))) {
+                self.offer(retried, run).await?;
+            }
+            run.report.read += 1;
+            run.progress();
+        }
+        Ok(())
+    }
+
+    async fn offer<F: FnMut(Event)>(&self, retried: Retried, run: &mut Run<'_, F>) -> Result<(), Error> {
+        if !run.is_new(retried.id) {
+            return Ok(());
+        }
+        match retried.jobs {
+            Err(problem) => run.problem(&problem),
+            Ok(jobs) => {
+                for job in jobs.into_iter().filter(|job| self.filter.allows_queue(&job.queue)) {
+                    run.offer(job).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn retry(&self, copy: Record) -> Retried {
+        let Some((topic, partition, offset)) = copy.header(ORIGIN_HEADER).and_then(origin) else {
+            let place = format!("{}/{}/{}", copy.topic, copy.partition, copy.offset);
+            return Retried { id: copy.job_id(), jobs: Err(format!("record {place} has no {ORIGIN_HEADER} header")) };
+        };
+        // Everything from the last cause on was added on rejection. The original's timestamp is not kept.
+        let own = copy.headers.iter().rposition(|(name, _)| *name == ERROR_HEADER.as_bytes());
+        let headers = &copy.headers[..own.unwrap_or(copy.headers.len())];
+        let original = Record { topic: &topic, partition, offset, timestamp: 0, headers, ..copy };
+        let route = self.routes.iter().find(|route| route.topic == topic);
+        let jobs = if copy.value.is_none() && copy.header(OMITTED_HEADER).is_some() {
+            Err("its value was too large to copy; read it from its own topic".to_owned())
+        } else if route.is_none() && *topic != *self.kafka.topic {
+            Err("its topic has no route".to_owned())
+        } else {
+            let decoded = original.decode(route).map_err(|cause| format!("it is still invalid: {cause}"));
+            decoded.map(|decoded| decoded.into_jobs().collect())
+        };
+        let name = |cause| format!("record {}/{partition}/{offset} was not published: {cause}", topic.escape_debug());
+        Retried { id: original.job_id(), jobs: jobs.map_err(name) }
+    }
+}
+
+fn origin(header: &[u8]) -> Option<(Name, i32, i64)> {
+    let mut parts = str::from_utf8(header).ok()?.split('/');
+    Some((parts.next()?.into(), parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}
+
+/// The offsets of each partition that has records.
+fn extent(kafka: &KafkaOptions) -> Result<HashMap<i32, std::ops::Range<i64>>, Error> {
+    use rdkafka::producer::Producer as _;
+    let (topic, asker) = (&kafka.rejects_topic, Producer::new(kafka.clone(), false));
+    let client = asker.batching()?.client();
+    let failed = |error| kafka.unanswered(topic, &asker.context().explain(&error));
+    let missing = || Error(format!("the rejects topic {topic:?} does not exist"));
+    let mut extent = HashMap::new();
+    for partition in topics::partitions(client, topic).map_err(failed)?.ok_or_else(missing)? {
+        let (start, end) = client.fetch_watermarks(topic, partition, topics::ANSWER).map_err(failed)?;
+        extent.extend((start < end).then_some((partition, start..end)));
+    }
+    Ok(extent)
+}
+
+/// The next record or end of a partition. Other errors pass by themselves, unless the silence lasts.
+async fn receive(consumer: &StreamConsumer<Context>) -> KafkaResult<BorrowedMessage<'_>> {
+    let deadline = Instant::now() + SILENCE;
+    let mut last = KafkaError::MessageConsumption(rdkafka::error::RDKafkaErrorCode::OperationTimedOut);
+    loop {
+        match timeout_at(deadline, consumer.recv()).await {
+            Ok(received @ (Ok(_) | Err(KafkaError::PartitionEOF(_)))) => return received,
+            Ok(Err(error)) => last = error,
+            Err(_) => return Err(last),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What replays from the archive and from the rejects topic share: each job once, in paced batches, checkpointed.
+
+use std::collections::HashSet;
+use std::mem;
+use std::ops::Range;
+use std::time::Duration;
+
+use centrifuge_schemas::settings::Rate;
+use centrifuge_schemas::{Job, JobId, Timestamp};
+use tokio::time::{Instant, sleep_until};
+
+use super::checkpoint::{Checkpoint, Heading};
+use super::{Event, Options, Report};
+use crate::publisher::Outcome;
+use crate::{Error, Publisher, batch};
+
+/// Under `--rate`, a batch holds the jobs of this many seconds, so the pace is even.
+const PACE_SECONDS: f64 = 0.05;
+/// Keeps the wait for an absurdly low rate within what a clock can add.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+
+pub struct Run<'a, F> {
+    pub report: Report,
+    pub window: Range<Timestamp>,
+    /// `None` in a dry run.
+    publisher: Option<&'a Publisher>,
+    observe: F,
+    checkpoint: Option<Checkpoint>,
+    /// Published by an earlier run, and not met yet in this one.
+    earlier: HashSet<JobId>,
+    seen: HashSet<JobId>,
+    /// Each job's `id` is the one that it first had.
+    batch: Vec<Job>,
+    batch_bytes: usize,
+    rate: Option<Rate>,
+    next_batch: Instant,
+}
+
+impl<'a, F: FnMut(Event)> Run<'a, F> {
+    pub fn new(from: String, publisher: Option<&'a Publisher>, options: &Options, observe: F) -> Result<Self, Error> {
+        let mut heading = Heading { replay_from: from, filter: options.filter.clone(), started_at: Timestamp::now() };
+        // A wrong call must not leave a checkpoint behind.
+        options.filter.window(heading.started_at)?;
+        let (checkpoint, earlier) = match (&options.checkpoint, publisher) {
+            (None, _) => (None, HashSet::new()),
+            (Some(path), None) => (None, Checkpoint::peek(path, &mut heading)?),
+            (Some(path), Some(_)) => Checkpoint::open(path, &mut heading).map(|(file, ids)| (Some(file), ids))?,
+        };
+        Ok(Self {
+            report: Report::default(),
+            window: options.filter.window(heading.started_at)?,
+            publisher,
+            observe,
+            checkpoint,
+            earlier,
+            seen: HashSet::new(),
+            batch: Vec::new(),
+            batch_bytes: 0,
+            rate: options.rate,
+            next_batch: Instant::now(),
+        })
+    }
+
+    pub fn problem(&mut self, problem: &str) {
+        self.report.problems += 1;
+        (self.observe)(Event::Problem(problem));
+    }
+
+    pub fn progress(&mut self) {
+        (self.observe)(Event::Progress(&self.report));
+    }
+
+    /// Whether this run meets the id for the first time.
+    pub fn is_new(&mut self, first_id: JobId) -> bool {
+        self.seen.insert(first_id)
+    }
+
+    /// Takes a job that the filter picks, and whose id [`Self::is_new`].
+    pub async fn offer(&mut self, mut job: Job) -> Result<(), Error> {
+        self.report.matched += 1;
+        *self.report.by_destination.entry(job.queue.destination.name().clone()).or_default() += 1;
+        if self.earlier.remove(&job.id) {
+            self.report.already_published += 1;
+            return Ok(());
+        }
+        if self.publisher.is_none() {
+            return Ok(());
+        }
+        job.idempotency_key = Some(job.key());
+        self.batch_bytes += job.size() as usize;
+        self.batch.push(job);
+        let most = self.rate.map_or(batch::JOBS, |Rate(rate)| ((rate * PACE_SECONDS) as usize).min(batch::JOBS));
+        if self.batch.len() >= most || self.batch_bytes >= batch::BYTES {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        let (mut jobs, _) = (mem::take(&mut self.batch), mem::take(&mut self.batch_bytes));
+        let Some(publisher) = self.publisher.filter(|_| !jobs.is_empty()) else { return Ok(()) };
+        self.pace(jobs.len()).await;
+        while !jobs.is_empty() {
+            let outcomes = publisher.publish(&jobs).await;
+            jobs = self.settle(jobs, outcomes)?;
+        }
+        self.progress();
+        Ok(())
+    }
+
+    /// Time that was lost is not made up for with a burst.
+    async fn pace(&mut self, jobs: usize) {
+        let Some(Rate(rate)) = self.rate else { return };
+        let due = self.next_batch.max(Instant::now());
+        sleep_until(due).await;
+        self.next_batch =
+            due + Duration::try_from_secs_f64(jobs as f64 / rate).map_or(LONGEST_WAIT, |wait| wait.min(LONGEST_WAIT));
+    }
+
+    /// Returns the jobs to publish again.
+    fn settle(&mut self, jobs: Vec<Job>, outcomes: Vec<Outcome>) -> Result<Vec<Job>, Error> {
+        let (mut published, mut again, mut failure) = (Vec::new(), Vec::new(), None);
+        for (job, outcome) in jobs.into_iter().zip(outcomes) {
+            match outcome {
+                Outcome::Published(_) => published.push(job.id),
+                Outcome::Withheld => again.push(job),
+                Outcome::Refused(cause) => {
+                    let name =
+                        job.origin.map_or_else(|| format!("job {}", job.id), |origin| format!("record {origin}"));
+                    self.problem(&format!("{name} was not published: {cause}"));
+                }
+                Outcome::Failed(cause) => failure = Some(Error(cause)),
+            }
+        }
+        self.report.published += published.len() as u64;
+        if let Some(checkpoint) = &mut self.checkpoint {
+            checkpoint.record(&published)?;
+        }
+        failure.map_or(Ok(again), Err)
+    }
+
+    /// Publishes what is gathered, even if reading has failed.
+    pub async fn finish(mut self, reading: Result<(), Error>) -> Report {
+        let flushed = self.flush().await;
+        self.report.failure = reading.and(flushed).err().map(|error| error.0);
+        self.progress();
+        self.report
+    }
+}

@@ -1,0 +1,171 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use centrifuge_schemas::route::{Route, Start};
+use rdkafka::admin::{AdminOptions, NewPartitions};
+
+use super::directors::{Directors, Mood};
+use super::kafka::{Ingest, Kafka};
+use super::{job_line, numbers, until};
+use crate::check_properties;
+
+const ROOMY: usize = 1 << 20;
+
+/// One source for each job, spread over the partitions.
+async fn produce(kafka: &Kafka, numbers: Range<usize>, partitions: usize) {
+    let records = numbers.map(|number| ((number % partitions) as i32, job_line(&format!("s{number}"), number)));
+    kafka.produce(&kafka.options.topic, records).await;
+}
+
+async fn all_arrive_once(directors: &Directors, expected: Range<usize>) {
+    until("every job arrives", async || directors.count() >= expected.len()).await;
+    assert_eq!(numbers(&directors.jobs()), expected.collect::<Vec<_>>());
+}
+
+fn route(topic: &str, start: Start) -> Route {
+    Route { topic: topic.into(), destinations: vec!["d".into()], start, source: None, idempotency_key: None }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pause_skips_and_repeats_nothing_that_was_prefetched() {
+    let (kafka, directors) = (Kafka::new(4, ROOMY).await, Directors::new(1));
+    produce(&kafka, 0..12_000, 4).await;
+    directors.get(0).mood.send_replace(Mood::Refusing);
+    let ingest = Ingest::start(&kafka.options, &[], &directors);
+    until("the partitions are paused", async || ingest.metric("ingest_paused") == 1.0).await;
+    produce(&kafka, 12_000..12_100, 4).await;
+    until("lag grows during the pause", async || ingest.lag().await == 12_100).await;
+    until("readiness names the cause", async || {
+        ingest.readiness.ready().is_err_and(|why| why.contains("cannot write"))
+    })
+    .await;
+    assert!(ingest.metric("ingest_backpressure_seconds_total{reason=\"no_director\"}") > 0.0);
+    assert_eq!(kafka.committed(4), 0);
+
+    directors.get(0).mood.send_replace(Mood::Taking);
+    until("the offsets reach the end", async || kafka.committed(4) == 12_100).await;
+    all_arrive_once(&directors, 0..12_100).await;
+    until("the lag is gone", async || ingest.lag().await == 0).await;
+    ingest.ready().await;
+    ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hanging_director_holds_back_the_offset_but_not_the_others_jobs() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(2));
+    let ingest = Ingest::start(&kafka.options, &[], &directors);
+    produce(&kafka, 0..40, 1).await;
+    until("the first jobs are committed", async || kafka.committed(1) == 40).await;
+    directors.get(0).mood.send_replace(Mood::Hanging);
+    for round in 1..12 {
+        let before = directors.count();
+        produce(&kafka, round * 40..(round + 1) * 40, 1).await;
+        until("the other Director gets jobs", async || directors.count() > before).await;
+    }
+    let taken = numbers(&directors.jobs());
+    let first_missing = (0..).find(|number| !taken.contains(number)).unwrap();
+    until("the lag shows", async || ingest.lag().await >= (480 - first_missing) as u64).await;
+    assert!(kafka.committed(1) <= first_missing as i64);
+
+    // The stop comes first, and must wait for the batches.
+    let stopped = ingest.stop();
+    tokio::join!(stopped, async { directors.get(0).mood.send_replace(Mood::Taking) });
+    assert_eq!(kafka.committed(1), directors.count() as i64);
+    all_arrive_once(&directors, 0..directors.count()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_change_hands_under_load_without_a_repeat() {
+    let (kafka, directors) = (Kafka::new(4, ROOMY).await, Directors::new(1));
+    let mut produced = 0;
+    let mut load = async || {
+        produce(&kafka, produced..produced + 20, 4).await;
+        produced += 20;
+    };
+    let accepted = |ingest: &Ingest| ingest.metric("ingest_records_total{outcome=\"accepted\"}");
+    let mut old = Ingest::start(&kafka.options, &[], &directors);
+    for _ in 0..3 {
+        let new = Ingest::start(&kafka.options, &[], &directors);
+        until("both ingests read", async || {
+            load().await;
+            accepted(&old) > 0.0 && accepted(&new) > 0.0
+        })
+        .await;
+        tokio::join!(std::mem::replace(&mut old, new).stop(), load());
+    }
+    until("the offsets reach the end", async || kafka.committed(4) == produced as i64).await;
+    all_arrive_once(&directors, 0..produced).await;
+    old.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_latest_route_that_joins_a_running_group_reads_new_partitions_from_their_start() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
+    let topic = format!("{}.orders", kafka.options.group);
+    kafka.create(&topic, 2, ROOMY).await;
+    kafka.produce(&topic, [(0, "900".into()), (1, "901".into())]).await;
+    let routes = [route(&topic, Start::Latest)];
+    let without_route = Ingest::start(&kafka.options, &[], &directors);
+    without_route.ready().await;
+    let ingest = Ingest::start(&kafka.options, &routes, &directors);
+    ingest.ready().await;
+    tokio::join!(ingest.stop(), without_route.stop());
+
+    kafka.admin.create_partitions([&NewPartitions::new(&topic, 3)], &AdminOptions::new()).await.unwrap();
+    let client = kafka.admin.inner();
+    until("the partition exists", async || {
+        crate::kafka::topics::partitions(client, &topic).unwrap().unwrap().len() == 3
+    })
+    .await;
+    let fresh = Kafka::new(1, ROOMY).await;
+    fresh.produce(&topic, (0..3).map(|partition| (partition, partition.to_string()))).await;
+    let ingest = Ingest::start(&kafka.options, &routes, &directors);
+    all_arrive_once(&directors, 0..3).await;
+    ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_routed_topic_is_named_never_created_and_read_whole_once_it_appears() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
+    let topic = format!("{}.orders", kafka.options.group);
+    let ingest = Ingest::start(&kafka.options, &[route(&topic, Start::Latest)], &directors);
+    produce(&kafka, 0..1, 1).await;
+    all_arrive_once(&directors, 0..1).await;
+    until("readiness names the topic", async || ingest.readiness.ready().is_err_and(|why| why.contains(&topic))).await;
+    kafka.create(&topic, 1, ROOMY).await;
+    kafka.produce(&topic, [(0, "1".into())]).await;
+    all_arrive_once(&directors, 0..2).await;
+    ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_topic_that_is_made_again_is_read_from_its_start_under_new_ids() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
+    let ingest = Ingest::start(&kafka.options, &[], &directors);
+    produce(&kafka, 0..5, 1).await;
+    until("the first topic is committed", async || kafka.committed(1) == 5).await;
+    kafka.admin.delete_topics(&[&kafka.options.topic], &AdminOptions::new()).await.unwrap();
+    kafka.create(&kafka.options.topic, 1, ROOMY).await;
+    let fresh = Kafka::new(1, ROOMY).await;
+    fresh.produce(&kafka.options.topic, (5..25).map(|number| (0, job_line("s", number)))).await;
+    until("the second topic is committed", async || kafka.committed(1) == 20).await;
+    all_arrive_once(&directors, 0..25).await;
+    assert_eq!(directors.jobs().iter().map(|job| job.id).collect::<std::collections::HashSet<_>>().len(), 25);
+    ingest.stop().await;
+}
+
+#[test]
+fn properties_that_break_a_promise_are_refused() {
+    let check = |name: &str, value: &str| check_properties(&BTreeMap::from([(name.into(), value.into())]));
+    let refused = [
+        ("enable.auto.commit", "true"),
+        ("topic.auto.offset.reset", "latest"),
+        ("acks", "1"),
+        ("sasl.pasword", "SECRET"),
+    ];
+    for (name, value) in refused {
+        let error = check(name, value).unwrap_err().to_string();
+        assert!(error.contains(name) && !error.contains("SECRET"), "{error}");
+    }
+    assert_eq!(check("acks", "all").and(check("session.timeout.ms", "30000")), Ok(()));
+}
