@@ -1,0 +1,123 @@
+//! `centrifuge check`: the config, and each service that it names.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use centrifuge_storage::archive;
+use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::registry::Fleet;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::config::{Config, Source};
+use crate::serve::storage;
+use crate::telemetry::collector;
+use crate::terminal::{escape, note, plural, say, table};
+
+/// Longer than any client's own timeout, whose error says more.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Serialize)]
+struct Finding {
+    service: &'static str,
+    target: String,
+    ok: bool,
+    error: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Finding {
+    fn new(service: &'static str, target: String, outcome: Result<Vec<String>>) -> Self {
+        let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        Self { service, target, ok: error.is_none(), error, warnings: outcome.unwrap_or_default() }
+    }
+}
+
+pub async fn run(source: &Source, json: bool) -> Result<()> {
+    let file = source.path().map_or("no file; the defaults".into(), |path| path.display().to_string());
+    let config = source.read(Config::read).inspect_err(|error| {
+        if json {
+            print_json(&[Finding::new("config", file.clone(), Err(anyhow!("{error}")))]);
+        }
+    })?;
+    let mut findings = vec![Finding::new("config", file, Ok(Vec::new()))];
+    findings.extend(join_all(trials(&config).await?).await);
+    if json {
+        print_json(&findings);
+    } else {
+        print_text(&config, &findings);
+    }
+    let failed: Vec<_> = findings.iter().filter(|finding| !finding.ok).map(|finding| finding.service).collect();
+    ensure!(failed.is_empty(), "the check failed for {}", failed.join(", "));
+    Ok(())
+}
+
+type Trial<'a> = LocalBoxFuture<'a, Finding>;
+
+/// `work` gives its warnings.
+fn trial<'a>(service: &'static str, target: String, work: impl Future<Output = Result<Vec<String>>> + 'a) -> Trial<'a> {
+    let silent = |_| Err(anyhow!("no answer within {} s", PATIENCE.as_secs()));
+    let bounded = tokio::time::timeout(PATIENCE, work);
+    bounded.map(move |outcome| Finding::new(service, target, outcome.unwrap_or_else(silent))).boxed_local()
+}
+
+async fn plain(check: impl Future<Output = Result<(), impl Into<anyhow::Error>>>) -> Result<Vec<String>> {
+    check.await.map(|()| Vec::new()).map_err(Into::into)
+}
+
+async fn trials(config: &Config) -> Result<Vec<Trial<'_>>> {
+    let mut trials = Vec::new();
+    if let Some(kafka) = &config.kafka {
+        trials.push(trial("kafka", kafka.brokers.clone(), async { Ok(kafka.check(&config.routes).await?) }));
+    }
+    for server in storage::mysql_servers(config)? {
+        trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));
+    }
+    trials.push(match storage::consul(config)?.zip(config.consul.as_ref()) {
+        Some((registry, consul)) => {
+            let fleet = Fleet::new(registry, Vec::new());
+            trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
+        }
+        None => trial("data_dir", config.data_dir.display().to_string(), plain(async { writable(&config.data_dir) })),
+    });
+    let store = config.archive.open().await?;
+    trials.push(trial("archive", store.location().to_owned(), plain(async move { archive::check(&*store).await })));
+    if let Some(endpoint) = &config.tracing.endpoint {
+        trials.push(trial("tracing", endpoint.origin().ascii_serialization(), plain(collector::check(endpoint))));
+    }
+    Ok(trials)
+}
+
+/// Whether the folder can be written to or made, without making it.
+fn writable(folder: &Path) -> Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+    ensure!(nearest.is_dir(), "{} is not a folder", nearest.display());
+    tempfile::tempfile_in(nearest).map(drop).with_context(|| format!("cannot write to {}", nearest.display()))
+}
+
+fn print_json(findings: &[Finding]) {
+    say!("{}", json!({"ok": findings.iter().all(|finding| finding.ok), "checks": findings}));
+}
+
+fn print_text(config: &Config, findings: &[Finding]) {
+    let (destinations, routes) = (config.settings.destinations.len() as u64, config.routes.len() as u64);
+    let rows = findings.iter().map(|Finding { service, target, ok, error, .. }| {
+        let detail = match error {
+            Some(error) if error.contains(target) => error.clone(),
+            Some(error) => format!("{target}: {error}"),
+            None if *service == "config" => {
+                format!("{target} ({}, {})", plural(destinations, "destination"), plural(routes, "route"))
+            }
+            None => target.clone(),
+        };
+        vec![if *ok { "ok" } else { "FAILED" }.to_owned(), (*service).to_owned(), detail]
+    });
+    say!("{}", table(&[], rows.collect()));
+    for Finding { service, warnings, .. } in findings {
+        warnings.iter().for_each(|warning| note!("warning: {service}: {}", escape(warning)));
+    }
+}

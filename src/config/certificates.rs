@@ -1,0 +1,37 @@
+//! Certificates and keys, checked when the config is read and not at the first handshake.
+
+use centrifuge_schemas::parse;
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+/// The file as plain PEM text, however it was encoded.
+pub fn pem(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    parse::text(bytes).map(|text| text.as_bytes().to_vec()).map_err(|_| "the file is not PEM text".to_owned())
+}
+
+fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| "the file holds no whole PEM certificate".to_owned())
+}
+
+/// The certificates of a PEM file, or the one of a DER file, which is what Windows exports by default.
+pub fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+    const DER_SEQUENCE: &[u8] = &[0x30, 0x82];
+    let roots = if bytes.starts_with(DER_SEQUENCE) { vec![bytes.to_vec().into()] } else { chain(&pem(bytes)?)? };
+    for (index, root) in roots.iter().enumerate() {
+        let damaged = |error| format!("certificate {} of the file cannot be used: {error}", index + 1);
+        RootCertStore::empty().add(root.clone()).map_err(damaged)?;
+    }
+    Ok(roots.iter().map(|root| root.to_vec()).collect())
+}
+
+pub fn check_identity(certificate: &[u8], key: &[u8]) -> Result<(), String> {
+    let chain = chain(certificate).map_err(|cause| format!("tls_cert: {cause}"))?;
+    let key =
+        PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls_key: the file holds no unencrypted PEM private key")?;
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let pair = CertifiedKey::from_der(chain, key, &provider);
+    pair.map(drop).map_err(|error| format!("tls_key does not go with tls_cert: {error}"))
+}

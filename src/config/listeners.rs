@@ -1,0 +1,125 @@
+//! `[api]` and `[director]`: where a process listens, and who may call it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::reader::{Item, Section, size, whole};
+use super::{ConfigError, certificates};
+
+#[derive(Clone)]
+pub struct Api {
+    pub listen: SocketAddr,
+    pub token: Option<String>,
+}
+
+impl Api {
+    pub fn read(root: &Section) -> Result<Self, ConfigError> {
+        let section = root.section("api")?;
+        let listen = section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7070).into());
+        Ok(Self { listen, token: section.parse("token", token)? })
+    }
+
+    /// How a client on this machine reaches it.
+    pub fn url(&self) -> String {
+        let host = match self.listen.ip() {
+            IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            host => host,
+        };
+        format!("http://{}", SocketAddr::new(host, self.listen.port()))
+    }
+}
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let address = match text.rsplit_once(':') {
+        None => format!("127.0.0.1:{text}"),
+        Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(_) => text.to_owned(),
+    };
+    address.parse().map_err(|_| format!("{text:?} is not an IP address and port such as \"127.0.0.1:7070\""))
+}
+
+pub fn token(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("it is empty; give a token or leave the key out"),
+        _ if !text.bytes().all(|byte| byte.is_ascii_graphic()) => Err("a token is printable ASCII without spaces"),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+pub struct Director {
+    pub listen: SocketAddr,
+    advertise: Option<(String, Option<u16>)>,
+    pub payload_cache: u64,
+    pub max_jobs: u64,
+    /// The certificate and key, as PEM.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub ca: Option<Vec<u8>>,
+}
+
+impl Director {
+    pub fn read(root: &Section) -> Result<Self, ConfigError> {
+        let section = root.section("director")?;
+        let identity = identity(&section)?;
+        let ca = section.get("tls_ca", pem_file)?;
+        ca.as_deref().map(certificates::roots).transpose().map_err(|cause| section.error("tls_ca", cause))?;
+        Ok(Self {
+            listen: section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7071).into()),
+            advertise: section.parse("advertise", |text| advertised(text, scheme(identity.is_some())))?,
+            payload_cache: section.parse("payload_cache", size)?.unwrap_or(128 << 20),
+            max_jobs: section.parse("max_jobs", whole(1..=u32::MAX.into()))?.unwrap_or(5_000_000),
+            identity,
+            ca,
+        })
+    }
+
+    /// The URL at which others reach a Director that is bound to `bound`; `None` if that cannot be told.
+    pub fn address(&self, bound: SocketAddr) -> Option<String> {
+        let scheme = scheme(self.identity.is_some());
+        match &self.advertise {
+            Some((host, port)) => Some(format!("{scheme}://{host}:{}", port.unwrap_or(bound.port()))),
+            None => (!bound.ip().is_unspecified()).then(|| format!("{scheme}://{bound}")),
+        }
+    }
+}
+
+fn scheme(tls: bool) -> &'static str {
+    if tls { "https" } else { "http" }
+}
+
+fn pem_file(item: &Item) -> Result<Vec<u8>, ConfigError> {
+    certificates::pem(&item.file()?).map_err(|cause| item.error(cause))
+}
+
+type Identity = (Vec<u8>, Vec<u8>);
+
+fn identity(section: &Section) -> Result<Option<Identity>, ConfigError> {
+    match (section.get("tls_cert", pem_file)?, section.get("tls_key", pem_file)?) {
+        (Some(certificate), Some(key)) => {
+            certificates::check_identity(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+            Ok(Some((certificate, key)))
+        }
+        (Some(_), None) => Err(section.error("tls_key", "it is required with tls_cert")),
+        (None, Some(_)) => Err(section.error("tls_cert", "it is required with tls_key")),
+        (None, None) => Ok(None),
+    }
+}
+
+fn advertised(text: &str, scheme: &str) -> Result<(String, Option<u16>), String> {
+    let rest = match text.split_once("://") {
+        Some((given, _)) if given != scheme => return Err("it is https with tls_cert, and http without".into()),
+        Some((_, rest)) => rest.trim_end_matches('/'),
+        None => text,
+    };
+    let wrong = || format!("{text:?} is not a host and port that other machines can reach, such as \"10.0.0.5:7071\"");
+    // Kubernetes' `$(POD_IP):7071` leaves an IPv6 address without its brackets.
+    let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(wrong)?)),
+        None => (rest, None),
+    };
+    let host = host.parse().map(url::Host::Ipv6).or_else(|_| url::Host::parse(host)).map_err(|_| wrong())?;
+    match host {
+        url::Host::Ipv4(Ipv4Addr::UNSPECIFIED) | url::Host::Ipv6(Ipv6Addr::UNSPECIFIED) => Err(wrong()),
+        host => Ok((host.to_string(), port)),
+    }
+}

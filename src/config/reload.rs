@@ -1,0 +1,142 @@
+//! Applies a changed config to the running process, or refuses it whole.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::settings::Settings;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use super::document::Digests;
+use super::files::Files;
+use super::{Config, ConfigError, Source};
+
+/// Files must also stay unchanged for this long, so that one that is half written is not applied.
+const POLL: Duration = Duration::from_millis(500);
+
+/// What a reload can change.
+pub struct Live {
+    pub settings: watch::Receiver<Arc<Settings>>,
+    pub retiring: watch::Receiver<BTreeSet<String>>,
+}
+
+pub struct Reloader {
+    source: Source,
+    files: Files,
+    /// Of the config that the process started with.
+    digests: Digests,
+    settings: watch::Sender<Arc<Settings>>,
+    retiring: watch::Sender<BTreeSet<String>>,
+    reloads: Family<[(&'static str, &'static str); 1], Counter>,
+    successful: Gauge,
+    restart_needed: Gauge,
+}
+
+impl Reloader {
+    pub fn new(source: Source, config: &Config, metrics: &mut Registry) -> (Self, Live) {
+        let mut reloader = Self {
+            source,
+            files: config.files.clone(),
+            digests: config.digests.clone(),
+            settings: watch::Sender::new(config.settings.clone()),
+            retiring: watch::Sender::new(config.jobdb.retiring.clone()),
+            reloads: Family::default(),
+            successful: Gauge::default(),
+            restart_needed: Gauge::default(),
+        };
+        reloader.pin_file();
+        reloader.successful.set(1);
+        for result in ["applied", "refused"] {
+            drop(reloader.reloads.get_or_create(&[("result", result)]));
+        }
+        let metrics = metrics.sub_registry_with_prefix("config");
+        metrics.register("reloads", "Reloads of the config, by result", reloader.reloads.clone());
+        metrics.register("last_reload_successful", "0 while the config file is refused", reloader.successful.clone());
+        metrics.register(
+            "restart_needed",
+            "1 while a changed key waits for a restart",
+            reloader.restart_needed.clone(),
+        );
+        let live = Live { settings: reloader.settings.subscribe(), retiring: reloader.retiring.subscribe() };
+        (reloader, live)
+    }
+
+    pub async fn run(mut self, mut hangups: Signal) {
+        let mut seen = self.files.clone();
+        loop {
+            let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
+            let now = self.files.now();
+            if asked || (now != self.files && now == seen) {
+                self.reload().await;
+            }
+            seen = now;
+        }
+    }
+
+    pub(super) async fn reload(&mut self) {
+        self.pin_file();
+        let source = self.source.clone();
+        let outcome = match tokio::task::spawn_blocking(move || read_again(&source)).await {
+            Ok((outcome, files)) => {
+                self.files = files;
+                outcome
+            }
+            Err(error) => Err(ConfigError(error.to_string())),
+        };
+        self.successful.set(outcome.is_ok().into());
+        self.reloads.get_or_create(&[("result", if outcome.is_ok() { "applied" } else { "refused" })]).inc();
+        match outcome {
+            Ok(config) => self.apply(config),
+            Err(cause) => error!(cause = cause.to_string(), "refused the new config; the old one stays in force"),
+        }
+    }
+
+    /// Once the default file has been used, its absence is an error and no longer means the defaults.
+    fn pin_file(&mut self) {
+        self.source.file = self.source.path().map(Into::into);
+    }
+
+    fn apply(&self, config: Config) {
+        let destinations = config.settings.destinations.len();
+        let changed = replace(&self.settings, config.settings) | replace(&self.retiring, config.jobdb.retiring);
+        info!(destinations, changed, "reloaded the config");
+        let keys = needing_restart(&self.digests, &config.digests);
+        self.restart_needed.set((!keys.is_empty()).into());
+        if !keys.is_empty() {
+            warn!(keys = keys.join(", "), "these changes take effect only after a restart");
+        }
+    }
+}
+
+fn read_again(source: &Source) -> (Result<Config, ConfigError>, Files) {
+    // An empty config is valid and would remove every destination, but it is what a failed write leaves, and what a
+    // pipe gives the second time.
+    let Some(path) = source.path().filter(|path| path.metadata().is_ok_and(|file| !file.is_file() || file.len() == 0))
+    else {
+        return source.read_and_watch(Config::read);
+    };
+    let mut files = Files::default();
+    files.watch(path);
+    (Err(ConfigError(format!("{} is empty, or not a file that can be read again", path.display()))), files)
+}
+
+fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {
+    sender.send_if_modified(|old| {
+        let changed = *old != new;
+        *old = new;
+        changed
+    })
+}
+
+pub(super) fn needing_restart<'a>(old: &'a Digests, new: &'a Digests) -> Vec<&'a str> {
+    let is_live =
+        |key: &str| key.starts_with("delivery.") || key.starts_with("destinations.") || key == "jobdb.retiring";
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).map(String::as_str).collect();
+    keys.into_iter().filter(|key| !is_live(key) && old.get(*key) != new.get(*key)).collect()
+}

@@ -1,0 +1,75 @@
+//! Sample tenants, producing to the broker as any Kafka client would.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use centrifuge_schemas::Timestamp;
+use futures_util::future::try_join_all;
+use rand::seq::IndexedRandom;
+use rdkafka::ClientConfig;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use serde_json::json;
+
+pub const NOISY_TENANT: &str = "megastore";
+pub const TENANTS: [&str; 8] =
+    [NOISY_TENANT, "bakery", "bike-shop", "bookshop", "florist", "garden-centre", "record-store", "tea-house"];
+
+/// Each destination, the events that it gets, and about how many a second.
+const TRAFFIC: [(&str, &str, f64); 5] = [
+    ("warehouse", "order.placed", 40.0),
+    ("crm", "customer.updated", 15.0),
+    ("analytics", "page.viewed", 25.0),
+    ("billing", "invoice.created", 2.0),
+    ("legacy-erp", "stock.counted", 0.5),
+];
+
+pub struct Tenants {
+    producer: FutureProducer,
+    topic: String,
+    /// Jobs that the broker has acknowledged.
+    pub produced: u64,
+}
+
+impl Tenants {
+    pub fn new(brokers: &str, topic: &str) -> Result<Self> {
+        let producer = ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "1").create()?;
+        Ok(Self { producer, topic: topic.to_owned(), produced: 0 })
+    }
+
+    /// One job for each destination.
+    pub async fn greet(&mut self) -> Result<()> {
+        self.produce(TRAFFIC.iter().zip(TENANTS).map(|(&(to, event, _), tenant)| (tenant, to, event)).collect()).await
+    }
+
+    /// The ordinary jobs of a stretch of time.
+    pub async fn trade(&mut self, time: Duration) -> Result<()> {
+        let mut jobs = Vec::new();
+        for (destination, event, rate) in TRAFFIC {
+            // The random part rounds up as often as the fraction says.
+            let due = (rate * time.as_secs_f64() + rand::random::<f64>()) as usize;
+            jobs.extend((0..due).filter_map(|_| Some((*TENANTS.choose(&mut rand::rng())?, destination, event))));
+        }
+        self.produce(jobs).await
+    }
+
+    pub async fn flood(&mut self, jobs: usize) -> Result<()> {
+        self.produce(vec![(NOISY_TENANT, "analytics", "page.viewed"); jobs]).await
+    }
+
+    async fn produce(&mut self, jobs: Vec<(&str, &str, &str)>) -> Result<()> {
+        let (producer, topic) = (&self.producer, self.topic.as_str());
+        let sends = jobs.iter().zip(self.produced + 1..).map(|(&(tenant, destination, event), number)| async move {
+            let job = json!({
+                "source": tenant,
+                "destination": destination,
+                "idempotency_key": format!("evt-{number}"),
+                "payload": {"type": event, "tenant": tenant, "number": number, "at": Timestamp::now()},
+            })
+            .to_string();
+            let record = FutureRecord::to(topic).key(tenant).payload(&job);
+            producer.send(record, Duration::from_secs(10)).await.map_err(|(error, _)| error)
+        });
+        self.produced += try_join_all(sends).await.context("the demo's broker refused a job")?.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! `centrifuge send`
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use centrifuge_ingest::send::Jobs;
+use clap::ValueHint;
+use serde_json::json;
+use url::Url;
+
+use crate::config::{Outlet, Source, http_url};
+use crate::exit::Usage;
+use crate::terminal::{escape, note, plural, say};
+use crate::{operate, outlet};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Every job is checked before any is published. Their ids go to standard output.
+
+Example:
+  echo '{"source": "shop-42", "destination": "crm", "payload": {"order": 17}}' | centrifuge send --wait"#)]
+pub struct Arguments {
+    /// The jobs [default: standard input]
+    #[arg(value_hint = ValueHint::FilePath)]
+    file: Option<PathBuf>,
+    /// Follow each job's attempts until it ends; fail unless all succeed
+    #[arg(long)]
+    wait: bool,
+    /// The API, for the HTTP intake and for --wait [default: from api.listen]
+    #[arg(long, value_parser = http_url)]
+    url: Option<Url>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
+    let Arguments { file, wait, url, json } = arguments;
+    let outlet = source.read(Outlet::read)?;
+    let jobs = tokio::task::spawn_blocking(|| read(file)).await??;
+    let total = jobs.count();
+    let (publisher, place) = outlet::open(&outlet, url.as_ref()).await?;
+
+    let mut ids = Vec::new();
+    let report = jobs.publish(&publisher, |id, _| if wait || json { ids.push(id) } else { say!("{id}") }).await;
+    report.problems.iter().for_each(|problem| note!("error: {}", escape(problem)));
+    if json {
+        say!("{}", json!({"published": report.published, "ids": ids}));
+    } else if report.problems.is_empty() {
+        note!("Published {} to {place}.", plural(report.published, "job"));
+    }
+    ensure!(report.problems.is_empty(), "published {} of {total} jobs to {place}", report.published);
+    if wait {
+        operate::follow(&outlet::api_url(&outlet, url.as_ref()), outlet.api.token.as_deref(), &ids, json).await?;
+    }
+    Ok(())
+}
+
+fn read(file: Option<PathBuf>) -> Result<Jobs> {
+    let Some(path) = file.filter(|path| path.as_os_str() != "-") else {
+        if io::stdin().is_terminal() {
+            note!("Type one job a line, then Ctrl-D.");
+        }
+        return Ok(Jobs::read(io::stdin().lock())?);
+    };
+    let file = File::open(&path).map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?;
+    Ok(Jobs::read(file)?)
+}

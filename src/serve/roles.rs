@@ -1,0 +1,157 @@
+//! Puts a process's roles together.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpCourier, Router, rpc};
+use centrifuge_ingest::{ConsumerParts, Readiness, intake};
+use centrifuge_manager::api::{self, ApiParts};
+use centrifuge_manager::{Manager, ManagerOptions};
+use centrifuge_storage::archive::Archive;
+use centrifuge_storage::registry::Fleet;
+use futures_util::{FutureExt, TryFutureExt};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tracing::info;
+
+use super::storage::{self, Storage};
+use super::tasks::Stage;
+use super::{Process, Role};
+use crate::config::Config;
+use crate::exit::Usage;
+
+pub async fn start(process: &mut Process) -> Result<Option<Director>> {
+    let Process { role, ref config, .. } = *process;
+    let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
+    let Storage { fleet, unchecked, lock } = Storage::open(role, config, &process.front).await?;
+    let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
+    process.tasks.spawn_background("the check of MySQL", async move {
+        // The cluster stays locked until the last stage has stopped.
+        let _lock = lock;
+        storage::check_later(unchecked).await?;
+        std::future::pending().await
+    });
+
+    let front = process.front.clone();
+    let mut registry = front.metrics.write();
+    let metrics = registry.sub_registry_with_prefix("centrifuge");
+    let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
+    let dialer = rpc::GrpcDialer::new(security(&process.config), director.clone());
+    let router = Router::new(fleet.watch_members(), Arc::new(dialer));
+    let (mut routes, mut consumer) = (axum::Router::new(), None);
+    if role.includes(Role::Manager) {
+        routes = routes.merge(process.manager(&fleet, &router, metrics));
+    }
+    if role.includes(Role::Ingest) {
+        let (settings, tracer) = (process.live.settings.clone(), process.spans.tracer.clone());
+        routes = routes.merge(intake::router(router.clone(), settings, tracer, metrics));
+        consumer = process.consumer(&fleet, &router, metrics)?;
+    }
+
+    let own = director.clone();
+    front.open(routes, move || {
+        own.as_ref().map_or(Ok(()), Director::ready)?;
+        if role.includes(Role::Ingest) && !router.has_director() {
+            return Err("no Director takes jobs".into());
+        }
+        consumer.as_ref().map_or(Ok(()), Readiness::ready)
+    });
+    Ok(director)
+}
+
+/// The listener and the URL that others reach it by. Without Consul there are no others.
+async fn rpc_listener(config: &Config) -> Result<Option<(TcpListener, String)>> {
+    if config.consul.is_none() {
+        return Ok(None);
+    }
+    let listener = super::bind("director.listen", config.director.listen).await?;
+    let bound = listener.local_addr()?;
+    let address = config.director.address(bound).ok_or_else(|| {
+        Usage(format!("director.advertise is required: others cannot reach a Director at {bound}, its director.listen"))
+    })?;
+    info!(listen = %bound, advertise = address, "listening for RPC");
+    Ok(Some((listener, address)))
+}
+
+fn security(config: &Config) -> rpc::Security {
+    let director = &config.director;
+    rpc::Security { token: config.api.token.clone(), identity: director.identity.clone(), ca: director.ca.clone() }
+}
+
+impl Process {
+    fn director(
+        &mut self,
+        fleet: &Fleet,
+        archive: Arc<dyn Archive>,
+        listener: Option<(TcpListener, String)>,
+        metrics: &mut Registry,
+    ) -> Result<Director> {
+        let (listener, address) = listener.unzip();
+        let mut options = DirectorOptions {
+            id: self.id.clone(),
+            address: address.unwrap_or_default(),
+            payload_cache: self.config.director.payload_cache,
+            max_jobs: self.config.director.max_jobs,
+            cycle_after: self.config.jobdb.cycle_after,
+            cycle_bytes: self.config.jobdb.cycle_size,
+            descriptors: self.descriptors,
+            seed: rand::random(),
+            ..DirectorOptions::default()
+        };
+        if self.dev {
+            options.archive_delay = std::time::Duration::ZERO;
+        }
+        let parts = DirectorParts {
+            fleet: fleet.clone(),
+            archive,
+            settings: self.live.settings.clone(),
+            tracer: self.spans.tracer.clone(),
+            courier: Arc::new(HttpCourier::new(self.descriptors)),
+        };
+        let (director, running) = Director::new(options, parts, self.tasks.stop_of(Stage::Director), metrics);
+        self.tasks.spawn(Stage::Director, "the Director", running.err_into());
+        if let Some(listener) = listener {
+            let stop = self.tasks.stop_of(Stage::Servers);
+            let serving = rpc::serve(listener, director.clone(), security(&self.config), stop);
+            self.tasks.spawn(Stage::Servers, "the RPC server", serving.err_into());
+        }
+        Ok(director)
+    }
+
+    fn manager(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> axum::Router {
+        let options = ManagerOptions {
+            id: self.id.clone(),
+            spares: self.config.jobdb.spares,
+            retiring: self.live.retiring.clone(),
+        };
+        let stop = self.tasks.stop_of(Stage::Feeders);
+        let (manager, running) = Manager::new(options, fleet.clone(), router.clone(), stop, metrics);
+        self.tasks.spawn(Stage::Feeders, "the Manager", running.map(Ok));
+        let parts = ApiParts {
+            cluster: self.config.cluster.clone(),
+            fleet: fleet.clone(),
+            router: router.clone(),
+            manager,
+            jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
+            intake: Some(intake::openapi()),
+        };
+        let (routes, sampling) = api::router(parts, self.tasks.stop_of(Stage::Servers));
+        self.tasks.spawn(Stage::Servers, "the charts' sampler", sampling.map(Ok));
+        routes
+    }
+
+    fn consumer(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> Result<Option<Readiness>> {
+        let Some(kafka) = self.config.kafka.clone() else { return Ok(None) };
+        let parts = ConsumerParts {
+            id: self.id.clone(),
+            routes: self.config.routes.clone(),
+            router: router.clone(),
+            tracer: self.spans.tracer.clone(),
+            fleet: fleet.clone(),
+        };
+        let (readiness, running) =
+            centrifuge_ingest::consume(kafka, parts, self.tasks.stop_of(Stage::Feeders), metrics)?;
+        self.tasks.spawn(Stage::Feeders, "the Kafka consumer", running.err_into());
+        Ok(Some(readiness))
+    }
+}
