@@ -6,6 +6,7 @@ mod fixture;
 
 mod absence;
 mod archive;
+mod chaos;
 mod crashes;
 mod delivery;
 mod deployment;
