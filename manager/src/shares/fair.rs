@@ -9,6 +9,8 @@ const HEADROOM: f64 = 1.1;
 /// At the expense of others, a held Director's part at most doubles each round, plus this. One that was held for only
 /// a moment would otherwise take a large part and leave it unused.
 const STEP: f64 = 0.05;
+/// An idle Director keeps a slot, which it will need if the Manager goes, when that costs less than one in this many.
+const AMPLE_SLOTS: usize = 10;
 /// Parts are multiples of this power of two, so that adding them up is exact.
 const GRAIN: f64 = 1.0 / (1 << 20) as f64;
 
@@ -75,8 +77,11 @@ pub(super) fn slots(limit: u32, usages: &[Usage], holds: &[u32], turn: usize) ->
         return slots;
     }
     let ideal: Vec<f64> = fractions(usages).iter().map(|part| part * f64::from(limit)).collect();
+    let ample = limit as usize > AMPLE_SLOTS * (usages.len() - busy.len());
+    let ample = ample && limit as usize >= usages.len();
+    let least = |index: usize| u32::from(usages[index].is_busy() || (ample && usages[index].open));
     for (index, slots) in slots.iter_mut().enumerate() {
-        *slots = (ideal[index] as u32).max(usages[index].is_busy().into());
+        *slots = (ideal[index] as u32).max(least(index));
     }
     let owed = |slots: &[u32], a: &usize, b: &usize| {
         let owed = |index: usize| ideal[index] - f64::from(slots[index]);
@@ -84,7 +89,7 @@ pub(super) fn slots(limit: u32, usages: &[Usage], holds: &[u32], turn: usize) ->
     };
     let mut total: u64 = slots.iter().copied().map(u64::from).sum();
     while total > limit.into() {
-        let can_give = (0..slots.len()).filter(|&index| slots[index] > usages[index].is_busy().into());
+        let can_give = (0..slots.len()).filter(|&index| slots[index] > least(index));
         let Some(index) = can_give.min_by(|a, b| owed(&slots, a, b)) else { break };
         (slots[index], total) = (slots[index] - 1, total - 1);
     }

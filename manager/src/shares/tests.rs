@@ -91,6 +91,13 @@ fn a_slot_changes_hands_only_after_its_attempt_has_ended() {
 }
 
 #[test]
+fn an_idle_director_keeps_a_slot_when_there_are_plenty() {
+    let split = |limit| split(&fleet([slots(limit, 5, 1), slots(limit, 0, 0), slots(limit, 0, 0)]), &Split::new(), 0);
+    assert_eq!(slot_counts(&split(25)), [23, 1, 1]);
+    assert_eq!(slot_counts(&split(15)), [15, 0, 0]);
+}
+
+#[test]
 fn too_few_slots_go_round() {
     let demands = fleet([slots(1, 0, 1), slots(1, 0, 0), slots(1, 0, 5), slots(1, 0, 1)]);
     let mut last = Split::new();

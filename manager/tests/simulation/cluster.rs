@@ -1,0 +1,253 @@
+//! Real Directors, Managers and Routers, wired to the simulated services.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_director::{Director, DirectorOptions, DirectorParts, Router, Tracer};
+use centrifuge_manager::{Manager, ManagerOptions};
+use centrifuge_schemas::Submission;
+use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
+use centrifuge_storage::registry::Fleet;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::consul::{self, Consul};
+use crate::jobdb::{self, Server};
+use crate::ledger::{Fate, Ledger};
+use crate::outside::{self, Outside};
+use crate::world::{Process, World, secs};
+
+pub const SPARES: usize = 2;
+pub const PACED_RATE: f64 = 20.0;
+pub const NARROW_SLOTS: u32 = 2;
+
+pub struct Cluster {
+    pub world: Arc<World>,
+    pub ledger: Arc<Ledger>,
+    pub consul: Arc<Consul>,
+    pub servers: [Arc<Server>; 2],
+    pub outside: Arc<Outside>,
+    pub retiring: watch::Sender<BTreeSet<String>>,
+    pub cycle_after: Duration,
+    pub directors: Vec<Node>,
+    pub managers: Vec<(Node, Manager)>,
+    settings: watch::Sender<Arc<Settings>>,
+    /// Ingest's, which never fails: Kafka would hand its records to another.
+    ingest: (Router, Fleet),
+    started: u32,
+}
+
+/// A running process.
+#[derive(Clone)]
+pub struct Node {
+    pub process: Arc<Process>,
+    /// SIGTERM.
+    pub stop: CancellationToken,
+    pub address: String,
+}
+
+impl Node {
+    fn run(&self, role: impl Future<Output = ()> + Send + 'static) {
+        let process = self.process.clone();
+        tokio::spawn(async move {
+            process.dead.run_until_cancelled(role).await;
+            process.world.note(format_args!("{} has ended", process.id));
+            process.dead.cancel();
+        });
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.process.dead.is_cancelled() && !self.stop.is_cancelled()
+    }
+}
+
+fn settings() -> Settings {
+    let destination = |fate: Fate| {
+        let limits = Limits {
+            rate: (fate == Fate::Paced).then_some(Rate(PACED_RATE)),
+            rate_per_source: (fate == Fate::Paced).then_some(Rate(PACED_RATE / 4.0)),
+            max_concurrency: (fate == Fate::Narrow).then_some(NARROW_SLOTS),
+            ..Limits::default()
+        };
+        let url = Some(format!("https://{}.example/", fate.destination()));
+        (fate.destination().into(), Arc::new(DestinationSettings { url, limits, ..DestinationSettings::default() }))
+    };
+    Settings { destinations: Fate::ALL.map(destination).into(), ..Settings::default() }
+}
+
+fn connect(process: &Arc<Process>, consul: &Arc<Consul>, servers: &[Arc<Server>]) -> Fleet {
+    let server =
+        |server: &Arc<Server>| Arc::new(jobdb::Client { server: server.clone(), process: process.clone() }) as _;
+    let registry = consul::Client { consul: consul.clone(), process: process.clone() };
+    Fleet::new(Arc::new(registry), servers.iter().map(server).collect())
+}
+
+impl Cluster {
+    pub fn new(seed: u64, cycle_after: Duration) -> Self {
+        let world = World::new(seed);
+        let ledger = Ledger::new(world.clone());
+        let (consul, servers) = (Consul::start(), ["east", "west"].map(|name| Server::new(name, ledger.clone())));
+        let (archive_outage, listening, narrow) = Default::default();
+        let outside = Arc::new(Outside { ledger: ledger.clone(), archive_outage, listening, narrow });
+        let process = Process::new(&world, "ingest".into());
+        let fleet = connect(&process, &consul, &servers);
+        let router =
+            Router::new(fleet.watch_members(), Arc::new(outside::Client { outside: outside.clone(), process }));
+        let (retiring, directors, managers, started) = Default::default();
+        let (settings, ingest) = (watch::Sender::new(Arc::new(settings())), (router, fleet));
+        Self {
+            world,
+            ledger,
+            consul,
+            servers,
+            outside,
+            retiring,
+            cycle_after,
+            directors,
+            managers,
+            settings,
+            ingest,
+            started,
+        }
+    }
+
+    fn node(&mut self, role: &str, address: Option<String>) -> (Node, Fleet, Arc<outside::Client>) {
+        self.started += 1;
+        let id = format!("{role}-{}", self.started);
+        self.world.note(format_args!("{id} starts"));
+        let process = Process::new(&self.world, id.clone());
+        let fleet = connect(&process, &self.consul, &self.servers);
+        let client = Arc::new(outside::Client { outside: self.outside.clone(), process: process.clone() });
+        (Node { process, stop: CancellationToken::new(), address: address.unwrap_or(id) }, fleet, client)
+    }
+
+    /// At a new address, unless it is given a predecessor's.
+    pub fn start_director(&mut self, address: Option<String>) -> Node {
+        let (node, fleet, client) = self.node("director", address);
+        let options = DirectorOptions {
+            id: node.process.id.clone(),
+            address: node.address.clone(),
+            cycle_after: self.cycle_after,
+            // A few jobs' worth, so that payloads are also read back from the JobDB.
+            payload_cache: 64 << 10,
+            seed: self.world.pick(0..u64::MAX),
+            started_at: self.world.now(),
+            ..DirectorOptions::default()
+        };
+        let (settings, tracer) = (self.settings.subscribe(), Tracer::off());
+        let parts = DirectorParts { fleet, archive: client.clone(), settings, tracer, courier: client };
+        let (director, run) = Director::new(options, parts, node.stop.clone(), &mut Registry::default());
+        self.outside.listening.lock().insert(node.address.clone(), (node.process.clone(), director));
+        let (outside, process) = (self.outside.clone(), node.process.clone());
+        tokio::spawn(async move {
+            process.dead.cancelled().await;
+            outside.listening.lock().retain(|_, (listener, _)| listener.id != process.id);
+        });
+        node.run(async { run.await.expect("no fault ends a Director") });
+        self.directors.push(node.clone());
+        node
+    }
+
+    pub fn start_manager(&mut self) -> Node {
+        let (node, fleet, client) = self.node("manager", None);
+        let options =
+            ManagerOptions { id: node.process.id.clone(), spares: SPARES, retiring: self.retiring.subscribe() };
+        let router = Router::new(fleet.watch_members(), client);
+        let (manager, run) = Manager::new(options, fleet, router, node.stop.clone(), &mut Registry::default());
+        node.run(run);
+        self.managers.push((node.clone(), manager));
+        node
+    }
+
+    /// Ends every process, so that the next cluster has the runtime to itself.
+    pub fn end(self) {
+        let managers = self.managers.iter().map(|(node, _)| node);
+        self.directors.iter().chain(managers).for_each(|node| node.process.dead.cancel());
+    }
+
+    pub fn running_directors(&self) -> Vec<Node> {
+        self.directors.iter().filter(|node| node.is_running()).cloned().collect()
+    }
+
+    /// The leader comes first.
+    pub fn running_managers(&self) -> Vec<Node> {
+        let mut managers: Vec<_> = self.managers.iter().filter(|(node, _)| node.is_running()).collect();
+        managers.sort_by_key(|(_, manager)| !manager.is_leader());
+        managers.into_iter().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// Returns once Directors have taken all.
+    pub async fn send(&self, fates: impl IntoIterator<Item = Fate>) {
+        let jobs = fates.into_iter().map(|fate| Submission::New(self.ledger.new_job(fate))).collect();
+        submit(self.ingest.0.clone(), jobs).await;
+    }
+
+    /// A few jobs of every kind, every so often, until it is dropped.
+    pub fn traffic(&self, every: Duration) -> AbortOnDropHandle<()> {
+        let (world, ledger, router) = (self.world.clone(), self.ledger.clone(), self.ingest.0.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..6) as usize]));
+                tokio::spawn(submit(router.clone(), (0..world.pick(1..8)).map(job).collect()));
+                sleep(every).await;
+            }
+        }))
+    }
+
+    pub async fn until(&self, what: &str, within: Duration, condition: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + within;
+        while !condition(self) {
+            assert!(Instant::now() < deadline, "waited {within:?} in vain until {what}; {}", self.describe());
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn describe(&self) -> String {
+        let mut jobdbs = Vec::new();
+        for server in &self.servers {
+            let describe = |(name, db): (&String, &jobdb::Contents)| {
+                format!("{name} ({} claims, {} live, sealed: {})", db.claims, db.live(), db.sealed)
+            };
+            jobdbs.extend(server.jobdbs.lock().iter().map(describe));
+        }
+        let accounts = self.ledger.accounts.lock();
+        let open = accounts.values().filter(|account| !account.is_done());
+        let open: Vec<_> = open.map(|account| (account.job.id, account.fate)).collect();
+        format!("{} jobs are open, such as {:?}; JobDBs: {jobdbs:?}", open.len(), &open[..open.len().min(5)])
+    }
+
+    pub fn count_jobdbs(&self, matches: impl Fn(&jobdb::Contents) -> bool) -> usize {
+        self.servers.iter().map(|server| server.jobdbs.lock().values().filter(|db| matches(db)).count()).sum()
+    }
+
+    /// Every job has ended as it should, and there is nothing but a JobDB for each Director, and the spares.
+    pub async fn converge(&self) {
+        let done = |cluster: &Self| cluster.ledger.count(|account| !account.is_done()) == 0;
+        self.until("every job has ended", secs(900), done).await;
+        let tidy = |cluster: &Self| {
+            cluster.count_jobdbs(|db| db.live() > 0 || db.sealed || !db.complete) == 0
+                && cluster.count_jobdbs(|db| db.claims > 0) == cluster.running_directors().len()
+                && cluster.count_jobdbs(|db| db.claims == 0) == SPARES
+                && cluster.managers.iter().all(|(node, manager)| !node.is_running() || manager.problems().is_empty())
+        };
+        self.until("the JobDBs are tidy", secs(900), tidy).await;
+        let (jobs, digest) = (self.ledger.count(|_| true), self.world.digest());
+        let moved = self.ledger.count(|account| account.moves > 0);
+        let repeated = self.ledger.count(|account| account.succeeded + account.archived > 1);
+        println!(
+            "converged at {}: {jobs} jobs, {moved} moved, {repeated} repeated, digest {digest:x}",
+            self.world.now()
+        );
+    }
+}
+
+async fn submit(router: Router, mut jobs: Vec<Submission>) {
+    while let Err(untaken) = router.submit(jobs).await {
+        jobs = untaken.jobs;
+        sleep(Duration::from_millis(250)).await;
+    }
+}

@@ -1,0 +1,239 @@
+//! A JobDB server in memory, with fencing, outages and lost replies. It refuses nothing that a real one would allow,
+//! but fails the run when a JobDB with a live job is dropped.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use centrifuge_schemas::{Job, JobId, StoredJob};
+use centrifuge_storage::jobdb::{Batch, Claim, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page};
+use centrifuge_storage::{Result, StorageError};
+use parking_lot::Mutex;
+
+use crate::ledger::Ledger;
+use crate::world::{Outage, Process};
+
+/// Rows that one scan looks at; few, so that there are short and empty pages.
+const SCANNED: usize = 40;
+
+pub struct Server {
+    pub name: String,
+    pub outage: Outage,
+    /// While it is on, one reply in five is lost after the call took effect.
+    pub lossy: Outage,
+    pub jobdbs: Mutex<BTreeMap<String, Contents>>,
+    created: Mutex<u32>,
+    ledger: Arc<Ledger>,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub complete: bool,
+    pub newer_format: bool,
+    pub claims: u32,
+    pub sealed: bool,
+    pub jobs: BTreeMap<JobId, StoredJob>,
+}
+
+impl Contents {
+    pub fn live(&self) -> usize {
+        self.jobs.values().filter(|stored| stored.last().unwrap().state.is_live()).count()
+    }
+}
+
+impl Server {
+    pub fn new(name: &str, ledger: Arc<Ledger>) -> Arc<Self> {
+        let (outage, lossy, jobdbs, created) = Default::default();
+        Arc::new(Self { name: name.into(), outage, lossy, jobdbs, created, ledger })
+    }
+
+    pub fn add(&self, contents: Contents) -> String {
+        let mut created = self.created.lock();
+        *created += 1;
+        let name = format!("{}_{created:04}", self.name);
+        self.jobdbs.lock().insert(name.clone(), contents);
+        name
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub server: Arc<Server>,
+    pub process: Arc<Process>,
+}
+
+impl Client {
+    async fn call<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let unavailable = || StorageError::Unavailable(format!("{} did not answer", self.server.name));
+        self.process.step().await;
+        let reply = if self.server.outage.is_on() { Err(unavailable()) } else { call() };
+        self.process.step().await;
+        if self.server.lossy.is_on() && self.process.world.pick(0..5) == 0 { Err(unavailable()) } else { reply }
+    }
+
+    async fn with<T>(&self, name: &str, call: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
+        let missing = || StorageError::Missing(name.into());
+        self.call(|| call(self.server.jobdbs.lock().get_mut(name).filter(|db| db.complete).ok_or_else(missing)?)).await
+    }
+
+    fn note(&self, verb: &str, name: &str) {
+        self.process.world.note(format_args!("{} {verb} {name}", self.process.id));
+    }
+}
+
+#[async_trait]
+impl JobDbServer for Client {
+    fn name(&self) -> &str {
+        &self.server.name
+    }
+
+    async fn create(&self) -> Result<String> {
+        let name = self.call(|| Ok(self.server.add(Contents::default()))).await?;
+        self.note("creates", &name);
+        let complete = || self.server.jobdbs.lock().get_mut(&name).map(|db| db.complete = true);
+        self.call(|| complete().ok_or_else(|| StorageError::Missing(name.clone()))).await?;
+        Ok(name)
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        self.call(|| Ok(self.server.jobdbs.lock().keys().cloned().collect())).await
+    }
+
+    async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
+        if self.with(name, |db| Ok(db.newer_format)).await? {
+            return Err(StorageError::Invalid(format!("{name} has a newer format")));
+        }
+        Ok(Arc::new(Handle { client: self.clone(), name: name.into() }))
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        self.call(|| {
+            let Some(db) = self.server.jobdbs.lock().remove(name) else { return Ok(()) };
+            self.note("drops", name);
+            assert_eq!(db.live(), 0, "{name} was dropped with live jobs");
+            assert!(db.sealed || !db.complete, "{name} was dropped without being sealed");
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[derive(Clone)]
+struct Handle {
+    client: Client,
+    name: String,
+}
+
+#[async_trait]
+impl JobDb for Handle {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn describe(&self) -> Result<Description> {
+        self.client.with(&self.name, |db| Ok(Description { used: db.claims > 0, sealed: db.sealed })).await
+    }
+
+    async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
+        let take = |db: &mut Contents| {
+            if claim == Claim::Own && db.sealed {
+                return Err(StorageError::Fenced);
+            }
+            self.client.note(if claim == Claim::Own { "claims" } else { "seals" }, &self.name);
+            db.sealed |= claim == Claim::Seal;
+            db.claims += 1;
+            Ok(db.claims)
+        };
+        let claim = self.client.with(&self.name, take).await?;
+        Ok(Box::new(Writer { handle: self.clone(), claim, unanswered: None }))
+    }
+
+    async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {
+        assert!(filter.state.is_none() && filter.idempotency_key.is_none(), "only operators search");
+        let scan = |db: &mut Contents| {
+            let mut page = Page::default();
+            let mut rows = db.jobs.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+            for (id, stored) in rows.by_ref().take(SCANNED.min(limit)) {
+                let last = stored.last().unwrap();
+                page.next = Some(*id);
+                if filter.live_only && !last.state.is_live() {
+                    page.finished.count(last.state, last.attempt);
+                } else if filter.selector.matches(&stored.job.queue) {
+                    page.jobs.push(summary(stored));
+                }
+            }
+            Ok(Page { next: rows.next().and(page.next), ..page })
+        };
+        self.client.with(&self.name, scan).await
+    }
+
+    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
+        Ok(self.histories(ids).await?.into_iter().map(|stored| Job::clone(&stored.job)).collect())
+    }
+
+    async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
+        self.client.with(&self.name, |db| Ok(ids.iter().filter_map(|id| db.jobs.get(id).cloned()).collect())).await
+    }
+}
+
+fn summary(stored: &StoredJob) -> JobSummary {
+    JobSummary {
+        id: stored.job.id,
+        queue: stored.job.queue.clone(),
+        idempotency_key: stored.job.idempotency_key.clone(),
+        created_at: stored.created_at,
+        expire_at: stored.expire_at,
+        size: stored.job.size(),
+        last: stored.last().unwrap().clone(),
+    }
+}
+
+struct Writer {
+    handle: Handle,
+    claim: u32,
+    /// A commit that took effect but whose reply was lost: its batch's shape, and the answer.
+    unanswered: Option<((usize, usize), Vec<usize>)>,
+}
+
+#[async_trait]
+impl JobDbWriter for Writer {
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>> {
+        let Self { handle: Handle { client, name }, claim, unanswered } = self;
+        let shape = (batch.jobs.len(), batch.transitions.len());
+        let commit = |db: &mut Contents| {
+            if let Some((before, left_out)) = unanswered {
+                assert_eq!(*before, shape, "a commit that failed was followed by another batch");
+                return Ok(left_out.clone());
+            }
+            if db.claims != *claim {
+                return Err(StorageError::Fenced);
+            }
+            Ok(unanswered.insert((shape, apply(db, batch, &client.server.ledger))).1.clone())
+        };
+        match client.with(name, commit).await {
+            Err(StorageError::Missing(_)) => Err(StorageError::Fenced),
+            reply => reply.inspect(|_| *unanswered = None),
+        }
+    }
+}
+
+fn apply(db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<usize> {
+    assert!(!db.sealed || batch.jobs.is_empty(), "a sealed JobDB was given jobs");
+    let mut left_out = Vec::new();
+    for (position, stored) in batch.jobs.iter().enumerate() {
+        if db.jobs.contains_key(&stored.job.id) {
+            left_out.push(position);
+        } else {
+            ledger.stored(stored);
+            db.jobs.insert(stored.job.id, stored.clone());
+        }
+    }
+    for (id, transition) in &batch.transitions {
+        let stored = db.jobs.get_mut(id).expect("a transition belongs to a job of its JobDB");
+        stored.history.push(transition.clone());
+        ledger.advanced(stored);
+    }
+    db.sealed |= batch.seal;
+    left_out
+}

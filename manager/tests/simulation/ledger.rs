@@ -1,0 +1,168 @@
+//! The jobs, what their endpoints answer, and the account of what became of each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use centrifuge_schemas::{Destination, Job, JobId, Origin, QueueKey, State, StoredJob, Timestamp};
+use parking_lot::Mutex;
+
+use crate::world::{World, secs};
+
+pub const RETRY_AFTER: Duration = secs(12);
+
+/// What a job's endpoint does with it. Each is a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Healthy,
+    /// 503 for the first attempt.
+    Flaky,
+    /// 429 with `RETRY_AFTER` for the first attempt.
+    Throttled,
+    Refused,
+    /// Healthy, under a `rate_limit`.
+    Paced,
+    /// Healthy, under a `max_concurrency`.
+    Narrow,
+}
+
+impl Fate {
+    pub const ALL: [Self; 6] = [Self::Healthy, Self::Flaky, Self::Throttled, Self::Refused, Self::Paced, Self::Narrow];
+
+    pub fn destination(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+pub struct Account {
+    pub job: Arc<Job>,
+    pub fate: Fate,
+    pub sent_at: Timestamp,
+    /// When each attempt arrived, and its number.
+    pub attempts: Vec<(Timestamp, u32)>,
+    pub succeeded: u32,
+    pub archived: u32,
+    /// As the JobDB that was written to last has it.
+    stored: Option<StoredJob>,
+    pub moves: u32,
+}
+
+impl Account {
+    pub fn is_done(&self) -> bool {
+        if self.fate == Fate::Refused { self.archived > 0 } else { self.succeeded > 0 }
+    }
+}
+
+pub struct Ledger {
+    world: Arc<World>,
+    pub accounts: Mutex<BTreeMap<JobId, Account>>,
+    /// Until a fault is injected, nothing may happen twice.
+    faultless: AtomicBool,
+}
+
+impl Ledger {
+    pub fn new(world: Arc<World>) -> Arc<Self> {
+        Arc::new(Self { world, accounts: Mutex::default(), faultless: AtomicBool::new(true) })
+    }
+
+    pub fn allow_duplicates(&self) {
+        self.faultless.store(false, Ordering::Relaxed);
+    }
+
+    fn is_strict(&self) -> bool {
+        self.faultless.load(Ordering::Relaxed)
+    }
+
+    pub fn new_job(&self, fate: Fate) -> Arc<Job> {
+        let mut accounts = self.accounts.lock();
+        let number = accounts.len() as u32;
+        let id = JobId::new(self.world.now(), u128::from(number).to_be_bytes());
+        let source = format!("shop-{}", self.world.pick(0..40)).into();
+        let queue = QueueKey { source, destination: Destination::Named(fate.destination().into()) };
+        let mut job = Job::new(id, queue, [&b"\xff\0"[..], &number.to_be_bytes()].concat().into());
+        job.idempotency_key = Some(format!("key-{number}"));
+        job.headers = vec![("x-number".parse().unwrap(), number.into())];
+        job.overrides.timeout = Some(secs(7));
+        job.origin = Some(Origin { topic: "jobs".into(), partition: 0, offset: number.into() });
+        let job = Arc::new(job);
+        let (attempts, succeeded, archived, stored, moves) = Default::default();
+        accounts.insert(
+            id,
+            Account { job: job.clone(), fate, sent_at: self.world.now(), attempts, succeeded, archived, stored, moves },
+        );
+        job
+    }
+
+    fn with<T>(&self, job: &Job, entry: impl FnOnce(&mut Account) -> T) -> T {
+        let mut accounts = self.accounts.lock();
+        let account = accounts.get_mut(&job.id).expect("a job that nobody sent");
+        assert_eq!(*account.job, *job, "a job was altered");
+        entry(account)
+    }
+
+    /// An attempt has arrived. Returns its status.
+    pub fn attempted(&self, job: &Job, number: u32) -> u16 {
+        let now = self.world.now();
+        self.with(job, |account| {
+            let Account { fate, attempts, .. } = account;
+            if self.is_strict() {
+                let most = if matches!(fate, Fate::Flaky | Fate::Throttled) { 2 } else { 1 };
+                assert!(number as usize == attempts.len() + 1 && number <= most, "{}: {attempts:?}, {number}", job.id);
+                let early = attempts.first().is_some_and(|(first, _)| now < *first + RETRY_AFTER);
+                assert!(!(early && *fate == Fate::Throttled), "{} came before its Retry-After", job.id);
+            }
+            attempts.push((now, number));
+            let status = match (*fate, attempts.len()) {
+                (Fate::Flaky, 1) => 503,
+                (Fate::Throttled, 1) => 429,
+                (Fate::Refused, _) => 400,
+                _ => 200,
+            };
+            account.succeeded += u32::from(status == 200);
+            status
+        })
+    }
+
+    pub fn archived(&self, mut job: Job) {
+        // The archive's reader gives the job to replay, which will have an origin of its own.
+        job.origin = self.accounts.lock().get(&job.id).and_then(|account| account.job.origin.clone());
+        let fate = self.with(&job, |account| {
+            account.archived += 1;
+            assert!(!self.is_strict() || account.archived == 1, "{} was archived twice", job.id);
+            account.fate
+        });
+        assert_eq!(fate, Fate::Refused, "{} could have been delivered", job.id);
+    }
+
+    /// A JobDB has taken the job.
+    pub fn stored(&self, stored: &StoredJob) {
+        self.with(&stored.job, |account| {
+            if let Some(before) = account.stored.replace(stored.clone()) {
+                account.moves += 1;
+                assert!(!self.is_strict() || before == *stored, "a move changed {before:#?} into {stored:#?}");
+            }
+        });
+    }
+
+    /// A JobDB has added to the job's history.
+    pub fn advanced(&self, stored: &StoredJob) {
+        if stored.last().unwrap().state != State::Moved {
+            self.with(&stored.job, |account| account.stored = Some(stored.clone()));
+        }
+    }
+
+    pub fn count(&self, matches: impl Fn(&Account) -> bool) -> usize {
+        self.accounts.lock().values().filter(|account| matches(account)).count()
+    }
+
+    /// The most attempts that a destination saw in any stretch of this length.
+    pub fn busiest(&self, fate: Fate, window: Duration) -> usize {
+        let accounts = self.accounts.lock();
+        let attempts = accounts.values().filter(|account| account.fate == fate).flat_map(|account| &account.attempts);
+        let mut times: Vec<_> = attempts.map(|(at, _)| *at).collect();
+        times.sort();
+        let within = |(index, from): (usize, &Timestamp)| times.partition_point(|at| *at < *from + window) - index;
+        times.iter().enumerate().map(within).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,221 @@
+//! Ownership, cycling and draining on simulated time: real Directors, Managers and Routers over services in memory.
+//!
+//! Beside what each test asserts, every run fails when a job is altered or never ends, when a JobDB with a live job is
+//! dropped, and, unless a fault was injected, when anything happens twice, early, or changes in a move.
+
+mod chaos;
+mod cluster;
+mod consul;
+mod jobdb;
+mod ledger;
+mod outside;
+mod replay;
+mod world;
+
+use std::iter::repeat_n;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use cluster::{Cluster, NARROW_SLOTS, Node, PACED_RATE, SPARES};
+use consul::Failure;
+use jobdb::Contents;
+use ledger::{Account, Fate};
+use replay::each_seed;
+use world::{Mishap, secs};
+
+const NEVER: Duration = secs(86_400);
+
+#[test]
+fn faults_lose_nothing() {
+    each_seed("faults_lose_nothing", 0..6, chaos::with_faults);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_seed_replays_identically() {
+    let runs = each_seed("a_seed_replays_identically", [100, 100, 101], chaos::with_faults);
+    assert!(runs[0].contains("digest"));
+    assert_eq!(runs[0], runs[1]);
+    assert_ne!(runs[0], runs[2]);
+}
+
+#[test]
+fn cycling_and_scaling_repeat_nothing_and_keep_the_limits() {
+    each_seed("cycling_and_scaling_repeat_nothing_and_keep_the_limits", 0..3, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let traffic = cluster.traffic(Duration::from_millis(400));
+        cluster.send(repeat_n(Fate::Paced, 200).chain(repeat_n(Fate::Narrow, 100))).await;
+        for _ in 0..10 {
+            sleep(cluster.world.millis(0..8_000)).await;
+            chaos::operate(&mut cluster).await;
+        }
+        drop(traffic);
+        cluster.converge().await;
+        assert!(cluster.ledger.count(|account| account.moves > 0) > 0);
+        let busiest = cluster.ledger.busiest(Fate::Paced, secs(5));
+        assert!(busiest as f64 <= PACED_RATE * 5.0 * 1.02, "{busiest} attempts in 5 s");
+        assert_eq!(cluster.outside.narrow.lock().1, NARROW_SLOTS);
+    });
+}
+
+/// One running Director, and the JobDB of one that has stopped, in which jobs wait under a `Retry-After` and for the
+/// archive. There is no Manager yet.
+async fn with_ownerless_jobdb(seed: u64) -> Cluster {
+    let mut cluster = Cluster::new(seed, NEVER);
+    cluster.outside.archive_outage.begin(secs(40));
+    let leaving = cluster.start_director(None);
+    cluster.send([Fate::Healthy, Fate::Throttled, Fate::Refused].into_iter().cycle().take(45)).await;
+    cluster.start_director(None);
+    sleep(secs(1)).await;
+    leaving.stop.cancel();
+    leaving.process.dead.cancelled().await;
+    cluster
+}
+
+#[test]
+fn retry_after_and_archiving_survive_a_drain() {
+    each_seed("retry_after_and_archiving_survive_a_drain", [0], async |seed| {
+        let mut cluster = with_ownerless_jobdb(seed).await;
+        cluster.start_manager();
+        let moved = |cluster: &Cluster| cluster.ledger.count(|account| account.moves == 1) == 30;
+        cluster.until("the waiting jobs have moved", secs(6), moved).await;
+        assert_eq!(cluster.ledger.count(Account::is_done), 15, "the others were to be moved while they waited");
+        cluster.converge().await;
+    });
+}
+
+/// Has a drain's Manager suffer at one step after another, until a drain is over before the step comes.
+async fn at_each_step(seed: u64, mishap: Mishap) {
+    for step in 0.. {
+        let mut cluster = with_ownerless_jobdb(seed).await;
+        let victim = cluster.start_manager();
+        // By now it has made its spares, and is waiting out the JobDB's grace.
+        sleep(secs(2)).await;
+        victim.process.suffer_after(step, mishap);
+        cluster.start_manager();
+        let drained = |cluster: &Cluster| cluster.count_jobdbs(|db| db.claims > 0) == 1;
+        cluster.until("the JobDB is dropped", secs(60), drained).await;
+        if victim.process.escape() {
+            assert!(step >= 20, "a drain has more than {step} steps");
+            return;
+        }
+        cluster.converge().await;
+        cluster.end();
+    }
+}
+
+#[test]
+fn a_drain_killed_at_any_step_loses_and_repeats_nothing() {
+    each_seed("a_drain_killed_at_any_step_loses_and_repeats_nothing", [0], async |seed| {
+        at_each_step(seed, Mishap::Kill).await;
+    });
+}
+
+#[test]
+fn a_thawed_former_manager_does_no_harm() {
+    each_seed("a_thawed_former_manager_does_no_harm", [0], async |seed| {
+        at_each_step(seed, Mishap::Freeze(secs(30))).await;
+    });
+}
+
+async fn a_lost_directors_jobs_flow_again(seed: u64, mishap: Mishap) {
+    let mut cluster = Cluster::new(seed, NEVER);
+    cluster.start_manager();
+    let [victim, _]: [Node; 2] = [(); 2].map(|()| cluster.start_director(None));
+    sleep(secs(2) + cluster.world.millis(0..2_000)).await;
+    cluster.send(repeat_n(Fate::Healthy, 200)).await;
+    cluster.ledger.allow_duplicates();
+    victim.process.suffer(mishap);
+    let lost_at = Instant::now();
+    if matches!(mishap, Mishap::Kill) {
+        tokio::time::timeout(secs(5), cluster.send(repeat_n(Fate::Healthy, 50))).await.expect("new jobs are taken");
+    }
+    let done = |cluster: &Cluster| cluster.count_jobdbs(|db| db.live() > 0) == 0;
+    cluster.until("every job has ended", secs(30) - lost_at.elapsed(), done).await;
+    assert!(cluster.ledger.count(|account| account.moves > 0) > 0);
+    cluster.converge().await;
+}
+
+#[test]
+fn a_killed_directors_jobs_flow_again_within_30_seconds() {
+    each_seed("a_killed_directors_jobs_flow_again_within_30_seconds", 0..2, async |seed| {
+        a_lost_directors_jobs_flow_again(seed, Mishap::Kill).await;
+    });
+}
+
+#[test]
+fn a_frozen_director_loses_its_jobs_and_rejoins() {
+    each_seed("a_frozen_director_loses_its_jobs_and_rejoins", 0..2, async |seed| {
+        a_lost_directors_jobs_flow_again(seed, Mishap::Freeze(secs(45))).await;
+    });
+}
+
+#[test]
+fn five_minutes_without_a_manager_or_consul_stop_and_repeat_nothing() {
+    each_seed("five_minutes_without_a_manager_or_consul_stop_and_repeat_nothing", 0..4, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let traffic = cluster.traffic(secs(3));
+        sleep(secs(5) + cluster.world.millis(0..5_000)).await;
+        let began = cluster.world.now();
+        match [Failure::Restart, Failure::Partition, Failure::DataLoss].get(seed as usize % 4) {
+            Some(failure) => cluster.consul.fail(*failure, secs(300)),
+            None => cluster.running_managers().iter().for_each(|manager| manager.process.suffer(Mishap::Kill)),
+        }
+        sleep(secs(295)).await;
+        // Jobs of a JobDB that was cycled out just before, or just after, wait for a drainer.
+        let (from, until) = (began + secs(40), cluster.world.now() - secs(60));
+        let sent_meanwhile = |account: &Account| (from..until).contains(&account.sent_at);
+        assert!(cluster.ledger.count(|account| sent_meanwhile(account) && account.attempts.len() > 1) > 30);
+        // Three Directors share the narrow destination's two slots by turns, which only a Manager can give.
+        let waits = |account: &Account| sent_meanwhile(account) && !account.is_done() && account.fate != Fate::Narrow;
+        assert_eq!(cluster.ledger.count(waits), 0);
+        sleep(secs(20)).await;
+        drop(traffic);
+        chaos::stop_faults(&mut cluster);
+        cluster.converge().await;
+    });
+}
+
+#[test]
+fn a_retiring_server_is_emptied() {
+    each_seed("a_retiring_server_is_emptied", [0], async |seed| {
+        let mut cluster = Cluster::new(seed, NEVER);
+        cluster.start_manager();
+        for _ in 0..3 {
+            cluster.start_director(None);
+            sleep(secs(1)).await;
+        }
+        let traffic = cluster.traffic(Duration::from_millis(200));
+        sleep(secs(10)).await;
+        assert!(cluster.servers[0].jobdbs.lock().values().any(|db| db.live() > 0));
+        cluster.retiring.send_replace([cluster.servers[0].name.clone()].into());
+        cluster.until("it is empty", secs(20), |cluster| cluster.servers[0].jobdbs.lock().is_empty()).await;
+        drop(traffic);
+        cluster.converge().await;
+        assert!(cluster.servers[0].jobdbs.lock().is_empty());
+    });
+}
+
+#[test]
+fn leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down() {
+    each_seed("leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down", [0], async |seed| {
+        let mut cluster = Cluster::new(seed, NEVER);
+        let [up, down] = cluster.servers.clone();
+        down.outage.begin(NEVER);
+        let newer =
+            up.add(Contents { complete: true, newer_format: true, claims: 1, sealed: true, ..Contents::default() });
+        up.add(Contents::default());
+        for _ in 0..SPARES + 3 {
+            up.add(Contents { complete: true, ..Contents::default() });
+        }
+        cluster.start_manager();
+        cluster.until("only the spares are left", secs(70), |_| up.jobdbs.lock().len() == SPARES + 1).await;
+        assert!(up.jobdbs.lock().contains_key(&newer));
+        let problems = cluster.managers[0].1.problems();
+        assert!(
+            problems.len() == 2 && problems[0].contains(&down.name) && problems[1].contains(&newer),
+            "{problems:?}"
+        );
+    });
+}
