@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use centrifuge_schemas::Submission;
-use centrifuge_schemas::control::{Reply, Request, Shares};
+use centrifuge_schemas::control::{Reply, Request};
 use centrifuge_schemas::{Selector, Timestamp};
 use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
@@ -24,8 +24,6 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pauses are announced by a call, but that can be missed.
 const PAUSES_EVERY: Duration = Duration::from_secs(3);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long open attempts get to end when a share of `max_concurrency` shrinks, before the Manager is told to wait.
-const SHRINK_TIMEOUT: Duration = Duration::from_millis(400);
 const RECHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -88,17 +86,6 @@ impl Director {
         answer.await.map_err(stopped)
     }
 
-    async fn wait_until(&self, patience: Duration, holds: fn(&Scheduler) -> bool) -> Result<bool, LinkError> {
-        let deadline = tokio::time::Instant::now() + patience;
-        while !self.call(move |engine, _| holds(&engine.scheduler)).await? {
-            if tokio::time::Instant::now() >= deadline {
-                return Ok(false);
-            }
-            tokio::time::sleep(RECHECK).await;
-        }
-        Ok(true)
-    }
-
     async fn follow_pauses(&self) -> std::convert::Infallible {
         loop {
             let read = self.reload_pauses().await;
@@ -119,8 +106,12 @@ impl Director {
     /// Answers once the cancellations are durable.
     async fn cancel(&self, selector: Selector) -> Result<u64, LinkError> {
         let jobs = self.call(move |engine, _| engine.whole().map(|scheduler| scheduler.cancel(&selector))).await??;
-        if !self.wait_until(CANCEL_TIMEOUT, |scheduler| !scheduler.has_leaving()).await? {
-            return Err(LinkError::Failed(format!("{jobs} jobs are cancelled, but not all of it is written down yet")));
+        let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
+        while self.call(|engine, _| engine.scheduler.has_leaving()).await? {
+            if tokio::time::Instant::now() >= deadline {
+                return Err(LinkError::Failed(format!("{jobs} jobs are cancelled, but not all are written down yet")));
+            }
+            tokio::time::sleep(RECHECK).await;
         }
         if jobs > 0 {
             self.submit(Vec::new()).await.map_err(|error| {
@@ -128,12 +119,6 @@ impl Director {
             })?;
         }
         Ok(jobs as u64)
-    }
-
-    async fn propose(&self, shares: Shares) -> Result<(), LinkError> {
-        self.call(|engine, _| engine.scheduler.propose_shares(shares)).await?;
-        let within = self.wait_until(SHRINK_TIMEOUT, Scheduler::is_within_shares).await?;
-        within.then_some(()).ok_or_else(|| LinkError::Refused("more attempts are open than the shares allow".into()))
     }
 
     async fn survey<T: Send + 'static>(
@@ -183,7 +168,9 @@ impl Link for Director {
             }
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
-            Request::ProposeShares(shares) => self.propose(shares).await.map(|()| Reply::Done)?,
+            Request::ProposeShares(shares) => {
+                self.call(|engine, _| engine.scheduler.propose_shares(shares)).await.map(|()| Reply::Done)?
+            }
             Request::ConfirmShares(epoch) => {
                 let known = self.call(move |engine, _| engine.scheduler.confirm_shares(epoch)).await?;
                 known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?

@@ -1,1 +1,151 @@
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
+use centrifuge_schemas::settings::{DestinationSettings, Settings};
+use centrifuge_schemas::{Destination, Job, JobId, QueueKey, Timestamp};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use super::*;
+
+#[test]
+fn the_guard_passes_only_public_addresses() {
+    let passes = |text: &str| guard::check(text.parse().unwrap(), &[]).is_ok();
+    let reserved = "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.2 169.254.1.1 172.31.255.255 192.168.0.1 198.18.0.1 224.0.0.1 \
+        255.255.255.255 :: ::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1 2001:db8::1 fd00::1 fe80::1 ff02::1";
+    for address in reserved.split_whitespace() {
+        assert!(!passes(address), "{address} passes");
+    }
+    for address in ["11.0.0.1", "172.32.0.1", "100.128.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"] {
+        assert!(passes(address), "{address} is blocked");
+    }
+}
+
+#[test]
+fn allow_networks_opens_just_what_it_covers() {
+    let allowed = ["10.0.0.0/8".parse().unwrap()];
+    let found = ["192.168.0.1:0", "10.0.0.1:0"].map(|address| address.parse().unwrap());
+    assert_eq!(guard::permitted(found.to_vec(), &allowed).unwrap(), found[1..]);
+    assert!(guard::permitted(found[..1].to_vec(), &allowed).unwrap_err().to_string().contains("allow_networks"));
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date_that_lies_ahead() {
+    let read = |value| reply::retry_after(value, UNIX_EPOCH + Duration::from_secs(784_111_772));
+    for value in ["0", "-5", "soon", "", "1.2.3", "Sun, 06 Nov 1994 08:00:00 GMT"] {
+        assert_eq!(read(value), None, "{value}");
+    }
+    for value in
+        [" 5", "5.0", "Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994"]
+    {
+        assert_eq!(read(value), Some(Duration::from_secs(5)), "{value}");
+    }
+    assert_eq!(read("99999999999999999999"), Some(Duration::MAX));
+}
+
+#[test]
+fn statuses_can_be_moved_between_retrying_and_discarding() {
+    let delivery = Delivery { retry_statuses: vec![401], discard_statuses: vec![501], ..Delivery::default() };
+    let verdicts = [204, 302, 400, 401, 408, 429, 500, 501].map(|status| Outcome::judge(status, &delivery).verdict);
+    let (ok, no, again) = (Verdict::Succeeded, Verdict::Refused, Verdict::Retry);
+    assert_eq!(verdicts, [ok, no, no, again, again, again, again, no]);
+}
+
+#[test]
+fn a_key_with_a_dot_is_signed_under_a_digest() {
+    let [(_, id), _, (_, signatures)] = signature::headers(&[vec![1; 24], vec![2; 24]], "order.17", 1, b"{}");
+    assert!(!id.contains('.') && id != signature::headers(&[], "order.18", 1, b"{}")[0].1);
+    assert_eq!(signatures.split(' ').filter(|signature| signature.starts_with("v1,")).count(), 2);
+}
+
+/// Answers 401 with the request's head as the body, and tells when a connection ends.
+async fn echo() -> (u16, mpsc::UnboundedReceiver<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (port, (closed, closings)) = (listener.local_addr().unwrap().port(), mpsc::unbounded_channel());
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let (closed, mut buffer) = (closed.clone(), [0; 4096]);
+            tokio::spawn(async move {
+                while let Ok(length @ 1..) = stream.read(&mut buffer).await {
+                    let head = format!("HTTP/1.1 401 No\r\ncontent-length: {length}\r\n\r\n");
+                    stream.write_all(&[head.as_bytes(), &buffer[..length]].concat()).await.unwrap();
+                }
+                closed.send(())
+            });
+        }
+    });
+    (port, closings)
+}
+
+fn attempt(destination: Destination, endpoint: Option<String>, settings: &Arc<Settings>) -> Attempt {
+    let job = Job::new(JobId::new(Timestamp::now(), [1; 16]), QueueKey { source: "a".into(), destination }, "".into());
+    Attempt { job: Arc::new(Job { endpoint, ..job }), number: 1, settings: settings.clone(), trace: None }
+}
+
+fn to_host(endpoint: String, settings: &Arc<Settings>) -> Attempt {
+    attempt(Destination::Host("crm".into()), Some(endpoint), settings)
+}
+
+fn allowing_loopback() -> Settings {
+    let delivery = Delivery { allow_networks: vec!["127.0.0.0/8".parse().unwrap()], ..Delivery::default() };
+    Settings { delivery, ..Settings::default() }
+}
+
+#[tokio::test]
+async fn a_url_goes_out_as_it_was_given() {
+    let ((port, _closings), settings) = (echo().await, Arc::new(allowing_loopback()));
+    for (given, sent) in [
+        ("", "/"),
+        ("?a='b'", "/?a='b'"),
+        ("/a/../%2e/{b}//?n=O'B&p=%2f+#part", "/a/../%2e/{b}//?n=O'B&p=%2f+"),
+        ("/./\u{e9}?\"", "/./%C3%A9?%22"),
+    ] {
+        let outcome =
+            HttpCourier::new(1024).deliver(to_host(format!("http://u:p@127.0.0.1:{port}{given}"), &settings)).await;
+        assert!(
+            outcome.excerpt.as_ref().is_some_and(|head| head.starts_with(&format!("POST {sent} HTTP/1.1"))),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn loopback_is_blocked_by_name_and_by_literal_in_any_spelling() {
+    let (port, _closings) = echo().await;
+    for host in ["localhost", "127.0.0.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
+        let outcome = HttpCourier::new(1024).deliver(to_host(format!("http://{host}:{port}/"), &Arc::default())).await;
+        assert!(outcome.verdict == Verdict::Blocked && outcome.error.unwrap().contains("allow_networks"), "{host}");
+    }
+}
+
+#[tokio::test]
+async fn a_destinations_secrets_go_only_to_its_origin_and_come_back_in_no_excerpt() {
+    let ((port, _closings), (other, _others)) = (echo().await, echo().await);
+    let mut crm =
+        DestinationSettings { url: Some(format!("http://localhost:{port}/?key=sesame1")), ..Default::default() };
+    crm.headers.insert("authorization", "Bearer sesame2".parse().unwrap());
+    let settings = Arc::new(Settings { destinations: [("crm".into(), Arc::new(crm))].into(), ..allowing_loopback() });
+    let (courier, named, elsewhere) =
+        (HttpCourier::new(1024), Destination::Named("crm".into()), format!("http://127.0.0.1:{other}"));
+
+    let excerpt = courier.deliver(attempt(named.clone(), None, &settings)).await.excerpt.unwrap();
+    assert!(excerpt.contains("key=***") && excerpt.contains("Bearer ***") && !excerpt.contains("sesame"), "{excerpt}");
+    assert_eq!(courier.deliver(attempt(named, Some(elsewhere.clone()), &settings)).await.verdict, Verdict::Blocked);
+    assert!(!courier.deliver(to_host(elsewhere, &settings)).await.excerpt.unwrap().contains("authorization"));
+}
+
+#[tokio::test]
+async fn idle_connections_are_bounded_however_many_origins_there_are() {
+    let (courier, settings) = (HttpCourier { clients: Clients::new(4) }, Arc::new(allowing_loopback()));
+    let mut origins = Vec::new();
+    for _ in 0..12 {
+        let (port, closings) = echo().await;
+        assert_eq!(courier.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.status, Some(401));
+        origins.push(closings);
+    }
+    for closings in &mut origins[..8] {
+        tokio::time::timeout(Duration::from_secs(20), closings.recv()).await.expect("an old connection stays open");
+    }
+    assert!(origins[11].is_empty(), "the newest connection was closed");
+}

@@ -11,19 +11,24 @@ use super::pace::{Meter, Pace};
 const SHARE: f64 = 0.12;
 /// Retries a second that are always allowed, so that a recovery is noticed without new jobs.
 const PROBES: f64 = 10.0;
-/// What a destination that has not failed yet may take, and below which the rate doubles.
+/// Retries a second that are allowed while the reserve lasts, so that a brief fault costs no more than its backoff.
 const MODEST: f64 = 100.0;
-const WINDOW: Duration = Duration::from_millis(250);
+/// Each retry that fails draws one from the reserve, and each that succeeds puts one back.
+const RESERVE: f64 = 300.0;
+const RESERVE_PER_FIRST_ATTEMPT: f64 = 0.01;
+const WINDOW: Duration = Duration::from_millis(125);
 const WINDOW_REPLIES: u32 = 6;
 /// The most that one window adds: from 100 to 5,000 a second in four seconds.
-const GROWTH: f64 = 0.3;
+const GROWTH: f64 = 0.15;
 
 /// Retries get a small share of the traffic while they fail, and more for as long as more of them succeed.
 #[derive(Clone, Debug)]
 pub struct Budget {
     first_attempts: Meter,
+    reserve: f64,
     earned: f64,
-    growth: f64,
+    /// The last cut was an outage, which says nothing about what the endpoint takes when it is up.
+    at_floor: bool,
     pace: Pace,
     norm: Norm,
     window_from: Timestamp,
@@ -36,8 +41,9 @@ impl Default for Budget {
     fn default() -> Self {
         Self {
             first_attempts: Meter::default(),
-            earned: MODEST,
-            growth: GROWTH,
+            reserve: RESERVE,
+            earned: 0.0,
+            at_floor: true,
             pace: Pace::default(),
             norm: Norm::default(),
             window_from: Timestamp::ZERO,
@@ -49,7 +55,7 @@ impl Default for Budget {
 
 impl Budget {
     fn floor(&self, now: Timestamp) -> f64 {
-        (self.first_attempts.rate(now) * SHARE).max(PROBES)
+        (self.first_attempts.rate(now) * SHARE).max(if self.reserve >= 1.0 { MODEST } else { PROBES })
     }
 
     fn rate(&self, now: Timestamp) -> f64 {
@@ -58,6 +64,7 @@ impl Budget {
 
     pub fn first_attempt(&mut self, now: Timestamp) {
         self.first_attempts.count(now);
+        self.reserve = (self.reserve + RESERVE_PER_FIRST_ATTEMPT).min(RESERVE);
     }
 
     /// Takes one retry, or says when to ask again.
@@ -73,6 +80,7 @@ impl Budget {
     }
 
     pub fn retried(&mut self, failed: bool, started: Timestamp, now: Timestamp) {
+        self.reserve = (self.reserve + if failed { -1.0 } else { 1.0 }).clamp(0.0, RESERVE);
         if started < self.cut_at {
             return;
         }
@@ -89,22 +97,25 @@ impl Budget {
         let rate = self.rate(now);
         let used = rate.min(f64::from(self.norm.replies()) / now.since(self.window_from).as_secs_f64());
         let reached = std::mem::take(&mut self.reached);
-        match self.norm.close() {
+        match self.norm.close(self.earned <= self.floor(now)) {
             Health::Down => {
                 self.earned = used * 0.3;
-                self.growth = if self.earned <= self.floor(now) { GROWTH } else { 0.01 };
+                self.at_floor = self.earned <= self.floor(now);
                 self.cut_at = now;
             }
             Health::Worse(missing) => {
-                self.earned = used * (0.97 - 1.5 * f64::from(missing)).max(0.4);
-                self.growth = 0.01;
+                self.earned = used * (0.95 - 2.0 * f64::from(missing)).max(0.4);
+                self.at_floor = false;
                 self.cut_at = now;
             }
             Health::Usual if reached => {
-                self.earned = (rate * (1.0 + self.growth)).max((rate * 2.0).min(MODEST));
-                self.growth = (self.growth * 1.3).min(GROWTH);
+                // Near a rate that was too much it feels its way, and the longer that goes well the faster.
+                let careful = 0.005 * now.since(self.cut_at).as_secs_f64().exp();
+                let growth = if self.at_floor { GROWTH } else { careful.min(GROWTH) };
+                self.earned = rate.min(used * 1.1) * (1.0 + growth);
             }
-            Health::Usual => {}
+            // A rate that is not used is not proven.
+            Health::Usual => self.earned = self.earned.min(used * (1.0 + GROWTH)),
         }
     }
 }

@@ -72,7 +72,7 @@ impl Concurrency {
     fn adjust(&mut self, now: Timestamp) {
         let latency = std::mem::take(&mut self.latency) / self.norm.replies() as f32;
         let reached = std::mem::take(&mut self.reached);
-        if self.norm.close() != Health::Usual {
+        if self.norm.close(self.limit <= INITIAL) != Health::Usual {
             return self.cut(0.75, FAILING, now);
         }
         // A small limit causes no queueing, so what it sees is the endpoint's own speed, even if that has changed.

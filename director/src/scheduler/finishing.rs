@@ -103,7 +103,7 @@ impl Scheduler {
             queue.succeeded(now);
         }
         queue.erred = outcome.error.is_some();
-        target.count(queue.erred);
+        target.count(queue.erred, now);
         if let Some(error) = outcome.error.clone() {
             let (status, excerpt) = (outcome.status, outcome.excerpt.clone());
             queue.last_error = Some(Box::new(LastError { at: now, job: flight.entry.id, status, error, excerpt }));

@@ -35,13 +35,22 @@ impl Norm {
         self.failures += u32::from(failed);
     }
 
-    pub fn is_worse(&self) -> bool {
-        let expected = self.replies as f32 * (1.0 - self.usual);
-        self.failures as f32 > expected + 2.0 * (expected * self.usual).sqrt() + 1.0
+    /// Failures beyond those that were to be expected.
+    fn surplus(&self) -> f32 {
+        self.failures as f32 - self.replies as f32 * (1.0 - self.usual)
     }
 
-    /// Judges the window, which must have a reply, and starts the next.
-    pub fn close(&mut self) -> Health {
+    fn noise(&self) -> f32 {
+        2.0 * (self.replies as f32 * self.usual * (1.0 - self.usual)).sqrt() + 1.0
+    }
+
+    pub fn is_worse(&self) -> bool {
+        self.surplus() > self.noise()
+    }
+
+    /// Judges the window, which must have a reply, and starts the next. `unloaded` says that too little was sent to
+    /// have caused its failures.
+    pub fn close(&mut self, unloaded: bool) -> Health {
         let replies = self.replies as f32;
         let share = 1.0 - self.failures as f32 / replies;
         let health = if share < DOWN {
@@ -51,9 +60,9 @@ impl Norm {
         } else {
             Health::Usual
         };
-        // Good news is believed sooner, so that a spell of overload does not become the norm.
-        let weight =
-            if share > self.usual { 0.5 * replies / (replies + 8.0) } else { 0.2 * replies / (replies + 16.0) };
+        // Under load, failures that creep up must not become the norm.
+        let trust = if unloaded || self.failures == 0 || self.surplus() < -self.noise() { 0.4 } else { 0.01 };
+        let weight = trust * replies / (replies + 16.0);
         *self = Self { usual: self.usual + (share - self.usual) * weight, replies: 0, failures: 0 };
         health
     }

@@ -61,6 +61,8 @@ pub struct Queue {
     pub until_prefetch: [u16; 2],
     /// Searching a long backlog for expired jobs is slow, so it is done less often.
     pub next_search: Timestamp,
+    /// Recoveries of its destination up to this time have been acted on.
+    pub told_until: Timestamp,
     recovery: Recovery,
 }
 
@@ -97,6 +99,7 @@ impl Queue {
             erred: false,
             until_prefetch: [0; 2],
             next_search: Timestamp::ZERO,
+            told_until: now,
             recovery: Recovery::default(),
         }
     }

@@ -54,11 +54,6 @@ impl Scheduler {
         self.split.has_part() || !self.settings.has_limits()
     }
 
-    /// Whether the attempts that were open when a share of `max_concurrency` shrank have ended.
-    pub fn is_within_shares(&self) -> bool {
-        self.targets.iter().all(|(_, target)| target.slots.is_none_or(|slots| target.in_flight <= slots))
-    }
-
     pub fn demand(&self, now: Timestamp) -> Demand {
         let mut demand = Demand::default();
         for (name, settings) in &self.settings.destinations {

@@ -8,6 +8,11 @@ use centrifuge_schemas::{Destination, Timestamp};
 use super::budget::Budget;
 use super::pace::{Meter, Pace};
 
+/// Fewer failures are no outage.
+const OUTAGE_FAILURES: u64 = 50;
+/// A failing source beside healthy ones can look like one recovery after another.
+const BETWEEN_RECOVERIES: Duration = Duration::from_secs(60);
+
 /// Failing queues and healthy ones have separate retry budgets, so one source's failures cost another nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -45,6 +50,9 @@ pub struct Target {
     pub failed: u64,
     /// Over about the last fifty attempts.
     pub failure_ratio: f64,
+    down: bool,
+    /// When it last came back from an outage. Queues too quiet to find that out themselves are told.
+    pub recovered_at: Timestamp,
 }
 
 impl Target {
@@ -66,12 +74,18 @@ impl Target {
             succeeded: 0,
             failed: 0,
             failure_ratio: 0.0,
+            down: false,
+            recovered_at: Timestamp::ZERO,
         }
     }
 
-    pub fn count(&mut self, failed: bool) {
+    pub fn count(&mut self, failed: bool, now: Timestamp) {
         *if failed { &mut self.failed } else { &mut self.succeeded } += 1;
         self.failure_ratio += (f64::from(failed) - self.failure_ratio) / (self.succeeded + self.failed).min(50) as f64;
+        self.down |= self.failure_ratio > 0.7 && self.failed >= OUTAGE_FAILURES;
+        if self.down && self.failure_ratio < 0.1 && now.since(self.recovered_at) > BETWEEN_RECOVERIES {
+            (self.down, self.recovered_at) = (false, now);
+        }
     }
 
     pub fn is_limited(&self) -> bool {

@@ -44,6 +44,11 @@ impl Scheduler {
     fn tend(&mut self, id: usize, now: Timestamp) {
         let Some(queue) = self.queues.get_mut(id) else { return };
         queue.backlog.shrink();
+        if std::mem::replace(&mut queue.told_until, now) <= self.targets[queue.target].recovered_at {
+            queue.backlog.bring_forward(now);
+            self.wake(Turn::Queue(id));
+        }
+        let queue = &mut self.queues[id];
         if !queue.backlog.is_empty() && queue.backlog.first_expiry <= now && queue.next_search <= now {
             queue.next_search = now + Duration::from_micros(2 * queue.backlog.len() as u64);
             self.remove(id, Exit::Archive(Reason::Expired), |backlog| backlog.extract(|entry| entry.expire_at <= now));

@@ -1,0 +1,108 @@
+use centrifuge_schemas::control::{QueueQuery, Wait};
+use centrifuge_schemas::settings::Limits;
+
+use super::world::{CAPACITY, World, answer, answer_after, expect, hang};
+use crate::Outcome;
+use crate::scheduler::Capacity;
+
+fn neighbours_of(trouble: fn() -> Outcome) -> World {
+    let mut world = World::new(move |call| if call.source == 0 { trouble() } else { answer(200, 5) });
+    world.produce(0, 0, 50_000);
+    world.run_with(30.0, 0.1, |world| (1..3).for_each(|source| world.produce(source, 0, 5)));
+    world
+}
+
+#[test]
+fn a_source_that_hangs_fails_or_is_throttled_delays_no_other() {
+    for trouble in [hang, || answer(500, 1), || answer(429, 1), || answer_after(503, 20.0)] {
+        expect("latency", neighbours_of(trouble).worst_latency(|job| job.source != 0), ..=0.006);
+    }
+}
+
+#[test]
+fn failing_sources_do_not_slow_the_retries_of_one_that_has_recovered() {
+    let mut world = World::new(|call| answer(if call.source == 0 && call.at >= 20.0 { 200 } else { 500 }, 1));
+    (1..100).for_each(|source| world.produce(source, 0, 100));
+    world.produce(0, 0, 10_000);
+    world.run(20.0);
+    world.produce(0, 0, 1);
+    world.run(10.0);
+    expect("done", world.done_at(|job| job.source == 0), ..=28.0);
+}
+
+#[test]
+fn a_healthy_queues_first_retry_does_not_wait_for_a_probe() {
+    let mut world = World::new(|call| answer(if call.source == 0 && call.attempt == 2 { 200 } else { 500 }, 1));
+    (1..1000).for_each(|source| world.produce(source, 0, 10));
+    world.run(10.0);
+    world.produce(0, 0, 1);
+    world.run(2.0);
+    expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.26);
+}
+
+#[test]
+fn hanging_queues_get_half_of_the_pool_and_the_rest_go_on() {
+    let capacity = Capacity { slots: 400, ..CAPACITY };
+    let mut world =
+        World::with(Limits::default(), capacity, |call| if call.source > 0 { hang() } else { answer(200, 5) });
+    (1..=60).for_each(|source| world.produce(source, 1, 1000));
+    world.run_with(15.0, 0.1, |world| world.produce(0, 0, 1));
+    for source in 61..600 {
+        world.produce(source, 1, 1000);
+        world.produce(0, 0, 1);
+        world.run(0.2);
+    }
+    world.run(15.0);
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.006);
+    assert_eq!(world.scheduler.in_flight(), 200);
+    let queues = world.queues(QueueQuery { limit: 1000, ..QueueQuery::default() });
+    assert!(queues.iter().any(|queue| queue.waiting == Some(Wait::SlowEndpoint)));
+}
+
+#[test]
+fn large_payloads_that_hang_leave_bytes_for_others() {
+    let mut world = World::new(|call| if call.source > 0 { hang() } else { answer(200, 5) });
+    for source in 1..20 {
+        world.size = 4 << 20;
+        world.produce(source, 1, 100);
+        world.size = 1000;
+        world.run_with(5.0, 0.5, |world| world.produce(0, 0, 1));
+        assert!(world.scheduler.in_flight() <= 16);
+    }
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.006);
+}
+
+#[test]
+fn a_queue_starts_its_older_jobs_first() {
+    let mut world = World::new(|_| answer(200, 3));
+    world.run_with(0.01, 0.001, |world| world.produce(0, 0, 100));
+    world.run(1.0);
+    assert!(world.calls.iter().map(|call| call.job).eq(0..1000));
+}
+
+#[test]
+fn concurrency_grows_to_fill_a_long_round_trip() {
+    let mut world = World::new(|_| answer(200, 200));
+    world.produce(0, 0, 50_000);
+    world.run(10.0);
+    expect("done", world.done_at(|_| true), ..=8.0);
+}
+
+#[test]
+fn concurrency_stops_growing_when_the_endpoint_only_queues_more() {
+    // Twenty workers, 50 ms each.
+    let mut world = World::new(|call| answer(200, 50 * u64::from(call.open.div_ceil(20))));
+    world.produce(0, 0, 20_000);
+    world.run(60.0);
+    expect("most open", world.calls.iter().map(|call| call.open).max().unwrap().into(), 20.0..=128.0);
+    expect("done", world.done_at(|_| true), ..=55.0);
+}
+
+#[test]
+fn concurrency_stays_near_what_an_endpoint_takes_without_failing() {
+    let mut world = World::new(|call| if call.open > 30 { answer(503, 1) } else { answer(200, 100) });
+    world.produce(0, 0, 20_000);
+    world.run(120.0);
+    expect("share of 503s", world.share_of(503), ..=0.05);
+    expect("done", world.done_at(|_| true), ..=100.0);
+}

@@ -1,0 +1,97 @@
+use std::time::Duration;
+
+use centrifuge_schemas::Reason;
+use centrifuge_schemas::control::Wait;
+use centrifuge_schemas::settings::Timing;
+
+use super::world::{World, answer, answer_after, expect, key};
+use crate::scheduler::Rest;
+use crate::scheduler::backoff::backoff;
+
+#[test]
+fn backoff_stays_within_its_bounds_at_any_attempt() {
+    for coefficient in [1.0, 2.0, 1e300] {
+        let timing = Timing { backoff_coefficient: coefficient, ..Timing::default() };
+        for attempt in [1, 2, 32, 64, 310, 100_000, u32::MAX] {
+            let waits = [0.0, 0.5, 0.999].map(|jitter| backoff(&timing, attempt, jitter));
+            assert!(waits.iter().all(|wait| (timing.backoff_min..=timing.backoff_max).contains(wait)), "{waits:?}");
+            assert!(waits[0] > waits[2], "no jitter at attempt {attempt}");
+        }
+    }
+}
+
+#[test]
+fn waits_double_until_the_attempts_are_exhausted() {
+    let mut world = World::new(|_| answer(500, 1));
+    world.timing.max_attempts = Some(6);
+    world.produce(0, 0, 1);
+    world.run(100.0);
+    assert_eq!((world.calls.len(), world.archived(0, Reason::Exhausted)), (6, 1));
+    for (pair, least) in world.calls.windows(2).zip([1.0, 2.0, 4.0, 8.0, 16.0]) {
+        expect("wait", pair[1].at - pair[0].at, least..=least * 1.26);
+    }
+}
+
+#[test]
+fn retry_after_stops_the_whole_queue_and_no_other() {
+    let mut world =
+        World::new(|call| if call.job == 0 && call.attempt == 1 { answer_after(429, 5.0) } else { answer(200, 1) });
+    world.produce(0, 0, 1);
+    world.run(1.0);
+    (0..2).for_each(|source| world.produce(source, 0, 1));
+    world.run(1.0);
+    assert_eq!(world.longest().waiting, Some(Wait::RetryAfter));
+    world.run(10.0);
+    assert!(world.calls[1..].iter().all(|call| (call.at >= 5.0) == (call.source == 0)));
+    expect("done", world.done_at(|_| true), ..=5.5);
+}
+
+#[test]
+fn an_endless_retry_after_lasts_until_the_job_expires() {
+    let mut world = World::new(|call| if call.job == 0 { answer_after(429, 1e18) } else { answer(200, 1) });
+    world.timing.expire_after = Duration::from_secs(60);
+    world.produce(0, 0, 1);
+    world.run(30.0);
+    world.produce(0, 0, 1);
+    world.run(31.0);
+    assert_eq!((world.calls.len(), world.archived(0, Reason::Expired)), (2, 1));
+    expect("the next job", world.done_at(|job| job.produced > 0.0), 60.0..=60.5);
+}
+
+#[test]
+fn a_recovery_brings_retries_forward() {
+    let mut world = World::new(|call| answer(if call.at < 1000.0 { 500 } else { 200 }, 1));
+    world.produce(0, 0, 5);
+    world.run(1001.0);
+    assert_eq!(world.longest().waiting, Some(Wait::Backoff));
+    world.produce(0, 0, 1);
+    world.run(2.0);
+    expect("done", world.done_at(|_| true), ..=1002.0);
+}
+
+#[test]
+fn a_job_that_arrives_under_a_retry_after_keeps_it() {
+    let mut world = World::new(|_| answer(200, 1));
+    let (mut entry, at) = (world.entry(0, 0), world.now + Duration::from_secs(30));
+    entry.attempts = 3;
+    world.scheduler.accept(&key(0, 0), entry, Some(Rest { due: at, not_before: Some(at) }), world.now);
+    world.run(31.0);
+    assert!(matches!(world.calls[..], [call] if call.at == 30.0 && call.attempt == 4));
+}
+
+#[test]
+fn jobs_that_always_fail_among_good_ones_keep_their_backoff() {
+    let mut world = World::new(|call| answer(if call.job < 5 { 500 } else { 200 }, 1));
+    world.produce(0, 0, 5);
+    world.run_with(600.0, 2.0, |world| world.produce(0, 0, 1));
+    expect("attempts", world.calls.iter().map(|call| call.attempt).max().unwrap().into(), ..=18.0);
+}
+
+#[test]
+fn a_refusal_is_final_and_slows_nothing() {
+    let mut world = World::new(|_| answer(404, 1));
+    world.produce(0, 0, 10_000);
+    world.run(1.0);
+    assert_eq!((world.calls.len(), world.archived(0, Reason::Refused)), (10_000, 10_000));
+    assert_eq!(world.longest().last_error.unwrap().status, Some(404));
+}
