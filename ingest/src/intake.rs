@@ -186,11 +186,11 @@ impl Intake {
     }
 
     /// Memory is reserved as the body arrives, so a client that only announces a large one holds none.
-    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Problem> {
+    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Problem> {
         if body.size_hint().lower() > limits::INTAKE_BYTES as u64 {
             return Err(Problem::too_large());
         }
-        let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), Vec::new());
+        let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), None);
         let deadline = Instant::now() + UPLOAD;
         let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive within a minute");
         while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? {
@@ -204,9 +204,9 @@ impl Intake {
                     "too many large requests at once; try again",
                 ));
             };
-            match memory.first_mut() {
+            match &mut memory {
                 Some(held) => SemaphorePermit::merge(held, permit),
-                None => memory.push(permit),
+                None => memory = Some(permit),
             }
             bytes.extend_from_slice(&chunk);
         }
