@@ -2,6 +2,7 @@
 //! but fails the run when a JobDB with a live job is dropped.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -222,11 +223,9 @@ fn apply(db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<usize> {
     assert!(!db.sealed || batch.jobs.is_empty(), "a sealed JobDB was given jobs");
     let mut left_out = Vec::new();
     for (position, stored) in batch.jobs.iter().enumerate() {
-        if db.jobs.contains_key(&stored.job.id) {
-            left_out.push(position);
-        } else {
-            ledger.stored(stored);
-            db.jobs.insert(stored.job.id, stored.clone());
+        match db.jobs.entry(stored.job.id) {
+            Entry::Occupied(_) => left_out.push(position),
+            Entry::Vacant(entry) => ledger.stored(entry.insert(stored.clone())),
         }
     }
     for (id, transition) in &batch.transitions {
