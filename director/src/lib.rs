@@ -5,6 +5,7 @@ pub mod rpc;
 
 mod cache;
 mod clock;
+#[expect(clippy::disallowed_methods, reason = "endpoints keep the real time")]
 mod delivery;
 mod engine;
 mod handle;
@@ -13,6 +14,7 @@ mod metrics;
 mod options;
 mod router;
 mod scheduler;
+#[expect(clippy::disallowed_methods, reason = "spans decide nothing")]
 mod spans;
 
 pub use delivery::{Attempt, Courier, Failure, HttpCourier, Outcome, Verdict};

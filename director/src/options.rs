@@ -38,6 +38,7 @@ pub struct DirectorOptions {
 }
 
 impl Default for DirectorOptions {
+    #[expect(clippy::disallowed_methods, reason = "this is where they come in")]
     fn default() -> Self {
         Self {
             id: "director".to_owned(),
