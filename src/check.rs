@@ -43,7 +43,7 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
             print_json(&[Finding::new("config", file.clone(), Err(anyhow!("{error}")))]);
         }
     })?;
-    let mut findings = vec![Finding::new("config", file, Ok(Vec::new()))];
+    let mut findings = vec![Finding::new("config", file, Ok(warnings(&config)))];
     findings.extend(join_all(trials(&config).await?).await);
     if json {
         print_json(&findings);
@@ -53,6 +53,13 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
     let failed: Vec<_> = findings.iter().filter(|finding| !finding.ok).map(|finding| finding.service).collect();
     ensure!(failed.is_empty(), "the check failed for {}", failed.join(", "));
     Ok(())
+}
+
+/// What is right for one role's process and wrong for another's.
+fn warnings(config: &Config) -> Vec<String> {
+    let unreachable = config.consul.is_some() && config.director.address(config.director.listen).is_none();
+    let advice = "a Director that listens on every interface needs director.advertise, and will not start without it";
+    unreachable.then(|| advice.to_owned()).into_iter().collect()
 }
 
 type Trial<'a> = LocalBoxFuture<'a, Finding>;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use comfy_table::{Table, presets};
 
@@ -19,23 +19,26 @@ macro_rules! note {
 
 pub(crate) use {note, say};
 
-static READER_LEFT: AtomicBool = AtomicBool::new(false);
+static OUTPUT_FAULT: OnceLock<io::Error> = OnceLock::new();
 
-/// When the reader has left, as `head` does, the command goes on, so that its work and its exit status stay whole.
+/// If the line cannot be written the command goes on, so that its work and its clean-up stay whole.
 pub fn print_result(line: fmt::Arguments<'_>) {
-    match writeln!(io::stdout().lock(), "{line}") {
-        Ok(()) => {}
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => READER_LEFT.store(true, Ordering::Relaxed),
-        Err(error) => {
-            note!("error: cannot write to standard output: {error}");
-            std::process::exit(1);
-        }
+    if let Err(error) = writeln!(io::stdout().lock(), "{line}") {
+        OUTPUT_FAULT.get_or_init(|| error);
     }
 }
 
-/// Whether standard output is a closed pipe. A command that would print without end stops then.
+/// Whether standard output takes no more. A command that would print without end stops then.
 pub fn reader_left() -> bool {
-    READER_LEFT.load(Ordering::Relaxed)
+    OUTPUT_FAULT.get().is_some()
+}
+
+/// Fails if a result was lost. A reader that has had enough, as `head` does, lost nothing.
+pub fn check_output() -> anyhow::Result<()> {
+    match OUTPUT_FAULT.get().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+        None => Ok(()),
+    }
 }
 
 pub fn print_remark(line: fmt::Arguments<'_>) {

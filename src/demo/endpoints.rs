@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::tenants::NOISY_TENANT;
 
 /// `crm` is down in this part of every period.
-const CRM_OUTAGE: std::ops::Range<u64> = 2..6;
+const CRM_OUTAGE: std::ops::Range<u64> = 1..5;
 const CRM_PERIOD: u64 = 40;
 /// Calls a second that `analytics` allows each tenant.
 pub const ANALYTICS_LIMIT: u32 = 50;

@@ -154,11 +154,15 @@ impl Story {
 
     pub async fn end(&self, produced: u64) -> Result<()> {
         let (tally, destinations) = (self.tally().await?, self.destinations().await?);
-        let waiting = destinations.iter().filter(|destination| destination.length > 0).take(3);
+        let waiting = destinations.iter().filter(|destination| destination.length > 0);
         let waiting: Vec<_> = waiting.map(|info| format!("{} for {}", count(info.length), info.destination)).collect();
+        let others = match tally.accepted.saturating_sub(produced) {
+            0 => String::new(),
+            jobs => format!("; {} came from you", count(jobs)),
+        };
         let rows = [
             (produced, "produced", "to Kafka by the sample tenants".to_owned()),
-            (tally.accepted, "accepted", "and stored in the JobDB".to_owned()),
+            (tally.accepted, "accepted", format!("and stored in the JobDB{others}")),
             (tally.succeeded, "succeeded", format!("{} of them after a retry", count(tally.succeeded_after_retry))),
             (tally.discarded, "discarded", "refused by the endpoint; kept for replay".to_owned()),
             (tally.archived, "archived", "expired or cancelled; kept for replay".to_owned()),

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use centrifuge_director::Director;
 use opentelemetry::KeyValue;
-use prometheus_client::metrics::info::Info;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
@@ -100,7 +101,7 @@ impl Process {
         let mut registry = front.metrics.write();
         registry.register_collector(Box::new(ProcessMetrics::new(descriptors)));
         let metrics = registry.sub_registry_with_prefix("centrifuge");
-        metrics.register("build", "The release and the role", Info::new([("version", VERSION), ("role", role.name())]));
+        metrics.register("build_info", "The release and the role", build_info(role));
         let described = vec![
             KeyValue::new("service.instance.id", id.clone()),
             KeyValue::new("centrifuge.cluster", config.cluster.clone()),
@@ -134,7 +135,8 @@ impl Process {
 
     /// Stops in order, whatever `outcome` was, and returns the first failure.
     pub async fn stop(self, outcome: Result<()>) -> Result<()> {
-        info!("stopping");
+        // A stop can take minutes, and the cause should not wait for it.
+        info!(cause = outcome.as_ref().err().map(|error| format!("{error:#}")), "stopping");
         self.front.not_ready("stopping".into());
         let stopped = self.tasks.stop().await;
         self.spans.flush().await;
@@ -143,6 +145,13 @@ impl Process {
         }
         outcome.and(stopped).inspect(|()| info!("stopped"))
     }
+}
+
+/// A gauge, because parsers of Prometheus's older text format refuse the type `info`.
+fn build_info(role: Role) -> Family<[(&'static str, &'static str); 2], Gauge> {
+    let info = Family::<_, Gauge>::default();
+    info.get_or_create(&[("version", VERSION), ("role", role.name())]).set(1);
+    info
 }
 
 fn unique_id() -> String {

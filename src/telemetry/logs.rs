@@ -1,4 +1,5 @@
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -6,11 +7,19 @@ use tracing_subscriber::prelude::*;
 
 use crate::config::Log;
 
+static JSON: AtomicBool = AtomicBool::new(false);
+
+/// Whether a program reads standard error, and expects nothing there but JSON.
+pub fn are_json() -> bool {
+    JSON.load(Ordering::Relaxed)
+}
+
 /// Sends logs to standard error.
 ///
 /// The level applies to Centrifuge's own lines. Libraries stay at warnings, because their debug lines hold URLs and
 /// headers; those that repeat what Centrifuge reports once, at every retry, are off.
 pub fn start(log: Log) {
+    JSON.store(log.json, Ordering::Relaxed);
     let filter = Targets::new()
         .with_default(log.level.min(LevelFilter::WARN))
         .with_target("centrifuge", log.level)
