@@ -59,8 +59,14 @@ fn positive(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|factor| (0.0001..=100.0).contains(factor)).ok_or("expected 0.0001 to 100".into())
 }
 
-fn main() -> Result<ExitCode> {
-    let arguments = Arguments::parse();
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(Internal::Relay(relay)) = arguments.internal {
         return relay.run().map(|()| ExitCode::SUCCESS);
     }

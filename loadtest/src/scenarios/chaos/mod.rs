@@ -3,6 +3,7 @@
 mod failover;
 mod schedule;
 mod supervisor;
+mod transaction;
 
 use std::time::{Duration, Instant};
 
@@ -108,6 +109,8 @@ async fn endure(
     cluster.configure("jobdb.cycle_after = '10s'")?;
     cluster.add_destination("api", &endpoint.origin_url(0, "/"), "")?;
     cluster.add_destination("dead", &endpoint.origin_url(1, "/"), "expire_after = '5s'")?;
+    let ballast = measure::endpoint(1, |_| Reply::ok())?;
+    cluster.add_destination(transaction::BALLAST, &ballast.url("/"), "")?;
     part.say(format!("the logs are in target/clusters/{}", cluster.name));
     let mut supervisor = Supervisor::new(&cluster, Fleet::start(&cluster, 2, 3, 2).await?);
 

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
-use sqlx::MySqlConnection;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::schedule::Event;
+use super::transaction::{Watch, ballast};
 use crate::scenarios::fleet::Fleet;
 use crate::{Cluster, Node, Role, Service, millis, secs};
 
@@ -114,16 +115,19 @@ impl<'a> Supervisor<'a> {
         self.tend_while(|this| this.restarts.iter().any(|(restarting, _)| *restarting == service)).await
     }
 
-    /// Stops Directors in turn, for a moment each, until MySQL shows a transaction left open.
+    /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.
     async fn freeze_in_transaction(&mut self) -> Result<()> {
-        const TRIES: usize = 40;
+        const TRIES: usize = 8;
         self.await_service(Service::Mysql).await?;
-        let mut mysql = self.cluster.stack.mysql().await?;
-        let earlier = idle_transactions(&mut mysql).await?;
+        let mut watch = Watch::new(&self.cluster.stack).await?;
         for _ in 0..TRIES {
-            let victim = self.victim(Role::Director).await?;
+            let intake = self.victim(Role::Ingest).await?.node.api.clone();
+            let _ballast = AbortOnDropHandle::new(tokio::spawn(async move { intake.submit(ballast()).await }));
+            let Some(writer) = watch.large_writer().await? else { continue };
+            let writes = |member: &&mut Member| member.state == State::Running && writer.belongs_to(member.node.pid());
+            let Some(victim) = self.members.iter_mut().find(writes) else { continue };
             victim.node.freeze()?;
-            if holds_transaction(&mut mysql, &earlier).await? {
+            if watch.is_left_in_transaction(&writer).await? {
                 victim.state = State::FrozenUntil(Instant::now() + FREEZE);
                 self.frozen_in_transaction += 1;
                 return Ok(());
@@ -194,22 +198,4 @@ impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
         self.restarts.iter().for_each(|(_, task)| task.abort());
     }
-}
-
-/// Whether a new transaction stays open and idle for longer than a running Director would leave it.
-async fn holds_transaction(mysql: &mut MySqlConnection, earlier: &[u64]) -> Result<bool> {
-    // MySQL refreshes its table of transactions only after 100 ms without a reader.
-    tokio::time::sleep(millis(120)).await;
-    let mut suspects = idle_transactions(mysql).await?;
-    suspects.retain(|id| !earlier.contains(id));
-    if suspects.is_empty() {
-        return Ok(false);
-    }
-    tokio::time::sleep(millis(600)).await;
-    Ok(idle_transactions(mysql).await?.iter().any(|id| suspects.contains(id)))
-}
-
-async fn idle_transactions(mysql: &mut MySqlConnection) -> Result<Vec<u64>> {
-    let query = "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_query IS NULL AND trx_rows_modified > 0";
-    Ok(sqlx::query_scalar(query).fetch_all(mysql).await?)
 }

@@ -1,0 +1,84 @@
+//! Catches a Director inside a MySQL transaction.
+//!
+//! An ordinary commit is one packet, which MySQL finishes whatever becomes of the sender. Only a commit of several
+//! packets can be left open, so large jobs are handed in to cause one.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use sqlx::MySqlConnection;
+
+use crate::{Queue, Stack, Traffic, millis, secs};
+
+/// The destination of the large jobs.
+pub const BALLAST: &str = "ballast";
+
+/// Jobs of one queue, so that one Director gets them all. Two fit in a batch, but not in a packet.
+pub fn ballast() -> Vec<u8> {
+    Traffic::new(1536 * 1024, |_| Queue::new(BALLAST, BALLAST)).json_lines(0..6)
+}
+
+/// A connection to MySQL.
+pub struct Writer {
+    id: u64,
+    /// What its client's descriptor links to in `/proc`.
+    socket: String,
+}
+
+impl Writer {
+    pub fn belongs_to(&self, pid: u32) -> bool {
+        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok()).any(|link| link == *self.socket)
+    }
+}
+
+pub struct Watch {
+    mysql: MySqlConnection,
+}
+
+impl Watch {
+    pub async fn new(stack: &Stack) -> Result<Self> {
+        Ok(Self { mysql: stack.mysql().await? })
+    }
+
+    /// The first connection that is seen running a large statement, within a few seconds.
+    pub async fn large_writer(&mut self) -> Result<Option<Writer>> {
+        let query = "SELECT id, CAST(SUBSTRING_INDEX(host, ':', -1) AS UNSIGNED) \
+                     FROM information_schema.processlist WHERE LENGTH(info) > 60000 AND INSTR(info, ?)";
+        let started = Instant::now();
+        while started.elapsed() < secs(2) {
+            let row: Option<(u64, u64)> = sqlx::query_as(query).bind(BALLAST).fetch_optional(&mut self.mysql).await?;
+            if let Some((id, port)) = row {
+                return Ok(socket_on(port)?.map(|socket| Writer { id, socket }));
+            }
+            tokio::time::sleep(millis(2)).await;
+        }
+        Ok(None)
+    }
+
+    /// Whether `writer`, whose client is frozen, has written rows and now waits for the rest.
+    pub async fn is_left_in_transaction(&mut self, writer: &Writer) -> Result<bool> {
+        let query = "SELECT trx_query IS NULL FROM information_schema.innodb_trx \
+                     WHERE trx_mysql_thread_id = ? AND trx_rows_modified > 0";
+        loop {
+            // MySQL refreshes this table only after 100 ms without a reader.
+            tokio::time::sleep(millis(150)).await;
+            match sqlx::query_scalar(query).bind(writer.id).fetch_optional(&mut self.mysql).await? {
+                Some(0_i64) => {}
+                idle => return Ok(idle.is_some()),
+            }
+        }
+    }
+}
+
+/// The established loopback socket with this local port.
+fn socket_on(port: u64) -> Result<Option<String>> {
+    let local = format!("0100007F:{port:04X}");
+    Ok(std::fs::read_to_string("/proc/net/tcp")?.lines().find_map(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        match fields[..] {
+            [_, address, _, "01", _, _, _, _, _, inode, ..] if address == local => Some(format!("socket:[{inode}]")),
+            _ => None,
+        }
+    }))
+}
