@@ -7,7 +7,6 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use centrifuge_schemas::Selector;
 use centrifuge_schemas::control::Member;
 use tokio::sync::{Mutex, watch};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::view::{self, View};
 use super::{Registry, SessionId, key, to_json};
@@ -17,7 +16,7 @@ use crate::{Result, StorageError};
 /// Every Director reads all of them in one reply.
 const MAX_PAUSES: usize = 10_000;
 
-/// Clones share one watch on the registry, which starts at its first use and ends with the last clone.
+/// Clones share one watch on the registry, which starts at its first use and ends with the last clone or receiver.
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
 
@@ -31,7 +30,6 @@ struct Shared {
 struct Watcher {
     view: watch::Receiver<View>,
     members: watch::Receiver<Vec<Member>>,
-    _task: AbortOnDropHandle<()>,
 }
 
 impl Fleet {
@@ -75,12 +73,12 @@ impl Fleet {
         self.0.watcher.get_or_init(|| {
             let (view_sender, view) = watch::channel(View::unread());
             let (member_sender, members) = watch::channel(Vec::new());
-            let task = tokio::spawn(view::follow(self.0.registry.clone(), view_sender, member_sender));
-            Watcher { view, members, _task: AbortOnDropHandle::new(task) }
+            tokio::spawn(view::follow(self.0.registry.clone(), view_sender, member_sender));
+            Watcher { view, members }
         })
     }
 
-    /// Follows the registry for as long as a clone of this `Fleet` lives.
+    /// Its `problem` is set until the registry has answered.
     pub fn watch(&self) -> watch::Receiver<View> {
         self.watcher().view.clone()
     }

@@ -100,12 +100,20 @@ pub(super) fn check_format(entries: &BTreeMap<String, Entry>) -> Result<()> {
     }
 }
 
-/// Follows the registry until it is aborted.
+/// Follows the registry until nobody listens.
 pub(super) async fn follow(
     registry: Arc<dyn Registry>,
     view: watch::Sender<View>,
     members: watch::Sender<Vec<Member>>,
 ) {
+    tokio::select! {
+        biased;
+        _ = async { tokio::join!(view.closed(), members.closed()) } => {}
+        () = keep_current(&*registry, &view, &members) => {}
+    }
+}
+
+async fn keep_current(registry: &dyn Registry, view: &watch::Sender<View>, members: &watch::Sender<Vec<Member>>) {
     let mut index = None;
     let mut failed = false;
     loop {
@@ -115,8 +123,8 @@ pub(super) async fn follow(
                 index = Some(listing.index);
                 let next = succeed(&view.borrow(), listing.entries, std::mem::take(&mut failed));
                 let current = keep_members(&next, &members.borrow());
-                publish(&members, current);
-                publish(&view, next);
+                publish(members, current);
+                publish(view, next);
                 sleep(WATCH_GAP).await;
             }
             Err(error) => {
@@ -125,7 +133,7 @@ pub(super) async fn follow(
                 }
                 index = None;
                 let next = View { problem: Some(error), ..view.borrow().clone() };
-                publish(&view, next);
+                publish(view, next);
                 sleep(RETRY).await;
             }
         }

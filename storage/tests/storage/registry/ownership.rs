@@ -11,6 +11,7 @@ on_both!(
     a_successor_at_the_same_address_adopts_at_once,
     cycling_needs_a_manager_and_a_spare_that_is_not_retiring,
     a_director_takes_back_what_the_registry_forgot,
+    the_list_of_members_outlives_its_fleet,
 );
 
 fn member(id: &str) -> Member {
@@ -106,4 +107,10 @@ async fn a_director_takes_back_what_the_registry_forgot(cluster: &Cluster) {
     cluster.wipe().await;
     restored().await;
     owned.writer.commit(&Batch::default()).await.unwrap();
+}
+
+async fn the_list_of_members_outlives_its_fleet(cluster: &Cluster) {
+    let mut members = cluster.fleet().watch_members();
+    let _director = Ownership::join(cluster.fleet(), member("director"));
+    tokio::time::timeout(DEADLINE, members.wait_for(|members| members.len() == 1)).await.unwrap().unwrap();
 }
