@@ -16,11 +16,13 @@ const BAD_JOBS: usize = 100;
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
     #[error("cannot read the jobs: {0}")]
-    Read(#[from] std::io::Error),
+    Read(std::io::Error),
+    #[error("the input is empty; give one job as JSON, an array of jobs, or JSON Lines")]
+    Empty,
     #[error("the input has more than 1 GiB; split it, with `split -C 1G` for JSON Lines")]
     TooLarge,
     #[error("{0}")]
-    Text(#[from] parse::Invalid),
+    Text(parse::Invalid),
     #[error("{}\n{}", lines(.0), verdict(.0.len()))]
     Invalid(Vec<BadJob>),
 }
@@ -67,10 +69,14 @@ pub struct Report {
 impl Jobs {
     pub fn read(input: impl Read) -> Result<Self, SendError> {
         let mut bytes = Vec::new();
-        if input.take(INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > INPUT_BYTES {
+        if input.take(INPUT_BYTES + 1).read_to_end(&mut bytes).map_err(SendError::Read)? as u64 > INPUT_BYTES {
             return Err(SendError::TooLarge);
         }
-        let text = parse::owned_text(bytes)?;
+        let text = parse::owned_text(bytes).map_err(SendError::Text)?;
+        // More often the trace of a failed export than a wish to send nothing, which `[]` expresses.
+        if text.trim().is_empty() {
+            return Err(SendError::Empty);
+        }
         let count = check_all(&text, |_| Ok(())).map_err(SendError::Invalid)?;
         Ok(Self { text, count })
     }

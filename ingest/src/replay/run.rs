@@ -14,8 +14,9 @@ use super::{Event, Options, Report};
 use crate::publisher::Outcome;
 use crate::{Error, Publisher, batch};
 
-/// Under `--rate`, a batch holds the jobs of this many seconds, so the pace is even.
-const PACE_SECONDS: f64 = 0.05;
+/// Under `--rate`, a batch holds the jobs of this long: little, so that the pace is even, but more than publishing a
+/// batch takes, or the rate would not be reached.
+const STRIDE: Range<Duration> = Duration::from_millis(50)..Duration::from_secs(1);
 /// Keeps the wait for an absurdly low rate within what a clock can add.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
@@ -33,6 +34,7 @@ pub struct Run<'a, F> {
     batch: Vec<Job>,
     batch_bytes: usize,
     rate: Option<Rate>,
+    stride: Duration,
     next_batch: Instant,
 }
 
@@ -57,6 +59,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
             batch: Vec::new(),
             batch_bytes: 0,
             rate: options.rate,
+            stride: STRIDE.start,
             next_batch: Instant::now(),
         })
     }
@@ -89,7 +92,8 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         job.idempotency_key = Some(job.key());
         self.batch_bytes += job.size() as usize;
         self.batch.push(job);
-        let most = self.rate.map_or(batch::JOBS, |Rate(rate)| ((rate * PACE_SECONDS) as usize).min(batch::JOBS));
+        let most =
+            self.rate.map_or(batch::JOBS, |Rate(rate)| ((rate * self.stride.as_secs_f64()) as usize).min(batch::JOBS));
         if self.batch.len() >= most || self.batch_bytes >= batch::BYTES {
             self.flush().await?;
         }
@@ -100,10 +104,12 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         let (mut jobs, _) = (mem::take(&mut self.batch), mem::take(&mut self.batch_bytes));
         let Some(publisher) = self.publisher.filter(|_| !jobs.is_empty()) else { return Ok(()) };
         self.pace(jobs.len()).await;
+        let began = Instant::now();
         while !jobs.is_empty() {
             let outcomes = publisher.publish(&jobs).await;
             jobs = self.settle(jobs, outcomes)?;
         }
+        self.stride = (2 * began.elapsed()).clamp(STRIDE.start, STRIDE.end);
         self.progress();
         Ok(())
     }

@@ -134,7 +134,7 @@ async fn a_killed_replay_goes_on_from_its_checkpoint() {
     let slow = Options { rate: Some(Rate(100.0)), ..options.clone() };
     tokio::select! {
         _ = folder.replay(Some(&publisher), &slow) => panic!("the rate was not kept"),
-        () = until("some jobs are out", async || directors.count() >= 20) => {}
+        () = until("some jobs are out", async || directors.count() >= 220) => {}
     }
     std::fs::File::options().append(true).open(&path).unwrap().write_all(b"half-a-lin").unwrap();
     // The first run's start still ends the window.
@@ -142,8 +142,9 @@ async fn a_killed_replay_goes_on_from_its_checkpoint() {
 
     let (report, _) = folder.replay(Some(&publisher), &options).await;
     assert_eq!((report.matched, report.published + report.already_published), (500, 500));
+    assert!(report.already_published >= 120, "{report:?}");
     let mut arrived = numbers(&directors.jobs());
-    assert!(arrived.len() <= 505, "{} jobs: more than one batch was repeated", arrived.len());
+    assert!(arrived.len() <= 600, "{} jobs: more than one batch was repeated", arrived.len());
     arrived.dedup();
     assert_eq!(arrived, (0..500).collect::<Vec<_>>());
     assert_eq!(folder.replay(Some(&publisher), &options).await.0.published, 0);

@@ -1,6 +1,7 @@
 //! Many jobs in one text: JSON Lines, an array, or objects one after another, pretty-printed or not.
 
-use super::json::{self, Members};
+use super::json::Members;
+use super::syntax::{expect_object, syntax_error};
 use crate::parse::Invalid;
 use crate::{Job, JobId};
 
@@ -70,9 +71,9 @@ impl<'a> JobFile<'a> {
         let lines_before = self.line - 1;
         self.advance(damaged.len());
         self.in_array &= next.is_some();
-        json::expect_object(damaged)?;
+        expect_object(damaged)?;
         serde_json::from_str::<Members>(damaged)
-            .map_err(|error| json::syntax_error(&error, lines_before))?
+            .map_err(|error| syntax_error(&error, damaged, lines_before))?
             .into_job(NO_ID)
     }
 }

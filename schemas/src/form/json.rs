@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::draft::Draft;
 use super::field::Field;
+use super::syntax::{expect_object, syntax_error};
 use crate::parse::{Invalid, quoted, refuse};
 use crate::{Job, JobId};
 
@@ -111,37 +112,13 @@ pub fn archived_job(line: &str, id: JobId) -> Result<Job, Invalid> {
             members.values[field as usize] = Some(value);
         }
     };
-    each_member(line, keep).map_err(|error| syntax_error(&error, 0))?;
+    each_member(line, keep).map_err(|error| syntax_error(&error, line, 0))?;
     members.into_job(id)
 }
 
 fn members(text: &str) -> Result<Members<'_>, Invalid> {
     expect_object(text.trim_start())?;
-    serde_json::from_str(text).map_err(|error| syntax_error(&error, 0))
-}
-
-pub fn expect_object(text: &str) -> Result<(), Invalid> {
-    match text.as_bytes() {
-        [b'{', ..] => Ok(()),
-        [] => refuse!("the value is empty; a job is a JSON object"),
-        [b'"', b'{', ..] => refuse!("a job is a JSON object, not a string; this one was serialised twice"),
-        [b'[', ..] => refuse!("a job is a JSON object, not an array"),
-        [b'#', ..] | [b'/', b'/' | b'*', ..] => refuse!("not valid JSON: JSON has no comments"),
-        _ => refuse!("a job is a JSON object, which starts with {{, not with {:?}", text.chars().next().unwrap_or(' ')),
-    }
-}
-
-/// `lines_before` is where the parsed text begins in its file.
-pub fn syntax_error(error: &serde_json::Error, lines_before: usize) -> Invalid {
-    if error.is_eof() {
-        return Invalid("not valid JSON: it ends before the object is complete".to_owned());
-    }
-    let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    Invalid(match error.line() {
-        1 => format!("not valid JSON: {cause} at column {}", error.column()),
-        line => format!("not valid JSON: {cause} at line {}, column {}", lines_before + line, error.column()),
-    })
+    serde_json::from_str(text).map_err(|error| syntax_error(&error, text, 0))
 }
 
 fn kind(value: &str) -> &'static str {
@@ -221,7 +198,7 @@ fn headers(draft: &mut Draft, value: &str) -> Result<(), Invalid> {
             outcome = header(draft, name, value);
         }
     };
-    each_member(value, add).map_err(|error| syntax_error(&error, 0))?;
+    each_member(value, add).map_err(|error| syntax_error(&error, value, 0))?;
     outcome
 }
 
@@ -235,6 +212,6 @@ fn header(draft: &mut Draft, name: &str, value: &str) -> Result<(), Invalid> {
     if kind(value) != "an array" {
         return add(value);
     }
-    let values: Vec<&RawValue> = serde_json::from_str(value).map_err(|error| syntax_error(&error, 0))?;
+    let values: Vec<&RawValue> = serde_json::from_str(value).map_err(|error| syntax_error(&error, value, 0))?;
     values.iter().try_for_each(|value| add(value.get()))
 }

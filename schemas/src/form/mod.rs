@@ -7,6 +7,7 @@ mod json;
 mod raw;
 mod record;
 mod routed;
+mod syntax;
 mod written;
 
 pub use field::Field;
