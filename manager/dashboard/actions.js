@@ -9,7 +9,7 @@ import { reload } from './route.js';
 const EFFECTS = {
   pause: 'No new attempt starts, and jobs are still accepted. Expiry runs during a pause: a job that waits too long goes to the archive.',
   resume: 'Its waiting jobs go out again, within their limits.',
-  retry: 'Its waiting jobs become due now, without their backoff. Rate limits still hold.',
+  retry: 'Its waiting jobs become due now, even under a Retry-After. Limits and the retry budget still hold.',
 };
 
 function describe({ source, destination }) {

@@ -55,6 +55,7 @@ async function load(routine) {
   Object.assign(state, { params, error: status.reason ?? replies.reason });
   if (state.error?.status !== 401) timer = setTimeout(() => document.hidden || load(true), REFRESH);
   draw();
+  document.getElementById('token')?.focus();
   if (state.error && !(state.error instanceof ApiError)) throw state.error;
 }
 

@@ -76,7 +76,7 @@ export function tokenPrompt() {
   return h('form.card.prompt', { onsubmit },
     h('h1', 'Enter the API token'),
     h('p.muted', 'It is ', h('code', 'api.token'), ' in the config file. This tab keeps it until it is closed.'),
-    h('input', { id: 'token', type: 'password', 'aria-label': 'API token', required: true, pattern: '[ -~]+', autofocus: true, autocomplete: 'current-password' }),
+    h('input', { id: 'token', type: 'password', 'aria-label': 'API token', required: true, pattern: '[ -~]+', autocomplete: 'current-password' }),
     hasToken() && h('p.notice.bad', { role: 'alert' }, 'That token was refused.'),
     h('button.primary', 'Open the dashboard'));
 }

@@ -2,18 +2,22 @@
 //!
 //! Tests start in the order of their names, so `absence`, which waits for five minutes, overlaps all the others.
 
+mod browser;
 mod fixture;
 
 mod absence;
+mod access;
 mod archive;
 mod chaos;
 mod crashes;
+mod dashboard;
 mod delivery;
 mod deployment;
 mod draining;
 mod input;
 mod isolation;
 mod kafka_security;
+mod oncall;
 mod records;
 mod replay;
 mod replay_filters;

@@ -22,6 +22,8 @@ const RECENT: Duration = Duration::from_secs(300);
 /// The share of failed attempts from which a destination is failing, and below which it is healthy.
 const FAILING_FROM: f64 = 0.5;
 const HEALTHY_BELOW: f64 = 0.02;
+/// About how many attempts a Director's `failure_ratio` stands for.
+const LATEST_ATTEMPTS: u64 = 50;
 /// Destinations are ranked here, so each Director is asked for more than the page.
 const RANKED_DESTINATIONS: usize = 1_000;
 
@@ -184,6 +186,8 @@ fn add_destination(sum: &mut DestinationInfo, part: DestinationInfo) {
     if part.waiting.is_some() && (part.length > sum.length || sum.waiting.is_none()) {
         sum.waiting = part.waiting;
     }
+    let [before, added] = [&*sum, &part].map(|info| (info.succeeded + info.failed).min(LATEST_ATTEMPTS) as f64);
+    sum.failure_ratio = (sum.failure_ratio * before + part.failure_ratio * added) / (before + added).max(1.0);
     sum.queues += part.queues;
     sum.failing_queues += part.failing_queues;
     sum.length += part.length;
@@ -204,10 +208,9 @@ fn age(since: Option<Timestamp>, now: Timestamp) -> Option<u64> {
 
 fn health(info: &DestinationInfo, now: Timestamp) -> Health {
     let troubled = info.failing_queues > 0 || info.last_error.as_ref().is_some_and(|last| now.since(last.at) < RECENT);
-    let ratio = info.failed as f64 / (info.failed + info.succeeded).max(1) as f64;
-    if info.waiting == Some(Wait::UnknownDestination) || (troubled && ratio >= FAILING_FROM) {
+    if info.waiting == Some(Wait::UnknownDestination) || (troubled && info.failure_ratio >= FAILING_FROM) {
         Health::Failing
-    } else if info.failing_queues > 0 || (troubled && ratio >= HEALTHY_BELOW) {
+    } else if info.failing_queues > 0 || (troubled && info.failure_ratio >= HEALTHY_BELOW) {
         Health::Degraded
     } else {
         Health::Healthy

@@ -20,6 +20,8 @@ use super::{Api, Problem};
 
 /// A JobDB has no index but the id, so that writing stays fast. One request reads for this long, then hands back.
 const READING_TIME: Duration = Duration::from_secs(1);
+/// A history comes with its payload, so one page reads no more than this of them from a JobDB.
+const RECALLED_BYTES: u32 = 16 << 20;
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -64,7 +66,7 @@ pub struct JobRow {
     pub created_at: Timestamp,
     /// When it entered its state.
     pub updated_at: Timestamp,
-    /// This and the next two are those of its last transition.
+    /// This and `error` say how its latest attempt ended.
     pub status: Option<u16>,
     pub error: Option<String>,
     pub retry_at: Option<Timestamp>,
@@ -114,7 +116,22 @@ async fn fill_page(
         page.jobs.extend(more.jobs);
         page.next = more.next;
     }
+    recall_outcomes(&*db, &mut page.jobs).await?;
     Ok(page)
+}
+
+/// The last transition of a job that was given up does not say how its last attempt ended; its history does.
+async fn recall_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
+    let mut room = RECALLED_BYTES;
+    let fits = |job: &&JobSummary| room.checked_sub(job.size).map(|left| room = left).is_some();
+    let given_up = jobs.iter().filter(|job| job.last.reason.is_some() && job.last.error.is_none());
+    let ids: Vec<_> = given_up.filter(fits).map(|job| job.id).collect();
+    for stored in db.histories(&ids).await? {
+        if let Some((job, outcome)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
+            (job.last.status, job.last.error) = (outcome.status, outcome.error.clone());
+        }
+    }
+    Ok(())
 }
 
 /// The merged page ends where the JobDB that got least far stopped; the next page would otherwise skip its jobs.

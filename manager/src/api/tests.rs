@@ -148,6 +148,7 @@ fn a_destination_that_refuses_everything_ranks_above_a_long_healthy_one() {
         waiting: None,
         succeeded: 100 - failed,
         failed,
+        failure_ratio: failed as f64 / 100.0,
         last_error,
     };
     let all = vec![
