@@ -54,7 +54,7 @@ impl Manager {
         metrics: &mut Registry,
     ) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let metrics = Metrics::register(metrics);
-        let manager = Self { fleet, problems: Problems::new(metrics.problems.clone()), metrics };
+        let manager = Self { fleet, problems: Problems::default(), metrics };
         (manager.clone(), manager.run(options, router, stop))
     }
 
@@ -62,15 +62,32 @@ impl Manager {
         self.metrics.leader.get() == 1
     }
 
-    /// What keeps it from its work, in words.
+    /// What keeps the leading Manager, this one or another, from its work.
     pub fn problems(&self) -> Vec<String> {
-        let registry = self.fleet.watch().borrow().problem.as_ref().map(ToString::to_string);
-        registry.into_iter().chain(self.problems.list()).collect()
+        let view = self.fleet.watch().borrow().clone();
+        match &view.problem {
+            Some(problem) => vec![problem.to_string()],
+            None if self.is_leader() => self.problems.list(),
+            None => view.leaders_problems(),
+        }
     }
 
     async fn run(self, options: ManagerOptions, router: Router, stop: CancellationToken) {
         let holder = Holder { id: options.id.clone(), role: Role::Manager };
         let session = Arc::new(Session::open(self.fleet.clone(), holder));
+        let show = |problems: &[String]| {
+            self.metrics.problems.set(problems.len() as i64);
+            session.report(problems);
+        };
+        tokio::select! {
+            biased;
+            () = self.problems.follow(show) => {}
+            () = self.serve(&session, options, router, stop) => {}
+        }
+        session.close().await;
+    }
+
+    async fn serve(&self, session: &Arc<Session>, options: ManagerOptions, router: Router, stop: CancellationToken) {
         session.campaign();
         while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
             let term = Term {
@@ -83,7 +100,6 @@ impl Manager {
             };
             self.lead(Arc::new(term), &options).await;
         }
-        session.close().await;
     }
 
     async fn lead(&self, term: Arc<Term>, options: &ManagerOptions) {

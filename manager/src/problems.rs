@@ -1,10 +1,8 @@
 //! What is going wrong right now, for the operator. Each problem is logged when it begins, not at every retry.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
-use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
@@ -16,41 +14,34 @@ pub(crate) enum Subject {
     Drain(String),
 }
 
-#[derive(Clone)]
-pub(crate) struct Problems {
-    current: Arc<Mutex<BTreeMap<Subject, String>>>,
-    count: Gauge,
-}
+#[derive(Clone, Default)]
+pub(crate) struct Problems(watch::Sender<BTreeMap<Subject, String>>);
 
 impl Problems {
-    pub fn new(count: Gauge) -> Self {
-        Self { current: Arc::default(), count }
-    }
-
     /// `None` ends the subject's problem.
     pub fn set(&self, subject: Subject, problem: Option<String>) {
-        self.change(|current| match problem {
-            Some(problem) => {
-                if !current.contains_key(&subject) {
-                    tracing::warn!("{problem}");
-                }
-                current.insert(subject, problem);
+        self.0.send_if_modified(|current| {
+            let Some(problem) = problem else { return current.remove(&subject).is_some() };
+            if !current.contains_key(&subject) {
+                tracing::warn!("{problem}");
             }
-            None => drop(current.remove(&subject)),
+            current.insert(subject, problem.clone()) != Some(problem)
         });
     }
 
     pub fn clear(&self) {
-        self.change(BTreeMap::clear);
+        self.0.send_modify(BTreeMap::clear);
     }
 
     pub fn list(&self) -> Vec<String> {
-        self.current.lock().values().cloned().collect()
+        self.0.borrow().values().cloned().collect()
     }
 
-    fn change(&self, change: impl FnOnce(&mut BTreeMap<Subject, String>)) {
-        let mut current = self.current.lock();
-        change(&mut current);
-        self.count.set(current.len() as i64);
+    /// Shows every change to `show`, until it is dropped.
+    pub async fn follow(&self, show: impl Fn(&[String])) {
+        let mut changes = self.0.subscribe();
+        while changes.changed().await.is_ok() {
+            show(&self.list());
+        }
     }
 }

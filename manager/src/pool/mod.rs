@@ -122,6 +122,10 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
         Done::Survey(server, found) => {
             let problem = found.as_ref().err().map(|error| format!("cannot list the JobDBs: {error}"));
             term.problems.set(Subject::Server(server_name(server)), problem);
+            if plan.may_create(server, now) {
+                // Either the spare was made elsewhere, or the next try will bring the problem back.
+                term.problems.set(Subject::Spares(server_name(server)), None);
+            }
             found.iter().flatten().for_each(|(name, condition)| note_condition(term, name, condition.as_ref()));
             for gone in plan.surveyed(server, found.ok(), now) {
                 term.problems.set(Subject::Unreadable(gone.clone()), None);
@@ -135,13 +139,13 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
             plan.created(server, name.ok(), now);
         }
         Done::Dispose(server, name, ending) => {
-            plan.disposed(server, &name, now);
+            let remains = plan.disposed(server, &name, now);
             term.metrics.dropped.inc_by(u64::from(ending == Ok(Ending::Dropped)));
             // Fenced or missing: another drainer has taken over, or has finished.
             let failure =
                 ending.err().filter(|error| !matches!(error, StorageError::Fenced | StorageError::Missing(_)));
             term.metrics.drain_failures.inc_by(u64::from(failure.is_some()));
-            let problem = failure.map(|error| format!("cannot drain {name}: {error}"));
+            let problem = failure.filter(|_| remains).map(|error| format!("cannot drain {name}: {error}"));
             term.problems.set(Subject::Drain(name), problem);
         }
     }

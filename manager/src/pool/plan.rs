@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use centrifuge_storage::StorageError;
 use centrifuge_storage::registry::{Condition, Holder, JobDbState, Role};
 use tokio::time::Instant;
 
@@ -125,7 +126,7 @@ impl Plan {
         let mut before = std::mem::take(&mut server.jobdbs);
         for (name, condition) in found {
             let condition = condition.filter(|_| !self.facts.locks.contains_key(&name));
-            if let Some(Condition::Unreadable(centrifuge_storage::StorageError::Unavailable(_))) = condition {
+            if let Some(Condition::Unreadable(StorageError::Unavailable(_))) = condition {
                 server.survey_at = server.survey_at.min(now + RETRY);
             }
             let known = match before.remove(&name) {
@@ -151,14 +152,19 @@ impl Plan {
         }
     }
 
-    /// A disposal has ended, however it went.
-    pub fn disposed(&mut self, server: usize, name: &str, now: Instant) {
+    /// Whether the pause after a failed creation is over.
+    pub fn may_create(&self, server: usize, now: Instant) -> bool {
+        self.servers[server].create_at <= now
+    }
+
+    /// A disposal has ended, however it went. False if a survey has already found the JobDB gone.
+    pub fn disposed(&mut self, server: usize, name: &str, now: Instant) -> bool {
         let server = &mut self.servers[server];
         server.disposing.remove(name);
         server.survey_at = now;
-        if let Some(known) = server.jobdbs.get_mut(name) {
-            (known.condition, known.retry_at) = (None, now + RETRY);
-        }
+        let Some(known) = server.jobdbs.get_mut(name) else { return false };
+        (known.condition, known.retry_at) = (None, now + RETRY);
+        true
     }
 
     pub fn states(&self) -> Vec<JobDbState> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::{Director, DirectorOptions, DirectorParts, Router, Tracer};
+use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts, Router, Tracer};
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
@@ -147,7 +147,14 @@ impl Cluster {
             process.dead.cancelled().await;
             outside.listening.lock().retain(|_, (listener, _)| listener.id != process.id);
         });
-        node.run(async { run.await.expect("no fault ends a Director") });
+        let ledger = self.ledger.clone();
+        node.run(async move {
+            match run.await {
+                // It was stopped while its server was down.
+                Err(DirectorError::Unwritten(_)) if !ledger.is_strict() => {}
+                ended => ended.expect("no fault ends a Director"),
+            }
+        });
         self.directors.push(node.clone());
         node
     }
@@ -217,7 +224,10 @@ impl Cluster {
         let accounts = self.ledger.accounts.lock();
         let open = accounts.values().filter(|account| !account.is_done());
         let open: Vec<_> = open.map(|account| (account.job.id, account.fate)).collect();
-        format!("{} jobs are open, such as {:?}; JobDBs: {jobdbs:?}", open.len(), &open[..open.len().min(5)])
+        let (count, some) = (open.len(), &open[..open.len().min(5)]);
+        let running = self.managers.iter().filter(|(node, _)| node.is_running());
+        let problems: Vec<_> = running.flat_map(|(_, manager)| manager.problems()).collect();
+        format!("{count} jobs are open, such as {some:?}; JobDBs: {jobdbs:?}; problems: {problems:?}")
     }
 
     pub fn count_jobdbs(&self, matches: impl Fn(&jobdb::Contents) -> bool) -> usize {

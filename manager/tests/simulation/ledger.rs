@@ -70,7 +70,7 @@ impl Ledger {
         self.faultless.store(false, Ordering::Relaxed);
     }
 
-    fn is_strict(&self) -> bool {
+    pub fn is_strict(&self) -> bool {
         self.faultless.load(Ordering::Relaxed)
     }
 

@@ -210,9 +210,11 @@ fn leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down() {
             up.add(Contents { complete: true, ..Contents::default() });
         }
         cluster.start_manager();
+        cluster.start_manager();
         cluster.until("only the spares are left", secs(70), |_| up.jobdbs.lock().len() == SPARES + 1).await;
         assert!(up.jobdbs.lock().contains_key(&newer));
         let problems = cluster.managers[0].1.problems();
+        assert_eq!(problems, cluster.managers[1].1.problems(), "the standby tells the same");
         assert!(
             problems.len() == 2 && problems[0].contains(&down.name) && problems[1].contains(&newer),
             "{problems:?}"

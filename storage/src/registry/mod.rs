@@ -82,6 +82,7 @@ mod key {
     pub const FLEET: &str = "fleet/";
     pub const FORMAT: &str = "fleet/format";
     pub const LEADER: &str = "fleet/leader";
+    pub const PROBLEMS: &str = "fleet/problems/";
     pub const RETIRING: &str = "fleet/retiring";
     pub const MEMBERS: &str = "fleet/members/";
     pub const JOBDBS: &str = "fleet/jobdbs/";

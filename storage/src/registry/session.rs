@@ -17,6 +17,8 @@ use crate::{Result, StorageError};
 
 /// Several renewals may fail before the session is at risk.
 const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// Every process reads them.
+const REPORTED_PROBLEMS: usize = 20;
 
 /// Dropping it without `close` leaves its keys to lapse, as a crash would.
 pub struct Session {
@@ -68,6 +70,12 @@ impl Session {
     /// Whether this is the leading Manager, as far as can be known.
     pub fn leads(&self) -> bool {
         self.shared.holds(key::LEADER)
+    }
+
+    /// Lets the standby Managers, which serve the API too, say what troubles this one.
+    pub fn report(&self, problems: &[String]) {
+        let problems = &problems[..problems.len().min(REPORTED_PROBLEMS)];
+        self.want(format!("{}{}", key::PROBLEMS, self.shared.holder.id), to_json(&problems));
     }
 
     pub(super) fn announce(&self, member: &Member) {

@@ -78,6 +78,13 @@ impl View {
         self.held(key::LEADER).next().map(|(_, holder, _): (_, Holder, _)| holder.id)
     }
 
+    /// What keeps the leading Manager from its work.
+    pub fn leaders_problems(&self) -> Vec<String> {
+        let leader = self.leader();
+        let report = self.held(key::PROBLEMS).find(|(id, ..)| Some(*id) == leader.as_deref());
+        report.map(|(_, problems, _)| problems).unwrap_or_default()
+    }
+
     /// The names of the servers that are marked for retirement.
     pub fn retiring(&self) -> BTreeSet<String> {
         self.entries.get(key::RETIRING).and_then(|entry| serde_json::from_str(&entry.value).ok()).unwrap_or_default()
