@@ -34,7 +34,7 @@ pub fn over_time(settings: &Settings, name: &str, title: &str, unit: &str, serie
         .y_label_area_size(64)
         .build_cartesian_2d(0..seconds.max(1), 0.0..top * 1.3)?;
     let mut mesh = chart.configure_mesh();
-    mesh.max_light_lines(0).bold_line_style(BLACK.mix(0.08)).label_style((FONT, 15));
+    mesh.max_light_lines(1).light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.08)).label_style((FONT, 15));
     mesh.x_desc("seconds").y_desc(unit).y_label_formatter(&|value| format!("{value:.0}")).draw()?;
     for ((label, values), colour) in series.iter().zip(COLOURS) {
         let line = colour.stroke_width(2);

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::fleet::Fleet;
 use super::measure::{self, busiest, settle, within};
-use super::{Bench, Part, Target};
+use super::{Bench, Part, Target, chart};
 use crate::{Queue, Reply, Role, Traffic, millis, secs};
 
 const WINDOW: Duration = secs(5);
@@ -80,5 +80,23 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     part.judge("max_concurrency: most calls open at once", busiest(&narrow, REPLY) / concurrency * 100.0, "%", most);
     part.judge("max_concurrency: used by the backlog", used(&narrow, concurrency / REPLY.as_secs_f64()), "%", least);
     part.audit(&cluster.audit(&traffic, jobs, &[&endpoint]).await?);
-    Ok(())
+
+    let percent = |places, limit: f64| -> Vec<_> {
+        measure::each_second(&calls(places), backlogged.clone()).iter().map(|calls| calls / limit * 100.0).collect()
+    };
+    let series = [
+        ("rate_limit", percent(0..10, whole)),
+        ("rate_limit_per_source", percent(10..15, per_source * LIMITED_SOURCES as f64)),
+        ("max_concurrency", percent(15..ROUND, concurrency / REPLY.as_secs_f64())),
+    ];
+    for (limit, values) in &series {
+        part.say(format!("{limit}, % in each second: {values:.0?}"));
+    }
+    chart::over_time(
+        bench.settings,
+        "limits",
+        "Limits while a Director joins and one leaves",
+        "% of the limit",
+        &series,
+    )
 }

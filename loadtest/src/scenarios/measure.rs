@@ -63,8 +63,7 @@ impl Latencies {
 
     /// The highest p99 of any whole second in `period`.
     pub fn worst_second(&self, period: Range<Instant>) -> f64 {
-        let starts = (0..(period.end - period.start).as_secs()).map(|second| period.start + secs(second));
-        starts.map(|start| self.quantile(start..start + secs(1), 0.99)).fold(f64::NAN, f64::max)
+        seconds_of(period).map(|second| self.quantile(second, 0.99)).fold(f64::NAN, f64::max)
     }
 }
 
@@ -103,6 +102,16 @@ pub fn rate(times: &[Instant]) -> f64 {
 pub fn within(times: &[Instant], period: Range<Instant>) -> &[Instant] {
     let position = |bound| times.partition_point(|time| *time < bound);
     times.get(position(period.start)..position(period.end)).unwrap_or_default()
+}
+
+/// The events in each whole second of `period`.
+pub fn each_second(times: &[Instant], period: Range<Instant>) -> Vec<f64> {
+    seconds_of(period).map(|second| within(times, second).len() as f64).collect()
+}
+
+fn seconds_of(period: Range<Instant>) -> impl Iterator<Item = Range<Instant>> {
+    let seconds = 0..(period.end - period.start).as_secs();
+    seconds.map(move |second| period.start + secs(second)..period.start + secs(second + 1))
 }
 
 /// The most events in any stretch of `window`, wherever it starts.

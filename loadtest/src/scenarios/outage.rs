@@ -134,8 +134,7 @@ async fn catch_up(generator: &Generator, failing: &Endpoint, normal: f64, patien
 fn draw(bench: &Bench<'_>, name: &str, period: Range<Instant>, failing: &Endpoint, healthy: &Endpoint) -> Result<()> {
     let each_second = |endpoint: &Endpoint, only_successes: bool| {
         let times = measure::times(&endpoint.arrivals(), |arrival| arrival.succeeded() || !only_successes);
-        let starts = (0..(period.end - period.start).as_secs()).map(|second| period.start + secs(second));
-        starts.map(|start| within(&times, start..start + secs(1)).len() as f64).collect()
+        measure::each_second(&times, period.clone())
     };
     let series = [
         ("calls to the failing destination", each_second(failing, false)),

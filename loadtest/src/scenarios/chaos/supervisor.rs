@@ -117,13 +117,18 @@ impl<'a> Supervisor<'a> {
 
     /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.
     async fn freeze_in_transaction(&mut self) -> Result<()> {
-        const TRIES: usize = 8;
         self.await_service(Service::Mysql).await?;
         let mut watch = Watch::new(&self.cluster.stack).await?;
-        for _ in 0..TRIES {
+        // A run needs one catch, however busy the machine is. Further ones are not worth holding up the schedule.
+        let deadline = Instant::now() + secs(if self.frozen_in_transaction == 0 { 90 } else { 5 });
+        while Instant::now() < deadline {
             let intake = self.victim(Role::Ingest).await?.node.api.clone();
-            let _ballast = AbortOnDropHandle::new(tokio::spawn(async move { intake.submit(ballast()).await }));
-            let Some(writer) = watch.large_writer().await? else { continue };
+            let submission = AbortOnDropHandle::new(tokio::spawn(async move { intake.submit(ballast()).await }));
+            let writer = watch.large_writer(|| submission.is_finished() || Instant::now() > deadline).await?;
+            let Some(writer) = writer else {
+                tokio::time::sleep(millis(200)).await;
+                continue;
+            };
             let writes = |member: &&mut Member| member.state == State::Running && writer.belongs_to(member.node.pid());
             let Some(victim) = self.members.iter_mut().find(writes) else { continue };
             victim.node.freeze()?;

@@ -3,12 +3,10 @@
 //! An ordinary commit is one packet, which MySQL finishes whatever becomes of the sender. Only a commit of several
 //! packets can be left open, so large jobs are handed in to cause one.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use sqlx::MySqlConnection;
 
-use crate::{Queue, Stack, Traffic, millis, secs};
+use crate::{Queue, Stack, Traffic, millis};
 
 /// The destination of the large jobs.
 pub const BALLAST: &str = "ballast";
@@ -41,17 +39,16 @@ impl Watch {
         Ok(Self { mysql: stack.mysql().await? })
     }
 
-    /// The first connection that is seen running a large statement, within a few seconds.
-    pub async fn large_writer(&mut self) -> Result<Option<Writer>> {
+    /// The first connection that is seen running a large statement.
+    pub async fn large_writer(&mut self, too_late: impl Fn() -> bool) -> Result<Option<Writer>> {
         let query = "SELECT id, CAST(SUBSTRING_INDEX(host, ':', -1) AS UNSIGNED) \
                      FROM information_schema.processlist WHERE LENGTH(info) > 60000 AND INSTR(info, ?)";
-        let started = Instant::now();
-        while started.elapsed() < secs(2) {
+        while !too_late() {
             let row: Option<(u64, u64)> = sqlx::query_as(query).bind(BALLAST).fetch_optional(&mut self.mysql).await?;
             if let Some((id, port)) = row {
                 return Ok(socket_on(port)?.map(|socket| Writer { id, socket }));
             }
-            tokio::time::sleep(millis(2)).await;
+            tokio::time::sleep(millis(5)).await;
         }
         Ok(None)
     }
