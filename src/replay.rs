@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use url::Url;
 
-use crate::config::{self, Config, Outlet, Source, http_url};
+use crate::config::{self, Config, Outlet, Source, service_url};
 use crate::exit::Usage;
 use crate::outlet;
 use crate::terminal::{count, escape, note, plural, say, table};
@@ -44,7 +44,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     checkpoint: Option<PathBuf>,
     /// The HTTP intake, when Kafka is not configured [default: from api.listen]
-    #[arg(long, value_parser = http_url)]
+    #[arg(long, value_parser = service_url)]
     url: Option<Url>,
     /// Print JSON
     #[arg(long)]

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use centrifuge_ingest::send::Jobs;
 use clap::ValueHint;
 use serde_json::json;
 use url::Url;
 
-use crate::config::{Outlet, Source, http_url};
+use crate::config::{Outlet, Source, service_url};
 use crate::exit::Usage;
 use crate::terminal::{escape, note, plural, say};
 use crate::{operate, outlet};
@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     wait: bool,
     /// The API, for the HTTP intake and for --wait [default: from api.listen]
-    #[arg(long, value_parser = http_url)]
+    #[arg(long, value_parser = service_url)]
     url: Option<Url>,
     /// Print JSON
     #[arg(long)]
@@ -62,8 +62,13 @@ fn read(file: Option<PathBuf>) -> Result<Jobs> {
         if io::stdin().is_terminal() {
             note!("Type one job a line, then Ctrl-D.");
         }
-        return Ok(Jobs::read(io::stdin().lock())?);
+        return parse(io::stdin().lock());
     };
     let file = File::open(&path).map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?;
-    Ok(Jobs::read(file)?)
+    parse(file)
+}
+
+/// The error's text has its cause already, so its chain would say that twice.
+fn parse(input: impl io::Read) -> Result<Jobs> {
+    Jobs::read(input).map_err(|error| anyhow!("{error}"))
 }

@@ -30,7 +30,7 @@ pub use listeners::{Api, listen_address};
 pub use observability::{Log, Tracing};
 use reader::Section;
 pub use reload::{Live, Reloader};
-pub use services::{Archive, http_url};
+pub use services::{Archive, service_url};
 
 /// Names the key and the cause, and holds no secret.
 #[derive(Debug, thiserror::Error)]

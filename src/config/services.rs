@@ -17,6 +17,11 @@ pub fn http_url(text: &str) -> Result<Url, String> {
     parse::endpoint(text).map_err(|cause| cause.to_string())
 }
 
+/// As Consul's tools and curl take it: the scheme may be left out.
+pub fn service_url(text: &str) -> Result<Url, String> {
+    if text.contains("://") { http_url(text) } else { http_url(&format!("http://{text}")) }
+}
+
 pub struct JobDbs {
     /// MySQL URLs, with their passwords. None means SQLite.
     pub servers: Vec<String>,
@@ -73,9 +78,7 @@ pub struct Consul {
 impl Consul {
     pub fn read(root: &Section) -> Result<Option<Self>, ConfigError> {
         let section = root.section("consul")?;
-        // Consul's own tools take its address without a scheme.
-        let url = |text: &str| if text.contains("://") { http_url(text) } else { http_url(&format!("http://{text}")) };
-        match section.parse("url", url)? {
+        match section.parse("url", service_url)? {
             Some(url) => Ok(Some(Self { url, token: section.parse("token", listeners::token)? })),
             None if section.is_empty() => Ok(None),
             None => Err(section.error("url", "it is required with consul.token")),

@@ -30,7 +30,7 @@ const TOPIC: &str = "centrifuge.jobs";
 const REJECTS_TOPIC: &str = "centrifuge.rejects";
 const TICK: Duration = Duration::from_millis(200);
 /// The noisy tenant sends this many jobs at once, at this second of every minute.
-const FLOOD_JOBS: usize = 250;
+const FLOOD_JOBS: usize = 200;
 const FLOOD_SECOND: u64 = 2;
 /// For Centrifuge to accept what was produced; it takes seconds only on a machine that is very busy.
 const PATIENCE: Duration = Duration::from_secs(60);

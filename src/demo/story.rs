@@ -86,7 +86,7 @@ impl Story {
             }
         }
         let second = self.endpoints.second();
-        if second >= self.totals_at + 10 {
+        if second >= self.totals_at + 15 {
             self.totals_at = second;
             let Tally { succeeded, pending, discarded, archived, .. } = self.tally().await?;
             let [delivered, waiting, kept] = [succeeded, pending, discarded + archived].map(count);
@@ -146,7 +146,7 @@ impl Story {
         if erp.succeeded > 0 && self.told.insert("fixed") {
             let replay = format!("centrifuge replay --destination legacy-erp --config {}", escape(&config));
             self.tell("legacy-erp", &format!("takes the new token. To send what it missed:\n{replay}"));
-        } else if erp.failed > 0 && erp.succeeded == 0 && self.endpoints.second() >= 15 && self.told.insert("hint") {
+        } else if erp.failed > 0 && erp.succeeded == 0 && self.endpoints.second() >= 12 && self.told.insert("hint") {
             let text = format!("is yours to fix: change old-token to {ERP_TOKEN} in\n{}", escape(&config));
             self.tell("legacy-erp", &text);
         }
