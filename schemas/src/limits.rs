@@ -10,6 +10,8 @@ pub const NAME_BYTES: usize = 255;
 pub const ENDPOINT_BYTES: usize = 8 << 10;
 /// A job's header names and values together.
 pub const HEADER_BYTES: usize = 64 << 10;
+/// A job's header values. Many servers refuse more, and each costs memory beyond its bytes.
+pub const HEADER_COUNT: usize = 100;
 /// One request to the HTTP intake.
 pub const INTAKE_BYTES: usize = 32 << 20;
 /// An attempt's timeout, which is also how long a clean stop can take.

@@ -7,7 +7,8 @@ use rdkafka::admin::{AdminOptions, NewPartitions};
 use super::directors::{Directors, Mood};
 use super::kafka::{Ingest, Kafka};
 use super::{job_line, numbers, until};
-use crate::check_properties;
+use crate::replay::{Event, Options, from_rejects};
+use crate::{KafkaOptions, check_properties};
 
 const ROOMY: usize = 1 << 20;
 
@@ -152,6 +153,31 @@ async fn a_topic_that_is_made_again_is_read_from_its_start_under_new_ids() {
     all_arrive_once(&directors, 0..25).await;
     assert_eq!(directors.jobs().iter().map(|job| job.id).collect::<std::collections::HashSet<_>>().len(), 25);
     ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rejects_wait_for_their_topic_and_only_a_copy_that_is_too_large_loses_its_value() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
+    let options = KafkaOptions { create_topics: false, ..kafka.options.clone() };
+    let bad = (0..30).map(|_| "x".repeat(500)).chain(["x".repeat(6000)]);
+    kafka.produce(&options.topic, bad.chain([job_line("s", 0)]).map(|value| (0, value))).await;
+    let ingest = Ingest::start(&options, &[], &directors);
+    all_arrive_once(&directors, 0..1).await;
+    until("the lag shows", async || ingest.lag().await == 32).await;
+    assert_eq!(kafka.committed(1), 0);
+
+    kafka.create(&options.rejects_topic, 1, 5000).await;
+    until("the offset passes the rejects", async || kafka.committed(1) == 32).await;
+    ingest.stop().await;
+    let mut problems = Vec::new();
+    let observe = |event: Event| {
+        if let Event::Problem(problem) = event {
+            problems.push(problem.to_owned());
+        }
+    };
+    from_rejects(&options, &[], None, &Options::default(), observe).await.unwrap();
+    let (omitted, whole): (Vec<_>, Vec<_>) = problems.iter().partition(|problem| problem.contains("too large to copy"));
+    assert!(whole.len() == 30 && omitted.len() == 1 && omitted[0].contains("/0/30 "), "{problems:?}");
 }
 
 #[test]

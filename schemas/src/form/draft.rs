@@ -75,6 +75,9 @@ impl Draft {
     }
 
     fn count_header(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
+        if self.headers.len() == limits::HEADER_COUNT {
+            refuse!("there are more than {} headers, which is the limit", limits::HEADER_COUNT);
+        }
         self.header_bytes += name.len() + value.len();
         if self.header_bytes > limits::HEADER_BYTES {
             refuse!("the headers have more than {} bytes, which is the limit", limits::HEADER_BYTES);

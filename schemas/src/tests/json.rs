@@ -111,6 +111,13 @@ fn an_error_names_the_field_and_the_cause() {
 }
 
 #[test]
+fn empty_header_values_count_too() {
+    let headers = |count| with(&format!(r#""headers":{{"a":{:?}}}"#, vec![""; count]));
+    assert_eq!(headers(limits::HEADER_COUNT).unwrap().headers.len(), limits::HEADER_COUNT);
+    assert_refused(headers(limits::HEADER_COUNT + 1), "headers: there are more than 100 headers");
+}
+
+#[test]
 fn each_limit_is_exact() {
     let cases = [
         (r#"{"destination":"d","payload":1,"source":"@"}"#, limits::NAME_BYTES, "source: has 256 bytes"),
