@@ -30,7 +30,7 @@ export const secondsSince = (timestamp) => (now() - Date.parse(timestamp)) / 100
 
 export function relative(timestamp) {
   const seconds = secondsSince(timestamp);
-  if (Math.abs(seconds) < 1) return 'now';
+  if (Math.abs(seconds) < 1) return seconds < 0 ? 'now' : 'just now';
   return seconds > 0 ? `${duration(seconds)} ago` : `in ${duration(-seconds)}`;
 }
 

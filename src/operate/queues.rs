@@ -49,7 +49,7 @@ impl Arguments {
 pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
     let page: Queues = arguments.page("queues", api).await?;
     arguments.call.print(&page, &page.unanswered, || match &page.queues[..] {
-        [] => "No queue to show. A queue is listed while it has jobs.".to_owned(),
+        [] => "No queue to show. An idle queue is forgotten.".to_owned(),
         queues => queue_table(queues),
     })?;
     arguments.note_rest(page.total);
@@ -59,7 +59,7 @@ pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
 pub async fn list_destinations(arguments: &Arguments, api: &Api) -> Result<()> {
     let page: Destinations = arguments.page("destinations", api).await?;
     arguments.call.print(&page, &page.unanswered, || match &page.destinations[..] {
-        [] => "No destination to show. A destination is listed while it has had jobs lately.".to_owned(),
+        [] => "No destination to show. An idle destination is forgotten.".to_owned(),
         destinations => destination_table(destinations),
     })?;
     arguments.note_rest(page.total);

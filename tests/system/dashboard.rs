@@ -116,9 +116,12 @@ async fn fail_to_act_from_another_site(browser: &Browser, api: &Api) -> Result<(
 }
 
 #[tokio::test]
-async fn the_page_asks_for_the_token_and_says_when_centrifuge_is_gone() -> Result<()> {
+async fn the_page_asks_for_the_token_links_to_a_trace_and_says_when_centrifuge_is_gone() -> Result<()> {
     let mut cluster = local().await?;
     cluster.configure("api.token = 'a-token-for-the-dashboard'")?;
+    cluster.use_jaeger()?;
+    cluster.configure(&format!("[tracing]\nsample_ratio = 1.0\njaeger_url = {:?}", cluster.stack.jaeger_url))?;
+    let _endpoint = crm(&mut cluster, |_| Reply::ok())?;
     let mut run = cluster.start(Role::Run).await?;
     let browser = Browser::start().await?;
     browser.open(&run.api.url).await?;
@@ -127,6 +130,15 @@ async fn the_page_asks_for_the_token_and_says_when_centrifuge_is_gone() -> Resul
         browser.press(&format!("{token}{ENTER}")).await?;
         browser.wait_text("main", &[shown]).await?;
     }
+
+    let id = submit(&run, job("x")).await?;
+    browser.press(&format!("/{id}{ENTER}")).await?;
+    browser.wait_text("main", &["Attempt 1 succeeded", "Open the trace in Jaeger"]).await?;
+    let link = browser.evaluate("document.querySelector('a[target]').href").await?;
+    let (jaeger, trace) = link.as_str().and_then(|link| link.split_once("/trace/")).context("no link to a trace")?;
+    let (jaeger, trace) = (Api::new(jaeger, None)?, format!("/api/traces/{trace}"));
+    wait_for("Jaeger to have the job there", PATIENCE, async || Ok(jaeger.text(&trace).await?.contains(&id))).await?;
+
     run.kill()?;
     browser.wait_text("body", &["Offline", "Centrifuge does not answer", "Accepted"]).await?;
     browser.quit().await

@@ -207,6 +207,24 @@ async fn a_new_director_keeps_a_pause_and_a_frozen_one_is_named() -> Result<()> 
     endpoint.wait_requests(jobs as usize, PATIENCE).await.map(drop)
 }
 
+#[tokio::test]
+async fn with_a_jobdb_server_down_jobs_are_found_on_the_other_and_none_is_called_unknown() -> Result<()> {
+    let mut cluster = local().await?;
+    let down = format!("127.0.0.1:{}", free_port()?);
+    cluster.configure(&format!("jobdb.servers = [{:?}, 'mysql://app:SECRET@{down}']", cluster.stack.mysql_url))?;
+    let _endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let run = cluster.start(Role::Run).await?;
+    let id = submit(&run, job("x")).await?;
+    let (found, status) = tokio::try_join!(wait_state(&run, &id, "succeeded"), run.api.get("/v1/status"))?;
+    for reply in [found, status] {
+        assert_eq!(column(&reply["unanswered"], "who"), json!([format!("JobDB server {down}")]));
+        assert!(!reply.to_string().contains("SECRET"), "{reply}");
+    }
+    let unknown = run.api.get("/v1/jobs/0ujtsYcgvSTl8PAuAdqWYSMnLOv").await.err().context("it was found")?;
+    assert_mentions(&unknown.to_string(), &["answered 503", &down]);
+    Ok(())
+}
+
 /// The names of metrics in a text.
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');

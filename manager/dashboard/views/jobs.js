@@ -40,6 +40,7 @@ function outcome({ status, error, reason }) {
 
 const COLUMNS = [
   ['Job', ({ id }) => link('job', { id }, h('code', id))],
+  ['Key', (job) => (job.idempotency_key === job.id ? null : name(job.idempotency_key))],
   ['Source', ({ source }) => link('queues', { source }, name(source))],
   ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
   ['State', (job) => badge(job.state)],

@@ -59,7 +59,7 @@ export function draw({ page, summary }, params, status) {
     heading(title, subtitle, searchBox('Search queues', search), chosen && actionButtons(selector, status.pauses)),
     pauseOver(selector, status.pauses) && notice('info', h('b', 'Paused.'), ' Jobs are still accepted, and expiry runs.'),
     row && diagnosis(row),
-    card(null, null, queueTable(page, status, search && 'No queue matches. An empty queue is not listed.'), pager(params, page.queues.length, page.total)),
+    card(null, null, queueTable(page, status, search && 'No queue matches. An idle queue is forgotten.'), pager(params, page.queues.length, page.total)),
     chosen && replayCard([['source', source], ['destination', destination], ['since', '24h']]),
   ];
 }

@@ -136,7 +136,8 @@ pub(super) async fn list_destinations(
 pub(super) fn merge_queues(listings: Vec<Listing<QueueInfo>>) -> Listing<QueueInfo> {
     let key = |queue: &QueueInfo| (queue.source.clone(), queue.destination.clone());
     let mut merged = merge(listings, key, add_queue);
-    merged.items.sort_by_cached_key(|queue| (Reverse(queue.length), key(queue)));
+    // The Directors' own order, so that a page is a slice of the longer listing that the next page asks for.
+    merged.items.sort_by_cached_key(|queue| (Reverse((queue.length, queue.failing)), key(queue)));
     merged
 }
 
