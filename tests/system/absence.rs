@@ -31,7 +31,7 @@ async fn without_a_manager() -> Result<()> {
 }
 
 async fn without_consul() -> Result<()> {
-    let consul = Private::AbsentConsul.start(&[Service::Consul]).await?;
+    let consul = private(&[Service::Consul]).await?;
     let mut cluster = for_fleet(2).await?;
     cluster.configure(&format!("consul.url = {:?}", consul.consul_url))?;
     let endpoint = busy_crm(&mut cluster, flaky)?;

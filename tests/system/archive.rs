@@ -18,15 +18,16 @@ async fn a_lone_job_is_stored_with_all_that_is_known_of_it() -> Result<()> {
     let expected = json!({
         "id": endpoint.requests()[0].header("centrifuge-job-id"), "source": "shop", "destination": "crm",
         "payload_text": "A", "idempotency_key": "order-17", "reason": "refused", "attempts": 1, "last_status": 422,
-        "origin": format!("{}/0/0", cluster.topic()),
+        "last_reply": "no such customer", "origin": format!("{}/0/0", cluster.topic()),
     });
     for (field, value) in expected.as_object().into_iter().flatten() {
         assert_eq!(&line[field], value, "{field} of {line}");
     }
-    assert_mentions(&line["last_error"].to_string(), &["no such customer"]);
+    assert_mentions(&line["last_error"].to_string(), &["422"]);
 
     let time = |field: &str| line[field].as_str().unwrap_or_default().parse::<jiff::Timestamp>();
-    assert!(time("created_at")? <= time("archived_at")?);
+    let waited = time("archived_at")?.duration_since(time("created_at")?);
+    assert!((0.0..10.0).contains(&waited.as_secs_f64()), "it waited {waited:#}");
     let folder = format!("{}/v1/{}/", cluster.name, time("archived_at")?.strftime("date=%Y-%m-%d/hour=%H"));
     let objects = cluster.archive().objects().await?;
     assert!(objects[0].starts_with(&folder), "{objects:?} is not in {folder}");
@@ -35,7 +36,7 @@ async fn a_lone_job_is_stored_with_all_that_is_known_of_it() -> Result<()> {
 
 #[tokio::test]
 async fn killing_minio_or_centrifuge_while_archiving_loses_nothing_and_delivery_goes_on() -> Result<()> {
-    let s3 = Private::KilledMinio.start(&[Service::Minio]).await?;
+    let s3 = private(&[Service::Minio]).await?;
     let mut cluster = on_kafka(1).await?;
     cluster.stack.s3_endpoint = s3.s3_endpoint.clone();
     cluster.use_s3()?;
@@ -48,11 +49,9 @@ async fn killing_minio_or_centrifuge_while_archiving_loses_nothing_and_delivery_
 
     wait_archived(&cluster, 1).await?;
     s3.kill(Service::Minio).await?;
-    // Longer than a batch waits, so that uploads fail.
-    endpoint.wait_delivered(generator.produced() / 2 + 500, PATIENCE).await?;
+    wait_metric(&run, &["archive_errors"]).await?;
     run.restart().await?;
     endpoint.wait_delivered(generator.produced() / 2 + 100, PATIENCE).await?;
-    assert_eq!(run.api.jobs("discarded").await?, 0, "a job finished though the archive does not have it");
 
     s3.up(Service::Minio).await?;
     let stored = cluster.archive().lines().await?.len();

@@ -49,7 +49,7 @@ async fn killing_centrifuge_on_sqlite_loses_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn killing_mysql_or_kafka_loses_nothing_and_needs_no_restart() -> Result<()> {
-    let stack = Private::KilledServices.start(&[Service::Mysql, Service::Kafka]).await?;
+    let stack = private(&[Service::Mysql, Service::Kafka]).await?;
     let mut cluster = Cluster::new(&stack, BINARY)?;
     cluster.use_kafka(2).await?;
     cluster.use_mysql()?;
@@ -95,7 +95,7 @@ async fn sigterm_finishes_attempts_and_a_restart_repeats_none() -> Result<()> {
 
 #[tokio::test]
 async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not() -> Result<()> {
-    let stack = Private::ReadOnlyMysql.start(&[Service::Mysql]).await?;
+    let stack = private(&[Service::Mysql]).await?;
     let mut mysql = stack.mysql().await?;
     let mut cluster = Cluster::new(&stack, BINARY)?;
     cluster.use_mysql()?;
@@ -105,7 +105,7 @@ async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not()
     let id = submit(&run, job("A")).await?;
     wait_body(&endpoint, "A").await?;
     sqlx::raw_sql("SET GLOBAL super_read_only = ON").execute(&mut mysql).await?;
-    wait_count(&run, "succeeded", 1).await?;
+    wait_metric(&run, &["attempts_total", "succeeded"]).await?;
     let refusals = "SELECT sum_error_raised FROM performance_schema.events_errors_summary_global_by_error
                     WHERE error_name = 'ER_OPTION_PREVENTS_STATEMENT'";
     let before: u64 = sqlx::query_scalar(refusals).fetch_one(&mut mysql).await?;
@@ -126,7 +126,7 @@ async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not()
 
 #[tokio::test]
 async fn no_offset_passes_a_stalled_mysql_while_a_second_consumer_joins() -> Result<()> {
-    let stalled = Private::StalledMysql.start(&[Service::Mysql]).await?;
+    let stalled = private(&[Service::Mysql]).await?;
     let mysqld = Pid::from_raw(stalled.pid(Service::Mysql).await? as i32);
     let mut cluster = for_fleet(4).await?;
     cluster.configure(&format!("jobdb.servers = [{:?}]", stalled.mysql_url))?;

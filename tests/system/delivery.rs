@@ -38,7 +38,7 @@ async fn rows_read_and_changed(mysql: &mut MySqlConnection) -> Result<(u64, u64)
 
 #[tokio::test]
 async fn through_mysql_each_job_arrives_once_and_rows_are_only_inserted() -> Result<()> {
-    let counted = Private::CountedMysql.start(&[Service::Mysql]).await?;
+    let counted = private(&[Service::Mysql]).await?;
     let mut mysql = counted.mysql().await?;
     let mut cluster = local().await?;
     cluster.use_kafka(4).await?;

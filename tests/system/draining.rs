@@ -94,8 +94,6 @@ async fn a_moved_job_keeps_its_history_its_retry_after_and_its_place_in_the_arch
     let _staying = cluster.start(Role::Director).await?;
     leaving.stop().await?;
     wait_dropped(&cluster, &old_jobdb).await?;
-    // Asking for a retry now does not override the endpoint's wish.
-    steer_crm(&fleet.manager, "retry").await?;
 
     let after = wait_state(&fleet.manager, &throttled, "succeeded").await?;
     let history = |job: &serde_json::Value| job["transitions"].as_array().cloned().unwrap_or_default();

@@ -1,9 +1,11 @@
 //! The clusters that tests start from, and the conditions that many of them wait for.
 
+use std::fs::File;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use centrifuge_loadtest::*;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_centrifuge");
@@ -18,21 +20,20 @@ pub const QUICK_RETRIES: &str = "[delivery]\nbackoff_min = '50ms'\nbackoff_max =
 pub const SHORT_SESSIONS: &str =
     "kafka.properties = { 'session.timeout.ms' = '6000', 'heartbeat.interval.ms' = '500' }";
 
-/// Each test that harms a service, or reads its global counters, has an instance of the stack to itself.
-#[derive(Clone, Copy)]
-pub enum Private {
-    AbsentConsul = 20,
-    CountedMysql,
-    KilledServices,
-    StalledMysql,
-    ReadOnlyMysql,
-    KilledMinio,
-}
-
-impl Private {
-    pub async fn start(self, services: &[Service]) -> Result<Stack> {
-        Stack::private(self as u8, services).await
+/// An instance of the stack for one test alone, which may harm its services or read their global counters.
+pub async fn private(services: &[Service]) -> Result<Stack> {
+    /// Held until the process ends, so that neither another test nor another checkout's takes the same instance.
+    static CLAIMS: Mutex<Vec<File>> = Mutex::new(Vec::new());
+    for instance in 20..100 {
+        let Ok(claim) = File::create(std::env::temp_dir().join(format!("centrifuge-stack-{instance}.lock"))) else {
+            continue;
+        };
+        if claim.try_lock().is_ok() {
+            CLAIMS.lock().push(claim);
+            return Stack::private(instance, services).await;
+        }
     }
+    bail!("no instance of the stack is free")
 }
 
 /// SQLite, a folder archive and the HTTP intake.
@@ -151,6 +152,16 @@ pub async fn wait_idle(cluster: &Cluster, node: &Node) -> Result<()> {
     wait_count(node, "pending", 0).await
 }
 
+/// Waits until a series of `/metrics` that has all of `words` in its name and labels is above zero.
+pub async fn wait_metric(node: &Node, words: &[&str]) -> Result<()> {
+    wait_for(&format!("a metric with {words:?} to rise"), PATIENCE, async || {
+        let metrics = node.api.text("/metrics").await?;
+        let mut risen = metrics.lines().filter(|line| !line.starts_with('#') && !line.ends_with(" 0"));
+        Ok(risen.any(|line| words.iter().all(|word| line.contains(word))))
+    })
+    .await
+}
+
 pub async fn wait_archived(cluster: &Cluster, lines: usize) -> Result<Vec<Value>> {
     let archive = cluster.archive();
     wait_for_value(&format!("{lines} lines in the archive"), PATIENCE, async || {
@@ -235,7 +246,7 @@ pub async fn wait_dropped(cluster: &Cluster, jobdb: &String) -> Result<()> {
         .await
 }
 
-/// `verb` is `pause`, `resume` or `retry`.
+/// `verb` is `pause` or `resume`.
 pub async fn steer_crm(manager: &Node, verb: &str) -> Result<()> {
     manager.api.post(&format!("/v1/{verb}"), &json!({"destination": "crm"})).await.map(drop)
 }

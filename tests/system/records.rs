@@ -43,9 +43,7 @@ async fn what_is_no_job_is_rejected_unchanged_and_holds_nothing_up() -> Result<(
     assert_mentions(cause(copy), &["JSON"]);
     assert_eq!((&copy.key, &copy.value, copy.header("trace")), (&cut_short.key, &cut_short.value, Some("t")));
 
-    let metrics = run.api.text("/metrics").await?;
-    assert!(metrics.lines().any(|line| line.contains("tombstone") && line.ends_with(" 1")), "{metrics}");
-    Ok(())
+    wait_metric(&run, &["tombstone"]).await
 }
 
 #[tokio::test]

@@ -73,8 +73,8 @@ async fn a_thawed_former_owner_commits_nothing_and_starts_no_attempt() -> Result
     let written = (count_rows(&cluster, &jobdb, "job_state_transitions").await?, endpoint.calls());
 
     former.thaw()?;
-    wait_for("it to learn that it is fenced", PATIENCE, async || Ok(former.log().contains("fenced"))).await?;
-    former.terminate(PATIENCE).await.ok();
+    wait_metric(former, &["jobdb_fenced"]).await?;
+    former.stop().await?;
     assert_eq!((count_rows(&cluster, &jobdb, "job_state_transitions").await?, endpoint.calls()), written);
     Ok(())
 }
