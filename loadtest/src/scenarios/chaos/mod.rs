@@ -136,6 +136,9 @@ async fn endure(
     supervisor.repair_all().await?;
     let verdict = if verdict.lost.is_empty() { account(&cluster, &endpoint, jobs).await? } else { verdict };
     part.audit_allowing(&verdict, is_undeliverable);
+    let repeats = (0..).zip(measure::each_second(&verdict.duplicates, started..Instant::now()));
+    let repeats: Vec<_> = repeats.filter(|(_, count)| *count > 0.0).collect();
+    part.say(format!("duplicates, as (second, count): {repeats:.0?}"));
     part.note("archived", verdict.archived.len() as f64, "");
     part.note("rejected", verdict.rejected.len() as f64, "");
     part.note("processes that ended by themselves, and were restarted", supervisor.own_exits as f64, "");
