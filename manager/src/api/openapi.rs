@@ -1,7 +1,7 @@
 //! The API's description, generated from its handlers and types.
 
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
 use super::problem::MEDIA_TYPE;
@@ -43,6 +43,10 @@ pub(super) fn document(intake: Option<OpenApi>) -> OpenApi {
     let error = ResponseBuilder::new().description("An error").content(MEDIA_TYPE, problem).build();
     for operation in document.paths.paths.values_mut().flat_map(|path| [&mut path.get, &mut path.post]).flatten() {
         operation.tags = None;
+        // OpenAPI requires one, and the schema already says what is in the reply.
+        if let Some(RefOr::T(success)) = operation.responses.responses.get_mut("200") {
+            success.description = "Success".to_owned();
+        }
         operation.responses.responses.insert("default".to_owned(), error.clone().into());
     }
     document

@@ -193,6 +193,15 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
 }
 
 #[test]
+fn every_response_has_the_description_that_openapi_requires() {
+    let document = serde_json::to_value(openapi::document(None)).unwrap();
+    let values = |object: &serde_json::Value| object.as_object().unwrap().values().cloned().collect::<Vec<_>>();
+    for operation in values(&document["paths"]).iter().flat_map(values) {
+        assert!(values(&operation["responses"]).iter().all(|reply| reply["description"].is_string()), "{operation}");
+    }
+}
+
+#[test]
 fn every_reference_in_the_description_leads_to_a_schema() {
     let document = openapi::document(None);
     let (text, schemas) = (serde_json::to_string(&document).unwrap(), document.components.unwrap().schemas);
