@@ -7,8 +7,10 @@ use centrifuge_schemas::{Name, QueueKey};
 
 use super::fair::{self, Usage};
 
-/// Bounds each round's messages. A stray queue gets no new jobs, so those beyond it wait only for others to finish.
-const MAX_STRAY_QUEUES: usize = 10_000;
+/// Bounds each round's messages. When there are more, they take turns.
+pub(super) const MAX_STRAY_QUEUES: usize = 10_000;
+/// Such a turn lasts this many of a slot's, so that a queue has time to grow into its part.
+pub(super) const STRAY_TURNS: usize = 5;
 
 /// Both maps are by Director. `previous` is the last split that all of them took. The epochs are left at zero.
 pub(super) fn split(
@@ -24,7 +26,7 @@ pub(super) fn split(
             shares.destinations.insert(name.clone(), share);
         }
     }
-    for (queue, parts) in split_queues(demands, previous, &homes) {
+    for (queue, parts) in split_queues(demands, previous, &homes, turn) {
         shares.iter_mut().zip(parts).for_each(|(shares, part)| shares.queues.push((queue.clone(), part)));
     }
     demands.keys().cloned().zip(shares).collect()
@@ -66,6 +68,7 @@ fn split_queues<'a>(
     demands: &'a BTreeMap<String, Demand>,
     previous: &BTreeMap<String, Shares>,
     homes: &[String],
+    turn: usize,
 ) -> Vec<(&'a QueueKey, Vec<f64>)> {
     let mut queues: BTreeMap<&QueueKey, BTreeMap<&String, Usage>> = BTreeMap::new();
     for (id, demand) in demands {
@@ -76,20 +79,27 @@ fn split_queues<'a>(
     }
     let was_split: BTreeSet<_> =
         previous.values().take(1).flat_map(|shares| &shares.queues).map(|(key, _)| key).collect();
-    let split = |(queue, mut usages): (&'a QueueKey, BTreeMap<_, Usage>)| {
-        if let Some(home) = home(queue, homes, String::as_str) {
-            // A home says nothing of a queue until it is split, and may well be busy with it.
-            let silent = if was_split.contains(queue) { Usage::default() } else { BUSY };
-            usages.entry(home).or_insert(Usage { open: true, ..silent });
-            if usages.len() == 1 {
-                return None;
-            }
-        }
+    queues.retain(|queue, usages| {
+        let Some(home) = home(queue, homes, String::as_str) else { return true };
+        // A home says nothing of a queue until it is split, and may well be busy with it.
+        let silent = if was_split.contains(queue) { Usage::default() } else { BUSY };
+        usages.entry(home).or_insert(Usage { open: true, ..silent });
+        usages.len() > 1
+    });
+    let split = |(queue, usages): (&'a QueueKey, BTreeMap<_, Usage>)| {
         let parts = fair::fractions(&usages.values().copied().collect::<Vec<_>>());
         let parts: BTreeMap<_, _> = usages.into_keys().zip(parts).collect();
-        Some((queue, demands.keys().map(|id| parts.get(id).copied().unwrap_or(0.0)).collect()))
+        (queue, demands.keys().map(|id| parts.get(id).copied().unwrap_or(0.0)).collect())
     };
-    queues.into_iter().filter_map(split).take(MAX_STRAY_QUEUES).collect()
+    let mut queues: Vec<_> = queues.into_iter().collect();
+    if queues.len() > MAX_STRAY_QUEUES {
+        let first = (turn / STRAY_TURNS).wrapping_mul(MAX_STRAY_QUEUES) % queues.len();
+        queues.rotate_left(first);
+        let reports = demands.values().flat_map(|demand| &demand.queues);
+        let held: BTreeSet<_> = reports.filter(|(_, want)| want.held).map(|(queue, _)| queue).collect();
+        queues.sort_by_cached_key(|(queue, _)| !held.contains(queue));
+    }
+    queues.into_iter().take(MAX_STRAY_QUEUES).map(split).collect()
 }
 
 const BUSY: Usage = Usage { used: 1.0, held_queues: 1, open: true };

@@ -1,11 +1,11 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares, home};
 use centrifuge_schemas::{Destination, QueueKey};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::split::split;
+use super::split::{MAX_STRAY_QUEUES, STRAY_TURNS, split};
 
 type Split = BTreeMap<String, Shares>;
 
@@ -129,6 +129,23 @@ fn a_stray_queue_is_split_with_its_home_until_it_is_only_there() {
     demands.get_mut(&ids[0]).unwrap().queues.clear();
     demands.get_mut(&home).unwrap().queues = backlog;
     assert!(split(&demands, &second, 0).values().all(|shares| shares.queues.is_empty()));
+}
+
+#[test]
+fn too_many_stray_queues_take_turns_and_held_ones_come_first() {
+    let stray = |number: usize| {
+        let queue = QueueKey { source: format!("{number:05}").into(), destination: Destination::Named("crm".into()) };
+        (queue, QueueDemand { rate_limit: 1.0, rate: 0.0, held: number >= 100 })
+    };
+    let queues = (0..MAX_STRAY_QUEUES + 200).map(stray).collect();
+    let demands = BTreeMap::from([("leaving".to_owned(), Demand { queues, ..Demand::default() })]);
+    let mut served = BTreeSet::new();
+    for turn in [0, STRAY_TURNS] {
+        let queues = split(&demands, &Split::new(), turn).remove("leaving").unwrap().queues;
+        assert_eq!(queues.len(), MAX_STRAY_QUEUES);
+        served.extend(queues.into_iter().map(|(queue, _)| queue));
+    }
+    assert!(served.into_iter().eq((100..MAX_STRAY_QUEUES + 200).map(|number| stray(number).0)));
 }
 
 #[test]
