@@ -64,9 +64,9 @@ impl Cache {
         admitted
     }
 
-    /// Keeps the job if there is room.
-    pub fn offer(&mut self, job: Arc<Job>, size: u32, claim: Claim, now: Timestamp) {
-        self.insert(job.id, Slot { job: Some(job), size, claim, since: now });
+    /// Keeps the job if there is room, and says whether there was.
+    pub fn offer(&mut self, job: Arc<Job>, size: u32, claim: Claim, now: Timestamp) -> bool {
+        self.insert(job.id, Slot { job: Some(job), size, claim, since: now })
     }
 
     /// Sets room aside for a job. Returns whether it should now be fetched.

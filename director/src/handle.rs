@@ -87,12 +87,15 @@ impl Director {
     }
 
     async fn follow_pauses(&self) -> std::convert::Infallible {
+        let mut reported = None;
         loop {
             let read = self.reload_pauses().await;
-            if let Err(error) = &read {
-                // The registry's own watch reports its outages.
-                tracing::debug!(%error, "cannot read the pauses; the last ones stand");
+            if let Err(error) = &read
+                && reported.is_none()
+            {
+                tracing::warn!(%error, "cannot read the pauses; those known last stand");
             }
+            reported = read.clone().err();
             tokio::time::sleep(if read.is_ok() { PAUSES_EVERY } else { PAUSES_EVERY / 6 }).await;
         }
     }
@@ -100,7 +103,7 @@ impl Director {
     async fn reload_pauses(&self) -> Result<(), LinkError> {
         let fleet = self.0.fleet.lock().await;
         let pauses = fleet.pauses().await.map_err(|error| LinkError::Refused(error.to_string()))?;
-        self.call(|engine, _| engine.set_pauses(pauses)).await
+        self.call(|engine, now| engine.set_pauses(pauses, now)).await
     }
 
     /// Answers once the cancellations are durable.
@@ -169,10 +172,10 @@ impl Link for Director {
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
             Request::ProposeShares(shares) => {
-                self.call(|engine, _| engine.scheduler.propose_shares(shares)).await.map(|()| Reply::Done)?
+                self.call(|engine, now| engine.scheduler.propose_shares(shares, now)).await.map(|()| Reply::Done)?
             }
             Request::ConfirmShares(epoch) => {
-                let known = self.call(move |engine, _| engine.scheduler.confirm_shares(epoch)).await?;
+                let known = self.call(move |engine, now| engine.scheduler.confirm_shares(epoch, now)).await?;
                 known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?
             }
         })

@@ -41,7 +41,7 @@ impl Tracer {
 
     /// Decides whether a new job is sampled and, if so, makes the span that all its others go under.
     pub fn ingested(&self, job: &mut Job, began: Timestamp, group: Option<&str>) {
-        let first_trace = job.trace.take_if(|_| job.replay_of.is_some());
+        let first_trace = job.trace.take_if(|_| job.replay_of.is_some()).filter(|trace| trace.sampled);
         let Some(active) = &self.0 else { return };
         let by_chance = || first_trace.is_some() || rand::random::<f64>() < active.sample_ratio;
         if !job.trace.map_or_else(by_chance, |trace| trace.sampled) {

@@ -17,6 +17,7 @@ use super::{Attempt, Failure, Outcome};
 
 /// Shorter than the 60 s after which many load balancers drop a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const REPLY_HEADERS: usize = 256;
 
 pub struct Clients {
     most_idle: usize,
@@ -91,6 +92,11 @@ impl State {
             .dns_resolver(Resolver::new((!trusted).then_some(&delivery.allow_networks)))
             // On HTTP/2 one source's hanging requests would use up the streams that all sources share.
             .http1_only()
+            // A 200 with an untidy head is still a success, and must not be sent again.
+            .http1_ignore_invalid_headers_in_responses(true)
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_max_headers(REPLY_HEADERS)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .no_proxy()

@@ -8,7 +8,9 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::Semaphore;
 
 /// A lookup holds a thread and cannot be cancelled, so a name that hangs gets only so many.
-const LOOKUPS_PER_ORIGIN: usize = 4;
+const LOOKUPS_PER_ORIGIN: usize = 2;
+/// Jobs' endpoints leave a part of Tokio's 512 blocking threads to configured URLs and to other work.
+static UNTRUSTED_LOOKUPS: Semaphore = Semaphore::const_new(384);
 
 const fn v4(a: u8, b: u8, c: u8, bits: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), bits)
@@ -78,8 +80,9 @@ impl Resolve for Resolver {
         let (allowed, lookups) = (self.allowed.clone(), self.lookups.clone());
         Box::pin(async move {
             let permit = lookups.acquire_owned().await?;
+            let shared = if allowed.is_some() { Some(UNTRUSTED_LOOKUPS.acquire().await?) } else { None };
             let lookup = tokio::task::spawn_blocking(move || {
-                let _permit = permit;
+                let _permits = (permit, shared);
                 (name.as_str(), 0).to_socket_addrs().map_err(|error| Unresolved(error.to_string()))
             });
             let found: Vec<SocketAddr> = lookup.await??.collect();

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderName;
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Attempt;
@@ -35,15 +36,16 @@ fn secrets(attempt: &Attempt) -> Vec<String> {
     let mut secrets = Vec::new();
     for (name, value) in configured.chain(attempt.job.headers.iter().map(|(name, value)| (name, value))) {
         if !is_harmless(name) {
-            // The last word leaves a scheme such as `Bearer` readable.
-            secrets.extend(String::from_utf8_lossy(value.as_bytes()).split(' ').next_back().map(str::to_owned));
+            let value = String::from_utf8_lossy(value.as_bytes());
+            let credentials = value.strip_prefix("Bearer ").unwrap_or(&value);
+            secrets.extend(credentials.split([' ', ';', ',', '=', '"']).chain([credentials]).map(str::to_owned));
         }
     }
     if let Some(url) = attempt.url().and_then(|url| Url::parse(url).ok()) {
-        secrets.extend([url.username(), url.password().unwrap_or_default()].map(str::to_owned));
-        if !url.username().is_empty() {
-            secrets.push(STANDARD.encode(format!("{}:{}", url.username(), url.password().unwrap_or_default())));
-        }
+        let written = [url.username(), url.password().unwrap_or_default()];
+        let sent = written.map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+        secrets.push(STANDARD.encode(sent.join(":")));
+        secrets.extend(written.map(str::to_owned).into_iter().chain(sent));
         secrets.extend(url.path().split('/').filter(|part| part.len() >= SHORTEST_IN_PATH).map(str::to_owned));
         let pairs = url.query().unwrap_or_default().split('&');
         secrets.extend(pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value).to_owned()));

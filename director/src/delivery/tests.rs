@@ -59,7 +59,7 @@ fn a_key_with_a_dot_is_signed_under_a_digest() {
     assert_eq!(signatures.split(' ').filter(|signature| signature.starts_with("v1,")).count(), 2);
 }
 
-/// Answers 401 with the request's head as the body, and tells when a connection ends.
+/// Answers 401, untidily, with the request's head as the body, and tells when a connection ends.
 async fn echo() -> (u16, mpsc::UnboundedReceiver<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (port, (closed, closings)) = (listener.local_addr().unwrap().port(), mpsc::unbounded_channel());
@@ -68,7 +68,10 @@ async fn echo() -> (u16, mpsc::UnboundedReceiver<()>) {
             let (closed, mut buffer) = (closed.clone(), [0; 4096]);
             tokio::spawn(async move {
                 while let Ok(length @ 1..) = stream.read(&mut buffer).await {
-                    let head = format!("HTTP/1.1 401 No\r\ncontent-length: {length}\r\n\r\n");
+                    let head = format!(
+                        "HTTP/1.1 401 No\r\nUn tidy: a\r\nfolded: b\r\n c\r\n{}content-length: {length}\r\n\r\n",
+                        "a: b\r\n".repeat(101)
+                    );
                     stream.write_all(&[head.as_bytes(), &buffer[..length]].concat()).await.unwrap();
                 }
                 closed.send(())
@@ -101,12 +104,14 @@ async fn a_url_goes_out_as_it_was_given() {
         ("/a/../%2e/{b}//?n=O'B&p=%2f+#part", "/a/../%2e/{b}//?n=O'B&p=%2f+"),
         ("/./\u{e9}?\"", "/./%C3%A9?%22"),
     ] {
-        let outcome =
-            HttpCourier::new(1024).deliver(to_host(format!("http://u:p@127.0.0.1:{port}{given}"), &settings)).await;
+        let outcome = HttpCourier::new(1024)
+            .deliver(to_host(format!("http://user:p%2Fw@127.0.0.1:{port}{given}"), &settings))
+            .await;
         assert!(
             outcome.excerpt.as_ref().is_some_and(|head| head.starts_with(&format!("POST {sent} HTTP/1.1"))),
             "{outcome:?}"
         );
+        assert!(outcome.excerpt.unwrap().contains("Basic ***"));
     }
 }
 
@@ -125,6 +130,7 @@ async fn a_destinations_secrets_go_only_to_its_origin_and_come_back_in_no_excerp
     let mut crm =
         DestinationSettings { url: Some(format!("http://localhost:{port}/?key=sesame1")), ..Default::default() };
     crm.headers.insert("authorization", "Bearer sesame2".parse().unwrap());
+    crm.headers.insert("cookie", "id=sesame3; theme=dark".parse().unwrap());
     let settings = Arc::new(Settings { destinations: [("crm".into(), Arc::new(crm))].into(), ..allowing_loopback() });
     let (courier, named, elsewhere) =
         (HttpCourier::new(1024), Destination::Named("crm".into()), format!("http://127.0.0.1:{other}"));

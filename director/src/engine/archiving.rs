@@ -14,6 +14,7 @@ use rand::RngExt;
 
 use super::holding::{Holding, Stage};
 use super::patience::Trouble;
+use super::reading::read;
 use super::{Engine, Event};
 use crate::Tracer;
 use crate::clock::Clock;
@@ -24,8 +25,16 @@ const OBJECT_JOBS: usize = 5000;
 const OBJECT_BYTES: u64 = 8 << 20;
 /// Ids that are remembered. Any more are found again by a scan, so an outage of the archive costs no memory.
 const REMEMBERED: usize = 100_000;
+/// An object that could not be stored for this long is made anew. Replay goes by the time in it and in its key.
+const STALE: Duration = Duration::from_secs(30);
+
+/// The most memory that a job and its history take while its object is made.
+pub fn weight(size: u32, attempts: u32) -> u32 {
+    size.saturating_add(attempts.saturating_mul(1024))
+}
 
 pub struct Pile {
+    /// With their weights.
     jobs: VecDeque<(JobId, u32)>,
     bytes: u64,
     since: Timestamp,
@@ -109,7 +118,7 @@ struct Upload {
 
 impl Upload {
     async fn run(self, ids: Vec<JobId>) -> Stored<Uploaded> {
-        let found = self.reading.persist(|| self.db.histories(&ids)).await?;
+        let found = read(&*self.db, &self.reading, &ids, |ids| self.db.histories(ids)).await?;
         let reason = |stored: &StoredJob| stored.last().filter(|last| last.state == State::Archiving)?.reason;
         let mut jobs: Vec<_> = found.into_iter().filter_map(|stored| Some((reason(&stored)?, stored))).collect();
         if jobs.is_empty() {
@@ -117,12 +126,7 @@ impl Upload {
         }
         jobs.sort_by_key(|(_, stored)| stored.created_at);
         let (jobs, began) = (Arc::new(jobs), self.clock.now());
-        let key = object_key(began, self.unique);
-        let object = encode(jobs.clone(), began).await?;
-        // Whatever the archive objects to, the jobs are safe where they are and delivery goes on.
-        let unavailable = |error: StorageError| StorageError::Unavailable(error.to_string());
-        let put = || async { self.archive.put(&key, object.clone()).await.map_err(unavailable) };
-        self.writing.persist(put).await?;
+        let key = self.store(&jobs).await?;
         let now = self.clock.now();
         let finish = |(reason, stored): &(Reason, StoredJob)| {
             let has_spans = stored.history.iter().any(|step| step.traced);
@@ -131,6 +135,24 @@ impl Upload {
             (stored.job.id, stored.job.size(), Transition { reason: Some(*reason), ..step })
         };
         Ok(jobs.iter().map(finish).collect())
+    }
+
+    /// Returns the object's key.
+    async fn store(&self, jobs: &Arc<Vec<(Reason, StoredJob)>>) -> Stored<String> {
+        let mut patience = self.writing.patience();
+        loop {
+            let at = self.clock.now();
+            let (key, object) = (object_key(at, self.unique), encode(jobs.clone(), at).await?);
+            let mut fresh = true;
+            while fresh {
+                // Whatever the archive objects to, the jobs are safe where they are and delivery goes on.
+                let put = self.archive.put(&key, object.clone()).await;
+                if patience.judge(put.map_err(|error| StorageError::Unavailable(error.to_string()))).await.is_some() {
+                    return Ok(key);
+                }
+                fresh = self.clock.now().since(at) < STALE;
+            }
+        }
     }
 }
 
@@ -193,7 +215,9 @@ impl Engine {
         match page {
             Ok(page) => {
                 (pile.busy, pile.scan) = (false, page.next.map(Some));
-                page.jobs.iter().for_each(|job| pile.remember(job.id, job.size, Timestamp::ZERO));
+                page.jobs
+                    .iter()
+                    .for_each(|job| pile.remember(job.id, weight(job.size, job.last.attempt), Timestamp::ZERO));
                 self.archive(now);
             }
             Err(error) => self.lose(generation, &error, now),

@@ -1,14 +1,16 @@
 //! Starting the attempts that the scheduler chooses, and writing down what comes of them.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use centrifuge_schemas::{Job, State, Timestamp, Transition};
+use futures_util::FutureExt;
 
-use super::holding::Stage;
+use super::holding::Holding;
 use super::{Engine, Event};
 use crate::cache::Claim;
 use crate::scheduler::{Exit, Next, Start};
-use crate::{Attempt, Outcome};
+use crate::{Attempt, Failure, Outcome};
 
 pub struct Attempted {
     start: Start,
@@ -19,8 +21,13 @@ pub struct Attempted {
 
 impl Engine {
     pub(super) fn may_start(&self, now: Timestamp) -> bool {
-        let active = self.active.and_then(|generation| self.holdings.get(&generation));
-        self.knows_pauses && active.is_some_and(|holding| holding.journal.has_lease(now) && holding.journal.has_room())
+        let can_record = |holding: &Holding| holding.journal.has_lease(now) && holding.journal.has_room();
+        self.knows_pauses && self.newest_delivering().is_some_and(can_record)
+    }
+
+    /// The active JobDB or, during a stop, the one that was.
+    fn newest_delivering(&self) -> Option<&Holding> {
+        self.holdings.values().next_back().filter(|holding| holding.stage.delivers())
     }
 
     pub(super) fn start_attempts(&mut self, now: Timestamp) {
@@ -41,9 +48,7 @@ impl Engine {
 
     pub(super) fn launch(&mut self, start: Start, job: Arc<Job>, now: Timestamp) {
         let holding = self.holdings.get_mut(&start.entry.generation);
-        let may_launch = |stage| matches!(stage, Stage::Recovering | Stage::Active | Stage::WindingDown { .. });
-        let Some(holding) = holding.filter(|holding| holding.journal.has_lease(now) && may_launch(holding.stage))
-        else {
+        let Some(holding) = holding.filter(|holding| holding.journal.has_lease(now) && holding.stage.delivers()) else {
             return self.scheduler.put_back(start.ticket, now);
         };
         let number = start.entry.attempts;
@@ -52,14 +57,17 @@ impl Engine {
         let attempt = Attempt { job, number, settings: self.scheduler.settings().clone(), trace };
         let (courier, tracer) = (self.courier.clone(), self.tracer.clone());
         self.tasks.spawn(async move {
-            let outcome = courier.deliver(attempt.clone()).await;
+            // The job is durable, so a panic that it causes would come back at every restart.
+            let delivered = AssertUnwindSafe(courier.deliver(attempt.clone())).catch_unwind().await;
+            let outcome =
+                delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
             let traced = tracer.attempted(&attempt, &outcome, now.since(start.entry.waiting_since));
             Event::Attempted(Attempted { start, attempt, outcome, traced })
         });
     }
 
     pub(super) fn on_attempted(&mut self, attempted: Attempted, now: Timestamp) {
-        let Attempted { start: Start { ticket, entry }, attempt, outcome, traced } = attempted;
+        let Attempted { start: Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
         let Some(next) = self.scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
         let destination = &attempt.job.queue.destination;
         self.attempts += 1;
@@ -90,7 +98,7 @@ impl Engine {
     /// Writes down the jobs that were given up, as fast as the journal takes them.
     pub(super) fn record_leaving(&mut self, now: Timestamp) {
         while self.scheduler.has_leaving()
-            && self.active.and_then(|active| self.holdings.get(&active)).is_none_or(|active| active.journal.has_room())
+            && self.holdings.values().next_back().is_none_or(|newest| newest.journal.has_room_to_spare())
             && let Some((exit, entry)) = self.scheduler.next_leaving()
         {
             self.cache.take(&entry.id);

@@ -2,17 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use centrifuge_schemas::{Job, JobId, Timestamp};
 use centrifuge_storage::Result as Stored;
 
+use super::reading::read;
 use super::{Engine, Event};
+use crate::cache::Claim;
 use crate::scheduler::{Entry, Generation, Start};
 
 /// One read, and how many may be under way on one JobDB.
 const READ_JOBS: usize = 512;
 const READ_BYTES: u64 = 2 << 20;
 const READS: usize = 2;
+/// Paced attempts that have waited longer for their payloads would go out in a bunch, so they queue again.
+const LATE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Fetches {
@@ -79,7 +84,7 @@ impl Engine {
                 holding.fetches.reads += 1;
                 let (db, trouble) = (holding.db.clone(), holding.reading.clone());
                 self.tasks.spawn(holding.guard(async move {
-                    let jobs = trouble.persist(|| db.jobs(&asked)).await;
+                    let jobs = read(&*db, &trouble, &asked, |ids| db.jobs(ids)).await;
                     Event::Fetched(generation, Fetched { asked, jobs })
                 }));
             }
@@ -102,11 +107,16 @@ impl Engine {
             }
         }
         for start in fetched.asked.iter().filter_map(|id| holding.fetches.starts.remove(id)) {
-            tracing::error!(job = %start.entry.id, jobdb = holding.db.name(), "a job's row has gone from the JobDB");
+            tracing::error!(job = %start.entry.id, jobdb = holding.db.name(), "setting aside a job that has no readable row");
             self.scheduler.abandon(start.ticket, now);
         }
         for (start, job) in ready {
-            self.launch(start, job, now);
+            let late = now.since(start.at) > LATE && self.scheduler.is_timed(start.ticket, now);
+            if late && self.cache.offer(job.clone(), start.entry.size, Claim::Ahead, now) {
+                self.scheduler.put_back(start.ticket, now);
+            } else {
+                self.launch(start, job, now);
+            }
         }
     }
 }

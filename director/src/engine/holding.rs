@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::archiving::Pile;
+use super::archiving::{Pile, weight};
 use super::fetching::Fetches;
 use super::journal::Journal;
 use super::patience::Trouble;
@@ -33,6 +33,12 @@ pub enum Stage {
     Flushing {
         since: Timestamp,
     },
+}
+
+impl Stage {
+    pub fn delivers(self) -> bool {
+        matches!(self, Self::Recovering | Self::Active | Self::WindingDown { .. })
+    }
 }
 
 pub struct Holding {
@@ -81,7 +87,7 @@ impl Holding {
     /// Writes a transition behind.
     pub fn record(&mut self, entry: &Entry, transition: Transition) {
         match transition.state {
-            State::Archiving => self.journal.for_archive.push((entry.id, entry.size)),
+            State::Archiving => self.journal.for_archive.push((entry.id, weight(entry.size, entry.attempts))),
             State::Succeeded => self.live_bytes = self.live_bytes.saturating_sub(entry.size.into()),
             _ => {}
         }

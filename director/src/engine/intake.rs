@@ -8,6 +8,7 @@ use centrifuge_storage::jobdb::JobSummary;
 use tokio::sync::oneshot;
 
 use super::Engine;
+use super::archiving::weight;
 use super::journal::Commit;
 use crate::LinkError;
 use crate::cache::Claim;
@@ -131,7 +132,7 @@ impl Engine {
         let holding = self.holdings.get_mut(&generation)?;
         holding.count_job(job.size);
         if job.last.state == State::Archiving {
-            holding.pile.add(job.id, job.size, now);
+            holding.pile.add(job.id, weight(job.size, job.last.attempt), now);
             return None;
         }
         let entry = Entry {

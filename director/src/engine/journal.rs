@@ -31,7 +31,7 @@ pub struct Journal {
     /// `None` while a commit has it.
     writer: Option<Box<dyn JobDbWriter>>,
     tail: Vec<(JobId, Transition)>,
-    /// Jobs, with their sizes, whose `archiving` is in the tail.
+    /// Jobs, with their weights, whose `archiving` is in the tail.
     pub for_archive: Vec<(JobId, u32)>,
     pub seal: bool,
     pub trouble: Trouble,
@@ -73,6 +73,11 @@ impl Journal {
         self.tail.len() < TAIL
     }
 
+    /// Jobs that are given up get a part of the tail, so that a million of them do not keep attempts from starting.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.tail.len() < TAIL / 4
+    }
+
     pub fn has_lease(&self, now: Timestamp) -> bool {
         now < self.lease_until
     }
@@ -90,7 +95,7 @@ impl Journal {
     /// When the next commit should begin; `None` while one is under way.
     fn due(&self, has_offer: bool, has_jobs: bool) -> Option<Timestamp> {
         self.writer.as_ref()?;
-        let spacing = match (has_offer || self.seal || !self.has_room(), self.tail.is_empty(), has_jobs) {
+        let spacing = match (has_offer || self.seal || !self.has_room_to_spare(), self.tail.is_empty(), has_jobs) {
             (true, ..) => JOB_SPACING,
             (false, false, _) => TRANSITION_SPACING,
             (false, true, true) => HEARTBEAT,

@@ -8,6 +8,7 @@ mod holding;
 mod intake;
 mod journal;
 mod patience;
+mod reading;
 mod recovery;
 mod status;
 mod tenure;
@@ -165,9 +166,10 @@ impl Engine {
         self.tenure.unwritten.map_or(Ok(()), |cause| Err(DirectorError::Unwritten(cause)))
     }
 
-    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
-        self.scheduler.set_pauses(pauses);
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>, now: Timestamp) {
+        self.scheduler.set_pauses(pauses, now);
         self.knows_pauses = true;
+        self.tick_soon();
     }
 
     fn handle(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
@@ -187,10 +189,10 @@ impl Engine {
     /// Does all that can be done now, and returns when to look again.
     fn step(&mut self, now: Timestamp) -> Timestamp {
         if self.settings.has_changed().unwrap_or(false) {
-            self.scheduler.set_settings(self.settings.borrow_and_update().clone());
+            self.scheduler.set_settings(self.settings.borrow_and_update().clone(), now);
         }
         if self.members.has_changed().unwrap_or(false) {
-            self.scheduler.set_members(&self.members.borrow_and_update());
+            self.scheduler.set_members(&self.members.borrow_and_update(), now);
         }
         self.scheduler.upkeep(now);
         if now >= self.next_tick {

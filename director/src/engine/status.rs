@@ -17,6 +17,7 @@ impl Engine {
         match self.active_holding() {
             _ if self.stopping => Phase::Stopping,
             None => Phase::Starting,
+            Some(_) if !self.knows_pauses => Phase::Starting,
             Some(holding) if holding.journal.stalled_for(now).is_some() => Phase::Stalled,
             Some(holding) if holding.stage == Stage::Recovering => Phase::Recovering,
             Some(_) => Phase::Ready,
@@ -27,6 +28,7 @@ impl Engine {
     pub(super) fn availability(&self, now: Timestamp) -> Result<(), (&'static str, String)> {
         let (reason, trouble, otherwise) = match self.phase(now) {
             Phase::Ready => return Ok(()),
+            Phase::Starting if self.active.is_some() => ("starting", None, "the Director cannot read the pauses yet"),
             Phase::Starting => ("starting", self.tenure.trouble.describe(), "the Director has no JobDB yet"),
             Phase::Recovering => ("recovering", None, "the Director is recovering its JobDB"),
             Phase::Stopping => ("stopping", None, "the Director is stopping"),

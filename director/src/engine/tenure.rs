@@ -16,6 +16,8 @@ use crate::scheduler::Generation;
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 /// Jobs that were about to go out get this long to do so from the old JobDB, which saves moving them.
 const WIND_DOWN: Duration = Duration::from_millis(250);
+/// Queues that begin to hang one after another could otherwise keep a JobDB here for ever.
+const LONGEST_WIND_DOWN: Duration = Duration::from_secs(10);
 /// Jobs that wait for the archive when a JobDB is let go get this long to reach it. The rest stay for its next owner.
 pub const ARCHIVE_GRACE: Duration = Duration::from_secs(2);
 const UPLOAD_GRACE: Duration = Duration::from_secs(5);
@@ -112,7 +114,11 @@ impl Engine {
         let Some(holding) = self.holdings.get_mut(&generation) else { return };
         match holding.stage {
             // While a hanging attempt keeps the JobDB here anyway, the other queues go on with its jobs.
-            Stage::WindingDown { since } if now.since(since) >= WIND_DOWN && !has_slow => self.close(generation, now),
+            Stage::WindingDown { since }
+                if now.since(since) >= if has_slow { LONGEST_WIND_DOWN } else { WIND_DOWN } =>
+            {
+                self.close(generation, now)
+            }
             Stage::Closing if !has_open => holding.stage = Stage::Flushing { since: now },
             Stage::Flushing { since } => {
                 let (waited, pile) = (now.since(since), &holding.pile);
@@ -174,8 +180,13 @@ impl Engine {
     pub(super) fn begin_stop(&mut self, now: Timestamp) {
         tracing::info!(attempts = self.scheduler.in_flight(), "stopping once the open attempts have ended");
         (self.stopping, self.active) = (true, None);
+        self.scheduler.begin(Generation(self.tenure.generations + 1));
         for generation in self.holdings.keys().copied().collect::<Vec<_>>() {
-            self.close(generation, now);
+            let (_, has_slow) = self.scheduler.open_attempts(generation);
+            match self.holdings.get_mut(&generation).filter(|holding| has_slow && holding.stage.delivers()) {
+                Some(holding) => holding.stage = Stage::WindingDown { since: now },
+                None => self.close(generation, now),
+            }
         }
         self.tick_soon();
     }

@@ -6,7 +6,8 @@ use centrifuge_schemas::{Reason, Timestamp};
 use rand::RngExt;
 
 use super::backoff::backoff;
-use super::pool::Flight;
+use super::bench::Bench;
+use super::pool::{Flight, LARGE};
 use super::{Entry, Rest, Scheduler, Ticket, Turn};
 use crate::delivery::{Failure, Outcome, Verdict};
 
@@ -68,8 +69,16 @@ impl Scheduler {
             queue.suspect = false;
             target.suspect_queues -= 1;
         }
-        if target.slots.is_some() {
+        let has_slots = target.slots.is_some();
+        if flight.entry.size > LARGE {
+            self.pool.count_large(&queue.key.source, -i64::from(flight.entry.size));
+            self.call_up(Bench::Large, target_id, false);
+        }
+        // Those that have waited come before the queue whose slot this was.
+        if has_slots {
             self.wake(Turn::Limit(target_id));
+            self.call_up(Bench::Crowded, target_id, false);
+            self.call_up(Bench::Suspects, target_id, false);
         }
         if flight.suspect {
             self.wake(Turn::Suspects);

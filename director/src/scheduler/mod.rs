@@ -3,6 +3,7 @@
 
 mod backlog;
 mod backoff;
+mod bench;
 mod budget;
 mod concurrency;
 mod finishing;
@@ -76,6 +77,8 @@ pub struct Scheduler {
     pool: Pool,
     ready: VecDeque<Turn>,
     suspects: Gate,
+    /// Queues whose next job is large, and found no room.
+    large: VecDeque<usize>,
     timers: BTreeSet<(Timestamp, Turn)>,
     /// Jobs in backlogs.
     waiting: usize,
@@ -100,6 +103,7 @@ impl Scheduler {
             pool: Pool::new(capacity),
             ready: VecDeque::new(),
             suspects: Gate::default(),
+            large: VecDeque::new(),
             timers: BTreeSet::new(),
             waiting: 0,
             leaving: VecDeque::new(),
@@ -156,23 +160,23 @@ impl Scheduler {
         if let Some(&id) = self.queue_index.get(key) {
             return id;
         }
-        let target = self.target_for(&key.destination);
+        let target = self.target_for(&key.destination, now);
         self.targets[target].queues += 1;
         // Tens of thousands of queues share one copy of their destination's name.
         let key = QueueKey { source: key.source.clone(), destination: self.targets[target].destination.clone() };
         let id = self.queues.insert(Queue::new(key.clone(), target, now));
         self.queue_index.insert(key, id);
-        self.apply_rules_to_queue(id);
+        self.apply_rules_to_queue(id, now);
         id
     }
 
-    fn target_for(&mut self, destination: &Destination) -> usize {
+    fn target_for(&mut self, destination: &Destination, now: Timestamp) -> usize {
         if let Some(&id) = self.target_index.get(destination) {
             return id;
         }
         let id = self.targets.insert(Target::new(destination.clone()));
         self.target_index.insert(destination.clone(), id);
-        self.apply_rules_to_target(id);
+        self.apply_rules_to_target(id, now);
         id
     }
 

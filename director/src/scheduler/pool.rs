@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use centrifuge_schemas::Timestamp;
+use centrifuge_schemas::{Name, Timestamp};
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::backlog::Entry;
@@ -14,6 +15,8 @@ use super::target::Lane;
 const YOUNG: Duration = Duration::from_millis(25);
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);
+/// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
+pub const LARGE: u32 = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -74,6 +77,8 @@ pub struct Pool {
     pub flights: Slab<Flight>,
     all: Usage,
     suspects: Usage,
+    /// The bytes of large jobs, by source.
+    large: HashMap<Name, u64>,
     young: usize,
     /// In order of their start; those that have ended are skipped when they come up.
     growing_up: VecDeque<(Timestamp, Ticket)>,
@@ -88,6 +93,7 @@ impl Pool {
             flights: Slab::new(),
             all: Usage::default(),
             suspects: Usage::default(),
+            large: HashMap::default(),
             young: 0,
             growing_up: VecDeque::new(),
             growing_old: VecDeque::new(),
@@ -103,12 +109,29 @@ impl Pool {
         self.suspects.is_below(&self.capacity, 2)
     }
 
-    /// Whether a queue that has attempts open may open another. No queue gets more than half of the slots or a
-    /// quarter of the bytes, and the last quarter of the pool is for queues that have none.
-    pub fn has_room_for_another(&self, in_flight: u32, size: u32) -> bool {
-        in_flight as usize * 2 < self.capacity.slots
-            && u64::from(in_flight) * u64::from(size) * 4 < self.capacity.bytes
-            && self.all.is_below(&self.capacity, 3)
+    /// The last quarter of the pool is kept for the small jobs of healthy queues that have no attempt open.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.all.is_below(&self.capacity, 3)
+    }
+
+    /// No queue gets more than half of the slots.
+    pub fn has_room_for_another(&self, in_flight: u32) -> bool {
+        in_flight as usize * 2 < self.capacity.slots && self.has_room_to_spare()
+    }
+
+    /// A source's large jobs get a quarter of the bytes, however many queues it has.
+    pub fn has_room_for_large(&self, source: &Name, size: u32) -> bool {
+        let fits =
+            |used: u64, quarters: u64| used == 0 || (used + u64::from(size)) * 4 <= self.capacity.bytes * quarters;
+        fits(self.all.bytes, 3) && fits(self.large.get(source).copied().unwrap_or(0), 1)
+    }
+
+    pub fn count_large(&mut self, source: &Name, bytes: i64) {
+        let used = self.large.entry(source.clone()).or_default();
+        *used = used.saturating_add_signed(bytes);
+        if *used == 0 {
+            self.large.remove(source);
+        }
     }
 
     pub fn open(&mut self, queue: usize, entry: Entry, lane: Option<Lane>, suspect: bool, now: Timestamp) -> Ticket {

@@ -7,7 +7,7 @@ use centrifuge_schemas::{QueueKey, Timestamp};
 
 use super::backlog::Backlog;
 use super::concurrency::Concurrency;
-use super::pace::{Meter, Pace};
+use super::pace::{Ceiling, Meter};
 use super::target::Lane;
 use super::throttle::Throttle;
 
@@ -28,6 +28,8 @@ pub struct Lines {
     pub limit: bool,
     pub suspects: bool,
     pub budget: [bool; 2],
+    /// By `Bench`.
+    pub benched: [bool; 3],
 }
 
 #[derive(Debug)]
@@ -40,9 +42,8 @@ pub struct Queue {
     /// It has an overdue attempt, or has had no prompt reply since one.
     pub suspect: bool,
     pub paused: bool,
-    /// This Director's part of the limit per source, in attempts a second.
-    pub rate_limit: Option<f64>,
-    pub pace: Pace,
+    /// This Director's part of the limit per source.
+    pub rate_limit: Option<Ceiling>,
     pub starts: Meter,
     pub concurrency: Concurrency,
     pub throttle: Throttle,
@@ -50,6 +51,8 @@ pub struct Queue {
     pub failures_in_a_row: u32,
     /// The lane whose budget has paid for its next retry.
     pub permit: Option<Lane>,
+    /// It has had its turn among the suspects, and now waits for its destination's limit.
+    pub passed_suspects: bool,
     pub lines: Lines,
     pub wait: Option<Wait>,
     pub timer: Option<Timestamp>,
@@ -84,13 +87,13 @@ impl Queue {
             suspect: false,
             paused: false,
             rate_limit: None,
-            pace: Pace::default(),
             starts: Meter::default(),
             concurrency: Concurrency::default(),
             throttle: Throttle::default(),
             retry_after: Timestamp::ZERO,
             failures_in_a_row: 0,
             permit: None,
+            passed_suspects: false,
             lines: Lines::default(),
             wait: None,
             timer: None,
@@ -114,7 +117,7 @@ impl Queue {
 
     /// Which of its own paces holds it, and until when.
     pub fn paced(&self, now: Timestamp) -> Option<(Wait, Timestamp)> {
-        let limited = self.rate_limit.map_or(Timestamp::ZERO, |rate| self.pace.next(rate));
+        let limited = self.rate_limit.map_or(Timestamp::ZERO, Ceiling::next);
         [(Wait::RetryAfter, self.retry_after), (Wait::RateLimit, limited), (Wait::Throttled, self.throttle.next())]
             .into_iter()
             .find(|(_, until)| *until > now)
@@ -151,10 +154,11 @@ impl Queue {
         }
     }
 
-    pub fn can_be_forgotten(&self, now: Timestamp) -> bool {
+    /// In a `crowd`, an empty queue does not linger.
+    pub fn can_be_forgotten(&self, crowd: bool, now: Timestamp) -> bool {
         let troubled = self.suspect || self.throttle.is_active() || self.erred;
         self.len() == 0
-            && now.since(self.active_at) >= if troubled { LINGER_TROUBLED } else { LINGER }
+            && (crowd || now.since(self.active_at) >= if troubled { LINGER_TROUBLED } else { LINGER })
             && self.lines == Lines::default()
             && self.paced(now).is_none_or(|(_, until)| until == Timestamp::NEVER)
     }

@@ -6,7 +6,7 @@ use centrifuge_schemas::control::{Demand, DestinationDemand, Member, QueueDemand
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 
-use super::pace::HEADROOM;
+use super::pace::Ceiling;
 use super::{Scheduler, Turn};
 
 impl Scheduler {
@@ -14,34 +14,34 @@ impl Scheduler {
         &self.settings
     }
 
-    pub fn set_settings(&mut self, settings: Arc<Settings>) {
+    pub fn set_settings(&mut self, settings: Arc<Settings>, now: Timestamp) {
         self.settings = settings;
-        self.apply_rules(true);
+        self.apply_rules(true, now);
     }
 
-    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>, now: Timestamp) {
         let pauses = pauses.into_iter().collect();
         if self.pauses != pauses {
             self.pauses = pauses;
-            self.apply_rules(true);
+            self.apply_rules(true, now);
         }
     }
 
-    pub fn set_members(&mut self, members: &[Member]) {
+    pub fn set_members(&mut self, members: &[Member], now: Timestamp) {
         if self.split.set_members(members) {
-            self.apply_rules(self.settings.has_limits());
+            self.apply_rules(self.settings.has_limits(), now);
         }
     }
 
-    pub fn propose_shares(&mut self, shares: Shares) {
+    pub fn propose_shares(&mut self, shares: Shares, now: Timestamp) {
         let queues_changed = self.split.propose(shares);
-        self.apply_rules(queues_changed && self.settings.has_limits());
+        self.apply_rules(queues_changed && self.settings.has_limits(), now);
     }
 
     /// False if no such shares were proposed.
-    pub fn confirm_shares(&mut self, epoch: u64) -> bool {
+    pub fn confirm_shares(&mut self, epoch: u64, now: Timestamp) -> bool {
         let Some(queues_changed) = self.split.confirm(epoch) else { return false };
-        self.apply_rules(queues_changed && self.settings.has_limits());
+        self.apply_rules(queues_changed && self.settings.has_limits(), now);
         true
     }
 
@@ -67,8 +67,9 @@ impl Scheduler {
                 let target = &self.targets[id];
                 wanted.rate = target.starts.rate(now);
                 wanted.in_flight = target.in_flight;
-                let held = target.was_held(now) || (target.in_flight > 0 && target.is_crowded(false));
-                wanted.held_queues = (target.limit.waiters.len() as u32).max(u32::from(held));
+                let held = target.was_held(now) || (target.in_flight > 0 && target.is_crowded());
+                wanted.held_queues =
+                    ((target.limit.waiters.len() + target.benches[0].len()) as u32).max(u32::from(held));
             }
             demand.destinations.insert(name.clone(), wanted);
         }
@@ -81,38 +82,41 @@ impl Scheduler {
         demand
     }
 
-    fn apply_rules(&mut self, to_queues: bool) {
+    fn apply_rules(&mut self, to_queues: bool, now: Timestamp) {
         for id in 0..self.targets.capacity() {
             if self.targets.contains(id) {
-                self.apply_rules_to_target(id);
+                self.apply_rules_to_target(id, now);
                 self.wake(Turn::Limit(id));
             }
         }
         for id in (0..self.queues.capacity()).take_while(|_| to_queues) {
             if self.queues.contains(id) {
-                self.apply_rules_to_queue(id);
+                self.apply_rules_to_queue(id, now);
                 self.wake(Turn::Queue(id));
             }
         }
     }
 
-    pub(super) fn apply_rules_to_target(&mut self, id: usize) {
+    pub(super) fn apply_rules_to_target(&mut self, id: usize, now: Timestamp) {
         let target = &mut self.targets[id];
         let settings = self.settings.destination(&target.destination);
         target.known = settings.is_some() || !target.destination.is_named();
-        (target.rate_limit, target.slots) = settings.map_or((None, None), |settings| {
+        let (rate_limit, slots) = settings.map_or((None, None), |settings| {
             let limits = &settings.limits;
             let share = self.split.of_destination(target.destination.name(), limits.max_concurrency.unwrap_or(0));
-            (limits.rate.map(|rate| rate.0 * share.rate * HEADROOM), limits.max_concurrency.map(|_| share.slots))
+            (limits.rate.map(|rate| rate.0 * share.rate), limits.max_concurrency.map(|_| share.slots))
         });
+        Ceiling::set(&mut target.rate_limit, rate_limit, now);
+        target.slots = slots;
     }
 
-    pub(super) fn apply_rules_to_queue(&mut self, id: usize) {
+    pub(super) fn apply_rules_to_queue(&mut self, id: usize, now: Timestamp) {
         let key = &self.queues[id].key;
-        let rate_limit = self.source_limit(key).map(|rate| rate * self.split.of_queue(key) * HEADROOM);
+        let rate_limit = self.source_limit(key).map(|rate| rate * self.split.of_queue(key));
         let paused = self.is_paused(key);
         let queue = &mut self.queues[id];
-        (queue.rate_limit, queue.paused) = (rate_limit, paused);
+        Ceiling::set(&mut queue.rate_limit, rate_limit, now);
+        queue.paused = paused;
     }
 
     fn source_limit(&self, key: &QueueKey) -> Option<f64> {

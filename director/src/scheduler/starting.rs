@@ -3,6 +3,8 @@
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::{Reason, Timestamp};
 
+use super::bench::Bench;
+use super::pool::LARGE;
 use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 
 /// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue.
@@ -14,6 +16,7 @@ const PREFETCH_JOBS: usize = 1024;
 pub struct Start {
     pub ticket: Ticket,
     pub entry: Entry,
+    pub at: Timestamp,
 }
 
 impl Scheduler {
@@ -50,6 +53,14 @@ impl Scheduler {
         let count = ((queue.starts.rate(now) * PREFETCH_SECONDS) as usize).min(PREFETCH_JOBS);
         *countdown = (count / 2) as u16;
         queue.backlog.upcoming(retries, count)
+    }
+
+    /// Whether an open attempt's timing matters: its queue is paced, or has been stopped since it began.
+    pub fn is_timed(&self, ticket: Ticket, now: Timestamp) -> bool {
+        self.pool.get(ticket).map(|flight| &self.queues[flight.queue]).is_some_and(|queue| {
+            let limited = queue.rate_limit.is_some() || self.targets[queue.target].rate_limit.is_some();
+            limited || queue.paused || queue.retry_after > now
+        })
     }
 
     pub(super) fn notice_overdue(&mut self, now: Timestamp) {
@@ -155,27 +166,34 @@ impl Scheduler {
             queue.permit = Some(lane);
         } else {
             queue.lines.budget[lane as usize] = true;
-            gate.waiters.push_back(id);
+            // A healthy queue's lone retry does not wait behind those of an outage that is not its own.
+            let lone = lane == Lane::Healthy && queue.backlog.retrying() == 1;
+            gate.waiters.insert(if lone { 0 } else { gate.waiters.len() }, id);
             self.wake(Turn::Budget(target, lane));
         }
     }
 
-    /// A queue that fails here has an attempt open, and the end of that wakes it.
     fn clear_own_slots(&mut self, id: usize, size: u32) -> Result<(), Wait> {
         let queue = &mut self.queues[id];
-        let target = &mut self.targets[queue.target];
-        if queue.in_flight == 0 {
-            Ok(())
-        } else if queue.in_flight >= queue.concurrency.limit() {
+        let target = &self.targets[queue.target];
+        // The end of one of its own attempts wakes a queue that fails these.
+        if queue.in_flight >= queue.concurrency.limit() {
             queue.concurrency.reach();
-            Err(Wait::Concurrency)
-        } else if !self.pool.has_room_for_another(queue.in_flight, size) {
-            Err(Wait::Concurrency)
-        } else if target.is_crowded(queue.suspect) {
-            Err(Wait::MaxConcurrency)
-        } else {
-            Ok(())
+            return Err(Wait::Concurrency);
+        } else if queue.in_flight > 0 && !self.pool.has_room_for_another(queue.in_flight) {
+            return Err(Wait::Concurrency);
         }
+        let (bench, wait) = if queue.suspect && target.is_full_of_suspects() {
+            (Bench::Suspects, Wait::MaxConcurrency)
+        } else if queue.in_flight > 0 && target.is_crowded() {
+            (Bench::Crowded, Wait::MaxConcurrency)
+        } else if size > LARGE && !self.pool.has_room_for_large(&queue.key.source, size) {
+            (Bench::Large, Wait::Concurrency)
+        } else {
+            return Ok(());
+        };
+        self.bench(bench, id);
+        Err(wait)
     }
 
     /// A queue passes an open gate only if nobody waits there, or its own wait there has just ended.
@@ -183,8 +201,12 @@ impl Scheduler {
         let queue = &mut self.queues[id];
         let limit = Turn::Limit(queue.target);
         let target = &mut self.targets[queue.target];
-        let may_pass = self.suspects.waiters.is_empty() || through == Turn::Suspects || through == limit;
-        if queue.suspect && !(may_pass && self.pool.has_room_for_suspects()) {
+        let is_next = self.suspects.waiters.is_empty() || through == Turn::Suspects;
+        // Its turn among the suspects keeps, or it would seldom find both gates open at once.
+        queue.passed_suspects = queue.suspect
+            && ((is_next && self.pool.has_room_for_suspects())
+                || (queue.passed_suspects && self.pool.has_room_to_spare()));
+        if queue.suspect && !queue.passed_suspects {
             if !std::mem::replace(&mut queue.lines.suspects, true) {
                 self.suspects.waiters.push_back(id);
                 self.wake(Turn::Suspects);
@@ -225,11 +247,10 @@ impl Scheduler {
             queue.permit.take()
         };
         entry.attempts = entry.attempts.saturating_add(1);
-        if let Some(rate) = queue.rate_limit {
-            queue.pace.take(rate, now);
-        }
-        if let Some(rate) = target.rate_limit {
-            target.pace.take(rate, now);
+        queue.rate_limit.iter_mut().chain(&mut target.rate_limit).for_each(|ceiling| ceiling.take(now));
+        queue.passed_suspects = false;
+        if entry.size > LARGE {
+            self.pool.count_large(&queue.key.source, entry.size.into());
         }
         queue.throttle.take(now);
         queue.starts.count(now);
@@ -237,6 +258,6 @@ impl Scheduler {
         target.starts.count(now);
         target.in_flight += 1;
         target.suspect_in_flight += u32::from(queue.suspect);
-        Some(Start { ticket: self.pool.open(id, entry, lane, queue.suspect, now), entry })
+        Some(Start { ticket: self.pool.open(id, entry, lane, queue.suspect, now), entry, at: now })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use centrifuge_schemas::{Destination, Timestamp};
 
 use super::budget::Budget;
-use super::pace::{Meter, Pace};
+use super::pace::{Ceiling, Meter};
 
 /// Fewer failures are no outage.
 const OUTAGE_FAILURES: u64 = 50;
@@ -35,10 +35,11 @@ pub struct Target {
     /// False while the config lacks the name.
     pub known: bool,
     /// This Director's parts of `rate_limit` and `max_concurrency`.
-    pub rate_limit: Option<f64>,
+    pub rate_limit: Option<Ceiling>,
     pub slots: Option<u32>,
-    pub pace: Pace,
     pub limit: Gate,
+    /// Queues that were crowded out, and suspects that were.
+    pub benches: [VecDeque<usize>; 2],
     pub budgets: [(Budget, Gate); 2],
     pub queues: u32,
     pub suspect_queues: u32,
@@ -62,8 +63,8 @@ impl Target {
             known: true,
             rate_limit: None,
             slots: None,
-            pace: Pace::default(),
             limit: Gate::default(),
+            benches: Default::default(),
             budgets: Default::default(),
             queues: 0,
             suspect_queues: 0,
@@ -97,15 +98,18 @@ impl Target {
         if self.slots.is_some_and(|slots| self.in_flight >= slots) {
             return Timestamp::NEVER;
         }
-        self.rate_limit.map_or(Timestamp::ZERO, |rate| self.pace.next(rate))
+        self.rate_limit.map_or(Timestamp::ZERO, Ceiling::next)
     }
 
-    /// Whether a queue that has attempts open must leave the remaining slots to others. Hanging sources get half of
-    /// `max_concurrency`, and the last tenth is for sources that have none, so that no source can take it all.
-    pub fn is_crowded(&self, suspect: bool) -> bool {
-        let Some(slots) = self.slots.filter(|_| self.queues > 1) else { return false };
-        let others_are_well = self.suspect_queues < self.queues;
-        self.in_flight >= slots - slots / 10 || (suspect && others_are_well && self.suspect_in_flight >= slots / 2)
+    /// Whether the slots that are left are kept for sources that have no attempt open, so that none can take them all.
+    pub fn is_crowded(&self) -> bool {
+        self.queues > 1 && self.slots.is_some_and(|slots| self.in_flight >= slots - slots / 16)
+    }
+
+    /// While other sources are well, those that hang get half of `max_concurrency`.
+    pub fn is_full_of_suspects(&self) -> bool {
+        self.suspect_queues < self.queues
+            && self.slots.is_some_and(|slots| self.suspect_in_flight >= (slots / 2).max(1))
     }
 
     pub fn was_held(&self, now: Timestamp) -> bool {

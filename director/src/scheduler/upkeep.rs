@@ -5,6 +5,7 @@ use std::time::Duration;
 use centrifuge_schemas::{Reason, Selector, Timestamp};
 
 use super::backlog::Backlog;
+use super::bench::Bench;
 use super::{Entry, Exit, Generation, Scheduler, Ticket, Turn};
 
 /// Every queue is looked at once in this many steps, so a job expires at most half a second late.
@@ -12,6 +13,8 @@ const STEPS: usize = 20;
 const STEP: Duration = Duration::from_millis(25);
 /// Up to this many queues are looked at in one go, which lets a quiet Director sleep.
 const FEW: usize = 2048;
+/// Beyond this many queues, of under 1 KiB each, empty ones are forgotten as soon as their limits allow.
+const CROWD: usize = 200_000;
 /// Generations that are known to be forgotten. No attempt or commit outlasts so many cycles.
 const FORGOTTEN: usize = 1024;
 
@@ -36,6 +39,7 @@ impl Scheduler {
         }
         self.sweep = Sweep { next_at: now + pause, cursor: if from + count < slots { from + count } else { 0 } };
         if self.sweep.cursor == 0 {
+            self.empty_benches();
             self.forget_targets(now);
         }
         self.shed(now);
@@ -48,11 +52,12 @@ impl Scheduler {
             queue.backlog.bring_forward(now);
             self.wake(Turn::Queue(id));
         }
+        let crowd = self.queues.len() > CROWD;
         let queue = &mut self.queues[id];
         if !queue.backlog.is_empty() && queue.backlog.first_expiry <= now && queue.next_search <= now {
             queue.next_search = now + Duration::from_micros(2 * queue.backlog.len() as u64);
             self.remove(id, Exit::Archive(Reason::Expired), |backlog| backlog.extract(|entry| entry.expire_at <= now));
-        } else if queue.can_be_forgotten(now) {
+        } else if queue.can_be_forgotten(crowd, now) {
             let queue = self.queues.remove(id);
             self.queue_index.remove(&queue.key);
             if let Some(at) = queue.timer {
@@ -62,6 +67,15 @@ impl Scheduler {
             target.queues -= 1;
             target.suspect_queues -= u32::from(queue.suspect);
         }
+    }
+
+    fn empty_benches(&mut self) {
+        let limited = self.targets.iter().filter(|(_, target)| target.benches.iter().any(|bench| !bench.is_empty()));
+        for target in limited.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.call_up(Bench::Crowded, target, true);
+            self.call_up(Bench::Suspects, target, true);
+        }
+        self.call_up(Bench::Large, 0, true);
     }
 
     fn forget_targets(&mut self, now: Timestamp) {
@@ -82,22 +96,22 @@ impl Scheduler {
         count
     }
 
-    /// Makes room in a full Director, from the longest queue that something else than the Director holds back.
+    /// Makes room in a full Director, from the longest queues that something else than the Director holds back. They
+    /// keep half of the room: if the rest does not fit, the Director is the bottleneck, and pushes back.
     pub fn shed(&mut self, now: Timestamp) {
-        while self.is_full() {
-            let held = self.queues.iter().filter(|(_, queue)| !queue.backlog.is_empty() && queue.is_held(now));
-            let mut lengths: Vec<(usize, usize)> = held.map(|(id, queue)| (queue.backlog.len(), id)).collect();
-            if lengths.is_empty() {
-                return;
-            }
-            // A little more than is needed, as the search is slow.
-            let mut excess = self.waiting - self.pool.capacity.jobs + self.pool.capacity.jobs / 200;
-            lengths.sort_unstable_by(|a, b| b.cmp(a));
-            let level = level(&lengths, excess);
-            for (length, id) in lengths.into_iter().take_while(|(length, _)| *length > level) {
-                let count = (length - level).min(excess);
-                excess -= self.remove(id, Exit::Archive(Reason::Overflow), |backlog| backlog.shed(count));
-            }
+        if !self.is_full() {
+            return;
+        }
+        let held = self.queues.iter().filter(|(_, queue)| !queue.backlog.is_empty() && queue.is_held(now));
+        let mut lengths: Vec<(usize, usize)> = held.map(|(id, queue)| (queue.backlog.len(), id)).collect();
+        let (room, held_jobs) = (self.pool.capacity.jobs, lengths.iter().map(|(length, _)| length).sum::<usize>());
+        // A little more than is needed, as the search is slow.
+        let mut excess = (self.waiting - room + room / 200).min(held_jobs.saturating_sub(room / 2));
+        lengths.sort_unstable_by(|a, b| b.cmp(a));
+        let level = level(&lengths, excess);
+        for (length, id) in lengths.into_iter().take_while(|(length, _)| *length > level) {
+            let count = (length - level).min(excess);
+            excess -= self.remove(id, Exit::Archive(Reason::Overflow), |backlog| backlog.shed(count));
         }
     }
 

@@ -106,3 +106,25 @@ fn concurrency_stays_near_what_an_endpoint_takes_without_failing() {
     expect("share of 503s", world.share_of(503), ..=0.05);
     expect("done", world.done_at(|_| true), ..=100.0);
 }
+
+#[test]
+fn one_sources_large_jobs_that_hang_on_many_hosts_stop_nobody() {
+    let mut world = World::new(|call| if call.source > 0 { hang() } else { answer(200, 5) });
+    world.size = 10 << 20;
+    (1..100).for_each(|destination| world.produce(1, destination, 1));
+    world.run_with(30.0, 0.5, |world| world.produce(0, 0, 1));
+    (2..100).for_each(|source| world.produce(source, 1, 1));
+    world.size = 1000;
+    world.run_with(30.0, 0.5, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.006);
+}
+
+#[test]
+fn a_lone_retry_does_not_wait_behind_thousands_of_others_first_retries() {
+    let mut world = World::new(|call| answer(if call.source == 0 && call.attempt == 2 { 200 } else { 500 }, 1));
+    (1..10_000).for_each(|source| world.produce(source, 0, 1));
+    world.run(10.0);
+    world.produce(0, 0, 1);
+    world.run(2.0);
+    expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.4);
+}

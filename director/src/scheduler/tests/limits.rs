@@ -119,12 +119,12 @@ fn rate_in_next_second(world: &mut World) -> f64 {
 fn a_share_shrinks_when_proposed_and_grows_only_when_confirmed() {
     let mut world = World::with(whole(1000.0), CAPACITY, |_| answer(200, 1));
     world.produce(0, 0, 50_000);
-    world.scheduler.propose_shares(shares(1, 0.25));
+    world.scheduler.propose_shares(shares(1, 0.25), world.now);
     expect("proposed less", rate_in_next_second(&mut world), 240.0..=250.0);
-    assert!(world.scheduler.confirm_shares(1));
-    world.scheduler.propose_shares(shares(2, 0.75));
+    assert!(world.scheduler.confirm_shares(1, world.now));
+    world.scheduler.propose_shares(shares(2, 0.75), world.now);
     expect("proposed more", rate_in_next_second(&mut world), 240.0..=250.0);
-    assert!(!world.scheduler.confirm_shares(1) && world.scheduler.confirm_shares(2));
+    assert!(!world.scheduler.confirm_shares(1, world.now) && world.scheduler.confirm_shares(2, world.now));
     expect("confirmed", rate_in_next_second(&mut world), 730.0..=750.0);
     assert_eq!(world.scheduler.demand(world.now).destinations["d0"].held_queues, 1);
 }
@@ -134,15 +134,15 @@ fn a_queue_whose_home_is_elsewhere_asks_for_a_share_and_waits_for_it() {
     let homes = shares(1, 1.0).homes;
     let source = (0..).find(|source| home(&key(*source, 0), &homes, String::as_str).unwrap() == "other").unwrap();
     let mut world = World::with(per_source(100.0), CAPACITY, |_| answer(200, 1));
-    world.scheduler.propose_shares(shares(1, 1.0));
-    world.scheduler.confirm_shares(1);
+    world.scheduler.propose_shares(shares(1, 1.0), world.now);
+    world.scheduler.confirm_shares(1, world.now);
     world.produce(source, 0, 1000);
     assert_eq!(rate_in_next_second(&mut world), 0.0);
     assert!(
         matches!(&world.scheduler.demand(world.now).queues[..], [(queue, demand)] if *queue == key(source, 0) && demand.held)
     );
-    world.scheduler.propose_shares(Shares { queues: vec![(key(source, 0), 0.5)], ..shares(2, 1.0) });
-    world.scheduler.confirm_shares(2);
+    world.scheduler.propose_shares(Shares { queues: vec![(key(source, 0), 0.5)], ..shares(2, 1.0) }, world.now);
+    world.scheduler.confirm_shares(2, world.now);
     expect("with half", rate_in_next_second(&mut world), 48.0..=50.0);
 }
 
@@ -150,9 +150,9 @@ fn a_queue_whose_home_is_elsewhere_asks_for_a_share_and_waits_for_it() {
 fn without_a_manager_directors_split_evenly_unless_a_split_is_in_use() {
     let mut world = World::with(whole(1000.0), CAPACITY, |_| answer(200, 1));
     world.produce(0, 0, 50_000);
-    world.scheduler.set_members(&[member("me", false), member("other", false)]);
+    world.scheduler.set_members(&[member("me", false), member("other", false)], world.now);
     expect("even split", rate_in_next_second(&mut world), 480.0..=500.0);
-    world.scheduler.set_members(&[member("me", false), member("other", true)]);
+    world.scheduler.set_members(&[member("me", false), member("other", true)], world.now);
     assert!(rate_in_next_second(&mut world) == 0.0 && !world.scheduler.can_deliver());
 }
 
@@ -161,6 +161,60 @@ fn a_changed_limit_applies_to_waiting_jobs_at_once() {
     let mut world = World::with(per_source(1.0 / 3600.0), CAPACITY, |_| answer(200, 1));
     world.produce(0, 0, 1000);
     world.run(1.0);
-    world.scheduler.set_settings(settings(per_source(100.0)));
+    world.scheduler.set_settings(settings(per_source(100.0)), world.now);
     expect("after the reload", rate_in_next_second(&mut world), 97.0..=100.0);
+}
+
+fn slots(max_concurrency: u32) -> Limits {
+    Limits { max_concurrency: Some(max_concurrency), ..Limits::default() }
+}
+
+#[test]
+fn many_hanging_sources_get_half_of_max_concurrency() {
+    let mut world = World::with(slots(20), CAPACITY, |call| if call.source > 0 { hang() } else { answer(200, 50) });
+    (1..=60).for_each(|source| world.produce(source, 0, 100));
+    world.run_with(120.0, 0.5, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0 && job.produced > 60.0), ..=0.06);
+    assert!((1..=60).all(|source| world.calls.iter().any(|call| call.source == source && call.at > 40.0)));
+}
+
+#[test]
+fn a_newcomer_gets_its_half_of_max_concurrency() {
+    let mut world = World::with(slots(200), CAPACITY, |call| answer(200, 90 + call.job as u64 % 20));
+    world.produce(0, 0, 50_000);
+    world.run(5.0);
+    world.produce(1, 0, 50_000);
+    world.run(10.0);
+    let rate = |source| world.calls.iter().filter(|call| call.source == source && call.at > 10.0).count() as f64 / 5.0;
+    expect("used", (rate(0) + rate(1)) / 2000.0, 0.92..=1.01);
+    expect("one source over another", rate(0) / rate(1), 0.9..=1.1);
+}
+
+#[test]
+fn a_suspect_gets_through_both_its_destinations_limit_and_a_full_pool() {
+    let capacity = crate::scheduler::Capacity { slots: 100, ..CAPACITY };
+    let mut world = World::with(whole(50.0), capacity, |call| match (call.destination, call.job) {
+        (1, _) => hang(),
+        (_, 0) => answer(200, 5000),
+        _ => answer(200, 1),
+    });
+    world.produce(0, 0, 1);
+    world.produce(1, 0, 10_000);
+    (2..80).for_each(|source| world.produce(source, 1, 100));
+    world.run(6.0);
+    world.produce(0, 0, 10);
+    world.run(60.0);
+    expect("done", world.done_at(|job| job.source == 0), ..=40.0);
+}
+
+#[test]
+fn waiting_with_a_small_share_earns_nothing_when_it_grows() {
+    let mut world = World::with(whole(10.0 / 60.0), CAPACITY, |_| answer(200, 1));
+    world.produce(0, 0, 1000);
+    for (epoch, (share, seconds)) in (0..).zip([(0.01, 6.0), (0.98, 1.0)].repeat(60)) {
+        world.scheduler.propose_shares(shares(epoch, share), world.now);
+        world.scheduler.confirm_shares(epoch, world.now);
+        world.run(seconds);
+    }
+    expect("calls", world.calls.len() as f64, 10.0..=12.0);
 }

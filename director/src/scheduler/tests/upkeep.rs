@@ -16,12 +16,12 @@ fn source(number: u32) -> Selector {
 #[test]
 fn a_pause_holds_until_it_is_lifted_and_expiry_runs_meanwhile() {
     let mut world = World::new(|_| answer(200, 1));
-    world.scheduler.set_pauses(vec![source(0)]);
+    world.scheduler.set_pauses(vec![source(0)], world.now);
     world.timing.expire_after = Duration::from_secs(10);
     world.run_with(12.0, 6.0, |world| (0..2).for_each(|source| world.produce(source, 0, 3)));
     assert!(world.calls.iter().all(|call| call.source == 1));
     assert_eq!((world.archived(0, Reason::Expired), world.longest().waiting), (3, Some(Wait::Paused)));
-    world.scheduler.set_pauses(Vec::new());
+    world.scheduler.set_pauses(Vec::new(), world.now);
     world.run(0.1);
     assert_eq!(world.calls.len(), 9);
 }
@@ -29,11 +29,11 @@ fn a_pause_holds_until_it_is_lifted_and_expiry_runs_meanwhile() {
 #[test]
 fn a_job_waits_for_its_destination_to_be_configured() {
     let mut world = World::new(|_| answer(200, 1));
-    world.scheduler.set_settings(Default::default());
+    world.scheduler.set_settings(Default::default(), world.now);
     world.produce(0, 0, 1);
     world.run(60.0);
     assert_eq!(world.longest().waiting, Some(Wait::UnknownDestination));
-    world.scheduler.set_settings(settings(Limits::default()));
+    world.scheduler.set_settings(settings(Limits::default()), world.now);
     world.run(0.1);
     expect("done", world.done_at(|_| true), 60.0..);
 }
@@ -43,9 +43,9 @@ fn a_full_director_sheds_from_the_longest_held_queue_only() {
     let capacity = Capacity { jobs: 10_000, ..CAPACITY };
     let mut world =
         World::with(Limits::default(), capacity, |call| if call.source < 2 { hang() } else { answer(200, 1) });
-    [(0, 6000), (1, 500)].into_iter().for_each(|(source, jobs)| world.produce(source, 0, jobs));
+    [(0, 9000), (1, 500)].into_iter().for_each(|(source, jobs)| world.produce(source, 0, jobs));
     world.run(2.0);
-    world.produce(2, 0, 8000);
+    world.produce(2, 0, 5000);
     world.scheduler.shed(world.now);
     world.run(2.0);
     expect("shed", world.archived(0, Reason::Overflow) as f64, 4400.0..=4600.0);
@@ -55,11 +55,15 @@ fn a_full_director_sheds_from_the_longest_held_queue_only() {
 #[test]
 fn a_director_that_is_itself_the_bottleneck_stays_full() {
     let mut world = World::with(Limits::default(), Capacity { jobs: 1000, ..CAPACITY }, |_| answer(200, 1));
+    world.scheduler.set_pauses(vec![source(1)], world.now);
+    world.produce(1, 0, 100);
+    world.run(0.1);
     world.produce(0, 0, 5000);
     world.scheduler.shed(world.now);
     assert!(world.scheduler.is_full());
     world.run(2.0);
-    expect("done", world.done_at(|_| true), ..=2.0);
+    expect("done", world.done_at(|job| job.source == 0), ..=2.0);
+    assert_eq!(world.archived(1, Reason::Overflow), 0);
 }
 
 #[test]
@@ -122,7 +126,7 @@ fn after_any_mix_of_events_everything_converges() {
             _ => answer(200, chance.random_range(1..1500)),
         });
         world.run_with(60.0, 0.25, |world| disturb(world, &mut events));
-        world.scheduler.set_pauses(Vec::new());
+        world.scheduler.set_pauses(Vec::new(), world.now);
         world.run(3000.0);
         assert!(world.jobs.iter().all(|job| job.delivered.is_some() != job.left.is_some()), "seed {seed}");
         assert!(world.jobs.iter().all(|job| job.left != Some(Exit::Archive(Reason::Expired))), "seed {seed}");
@@ -133,18 +137,16 @@ fn after_any_mix_of_events_everything_converges() {
 fn disturb(world: &mut World, chance: &mut SmallRng) {
     let who = chance.random_range(0..12);
     match chance.random_range(0..30) {
-        0 => world.scheduler.set_pauses(vec![source(who)]),
+        0 => world.scheduler.set_pauses(vec![source(who)], world.now),
         1 => drop(world.scheduler.cancel(&source(who))),
         2 => drop(world.scheduler.retry(&source(who))),
         3 => {
             let rate = chance.random_bool(0.5).then_some(Rate(50.0));
             let max_concurrency = chance.random_bool(0.5).then(|| chance.random_range(1..30));
-            world.scheduler.set_settings(settings(Limits {
-                rate,
-                max_concurrency,
-                rate_per_source: rate,
-                ..Limits::default()
-            }));
+            world.scheduler.set_settings(
+                settings(Limits { rate, max_concurrency, rate_per_source: rate, ..Limits::default() }),
+                world.now,
+            );
         }
         4 if who < 3 => {
             let old = std::mem::replace(&mut world.generation, Generation(world.jobs.len() as u32 + 1));

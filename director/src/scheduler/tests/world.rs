@@ -104,7 +104,7 @@ impl World {
 
     pub fn with(limits: Limits, capacity: Capacity, endpoint: impl FnMut(&Call) -> Outcome + 'static) -> Self {
         let mut scheduler = Scheduler::new("me".into(), capacity, settings(limits), 7);
-        scheduler.set_members(&[member("me", false)]);
+        scheduler.set_members(&[member("me", false)], Timestamp::ZERO);
         Self {
             scheduler,
             timing: Timing::default(),

@@ -1,0 +1,41 @@
+//! Queues that may not have a slot which is free, because it is kept for others. Unlike at a gate, nobody has to wait
+//! behind them: the end of an attempt gives the first of them another turn, and so does each sweep.
+
+use std::collections::VecDeque;
+
+use super::{Scheduler, Turn};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Bench {
+    Crowded,
+    Suspects,
+    Large,
+}
+
+impl Scheduler {
+    fn seats(&mut self, bench: Bench, target: usize) -> &mut VecDeque<usize> {
+        match bench {
+            Bench::Crowded | Bench::Suspects => &mut self.targets[target].benches[bench as usize],
+            Bench::Large => &mut self.large,
+        }
+    }
+
+    pub(super) fn bench(&mut self, bench: Bench, id: usize) {
+        let queue = &mut self.queues[id];
+        if !std::mem::replace(&mut queue.lines.benched[bench as usize], true) {
+            let target = queue.target;
+            self.seats(bench, target).push_back(id);
+        }
+    }
+
+    /// Wakes the first queue, or all of them.
+    pub(super) fn call_up(&mut self, bench: Bench, target: usize, all: bool) {
+        while let Some(id) = self.seats(bench, target).pop_front() {
+            self.queues[id].lines.benched[bench as usize] = false;
+            self.wake(Turn::Queue(id));
+            if !all {
+                return;
+            }
+        }
+    }
+}
