@@ -78,9 +78,9 @@ impl Scheduler {
         if has_slots {
             self.wake(Turn::Limit(target_id));
             self.call_up(Bench::Crowded, target_id, false);
-            self.call_up(Bench::Suspects, target_id, false);
         }
         if flight.suspect {
+            self.call_up(Bench::Suspects, target_id, false);
             self.wake(Turn::Suspects);
         }
         self.wake(Turn::Queue(flight.queue));
