@@ -79,7 +79,7 @@ impl Generator {
         spawn_blocking(move || {
             let (first, now, mut buffer) = (this.produced(), Instant::now(), Vec::new());
             (0..count).try_for_each(|_| this.send(now, &mut buffer))?;
-            this.flush(first)
+            this.flush(first, || false)
         })
         .await?
     }
@@ -102,7 +102,7 @@ impl Generator {
                 }
                 this.send(due, &mut buffer)?;
             }
-            this.flush(first)
+            this.flush(first, || Arc::strong_count(&stopped) == 1)
         });
         Paced { stop, task }
     }
@@ -138,8 +138,14 @@ impl Generator {
         }
     }
 
-    fn flush(&self, first: u64) -> Result<Range<u64>> {
-        self.producer.flush(secs(300))?;
+    /// Ends early once `abandoned`, or a run that fails while Kafka is down could not exit.
+    fn flush(&self, first: u64, abandoned: impl Fn() -> bool) -> Result<Range<u64>> {
+        // The client gives each record up after five minutes, so this ends.
+        while let Err(error) = self.producer.flush(secs(1)) {
+            if abandoned() {
+                return Err(error.into());
+            }
+        }
         match &*self.producer.context().failure.lock() {
             Some(error) => bail!("Kafka did not take a job: {error}"),
             None => Ok(first..self.produced()),

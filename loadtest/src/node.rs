@@ -204,6 +204,13 @@ impl Api {
         Ok(serde_json::from_value(reply["ids"].take())?)
     }
 
+    /// The value of a metric without labels.
+    pub async fn metric(&self, name: &str) -> Result<f64> {
+        let metrics = self.text("/metrics").await?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("/metrics has no {name}"))?.parse()?)
+    }
+
     /// One of the counts under `jobs` in `/v1/status`, such as `pending`.
     pub async fn jobs(&self, count: &str) -> Result<u64> {
         let status = self.get("/v1/status").await?;

@@ -18,12 +18,15 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 }
 
 async fn million(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    // What any restart takes would otherwise weigh ten times as much on each job of the small backlog.
+    let restart = Backlog::fill(bench, 1, KIB).await?.kill_and_recover().await?;
+    part.note("a restart with one job, which is left out of the recoveries", restart, "s");
     let mut costs = Vec::new();
     for jobs in [bench.count(100_000), bench.count(1_000_000)] {
         let mut backlog = Backlog::fill(bench, jobs, KIB).await?;
         let limit = Target::AtMost(400.0);
         part.judge(format!("{jobs} jobs: peak memory while they come and wait"), backlog.peak_memory()?, "MiB", limit);
-        let recovery = backlog.kill_and_recover().await?;
+        let recovery = (backlog.kill_and_recover().await? - restart).max(0.0) * 1e6 / jobs as f64;
         part.judge(format!("{jobs} jobs: peak memory while recovering"), backlog.peak_memory()?, "MiB", limit);
         part.note(format!("{jobs} jobs: recovery for each"), recovery, "µs");
         let drain = backlog.deliver(part).await?;
@@ -42,9 +45,9 @@ async fn payload(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     let mut peaks = Vec::new();
     for kib in [1, 10] {
         let backlog = Backlog::fill(bench, jobs, kib * KIB).await?;
-        let peak = backlog.peak_memory()?;
-        part.note(format!("{jobs} jobs of {kib} KiB: peak memory"), peak, "MiB");
         backlog.deliver(part).await?;
+        let peak = backlog.peak_memory()?;
+        part.note(format!("{jobs} jobs of {kib} KiB: peak memory, drain included"), peak, "MiB");
         peaks.push(peak);
     }
     part.judge("memory, large payloads over small", peaks[1] / peaks[0], "", Target::AtMost(1.1));
@@ -76,23 +79,24 @@ impl Backlog {
         Ok(self.run.usage()?.peak_rss_bytes as f64 / MIB)
     }
 
-    /// Microseconds a job, from the restart until the Director has them all again.
+    /// Seconds from the restart until the Director has them all again.
     async fn kill_and_recover(&mut self) -> Result<f64> {
         self.run.kill()?;
         let started = Instant::now();
         self.run.respawn()?;
         wait_for("every job to be recovered", secs(600), async || Ok(self.run.api.jobs("pending").await? >= self.jobs))
             .await?;
-        Ok(started.elapsed().as_secs_f64() * 1e6 / self.jobs as f64)
+        Ok(started.elapsed().as_secs_f64())
     }
 
-    /// Microseconds a job, from the first success to the last.
+    /// Microseconds a job, after the first fifth of them, in which the queues pick up speed.
     async fn deliver(&self, part: &Part) -> Result<f64> {
         self.endpoint.set_script(|_| Reply::ok());
         settle(&[&self.endpoint], self.jobs).await;
         let verdict = self.cluster.audit(&self.traffic, self.jobs, &[&self.endpoint]).await?;
         part.say(format!("audit: {verdict}"));
         verdict.check_exactly_once()?;
-        Ok(1e6 / measure::rate(&measure::times(&self.endpoint.arrivals(), |arrival| arrival.succeeded())))
+        let successes = measure::times(&self.endpoint.arrivals(), |arrival| arrival.succeeded());
+        Ok(1e6 / measure::rate(&successes[successes.len() / 5..]))
     }
 }

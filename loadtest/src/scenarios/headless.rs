@@ -71,8 +71,6 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         first_attempts.quantile(absence.end..Instant::now(), 1.0) / 1e3,
         "s",
     );
-    let verdict = cluster.audit(&traffic, jobs, &[&endpoint]).await?;
-    part.audit_allowing(&verdict, |_| false);
-    part.note("duplicates", verdict.duplicates.len() as f64, "");
+    part.audit(&cluster.audit(&traffic, jobs, &[&endpoint]).await?);
     Ok(())
 }

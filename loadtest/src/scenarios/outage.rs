@@ -95,6 +95,8 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
             busiest(recovery, secs(1)) / normal / 2.0,
             "",
         );
+        let shed = arrivals.iter().filter(|call| call.at >= outage.end && call.status == 503).count();
+        part.note("calls in the recovery that got a 503", shed as f64 / recovery.len() as f64 * 100.0, "%");
         part.expect_none("calls that found it knocked over", arrivals.iter().filter(|call| call.status == 500).count());
     }
     let others = Latencies::new(&generator.sent(), &healthy.arrivals(), |job| !is_affected(job));

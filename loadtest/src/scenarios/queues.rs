@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::measure::{self, Latencies, mean, median, settle};
 use super::{Bench, Part, Target};
 use crate::traffic::scramble;
-use crate::{Cluster, Endpoint, Offsets, Queue, Reply, Role, Traffic, millis, secs};
+use crate::{Api, Cluster, Endpoint, Offsets, Queue, Reply, Role, Traffic, millis, secs};
 
 const QUEUES: u64 = 88_000;
 const FEW_QUEUES: u64 = 100;
@@ -20,19 +20,45 @@ const REFUSING: u64 = 7;
 const JOBS: u64 = 360_000;
 const PARTITIONS: i32 = 4;
 
-/// A quarter of the jobs visit the queues in turn; the rest follow Zipf's law.
-fn queue_of(job: u64, queues: u64) -> u64 {
-    let uniform = (scramble(job) >> 11) as f64 / (1u64 << 53) as f64;
-    if job.is_multiple_of(4) { job / 4 % queues } else { (queues as f64 + 1.0).powf(uniform) as u64 - 1 }
+/// Which queue each job is in.
+#[derive(Clone, Copy)]
+struct Mix {
+    queues: u64,
+    /// The first this many jobs each have a queue of their own.
+    lap: u64,
+    /// Of each eight jobs after those, this many visit the queues in turn. The rest follow Zipf's law.
+    even: u64,
+}
+
+impl Mix {
+    fn skewed(queues: u64) -> Self {
+        Self { queues, lap: 0, even: 2 }
+    }
+
+    /// Visits every queue before an empty one is forgotten, as far as `rate` allows with a quarter left skewed.
+    fn keeping_all_alive(lap: u64, rate: f64) -> Self {
+        const VISIT_EVERY_SECONDS: f64 = 28.0;
+        let even = (QUEUES as f64 / VISIT_EVERY_SECONDS / rate * 8.0).ceil() as u64;
+        Self { queues: QUEUES, lap, even: even.clamp(2, 6) }
+    }
+
+    fn queue_of(self, job: u64) -> u64 {
+        let Some(job) = job.checked_sub(self.lap) else { return job % self.queues };
+        if job % 8 < self.even {
+            return (job / 8 * self.even + job % 8) % self.queues;
+        }
+        let uniform = (scramble(job) >> 11) as f64 / (1u64 << 53) as f64;
+        (self.queues as f64 + 1.0).powf(uniform) as u64 - 1
+    }
 }
 
 fn destination_of(queue: u64) -> u64 {
     (scramble(queue % SOURCES) % DESTINATIONS + queue / SOURCES * 67) % DESTINATIONS
 }
 
-fn traffic(queues: u64) -> Traffic {
+fn traffic(mix: Mix) -> Traffic {
     Traffic::new(500, move |job| {
-        let queue = queue_of(job, queues);
+        let queue = mix.queue_of(job);
         Queue::new(format!("s{}", queue % SOURCES), format!("d{}", destination_of(queue)))
     })
 }
@@ -79,9 +105,9 @@ impl Destinations {
         [&self.refusing, &self.others]
     }
 
-    fn turn_bad(&self) {
+    fn turn_bad(&self, mix: Mix) {
         self.refusing.close();
-        self.others.set_script(|request| match request.job().map(|job| health_of(queue_of(job, QUEUES))) {
+        self.others.set_script(move |request| match request.job().map(|job| health_of(mix.queue_of(job))) {
             Some(Health::Hanging) => Reply::hang(),
             Some(Health::Failing) => Reply::status(500),
             _ => Reply::ok(),
@@ -110,7 +136,7 @@ async fn speed(bench: &Bench<'_>, part: &mut Part, full_load: &mut Option<f64>) 
     for queues in [QUEUES].into_iter().chain(bench.wants("speed").then_some(FEW_QUEUES)) {
         let mut topic = bench.cluster()?;
         topic.use_kafka(PARTITIONS).await?;
-        topic.generator(&traffic(queues))?.burst(jobs).await?;
+        topic.generator(&traffic(Mix::skewed(queues)))?.burst(jobs).await?;
         contenders.push((queues, topic, Vec::new()));
     }
     for _ in 0..bench.settings.rounds.unwrap_or(1) {
@@ -138,35 +164,37 @@ async fn drain(bench: &Bench<'_>, topic: &Cluster, queues: u64, jobs: u64) -> Re
     let destinations = Destinations::add_to(&mut cluster)?;
     let _run = cluster.start(Role::Run).await?;
     settle(&destinations.both(), jobs).await;
-    cluster.audit(&traffic(queues), jobs, &destinations.both()).await?.check_exactly_once()?;
+    cluster.audit(&traffic(Mix::skewed(queues)), jobs, &destinations.both()).await?.check_exactly_once()?;
     let mut times = destinations.both().map(|endpoint| measure::times(&endpoint.arrivals(), |_| true)).concat();
     times.sort();
     Ok(measure::rate(&times))
 }
 
 async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> {
-    let traffic = traffic(QUEUES);
+    let mix = Mix::keeping_all_alive(bench.count(QUEUES), rate);
+    let traffic = traffic(mix);
     let mut cluster = bench.mysql_cluster(PARTITIONS).await?;
     let destinations = Destinations::add_to(&mut cluster)?;
     let run = cluster.start(Role::Run).await?;
     let (generator, offsets) = (cluster.generator(&traffic)?, cluster.offsets()?);
-    generator.burst(1).await?;
-    settle(&destinations.both(), 1).await;
+    settle(&destinations.both(), generator.burst(mix.lap).await?.end).await;
 
     let paced = generator.pace(rate);
     tokio::time::sleep(secs(3)).await;
     let (before, lag_before) = watch(&offsets, bench.span(20)).await?;
-    destinations.turn_bad();
+    let live_before = run.api.metric("centrifuge_queues").await?;
+    let (listing, lists) = list(&run.api, bench.span(10)).await?;
+    destinations.turn_bad(mix);
     let (change, _) = watch(&offsets, secs(15)).await?;
     let (after, lag_after) = watch(&offsets, bench.span(20)).await?;
-    let usage = run.usage()?;
+    let (usage, live_after) = (run.usage()?, run.api.metric("centrifuge_queues").await?);
     let jobs = paced.stop().await?.end;
     destinations.heal()?;
     let healed = Instant::now();
     settle(&destinations.both(), jobs).await;
     let recovery = healed.elapsed();
 
-    let healthy = |job| health_of(queue_of(job, QUEUES)) == Health::Good;
+    let healthy = |job| health_of(mix.queue_of(job)) == Health::Good;
     let latencies = Latencies::new(&generator.sent(), &destinations.others.arrivals(), healthy);
     let (p99_before, p99_after) = (latencies.quantile(before.clone(), 0.99), latencies.quantile(after.clone(), 0.99));
     part.note("load", rate, "jobs/s");
@@ -176,7 +204,16 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
         "%",
     );
     part.note("jobs in them", mean((0..jobs).map(|job| f64::from(!healthy(job)))) * 100.0, "%");
+    part.note("queues in memory before", live_before, "");
+    part.note("queues in memory after", live_after, "");
     part.note("healthy p99 before", p99_before, "ms");
+    part.note("a listing of the worst queues and destinations takes", lists, "ms");
+    part.judge(
+        "p99 while they are listed, over before",
+        latencies.quantile(listing, 0.99) / p99_before,
+        "",
+        Target::AtMost(1.5),
+    );
     part.note("healthy p99 from 15 s after the change", p99_after, "ms");
     part.judge("p99 after over before", p99_after / p99_before, "", Target::AtMost(1.5));
     part.note("p99 of the worst second before", latencies.worst_second(before), "ms");
@@ -190,7 +227,24 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     part.audit_allowing(&verdict, |_| false);
     // Closing an origin cuts off replies that were on their way, so its jobs may be repeated.
     part.note("duplicates", verdict.duplicates.len() as f64, "");
+    let successes = measure::times(&destinations.others.arrivals(), |arrival| arrival.succeeded()).len();
+    part.expect_none(
+        "duplicates at the origins that stayed open",
+        successes - destinations.others.delivered() as usize,
+    );
     Ok(())
+}
+
+/// Asks what the dashboard asks, twice a second. Returns that period, and the median milliseconds for both answers.
+async fn list(api: &Api, length: Duration) -> Result<(Range<Instant>, f64)> {
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while started.elapsed() < length {
+        let asked = Instant::now();
+        tokio::try_join!(api.text("/v1/queues"), api.text("/v1/destinations"))?;
+        times.push(asked.elapsed().as_secs_f64() * 1e3);
+        tokio::time::sleep(millis(500).saturating_sub(asked.elapsed())).await;
+    }
+    Ok((started..Instant::now(), median(times)))
 }
 
 /// Lets `length` pass, and returns that period and the mean lag in it.
@@ -212,7 +266,7 @@ mod tests {
 
     #[test]
     fn the_traffic_has_as_many_queues_as_it_says() {
-        let numbers: HashSet<_> = (0..JOBS).map(|job| queue_of(job, QUEUES)).collect();
+        let numbers: HashSet<_> = (0..JOBS).map(|job| Mix::skewed(QUEUES).queue_of(job)).collect();
         let pairs: HashSet<_> = numbers.iter().map(|queue| (queue % SOURCES, destination_of(*queue))).collect();
         assert_eq!((numbers.len() as u64, pairs.len() as u64), (QUEUES, QUEUES));
         let bad = numbers.iter().filter(|queue| health_of(**queue) != Health::Good).count();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashSet;
 
 use super::fleet::Fleet;
@@ -15,7 +15,8 @@ use crate::{Cluster, Node, Queue, Role, Traffic, millis, secs};
 
 /// Later over earlier. The mean of a sawtooth over a few teeth varies by nearly this much.
 const FLAT: Target = Target::AtMost(1.2);
-const RESOURCES: [(&str, &str); 4] = [("JobDBs", ""), ("disk", "MiB"), ("memory", "MiB"), ("descriptors", "")];
+const RESOURCES: [(&str, &str); 5] =
+    [("JobDBs", ""), ("disk", "MiB"), ("memory", "MiB"), ("descriptors", ""), ("queues", "")];
 
 pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     // Under 12 cycles, the periods that are compared would hold too few to mean anything.
@@ -44,7 +45,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     while dropped < cycles {
         let jobdbs =
             if on_mysql { mysql_jobdbs(&cluster).await? } else { sqlite_jobdbs(&cluster.directory().join("data"))? };
-        samples.push(sample(&jobdbs, &nodes)?);
+        samples.push(sample(&jobdbs, &nodes).await?);
         seen.extend(jobdbs.keys().cloned());
         if seen.len() - jobdbs.len() > dropped {
             (dropped, last_drop) = (seen.len() - jobdbs.len(), Instant::now());
@@ -60,8 +61,12 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     let sixth = samples.len() / 6;
     let (early, late) = (&samples[sixth..3 * sixth], &samples[4 * sixth..]);
     for (index, (name, unit)) in RESOURCES.into_iter().enumerate() {
-        let level = |samples: &[[f64; 4]]| mean(samples.iter().map(|sample| sample[index]));
+        let level = |samples: &[[f64; 5]]| mean(samples.iter().map(|sample| sample[index]));
         part.note(format!("{name}, mean of the last third"), level(late), unit);
+        // An empty queue is remembered for 30 s, so in a shortened run their number has not yet levelled off.
+        if name == "queues" && bench.settings.scale < 1.0 {
+            continue;
+        }
         part.judge(format!("{name}, last third over an early third"), level(late) / level(early), "", FLAT);
     }
     part.audit(&cluster.audit(&traffic, jobs, &[&endpoint]).await?);
@@ -69,13 +74,15 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 }
 
 /// In the order of [`RESOURCES`].
-fn sample(jobdbs: &BTreeMap<String, u64>, nodes: &[Node]) -> Result<[f64; 4]> {
+async fn sample(jobdbs: &BTreeMap<String, u64>, nodes: &[Node]) -> Result<[f64; 5]> {
     let usages = nodes.iter().map(|node| node.usage()).collect::<Result<Vec<_>>>()?;
+    let director = nodes.iter().find(|node| matches!(node.role, Role::Director | Role::Run)).context("no Director")?;
     Ok([
         jobdbs.len() as f64,
         jobdbs.values().sum::<u64>() as f64 / MIB,
         usages.iter().map(|usage| usage.rss_bytes as f64 / MIB).sum(),
         usages.iter().map(|usage| usage.descriptors as f64).sum(),
+        director.api.metric("centrifuge_queues").await?,
     ])
 }
 
