@@ -67,7 +67,10 @@ impl Engine {
         }
     }
 
-    pub fn demand(&self, now: Timestamp) -> Demand {
+    /// Only the leading Manager asks.
+    pub fn demand(&mut self, now: Timestamp) -> Demand {
+        self.tenure.manager_at = now;
+        self.tick_soon();
         Demand { takes_jobs: self.phase(now) == Phase::Ready, ..self.scheduler.demand(now) }
     }
 

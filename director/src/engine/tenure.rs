@@ -25,6 +25,8 @@ const UPLOAD_GRACE: Duration = Duration::from_secs(5);
 const STOP_GRACE: Duration = Duration::from_secs(15);
 /// After this long without a commit, a spare on another server is worth a try.
 const MOVE_ON: Duration = Duration::from_secs(10);
+/// A dead Manager keeps its lock for a while, so a cycle begins only right after one has called.
+const MANAGER_SEEN: Duration = Duration::from_millis(100);
 /// JobDBs held at once: the active one, and those whose attempts hang or whose server is down.
 const HOLDINGS: usize = 4;
 
@@ -32,6 +34,8 @@ pub struct Tenure {
     generations: u32,
     taking: bool,
     ask_at: Timestamp,
+    /// When the leading Manager last called.
+    pub manager_at: Timestamp,
     pub trouble: Trouble,
     /// Why outcomes were left unwritten at the stop.
     pub unwritten: Option<String>,
@@ -40,7 +44,14 @@ pub struct Tenure {
 impl Default for Tenure {
     fn default() -> Self {
         let trouble = Trouble::new("take a JobDB".to_owned(), Counter::default());
-        Self { generations: 0, taking: false, ask_at: Timestamp::ZERO, trouble, unwritten: None }
+        Self {
+            generations: 0,
+            taking: false,
+            ask_at: Timestamp::ZERO,
+            manager_at: Timestamp::ZERO,
+            trouble,
+            unwritten: None,
+        }
     }
 }
 
@@ -68,7 +79,9 @@ impl Engine {
         let mostly_finished = holding.live_bytes * 2 <= holding.total_bytes;
         let stuck = holding.journal.stalled_for(now).is_some_and(|stalled| stalled > MOVE_ON);
         let wanted = (worn && mostly_finished) || stuck || *holding.retiring.borrow();
-        (wanted && holding.stage == Stage::Active && self.holdings.len() < HOLDINGS).then_some(Want::Spare)
+        let has_manager = now.since(self.tenure.manager_at) < MANAGER_SEEN;
+        (wanted && has_manager && holding.stage == Stage::Active && self.holdings.len() < HOLDINGS)
+            .then_some(Want::Spare)
     }
 
     pub(super) fn on_took(&mut self, owned: Stored<Option<Owned>>, now: Timestamp) -> Result<(), DirectorError> {

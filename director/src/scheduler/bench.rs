@@ -28,13 +28,25 @@ impl Scheduler {
         }
     }
 
+    pub(super) fn empty_benches(&mut self) {
+        let limited = self.targets.iter().filter(|(_, target)| target.benches.iter().any(|bench| !bench.is_empty()));
+        for target in limited.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.call_up(Bench::Crowded, target, true);
+            self.call_up(Bench::Suspects, target, true);
+        }
+        self.call_up(Bench::Large, 0, true);
+    }
+
     /// Wakes the first queue, or all of them.
     pub(super) fn call_up(&mut self, bench: Bench, target: usize, all: bool) {
         while let Some(id) = self.seats(bench, target).pop_front() {
             self.queues[id].lines.benched[bench as usize] = false;
+            let was_ready = self.ready.len();
             self.wake(Turn::Queue(id));
             if !all {
-                return;
+                // Before the queues whose attempts have just ended, or they would take their slots back.
+                let added = self.ready.len() - was_ready;
+                return self.ready.rotate_right(added);
             }
         }
     }

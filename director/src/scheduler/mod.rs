@@ -79,6 +79,7 @@ pub struct Scheduler {
     suspects: Gate,
     /// Queues whose next job is large, and found no room.
     large: VecDeque<usize>,
+    benches_due: bool,
     timers: BTreeSet<(Timestamp, Turn)>,
     /// Jobs in backlogs.
     waiting: usize,
@@ -104,6 +105,7 @@ impl Scheduler {
             ready: VecDeque::new(),
             suspects: Gate::default(),
             large: VecDeque::new(),
+            benches_due: false,
             timers: BTreeSet::new(),
             waiting: 0,
             leaving: VecDeque::new(),

@@ -29,6 +29,15 @@ impl Scheduler {
             *self.standing(turn).2 = None;
             self.wake(turn);
         }
+        self.hand_out_turns(now, starts);
+        // Only now, so that the benches keep their order.
+        if std::mem::take(&mut self.benches_due) {
+            self.empty_benches();
+            self.hand_out_turns(now, starts);
+        }
+    }
+
+    fn hand_out_turns(&mut self, now: Timestamp, starts: &mut Vec<Start>) {
         while self.pool.has_room()
             && let Some(turn) = self.ready.pop_front()
         {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use centrifuge_schemas::{Reason, Selector, Timestamp};
 
 use super::backlog::Backlog;
-use super::bench::Bench;
 use super::{Entry, Exit, Generation, Scheduler, Ticket, Turn};
 
 /// Every queue is looked at once in this many steps, so a job expires at most half a second late.
@@ -39,7 +38,7 @@ impl Scheduler {
         }
         self.sweep = Sweep { next_at: now + pause, cursor: if from + count < slots { from + count } else { 0 } };
         if self.sweep.cursor == 0 {
-            self.empty_benches();
+            self.benches_due = true;
             self.forget_targets(now);
         }
         self.shed(now);
@@ -67,15 +66,6 @@ impl Scheduler {
             target.queues -= 1;
             target.suspect_queues -= u32::from(queue.suspect);
         }
-    }
-
-    fn empty_benches(&mut self) {
-        let limited = self.targets.iter().filter(|(_, target)| target.benches.iter().any(|bench| !bench.is_empty()));
-        for target in limited.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.call_up(Bench::Crowded, target, true);
-            self.call_up(Bench::Suspects, target, true);
-        }
-        self.call_up(Bench::Large, 0, true);
     }
 
     fn forget_targets(&mut self, now: Timestamp) {
