@@ -81,7 +81,7 @@ impl Engine {
         let wanted = (worn && mostly_finished) || stuck || *holding.retiring.borrow();
         let has_manager = now.since(self.tenure.manager_at) < MANAGER_SEEN;
         (wanted && has_manager && holding.stage == Stage::Active && self.holdings.len() < HOLDINGS)
-            .then_some(Want::Spare)
+            .then_some(if stuck { Want::SpareElsewhere } else { Want::Spare })
     }
 
     pub(super) fn on_took(&mut self, owned: Stored<Option<Owned>>, now: Timestamp) -> Result<(), DirectorError> {

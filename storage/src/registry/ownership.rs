@@ -20,6 +20,8 @@ pub enum Want {
     AdoptOrSpare,
     /// For cycling, which waits while there is no Manager to drain the old JobDB.
     Spare,
+    /// The same, on a server that has none of this Director's JobDBs.
+    SpareElsewhere,
 }
 
 /// A JobDB that is locked and claimed.
@@ -69,7 +71,7 @@ impl Ownership {
     pub async fn take(&self, want: Want) -> Result<Option<Owned>> {
         self.evict_predecessor().await?;
         let view = self.fleet.look().await?;
-        if want == Want::Spare && view.leader().is_none() {
+        if want != Want::AdoptOrSpare && view.leader().is_none() {
             return Ok(None);
         }
         let mut offers = self.offers(&view).await?;
@@ -83,6 +85,10 @@ impl Ownership {
         }
         let retiring = view.retiring();
         offers.retain(|offer| !retiring.contains(offer.server.name()));
+        if want == Want::SpareElsewhere {
+            let owned = self.owned.lock();
+            offers.retain(|offer| !owned.keys().any(|name| offer.jobdbs.contains_key(name)));
+        }
         match self.take_first(&offers, &Condition::Spare).await? {
             None if want == Want::AdoptOrSpare => self.create(&offers).await,
             taken => Ok(taken),
