@@ -51,6 +51,8 @@ pub struct Lease<'a> {
     client: Client,
     key: Key,
     made_at: u64,
+    /// Without a reply, no connection is left over.
+    pub answered: bool,
 }
 
 impl Clients {
@@ -80,7 +82,7 @@ impl Clients {
             origin.idle -= 1;
             state.idle -= 1;
         }
-        Ok(Lease { clients: self, client: origin.client.clone(), key, made_at: origin.made_at })
+        Ok(Lease { clients: self, client: origin.client.clone(), key, made_at: origin.made_at, answered: false })
     }
 }
 
@@ -163,8 +165,10 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let state = &mut *self.clients.state.lock();
         if let Some(origin) = state.origins.get_mut(&self.key).filter(|origin| origin.made_at == self.made_at) {
-            origin.idle += 1;
-            state.idle += 1;
+            // A client counts as at least one connection, so that their number is bounded too.
+            let left = usize::from(self.answered || origin.idle == 0);
+            origin.idle += left;
+            state.idle += left;
             if state.idle > self.clients.most_idle {
                 state.evict(self.clients.most_idle * 3 / 4);
             }

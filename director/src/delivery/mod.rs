@@ -154,10 +154,12 @@ impl HttpCourier {
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
         let (url, trusted) = request::locate(attempt)?;
         let body = request::body(&attempt.job).await?;
-        let lease = self.clients.lease(attempt, &url, trusted)?;
+        let mut lease = self.clients.lease(attempt, &url, trusted)?;
         let request = request::build(lease.client(), attempt, url, body)?;
         let (started, timeout) = (Instant::now(), attempt.timing().timeout);
-        let mut outcome = match tokio::time::timeout_at(started + timeout, lease.client().execute(request)).await {
+        let replied = tokio::time::timeout_at(started + timeout, lease.client().execute(request)).await;
+        lease.answered = matches!(replied, Ok(Ok(_)));
+        let mut outcome = match replied {
             Ok(Ok(response)) => return Ok(reply::read(response, attempt, started, started + timeout).await),
             Ok(Err(error)) => reply::explain(&error.without_url()),
             Err(_) => Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}")),

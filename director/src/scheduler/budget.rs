@@ -16,6 +16,11 @@ const MODEST: f64 = 100.0;
 /// Each retry that fails draws one from the reserve, and each that succeeds puts one back.
 const RESERVE: f64 = 300.0;
 const RESERVE_PER_FIRST_ATTEMPT: f64 = 0.01;
+/// However many destinations fail, they share what this many would get, or their retries would cost the healthy ones
+/// the Director's time. A success ends that at once.
+const FAILING_TOGETHER: f64 = 2.0;
+const FEWEST_PROBES: f64 = 0.5;
+const RECENTLY: Duration = Duration::from_secs(15);
 const WINDOW: Duration = Duration::from_millis(125);
 const WINDOW_REPLIES: u32 = 6;
 /// The most that one window adds: from 100 to 5,000 a second in four seconds.
@@ -26,6 +31,10 @@ const GROWTH: f64 = 0.15;
 pub struct Budget {
     first_attempts: Meter,
     reserve: f64,
+    /// When its last retry failed, unless one has succeeded since.
+    failed_at: Option<Timestamp>,
+    /// How many of the Director's budgets are failing.
+    pub failing: usize,
     earned: f64,
     /// The last cut was an outage, which says nothing about what the endpoint takes when it is up.
     at_floor: bool,
@@ -42,6 +51,8 @@ impl Default for Budget {
         Self {
             first_attempts: Meter::default(),
             reserve: RESERVE,
+            failed_at: None,
+            failing: 0,
             earned: 0.0,
             at_floor: true,
             pace: Pace::default(),
@@ -55,7 +66,13 @@ impl Default for Budget {
 
 impl Budget {
     fn floor(&self, now: Timestamp) -> f64 {
-        (self.first_attempts.rate(now) * SHARE).max(if self.reserve >= 1.0 { MODEST } else { PROBES })
+        let allowed = if self.reserve >= 1.0 { MODEST } else { PROBES };
+        let part = if self.is_failing(now) { (FAILING_TOGETHER / self.failing as f64).min(1.0) } else { 1.0 };
+        (self.first_attempts.rate(now) * SHARE).max(allowed * part).max(FEWEST_PROBES)
+    }
+
+    pub fn is_failing(&self, now: Timestamp) -> bool {
+        self.failed_at.is_some_and(|at| now.since(at) < RECENTLY)
     }
 
     fn rate(&self, now: Timestamp) -> f64 {
@@ -81,6 +98,7 @@ impl Budget {
 
     pub fn retried(&mut self, failed: bool, started: Timestamp, now: Timestamp) {
         self.reserve = (self.reserve + if failed { -1.0 } else { 1.0 }).clamp(0.0, RESERVE);
+        self.failed_at = failed.then_some(now);
         if started < self.cut_at {
             return;
         }

@@ -28,6 +28,9 @@ impl Scheduler {
         // A wait beyond the job's life would stop its queue for nothing.
         let not_before = outcome.retry_after.map(|wait| (now + wait).min(entry.expire_at));
         self.learn(&flight, outcome, not_before, now);
+        if let Some(lane) = flight.lane.filter(|_| outcome.verdict != Verdict::Retry) {
+            self.wake(Turn::Budget(self.queues[flight.queue].target, lane));
+        }
         let next = match outcome.verdict {
             Verdict::Succeeded => Next::Succeeded,
             Verdict::Refused => Next::Archive(Reason::Refused),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use centrifuge_schemas::{Reason, Selector, Timestamp};
 
 use super::backlog::Backlog;
-use super::{Entry, Exit, Generation, Scheduler, Ticket, Turn};
+use super::{Entry, Exit, Generation, Lane, Scheduler, Ticket, Turn};
 
 /// Every queue is looked at once in this many steps, so a job expires at most half a second late.
 const STEPS: usize = 20;
@@ -40,6 +40,7 @@ impl Scheduler {
         if self.sweep.cursor == 0 {
             self.benches_due = true;
             self.forget_targets(now);
+            self.count_failing(now);
         }
         self.shed(now);
     }
@@ -66,6 +67,12 @@ impl Scheduler {
             target.queues -= 1;
             target.suspect_queues -= u32::from(queue.suspect);
         }
+    }
+
+    fn count_failing(&mut self, now: Timestamp) {
+        let probes = Lane::Probes as usize;
+        let failing = self.targets.iter().filter(|(_, target)| target.budgets[probes].0.is_failing(now)).count();
+        self.targets.iter_mut().for_each(|(_, target)| target.budgets[probes].0.failing = failing);
     }
 
     fn forget_targets(&mut self, now: Timestamp) {

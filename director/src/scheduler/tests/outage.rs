@@ -78,3 +78,16 @@ fn jobs_that_all_fail_twice_still_get_through() {
     world.run(60.0);
     expect("done", world.done_at(|_| true), ..=40.0);
 }
+
+#[test]
+fn many_dead_destinations_share_their_probes_and_one_that_returns_is_not_held_back() {
+    let mut world = World::new(|call| answer(if call.destination == 0 && call.at > 60.0 { 200 } else { 500 }, 1));
+    (0..200).for_each(|destination| (0..50).for_each(|source| world.produce(source, destination, 4)));
+    world.run(70.0);
+    expect(
+        "retries a second",
+        busiest(world.calls.iter().filter(|call| (10.0..60.0).contains(&call.at)), 10.0) / 10.0,
+        ..=220.0,
+    );
+    expect("catching up", world.done_at(|job| job.destination == 0) - 60.0, ..=5.0);
+}
