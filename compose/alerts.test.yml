@@ -41,3 +41,35 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, topic: growing }
             exp_annotations: { summary: "growing is 40k records behind, and falling further." }
+
+  - name: ingests that have vanished fire, and a cluster that never had one does not
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_kafka_up{instance="a"}', values: _x10 1+0x5 stale }
+    alert_rule_test:
+      - { eval_time: 8m, alertname: CentrifugeNoIngest, exp_alerts: [] }
+      - { eval_time: 15m, alertname: CentrifugeNoIngest, exp_alerts: [] }
+      - eval_time: 25m
+        alertname: CentrifugeNoIngest
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "No ingest is running, so jobs wait in Kafka." }
+
+  - name: discards and a nearly full Director fire, and a cancel does not
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_jobs_archived_total{reason="refused"}', values: 0+1x10 }
+      - { series: 'centrifuge_jobs_archived_total{reason="cancelled"}', values: 0+1x10 }
+      - { series: 'centrifuge_jobs_pending{instance="a"}', values: 90+0x10 }
+      - { series: 'centrifuge_director_max_jobs{instance="a"}', values: 100+0x10 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: CentrifugeJobsDiscarded
+        exp_alerts:
+          - exp_labels: { severity: warning, reason: refused }
+            exp_annotations: { summary: "Jobs are discarded as refused, without a retry." }
+      - eval_time: 10m
+        alertname: CentrifugeBacklogNearLimit
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: The Director at a is 90% full. }

@@ -58,6 +58,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Kafka."
 
+      # Silent in a cluster without Kafka, which never had the series.
+      - alert: CentrifugeNoIngest
+        expr: absent(centrifuge_kafka_up) and on () count(last_over_time(centrifuge_kafka_up[1d]))
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No ingest is running, so jobs wait in Kafka.
+
       - alert: CentrifugeKafkaLagGrowing
         expr: sum by (topic) (centrifuge_kafka_lag) > 10000 and sum by (topic) (delta(centrifuge_kafka_lag[5m])) > 0
         for: 10m
@@ -88,6 +96,26 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Jobs are going to the archive as {{ $labels.reason }}, and will need a replay."
+
+      - alert: CentrifugeJobsDiscarded
+        expr: sum by (reason) (increase(centrifuge_jobs_archived_total{reason=~"refused|blocked"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs are discarded as {{ $labels.reason }}, without a retry."
+
+      - alert: CentrifugeJobsLate
+        expr: centrifuge_oldest_job_seconds > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A job has waited for over an hour at {{ $labels.instance }}."
+
+      - alert: CentrifugeBacklogNearLimit
+        expr: centrifuge_jobs_pending / centrifuge_director_max_jobs > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The Director at {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
 
       - alert: CentrifugeOverflow
         expr: increase(centrifuge_jobs_archived_total{reason="overflow"}[10m]) > 0

@@ -40,6 +40,7 @@ pub struct Metrics {
     cache_bytes: Gauge,
     ready: Gauge,
     pub max_jobs: Gauge,
+    pub oldest_job: Gauge,
 }
 
 fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -69,6 +70,7 @@ impl Metrics {
             refusals: add(r, "director_refusals", "Batches of jobs refused, by reason", Family::default()),
             pending: add(r, "jobs_pending", "Jobs that are not finished", Gauge::default()),
             max_jobs: add(r, "director_max_jobs", "Waiting jobs beyond which some overflow", Gauge::default()),
+            oldest_job: add(r, "oldest_job_seconds", "The age of the oldest waiting job", Gauge::default()),
             archiving: add(r, "jobs_archiving", "Jobs that wait for the archive", Gauge::default()),
             in_flight: add(r, "attempts_in_flight", "Attempts that are open", Gauge::default()),
             queues: add(r, "queues", "Queues in memory", Gauge::default()),

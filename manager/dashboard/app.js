@@ -45,13 +45,14 @@ async function load(routine) {
     draw();
   }
   const view = VIEWS.get(name);
-  const keep = routine && view.costly && state.replies;
+  // Replies for other filters must not pass for these.
+  const same = JSON.stringify(params) === JSON.stringify(state.params);
+  const keep = routine && view.costly && same && state.replies;
   const [status, replies] = await Promise.allSettled([get('status'), keep || view.load(params)]);
   if (mine !== round) return;
 
   if (status.value) setServerTime((state.status = status.value).at);
-  // Replies for other filters must not pass for these.
-  if (replies.value || JSON.stringify(params) !== JSON.stringify(state.params)) state.replies = replies.value;
+  if (replies.value || !same) state.replies = replies.value;
   Object.assign(state, { params, error: status.reason ?? replies.reason });
   if (state.error?.status !== 401) timer = setTimeout(() => document.hidden || load(true), REFRESH);
   draw();

@@ -35,11 +35,14 @@ export const REASONS = {
   cancelled: 'An operator cancelled it.',
 };
 
+/** As `--reason` takes them. What an operator cancelled is not to be sent again along with what failed. */
+export const FAILURES = Object.keys(REASONS).filter((reason) => reason !== 'cancelled').join(',');
+
 export function advice({ waiting, health, last_error: last }) {
   if (waiting === 'unknown-destination') return 'Add it to the config file. Its jobs go out once that is reloaded.';
   if (health === 'healthy' || !last) return null;
   if (last.status === 401 || last.status === 403) {
-    return 'Its credentials are refused. Pause it, fix them in the config file (no restart is needed), resume, and replay what was discarded.';
+    return 'Its credentials are refused. Pause it, fix them in the config file (no restart is needed), run centrifuge check, resume, and replay what was discarded.';
   }
   if (last.status === 429) return 'It is being throttled, and Centrifuge slows down by itself. A rate_limit would avoid the 429s.';
   if (last.status && last.status < 500 && last.status !== 408) {

@@ -86,6 +86,9 @@ pub struct QueueQuery {
     pub selector: Selector,
     /// Part of a source's or destination's name, in any letter case.
     pub search: Option<String>,
+    /// Only queues whose latest attempt failed.
+    #[serde(default)]
+    pub failing: bool,
     /// How many of the longest to return; a Director returns at most `QueueQuery::MAX_LIMIT`.
     pub limit: usize,
 }
@@ -161,7 +164,7 @@ pub struct DestinationInfo {
     pub length: u64,
     pub in_flight: u64,
     pub oldest_at: Option<Timestamp>,
-    /// Why its longest queue waits.
+    /// Why its longest queue that is not paused waits; `paused` if all that have jobs are.
     pub waiting: Option<Wait>,
     /// Attempts by outcome, since the destination was last forgotten for being idle.
     pub succeeded: u64,

@@ -1,9 +1,11 @@
 //! Applies a changed config to the running process, or refuses it whole.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_schemas::parse;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -24,6 +26,8 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Live {
     pub settings: watch::Receiver<Arc<Settings>>,
     pub retiring: watch::Receiver<BTreeSet<String>>,
+    /// Why the last reload was refused, if it was.
+    pub refusal: watch::Receiver<Option<String>>,
 }
 
 pub struct Reloader {
@@ -33,6 +37,7 @@ pub struct Reloader {
     digests: Digests,
     settings: watch::Sender<Arc<Settings>>,
     retiring: watch::Sender<BTreeSet<String>>,
+    refusal: watch::Sender<Option<String>>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     successful: Gauge,
     restart_needed: Gauge,
@@ -46,6 +51,7 @@ impl Reloader {
             digests: config.digests.clone(),
             settings: watch::Sender::new(config.settings.clone()),
             retiring: watch::Sender::new(config.jobdb.retiring.clone()),
+            refusal: watch::Sender::new(None),
             reloads: Family::default(),
             successful: Gauge::default(),
             restart_needed: Gauge::default(),
@@ -63,7 +69,11 @@ impl Reloader {
             "1 while a changed key waits for a restart",
             reloader.restart_needed.clone(),
         );
-        let live = Live { settings: reloader.settings.subscribe(), retiring: reloader.retiring.subscribe() };
+        let live = Live {
+            settings: reloader.settings.subscribe(),
+            retiring: reloader.retiring.subscribe(),
+            refusal: reloader.refusal.subscribe(),
+        };
         (reloader, live)
     }
 
@@ -89,6 +99,7 @@ impl Reloader {
             }
             Err(error) => Err(ConfigError(error.to_string())),
         };
+        self.refusal.send_replace(outcome.as_ref().err().map(ToString::to_string));
         self.successful.set(outcome.is_ok().into());
         self.reloads.get_or_create(&[("result", if outcome.is_ok() { "applied" } else { "refused" })]).inc();
         match outcome {
@@ -117,13 +128,21 @@ impl Reloader {
 fn read_again(source: &Source) -> (Result<Config, ConfigError>, Files) {
     // An empty config is valid and would remove every destination, but it is what a failed write leaves, and what a
     // pipe gives the second time.
-    let Some(path) = source.path().filter(|path| path.metadata().is_ok_and(|file| !file.is_file() || file.len() == 0))
-    else {
-        return source.read_and_watch(Config::read);
-    };
-    let mut files = Files::default();
-    files.watch(path);
-    (Err(ConfigError(format!("{} is empty, or not a file that can be read again", path.display()))), files)
+    if let Some(path) = source.path() {
+        let mut files = Files::default();
+        files.watch(path);
+        if path.metadata().is_ok_and(|file| !file.is_file()) || has_no_keys(path) {
+            let cause = format!("{} is empty, or not a file that can be read again", path.display());
+            return (Err(ConfigError(cause)), files);
+        }
+    }
+    source.read_and_watch(Config::read)
+}
+
+/// Only white space and comments. A file that cannot be read is left to the parser, which names the cause.
+fn has_no_keys(path: &Path) -> bool {
+    let blank = |line: &str| line.trim_start().chars().next().is_none_or(|first| first == '#');
+    std::fs::read(path).is_ok_and(|bytes| parse::text(&bytes).is_ok_and(|text| text.lines().all(blank)))
 }
 
 fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {

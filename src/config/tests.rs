@@ -300,16 +300,17 @@ async fn a_reload_applies_a_good_config_and_keeps_the_old_one_for_a_bad() {
     assert!(shows("config_last_reload_successful 1") && shows("config_restart_needed 0"));
 
     folder.write("token", "third");
-    for bad in [FULL.replace("600/m", "fast"), String::new()] {
+    for bad in [FULL.replace("600/m", "fast"), String::new(), " \n\t\n".to_owned(), "# nothing\n".to_owned()] {
         folder.write("centrifuge.toml", bad);
         reloader.reload().await;
         assert_eq!(header(), "Bearer second");
-        assert!(shows("config_last_reload_successful 0"));
+        assert!(shows("config_last_reload_successful 0") && live.refusal.borrow().is_some());
     }
 
     folder.write("centrifuge.toml", FULL.replace("8000", "8001"));
     reloader.reload().await;
     assert_eq!(header(), "Bearer third");
+    assert_eq!(*live.refusal.borrow(), None);
     assert!(shows("config_last_reload_successful 1") && shows("config_restart_needed 1"));
 }
 

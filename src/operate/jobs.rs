@@ -109,7 +109,7 @@ fn facts(job: &JobView) -> String {
         ("Kafka record", job.origin.clone()),
         ("Replay of", job.replay_of.map(|id| id.to_string())),
         ("Trace", job.trace_url.clone().or_else(|| job.trace_id.clone())),
-        ("To send again", job.reason.map(|_| format!("centrifuge replay --id {}", job.id))),
+        ("To send again", job.reason.map(|_| format!("centrifuge replay --id {} --since {}", job.id, job.created_at))),
     ]);
     table(&[], rows.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?])).collect())
 }

@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Part of a name, in any letter case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    /// Only queues whose latest attempt failed
+    #[arg(long)]
+    failing: bool,
     /// How many to show
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=MAX_PAGE as u64))]
     limit: u64,
@@ -32,6 +35,7 @@ impl Arguments {
     async fn page<T: DeserializeOwned>(&self, path: &str, api: &Api) -> Result<T> {
         let page = [
             ("search", self.search.clone()),
+            ("failing", self.failing.then(|| "true".to_owned())),
             ("limit", Some(self.limit.to_string())),
             ("offset", Some(self.offset.to_string())),
         ];

@@ -1,7 +1,6 @@
 //! A process's HTTP listener. It answers health checks from the start, and the role's routes once they exist.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -9,16 +8,13 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
-use tracing::debug;
 
-/// For requests in flight at a stop. A client that stalls must not hold up the exit.
-const GRACE: Duration = Duration::from_secs(5);
+use super::connections;
 
 type Readiness = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
 
@@ -47,6 +43,7 @@ impl Front {
         self: Arc<Self>,
         listener: TcpListener,
         token: Option<String>,
+        descriptors: u64,
         stop: CancellationToken,
     ) -> Result<()> {
         let routes = Router::new()
@@ -55,18 +52,8 @@ impl Front {
             .route("/metrics", get(metrics))
             .fallback(role_routes)
             .with_state(self);
-        let listener = listener.tap_io(|connection| {
-            connection.set_nodelay(true).unwrap_or_else(|error| debug!(%error, "cannot set TCP_NODELAY"));
-        });
-        let server = axum::serve(listener, centrifuge_manager::api::guard(routes, token));
-        let overdue = async {
-            stop.cancelled().await;
-            tokio::time::sleep(GRACE).await;
-        };
-        tokio::select! {
-            served = server.with_graceful_shutdown(stop.clone().cancelled_owned()) => Ok(served?),
-            () = overdue => Ok(()),
-        }
+        connections::serve(listener, centrifuge_manager::api::guard(routes, token), descriptors, stop).await;
+        Ok(())
     }
 }
 

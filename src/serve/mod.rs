@@ -1,5 +1,6 @@
 //! A process that serves: `run`, `ingest`, `director` and `manager`, and the demo's Centrifuge.
 
+mod connections;
 mod front;
 mod roles;
 mod signals;
@@ -118,7 +119,8 @@ impl Process {
             Ok(())
         });
         info!(url = format!("http://{}", listener.local_addr()?), "listening for HTTP");
-        let serving = front.clone().serve(listener, config.api.token.clone(), tasks.stop_of(Stage::Servers));
+        let serving =
+            front.clone().serve(listener, config.api.token.clone(), descriptors, tasks.stop_of(Stage::Servers));
         tasks.spawn(Stage::Servers, "the HTTP server", serving);
         Ok(Self { role, id, config, dev, descriptors, front, spans, live, tasks })
     }

@@ -132,6 +132,8 @@ impl Process {
             fleet: fleet.clone(),
             router: router.clone(),
             manager,
+            uses_kafka: self.config.kafka.is_some(),
+            config_refusal: self.live.refusal.clone(),
             jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
             intake: Some(intake::openapi()),
         };

@@ -48,7 +48,7 @@ async fn a_wrong_token_is_found_fixed_by_a_reload_and_replayed() -> Result<()> {
     let found = ask_json(&cluster, &run, "jobs").await?;
     assert_eq!(column(&found["jobs"], "status"), json!([401, 401, 401]));
     let shown = ask(&cluster, &run, &format!("job {id}")).await?;
-    assert_mentions(&shown, &["discarded (refused)", "401 this key was revoked", "centrifuge replay --id"]);
+    assert_mentions(&shown, &["discarded (refused)", "401 this key was revoked", "centrifuge replay --id", "--since"]);
 
     cluster.configure("destinations.crm.headers.Authorization = 'Bearer right'")?;
     wait_metric(&run, r#"centrifuge_config_reloads_total{result="applied"} 1"#).await?;
@@ -70,6 +70,7 @@ async fn a_bad_config_is_refused_and_the_old_one_stays() -> Result<()> {
     run.hang_up()?;
     wait_metric(&run, "centrifuge_config_last_reload_successful 0").await?;
     wait_for("the cause in the log", PATIENCE, async || Ok(run.log().contains("rate_limit"))).await?;
+    assert_mentions(&ask(&cluster, &run, "status").await?, &["the new config was refused", "rate_limit"]);
     submit(&run, job("before")).await?;
     wait_body(&old, "before").await?;
 
@@ -96,7 +97,7 @@ async fn the_commands_show_and_steer_queues() -> Result<()> {
     let queues = ask_json(&cluster, &run, "queues").await?["queues"].take();
     assert_eq!((column(&queues, "source"), column(&queues, "length")), (json!(["shop", odd]), json!([2, 1])));
     assert_eq!((&queues[0]["waiting"], &queues[0]["last_error"]["status"]), (&json!("backoff"), &json!(503)));
-    for words in ["queues --limit 1 --offset 1", "queues --search ODD"] {
+    for words in ["queues --limit 1 --offset 1", "queues --search ODD", "queues --failing --offset 1"] {
         assert_eq!(column(&ask_json(&cluster, &run, words).await?["queues"], "source"), json!([odd]));
     }
     for words in ["status", "destinations", "queues", "jobs", &format!("job {}", ids[1])] {
@@ -113,7 +114,10 @@ async fn the_commands_show_and_steer_queues() -> Result<()> {
     endpoint.set_script(|_| Reply::ok());
     assert_eq!(ask_json(&cluster, &run, "retry --source shop").await?["jobs"], 2);
     wait_count(&run, "succeeded", 2).await?;
-    assert_mentions(&ask(&cluster, &run, "cancel --destination crm").await?, &["Cancelled 1 waiting job"]);
+    assert_mentions(
+        &ask(&cluster, &run, "cancel --destination crm").await?,
+        &["Cancelled 1 waiting job", "--reason cancelled --destination crm --since 2"],
+    );
     let archived = wait_archived(&cluster, 1).await?;
     assert_eq!((&archived[0]["source"], &archived[0]["reason"]), (&json!(odd), &json!("cancelled")));
 

@@ -76,6 +76,7 @@ impl Engine {
 
     pub(super) fn publish(&mut self, now: Timestamp) {
         self.metrics.show(&self.report(now));
+        self.metrics.oldest_job.set(self.scheduler.oldest_age(now).as_secs().cast_signed());
         let readiness = self.availability(now).map_err(|(_, cause)| cause);
         let (accepting, has_share) = (readiness.is_ok() && self.scheduler.can_deliver(), self.scheduler.has_share());
         if (accepting, has_share) != (self.announced.accepting, self.announced.has_share) {

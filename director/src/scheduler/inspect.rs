@@ -27,8 +27,8 @@ pub struct QueueSurvey {
 
 #[derive(Default)]
 pub struct DestinationSurvey {
-    /// With the length of the longest queue so far.
-    destinations: HashMap<Name, (DestinationInfo, usize)>,
+    /// With the rank of the queue that `waiting` is from: whether it is free of a pause, and its length.
+    destinations: HashMap<Name, (DestinationInfo, (bool, usize))>,
 }
 
 impl<T: Default> Survey<T> {
@@ -41,7 +41,7 @@ impl<T: Default> Survey<T> {
     /// Visits the next slice. Returns whether that was the last.
     fn advance(&mut self, scheduler: &Scheduler, mut visit: impl FnMut(&mut T, &Queue)) -> bool {
         let slice = (self.cursor..self.cursor + SLICE).filter_map(|id| scheduler.queues.get(id));
-        for queue in slice.filter(|queue| matches(&self.query, &queue.key)) {
+        for queue in slice.filter(|queue| matches(&self.query, queue)) {
             visit(&mut self.found, queue);
         }
         self.cursor += SLICE;
@@ -49,11 +49,13 @@ impl<T: Default> Survey<T> {
     }
 }
 
-fn matches(query: &QueueQuery, key: &QueueKey) -> bool {
+fn matches(query: &QueueQuery, queue: &Queue) -> bool {
+    let key = &queue.key;
     let has = |name: &Name, text: &str| {
         name.contains(text) || (name.chars().any(char::is_uppercase) && name.to_lowercase().contains(text))
     };
-    query.selector.matches(key)
+    (queue.erred || !query.failing)
+        && query.selector.matches(key)
         && query.search.as_ref().is_none_or(|text| has(&key.source, text) || has(key.destination.name(), text))
 }
 
@@ -108,15 +110,16 @@ impl Survey<DestinationSurvey> {
     pub fn step(&mut self, scheduler: &Scheduler) -> bool {
         self.advance(scheduler, |found, queue| {
             let (name, target) = (queue.key.destination.name(), &scheduler.targets[queue.target]);
-            let (info, longest) = found.destinations.entry(name.clone()).or_insert_with(|| (blank(name), 0));
+            let (info, best) = found.destinations.entry(name.clone()).or_insert_with(|| (blank(name), (false, 0)));
             (info.succeeded, info.failed, info.failure_ratio) = (target.succeeded, target.failed, target.failure_ratio);
             info.queues += 1;
             info.failing_queues += u64::from(queue.erred);
             info.length += queue.len() as u64;
             info.in_flight += u64::from(queue.in_flight);
             info.oldest_at = info.oldest_at.into_iter().chain(queue.backlog.oldest()).min();
-            if queue.len() > *longest {
-                (info.waiting, *longest) = (waiting(queue), queue.len());
+            let rank = (!queue.paused, queue.len());
+            if rank.1 > 0 && rank > *best {
+                (info.waiting, *best) = (waiting(queue), rank);
             }
             let at = |error: Option<&LastError>| error.map(|error| error.at);
             if at(queue.last_error.as_deref()) > at(info.last_error.as_ref()) {

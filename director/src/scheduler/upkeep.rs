@@ -21,6 +21,9 @@ const FORGOTTEN: usize = 1024;
 pub struct Sweep {
     pub next_at: Timestamp,
     cursor: usize,
+    /// When the oldest waiting job was accepted, as of the last whole sweep.
+    oldest: Option<Timestamp>,
+    oldest_so_far: Option<Timestamp>,
 }
 
 impl Scheduler {
@@ -36,8 +39,10 @@ impl Scheduler {
         for id in from..(from + count).min(slots) {
             self.tend(id, now);
         }
-        self.sweep = Sweep { next_at: now + pause, cursor: if from + count < slots { from + count } else { 0 } };
+        self.sweep.next_at = now + pause;
+        self.sweep.cursor = if from + count < slots { from + count } else { 0 };
         if self.sweep.cursor == 0 {
+            self.sweep.oldest = self.sweep.oldest_so_far.take();
             self.benches_due = true;
             self.forget_targets(now);
             self.count_failing(now);
@@ -45,9 +50,15 @@ impl Scheduler {
         self.shed(now);
     }
 
+    /// For how long the oldest waiting job has been here.
+    pub fn oldest_age(&self, now: Timestamp) -> Duration {
+        self.sweep.oldest.map_or(Duration::ZERO, |accepted| now.since(accepted))
+    }
+
     fn tend(&mut self, id: usize, now: Timestamp) {
         let Some(queue) = self.queues.get_mut(id) else { return };
         queue.backlog.shrink();
+        self.sweep.oldest_so_far = self.sweep.oldest_so_far.into_iter().chain(queue.backlog.oldest()).min();
         if std::mem::replace(&mut queue.told_until, now) <= self.targets[queue.target].recovered_at {
             queue.backlog.bring_forward(now);
             self.wake(Turn::Queue(id));

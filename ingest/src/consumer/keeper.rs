@@ -23,13 +23,16 @@ const ROUND: Duration = Duration::from_secs(1);
 /// How often to look whether the group has answered, so that readiness does not wait for a round.
 const JOINING: Duration = Duration::from_millis(50);
 
+/// The lag of the assigned partitions, and when it was measured.
+pub type Measured = (Vec<PartitionLag>, Instant);
+
 pub struct Keeper {
     options: KafkaOptions,
     subscription: Subscription,
     /// Where the partitions begin from which nothing has been read since they were assigned.
     starts: BTreeMap<Partition, i64>,
     problem: watch::Sender<Option<String>>,
-    lag: watch::Sender<Vec<PartitionLag>>,
+    lag: watch::Sender<Measured>,
     warning: Throttle,
 }
 
@@ -38,7 +41,7 @@ impl Keeper {
         options: KafkaOptions,
         routes: Vec<Route>,
         problem: watch::Sender<Option<String>>,
-        lag: watch::Sender<Vec<PartitionLag>>,
+        lag: watch::Sender<Measured>,
     ) -> Self {
         let subscription = Subscription::new(routes);
         Self { options, subscription, starts: BTreeMap::new(), problem, lag, warning: Throttle::default() }
@@ -101,7 +104,7 @@ impl Keeper {
             let lag: u64 = lags.iter().filter(|lag| lag.topic == *topic).map(|lag| lag.lag).sum();
             handover.metrics.lag.get_or_create(&[("topic", topic.clone())]).set(lag.cast_signed());
         }
-        self.lag.send_if_modified(|known| std::mem::replace(known, lags) != *known);
+        self.lag.send_if_modified(|known| std::mem::replace(known, (lags, Instant::now())).0 != known.0);
         Ok(assigned.len())
     }
 

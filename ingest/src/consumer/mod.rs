@@ -12,11 +12,11 @@ mod subscription;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use centrifuge_director::{Router, Tracer};
 use centrifuge_schemas::route::Route;
-use centrifuge_storage::registry::{Fleet, PartitionLag};
+use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::group::{Group, GroupConsumer};
 use self::handover::Handover;
-use self::keeper::Keeper;
+use self::keeper::{Keeper, Measured};
 use self::metrics::Metrics;
 use self::reader::Reader;
 use crate::{Error, KafkaOptions};
@@ -33,6 +33,8 @@ use crate::{Error, KafkaOptions};
 const STOP: Duration = Duration::from_secs(20);
 /// Well within the time after which the registry forgets a report.
 const REPORT_LAG: Duration = Duration::from_secs(3);
+/// Lag is measured every second. One this old is withdrawn, so that an outage of Kafka does not pass for no lag.
+const STALE_LAG: Duration = Duration::from_secs(15);
 
 pub struct ConsumerParts {
     /// Names this process in its lag reports.
@@ -71,7 +73,7 @@ pub fn consume(
     let running = async move {
         let stop = stop.child_token();
         let _guards = (stop.clone().drop_guard(), handover.abandoned.clone().drop_guard());
-        let (lag, lags) = watch::channel(Vec::new());
+        let (lag, lags) = watch::channel((Vec::new(), Instant::now()));
         let (ended, end) = oneshot::channel();
         let stopping = stop.clone();
         let work = move || {
@@ -82,7 +84,7 @@ pub fn consume(
         thread::Builder::new().name("ingest".to_owned()).spawn(work).map_err(no_thread)?;
         tokio::select! {
             outcome = end => outcome.unwrap_or_else(|_| Err(Error("the Kafka consumer crashed".to_owned()))),
-            () = report_lag(&fleet, &id, lags) => Ok(()),
+            () = report_lag(&fleet, &id, &handover.metrics, lags) => Ok(()),
             () = async { stop.cancelled().await; tokio::time::sleep(STOP).await } => {
                 tracing::warn!("stopping without Kafka's answer; records since the last commit will be read again");
                 Ok(())
@@ -110,12 +112,16 @@ fn run(consumer: GroupConsumer, reader: Reader, keeper: Keeper, stop: &Cancellat
     })
 }
 
-async fn report_lag(fleet: &Fleet, id: &str, mut lags: watch::Receiver<Vec<PartitionLag>>) {
+async fn report_lag(fleet: &Fleet, id: &str, metrics: &Metrics, mut lags: watch::Receiver<Measured>) {
     loop {
         if let Ok(Err(_)) = tokio::time::timeout(REPORT_LAG, lags.changed()).await {
             return std::future::pending().await;
         }
-        let lag = lags.borrow_and_update().clone();
+        let (mut lag, measured_at) = lags.borrow_and_update().clone();
+        if measured_at.elapsed() > STALE_LAG {
+            lag.clear();
+            metrics.lag.clear();
+        }
         if let Err(error) = fleet.report_lag(id, lag).await {
             tracing::debug!(%error, "cannot report Kafka lag");
         }

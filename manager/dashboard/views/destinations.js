@@ -10,12 +10,16 @@ export async function load({ search, offset }) {
   return { page: await get('destinations', { search, offset, limit: PAGE }) };
 }
 
+function failingOf({ destination, failing_queues: failing }) {
+  return h('span.muted.small', link('queues', { destination, failing: true }, `${count(failing)} failing`), ' of ');
+}
+
 export function destinationTable({ destinations }, { pauses }, whenEmpty = 'No destination has had a job lately.') {
   const columns = [
     ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
     ['Health', (row) => badge(row.health)],
     ['Pending', (row) => number(row.length), 'number'],
-    ['Queues', (row) => [row.failing_queues > 0 && h('span.muted.small', `${count(row.failing_queues)} failing of `), number(row.queues)], 'number'],
+    ['Queues', (row) => [row.failing_queues > 0 && failingOf(row), number(row.queues)], 'number'],
     ['Oldest', (row) => (row.oldest_at ? duration(row.oldest_seconds) : null), 'number'],
     ['Waits for', (row) => waitBadge(pauseOver(row, pauses) ? { waiting: 'paused' } : row)],
     ['Last error', (row) => lastError(row.last_error), 'wide'],

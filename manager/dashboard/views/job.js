@@ -75,6 +75,6 @@ export function draw({ job, missing }, { id = '' }, { pauses }) {
     heading([h('code', job.id), badge(job.state)], subtitle, trace, h('span.muted', 'Its queue:'), actionButtons(job, pauses)),
     pauseOver(job, pauses) && notice('info', h('b', 'Its queue is paused.'), ' Expiry runs during a pause.'),
     h('div.split', card('Timeline', null, h('ol.timeline', job.transitions.map(step))), card('Details', null, details(job))),
-    job.reason && replayCard([['id', job.id]]),
+    job.reason && replayCard([['id', job.id], ['since', job.created_at]]),
   ];
 }

@@ -5,7 +5,7 @@ import { h } from '../dom.js';
 import { counted, moment, now } from '../format.js';
 import { PAGE, badge, card, heading, httpStatus, link, name, number, replayCard, table, when } from '../parts.js';
 import { refine } from '../route.js';
-import { JOB_STATES } from '../words.js';
+import { FAILURES, JOB_STATES } from '../words.js';
 
 /** A search may read whole JobDBs, so it runs when asked and is not refreshed. */
 export const costly = true;
@@ -15,10 +15,12 @@ const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'e
 
 export async function load({ source, destination, state, idempotency_key: key, after }) {
   let page = { jobs: [], next: after };
+  const unanswered = [];
   for (let round = 0; round === 0 || (round < ROUNDS && page.next && page.jobs.length === 0); round++) {
     page = await get('jobs', { source, destination, state, idempotency_key: key, after: page.next, limit: PAGE });
+    unanswered.push(...page.unanswered);
   }
-  return { page: { ...page, at: new Date(now()).toISOString() } };
+  return { page: { ...page, unanswered, at: new Date(now()).toISOString() } };
 }
 
 function filters(params) {
@@ -52,11 +54,12 @@ const COLUMNS = [
 /** Replay has no filter for a key, so such a search replays the jobs that it found. */
 function replay({ source, destination, state, idempotency_key: key }, jobs) {
   if (key) {
-    const ids = jobs.filter((job) => job.reason).map((job) => ['id', job.id]);
-    return ids.length > 0 && replayCard(ids);
+    const givenUp = jobs.filter((job) => job.reason);
+    const [first] = givenUp.map((job) => job.created_at).sort();
+    return givenUp.length > 0 && replayCard([...givenUp.map((job) => ['id', job.id]), ['since', first]]);
   }
-  const reasons = (REASONS_OF[state] ?? []).map((reason) => ['reason', reason]);
-  return (!state || reasons.length > 0) && replayCard([['source', source], ['destination', destination], ...reasons, ['since', '24h']]);
+  const reasons = (state ? REASONS_OF[state] ?? [] : [FAILURES]).map((reason) => ['reason', reason]);
+  return reasons.length > 0 && replayCard([['source', source], ['destination', destination], ...reasons, ['since', '24h']]);
 }
 
 export function draw({ page }, params) {

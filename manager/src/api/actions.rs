@@ -1,16 +1,21 @@
 //! Pause, resume, retry and cancel.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
 use centrifuge_schemas::control::{Reply, Request};
-use centrifuge_schemas::{Name, Selector, limits, parse};
+use centrifuge_schemas::{Name, Selector, Timestamp, limits, parse};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::gather::{PATIENCE, Unanswered, ask_all, within};
 use super::{Api, Problem, Shared};
+
+/// How far a Director's clock, which dates the archive's lines, may be behind this one.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 /// What an action did.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -83,10 +88,34 @@ pub(super) async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>,
 #[utoipa::path(post, path = "/v1/cancel", request_body = Selector, responses((status = 200, body = Outcome)))]
 pub(super) async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
+    let since = Timestamp::now() - CLOCK_SKEW;
     let (jobs, mut unanswered) = apply(&api, Request::Cancel(selector.clone())).await?;
-    let undo = if jobs > 0 { " `centrifuge replay --reason cancelled` sends cancelled jobs again." } else { "" };
+    let undo =
+        if jobs > 0 { format!(" To send them again: {}", undo_command(&selector, since)) } else { String::new() };
     let message = format!("Cancelled {} of {}.{undo}", count(jobs), describe(&selector));
     Ok(Json(Outcome { message, jobs: Some(jobs), pauses: holding(&api, &selector, &mut unanswered).await, unanswered }))
+}
+
+/// Without the names and the time, a replay would send everything that was ever cancelled.
+pub(super) fn undo_command(selector: &Selector, since: Timestamp) -> String {
+    let flag = |flag: &str, name: &Option<Name>| match name {
+        Some(name) => format!(" --{flag}{}{}", if name.starts_with('-') { '=' } else { ' ' }, shell_word(name)),
+        None => String::new(),
+    };
+    let (source, destination) = (flag("source", &selector.source), flag("destination", &selector.destination));
+    format!("centrifuge replay --reason cancelled{source}{destination} --since {since}")
+}
+
+fn shell_word(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_@%+:,./-".contains(&byte);
+    if text.bytes().all(plain) {
+        text.to_owned()
+    } else if text.contains(char::is_control) {
+        // A line break or an escape must not reach a terminal as itself.
+        format!("$'{}'", text.as_bytes().escape_ascii())
+    } else {
+        format!("'{}'", text.replace('\'', r#"'"'"'"#))
+    }
 }
 
 async fn reload_pauses(api: &Shared) -> Vec<Unanswered> {

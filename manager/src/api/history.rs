@@ -49,6 +49,11 @@ pub(super) struct History {
 }
 
 impl History {
+    /// When the latest run of samples without a Kafka lag began.
+    pub(super) fn lag_unknown_since(&self) -> Option<Timestamp> {
+        self.samples.iter().rev().take_while(|sample| sample.kafka_lag.is_none()).map(|sample| sample.at).min()
+    }
+
     pub(super) fn record(&mut self, at: Timestamp, reports: HashMap<String, Report>, kafka_lag: Option<u64>) {
         let seconds = self.samples.back().map_or(INTERVAL, |last| at.since(last.at)).as_secs_f32().max(0.001);
         let rate = |count: fn(&Report) -> u64| {

@@ -25,6 +25,7 @@ use axum::routing::{get, post};
 use centrifuge_director::Router;
 use centrifuge_storage::registry::Fleet;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use utoipa::openapi::OpenApi;
 
@@ -48,6 +49,10 @@ pub struct ApiParts {
     pub fleet: Fleet,
     pub router: Router,
     pub manager: Manager,
+    /// Whether the config names Kafka, so that some ingest should report a lag.
+    pub uses_kafka: bool,
+    /// Why this process refused its config file, while it does.
+    pub config_refusal: watch::Receiver<Option<String>>,
     /// Jaeger's user interface, for links to traces.
     pub jaeger_url: Option<String>,
     /// The description of the HTTP intake, which becomes a part of `/openapi.json`.
@@ -59,6 +64,8 @@ struct Shared {
     fleet: Fleet,
     router: Router,
     manager: Manager,
+    uses_kafka: bool,
+    config_refusal: watch::Receiver<Option<String>>,
     jaeger_url: Option<String>,
     history: Mutex<history::History>,
 }
@@ -67,8 +74,17 @@ type Api = State<Arc<Shared>>;
 
 /// The routes, still to be wrapped in [`guard`]; and the task that samples for the charts until `stop`.
 pub fn router(parts: ApiParts, stop: CancellationToken) -> (axum::Router, impl Future<Output = ()> + Send + 'static) {
-    let ApiParts { cluster, fleet, router, manager, jaeger_url, intake } = parts;
-    let shared = Arc::new(Shared { cluster, fleet, router, manager, jaeger_url, history: Mutex::default() });
+    let ApiParts { cluster, fleet, router, manager, uses_kafka, config_refusal, jaeger_url, intake } = parts;
+    let shared = Arc::new(Shared {
+        cluster,
+        fleet,
+        router,
+        manager,
+        uses_kafka,
+        config_refusal,
+        jaeger_url,
+        history: Mutex::default(),
+    });
     let description = Arc::new(openapi::document(intake));
     let routes = dashboard::routes()
         .route("/openapi.json", get(async move || Json(description)))

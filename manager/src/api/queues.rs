@@ -40,6 +40,9 @@ pub(super) struct ListQuery {
     /// Part of a source's or destination's name, in any letter case.
     #[serde(deserialize_with = "optional")]
     search: Option<String>,
+    /// Only queues whose latest attempt failed.
+    #[serde(deserialize_with = "optional")]
+    failing: Option<bool>,
     /// How many to skip.
     #[serde(deserialize_with = "optional")]
     offset: Option<usize>,
@@ -58,7 +61,7 @@ impl ListQuery {
             return Err(Problem::bad_request(format!("offset and limit reach past {most}; narrow the search")));
         }
         let selector = Selector { source: self.source.map(Name::from), destination: self.destination.map(Name::from) };
-        Ok((QueueQuery { selector, search: self.search, limit }, offset))
+        Ok((QueueQuery { selector, search: self.search, failing: self.failing.unwrap_or(false), limit }, offset))
     }
 }
 
@@ -184,7 +187,10 @@ fn add_queue(sum: &mut QueueInfo, part: QueueInfo) {
 }
 
 fn add_destination(sum: &mut DestinationInfo, part: DestinationInfo) {
-    if part.waiting.is_some() && (part.length > sum.length || sum.waiting.is_none()) {
+    // It is paused only if all of its jobs are.
+    let unpaused = |info: &DestinationInfo| info.length > 0 && info.waiting != Some(Wait::Paused);
+    let tells_more = part.waiting.is_some() && (part.length > sum.length || sum.waiting.is_none());
+    if (unpaused(&part), tells_more) > (unpaused(sum), false) {
         sum.waiting = part.waiting;
     }
     let [before, added] = [&*sum, &part].map(|info| (info.succeeded + info.failed).min(LATEST_ATTEMPTS) as f64);

@@ -1,6 +1,7 @@
 //! The fleet at a glance.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -12,6 +13,9 @@ use utoipa::ToSchema;
 
 use super::gather::{PATIENCE, Unanswered, ask_each, within};
 use super::{Api, Shared};
+
+/// No lag is reported while ingests start or their group rebalances, which is no problem unless it lasts this long.
+const INGEST_SILENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -83,6 +87,7 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
     let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.lag()) });
     let (reports, inventory, registry) = tokio::join!(reports(&api), api.fleet.jobdbs(), registry);
     let mut unanswered: Vec<_> = inventory.unreachable.into_iter().map(Unanswered::from).collect();
+    let no_lag = registry.as_ref().is_ok_and(|(_, partitions)| partitions.is_empty());
     let (pauses, mut partitions) =
         registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
     partitions.sort_by_key(|partition| Reverse(partition.lag));
@@ -106,6 +111,15 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         status.add_director(member, report);
     }
     status.add_gaps();
+    let silent_since = if api.uses_kafka && no_lag { api.history.lock().lag_unknown_since() } else { None };
+    if silent_since.is_some_and(|since| status.at.since(since) >= INGEST_SILENCE) {
+        let problem = "no ingest reports on Kafka, so jobs may be waiting there: none is running, or Kafka does not \
+                       answer (an ingest's /readyz says why)";
+        status.problems.push(problem.to_owned());
+    }
+    if let Some(cause) = api.config_refusal.borrow().as_deref() {
+        status.problems.push(format!("the new config was refused, and the old one stays in force: {cause}"));
+    }
     Json(status)
 }
 

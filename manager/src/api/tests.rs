@@ -59,6 +59,26 @@ fn a_selector_is_read_as_people_write_it_but_never_widened() {
     }
 }
 
+#[test]
+fn the_undo_of_a_cancel_names_its_queues_and_its_time() {
+    for (source, shown) in [("shop", " shop"), ("-a", "=-a"), ("a's $b", r#" 'a'"'"'s $b'"#), ("a\nb", r" $'a\nb'")] {
+        let selector = Selector { source: Some(source.into()), destination: Some("crm".into()) };
+        let expected =
+            format!("centrifuge replay --reason cancelled --source{shown} --destination crm --since {}", at(9));
+        assert_eq!(actions::undo_command(&selector, at(9)), expected);
+    }
+}
+
+#[test]
+fn lag_is_unknown_since_the_first_sample_without_it() {
+    let mut history = History::default();
+    assert_eq!(history.lag_unknown_since(), None);
+    for (second, lag, since) in [(0, None, Some(0)), (2, Some(0), None), (4, None, Some(4)), (6, None, Some(4))] {
+        history.record(at(second), HashMap::new(), lag);
+        assert_eq!(history.lag_unknown_since(), since.map(at));
+    }
+}
+
 fn summary(number: u8, state: State, second: u64) -> JobSummary {
     JobSummary {
         id: id(number),
