@@ -238,6 +238,7 @@ pub async fn used_jobdbs(cluster: &Cluster) -> Result<Vec<String>> {
             used.push(jobdb);
         }
     }
+    used.sort();
     Ok(used)
 }
 
