@@ -180,7 +180,8 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     settle(&destinations.both(), generator.burst(mix.lap).await?.end).await;
 
     let paced = generator.pace(rate);
-    tokio::time::sleep(secs(3)).await;
+    // MySQL is still writing out the first lap, and a slow start would flatter every ratio.
+    tokio::time::sleep(secs(15)).await;
     let (before, lag_before) = watch(&offsets, bench.span(20)).await?;
     let live_before = run.api.metric("centrifuge_queues").await?;
     let (listing, lists) = list(&run.api, bench.span(10)).await?;
@@ -197,6 +198,9 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     let healthy = |job| health_of(mix.queue_of(job)) == Health::Good;
     let latencies = Latencies::new(&generator.sent(), &destinations.others.arrivals(), healthy);
     let (p99_before, p99_after) = (latencies.quantile(before.clone(), 0.99), latencies.quantile(after.clone(), 0.99));
+    let seconds = (0..(after.end - before.start).as_secs()).map(|second| before.start + secs(second));
+    let by_second: Vec<_> = seconds.map(|from| latencies.quantile(from..from + secs(1), 0.99)).collect();
+    part.say(format!("healthy p99 in each second, in ms: {by_second:.0?}"));
     part.note("load", rate, "jobs/s");
     part.note(
         "queues that turn bad",
