@@ -4,6 +4,7 @@
 //! leaves the database, and no payload does.
 
 use centrifuge_schemas::{JobId, Name, Transition};
+use futures_util::future::try_join_all;
 
 use super::database::Tables;
 use super::pool::Pool;
@@ -19,6 +20,8 @@ const LARGEST_WINDOW: usize = 1 << 15;
 const BUDGET: usize = 1 << 19;
 /// Fetching a row by its key costs about as much as passing over this many in a range.
 const LOOKUP_COST: usize = 6;
+/// Heads lie among the payloads, so a large JobDB's come from disk. Reading several ranges at once overlaps the waits.
+const READS: usize = 5;
 
 pub(super) struct Scan<'a> {
     pool: &'a Pool,
@@ -116,7 +119,9 @@ impl<'a> Scan<'a> {
         if self.on_jobs.is_empty() {
             let lasts = self.lasts(Some(window.range("job_id"))).await?;
             let ids: Vec<_> = lasts.iter().filter(|(_, last)| self.wants(last)).map(|(id, _)| *id).take(room).collect();
-            return Ok((self.heads(window.covering("id", &ids)).await?, lasts));
+            let parts = ids.chunks(ids.len().div_ceil(READS).max(IDS_PER_QUERY + 1));
+            let heads = try_join_all(parts.map(|part| self.heads(window.covering("id", part)))).await?;
+            return Ok((heads.into_iter().flatten().collect(), lasts));
         }
         let heads = self.heads(Some(window.range("id"))).await?;
         let mut ids: Vec<_> = heads.iter().map(|head| head.id).collect();
