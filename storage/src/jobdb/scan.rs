@@ -119,7 +119,9 @@ impl<'a> Scan<'a> {
         if self.on_jobs.is_empty() {
             let lasts = self.lasts(Some(window.range("job_id"))).await?;
             let ids: Vec<_> = lasts.iter().filter(|(_, last)| self.wants(last)).map(|(id, _)| *id).take(room).collect();
-            let parts = ids.chunks(ids.len().div_ceil(READS).max(IDS_PER_QUERY + 1));
+            let reads = if ids.len() < SMALLEST_WINDOW { 1 } else { READS };
+            let parts = ids.chunks(ids.len().div_ceil(reads).max(1));
+            let window = Window { transitions: window.transitions / reads, ..window };
             let heads = try_join_all(parts.map(|part| self.heads(window.covering("id", part)))).await?;
             return Ok((heads.into_iter().flatten().collect(), lasts));
         }
