@@ -11,6 +11,9 @@ use super::pool::{Flight, LARGE};
 use super::{Entry, Rest, Scheduler, Ticket, Turn};
 use crate::delivery::{Failure, Outcome, Verdict};
 
+/// A destination's quickest reply is remembered for once to twice this long, as it may have become slower for good.
+const QUICKEST_SECONDS: i64 = 30;
+
 /// What becomes of a job after an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -93,6 +96,10 @@ impl Scheduler {
     fn learn(&mut self, flight: &Flight, outcome: &Outcome, not_before: Option<Timestamp>, now: Timestamp) {
         let queue = &mut self.queues[flight.queue];
         let target = &mut self.targets[queue.target];
+        if outcome.status.is_some() {
+            let took = now.since(flight.started);
+            self.pool.replied(took, target.quickest.add(took, now.as_secs() / QUICKEST_SECONDS), now);
+        }
         // A refusal is the job's fault: the endpoint is up, and has answered.
         let failed = outcome.verdict == Verdict::Retry;
         if failed && (outcome.status == Some(429) || not_before.is_some()) {

@@ -8,6 +8,7 @@ mod budget;
 mod concurrency;
 mod finishing;
 mod inspect;
+mod least;
 mod norm;
 mod pace;
 mod pool;

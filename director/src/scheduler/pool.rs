@@ -8,11 +8,14 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::backlog::Entry;
+use super::least::Least;
 use super::target::Lane;
 
 /// An attempt is young for this long. Few may be young at once, which keeps the Director from starting work faster
 /// than it finishes it, while an endpoint that is slow uses up nothing that others need.
 const YOUNG: Duration = Duration::from_millis(25);
+/// When each of this many replies in a row was late, everything is queueing, and attempts stay young for longer.
+const LATE_REPLIES: i64 = 16;
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);
 /// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
@@ -80,6 +83,10 @@ pub struct Pool {
     /// The bytes of large jobs, by source.
     large: HashMap<Name, u64>,
     young: usize,
+    /// How long attempts stay young, by the reply at this time.
+    youth: (Duration, Timestamp),
+    lateness: Least,
+    replies: i64,
     /// In order of their start; those that have ended are skipped when they come up.
     growing_up: VecDeque<(Timestamp, Ticket)>,
     growing_old: VecDeque<(Timestamp, Ticket)>,
@@ -95,6 +102,9 @@ impl Pool {
             suspects: Usage::default(),
             large: HashMap::default(),
             young: 0,
+            youth: (YOUNG, Timestamp::ZERO),
+            lateness: Least::default(),
+            replies: 0,
             growing_up: VecDeque::new(),
             growing_old: VecDeque::new(),
             serial: 0,
@@ -164,12 +174,26 @@ impl Pool {
         Some(flight)
     }
 
+    /// Notes how much later a reply came than its destination's quickest. One prompt reply shows that the Director
+    /// keeps up, so no slow endpoint can hold back the others by this.
+    pub fn replied(&mut self, took: Duration, quickest: Duration, now: Timestamp) {
+        self.replies += 1;
+        let late = self.lateness.add(took - quickest, self.replies / LATE_REPLIES);
+        // What a shorter youth does shows a round trip later, so it shrinks no faster than that.
+        let round_trips = now.since(self.youth.1).div_duration_f64(took.max(Duration::from_micros(100)));
+        let faded = self.youth.0.mul_f64((-round_trips / 2.0).exp());
+        self.youth = ((2 * late).max(faded).clamp(YOUNG, OVERDUE), now);
+    }
+
     /// Ages the open attempts. Each call names the queue of one more that has become overdue, and whether that attempt
     /// has only now begun to count as a suspect's.
     pub fn age(&mut self, now: Timestamp) -> Option<(usize, bool)> {
+        if now.since(self.youth.1) > OVERDUE {
+            self.youth.0 = YOUNG;
+        }
         while let Some(&(started, ticket)) = self.growing_up.front() {
             if self.get(ticket).is_some() {
-                if started + YOUNG > now {
+                if started + self.youth.0 > now {
                     break;
                 }
                 self.flights[ticket.slot].young = false;
@@ -199,6 +223,9 @@ impl Pool {
 
     /// When ageing next makes room. Becoming overdue needs no deadline: it is noticed before the next start.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.growing_up.front().filter(|_| self.young >= self.capacity.young).map(|(started, _)| *started + YOUNG)
+        self.growing_up
+            .front()
+            .filter(|_| self.young >= self.capacity.young)
+            .map(|(started, _)| *started + self.youth.0)
     }
 }

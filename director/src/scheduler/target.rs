@@ -6,6 +6,7 @@ use std::time::Duration;
 use centrifuge_schemas::{Destination, Timestamp};
 
 use super::budget::Budget;
+use super::least::Least;
 use super::pace::{Ceiling, Meter};
 
 /// Fewer failures are no outage.
@@ -46,6 +47,8 @@ pub struct Target {
     pub in_flight: u32,
     pub suspect_in_flight: u32,
     pub starts: Meter,
+    /// How quickly it answers when nothing queues.
+    pub quickest: Least,
     pub held_at: Timestamp,
     pub succeeded: u64,
     pub failed: u64,
@@ -71,6 +74,7 @@ impl Target {
             in_flight: 0,
             suspect_in_flight: 0,
             starts: Meter::default(),
+            quickest: Least::default(),
             held_at: Timestamp::ZERO,
             succeeded: 0,
             failed: 0,

@@ -128,3 +128,17 @@ fn a_lone_retry_does_not_wait_behind_thousands_of_others_first_retries() {
     world.run(2.0);
     expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.4);
 }
+
+#[test]
+fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
+    // One worker for all, such as a starved processor: 2 ms for each call.
+    let mut free_at = 0.0_f64;
+    let mut world = World::new(move |call| {
+        free_at = free_at.max(call.at) + 0.002;
+        answer(200, ((free_at - call.at) * 1000.0).ceil() as u64)
+    });
+    (0..1000).for_each(|source| world.produce(source, 0, 45));
+    world.run(91.0);
+    expect("most open", world.calls.iter().map(|call| call.open).max().unwrap().into(), ..=1024.0);
+    expect("done", world.done_at(|_| true), ..=90.5);
+}
