@@ -23,6 +23,8 @@ mysql_start() {
   local redo_log=1G
   ((instance == 0)) || redo_log=256M
   seed_data "$tools/mysql-data"
+  # MySQL takes a killed server that is not reaped yet for one that still uses the socket.
+  rm -f data/mysql.sock.lock
   # With few cores, threads of their own for the redo log only cost CPU. Each commit is synced either way.
   # The socket's path is relative to the data, because a full one could pass the limit of 107 bytes.
   detach "${mysqld[@]}" --datadir="$PWD/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="$mysql_port" \
