@@ -1,5 +1,6 @@
 //! Membership of the consumer group: taking partitions, pausing them, committing and giving them up.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::handover::{Batch, Handover};
 use super::ledger::Partition;
-use crate::kafka::{Context, Throttle, topics};
+use crate::kafka::{Context, Throttle, topic_ids, topics};
 
 pub type GroupConsumer = BaseConsumer<Group>;
 
@@ -69,6 +70,7 @@ impl Group {
     }
 
     pub fn commit(&self, consumer: &GroupConsumer) {
+        self.identify_topics(consumer);
         let _committing = self.committing.lock();
         let offsets = self.handover.ledger.lock().uncommitted();
         if offsets.is_empty() {
@@ -82,6 +84,33 @@ impl Group {
                 if self.commit_warning.due() {
                     tracing::warn!("cannot commit Kafka offsets for now: {}", self.context.explain(&error));
                 }
+            }
+        }
+    }
+
+    /// librdkafka goes on at its old offsets in a topic that was deleted and made again, and so would skip records.
+    fn identify_topics(&self, consumer: &GroupConsumer) {
+        let assigned = self.handover.ledger.lock().assigned();
+        let names: BTreeSet<&str> = assigned.iter().map(|(topic, _)| &**topic).collect();
+        if names.is_empty() {
+            return;
+        }
+        let ids = topic_ids(consumer.client(), names);
+        for (topic, id) in ids.inspect_err(|error| tracing::debug!(%error, "cannot read topic ids")).unwrap_or_default()
+        {
+            if self.handover.ledger.lock().note_topic_id(&topic, id) {
+                tracing::warn!(?topic, "the Kafka topic was deleted and made again; reading it from its beginning");
+            }
+        }
+    }
+
+    /// Goes back to the beginning of the topics that were made again. Only the reading thread may, between batches.
+    pub fn rewind(&self, consumer: &GroupConsumer) {
+        let stale = self.handover.ledger.lock().stale();
+        for partition @ (topic, id) in &stale {
+            match consumer.seek(topic, *id, Offset::Beginning, topics::ANSWER) {
+                Ok(()) => self.handover.ledger.lock().start_over(partition),
+                Err(error) => tracing::debug!(%error, ?topic, partition = id, "cannot go back to the beginning yet"),
             }
         }
     }
@@ -137,6 +166,7 @@ impl ConsumerContext for Group {
         let Rebalance::Assign(list) = rebalance else { return };
         let partitions = partitions_of(list);
         self.handover.ledger.lock().assign(&partitions);
+        self.identify_topics(consumer);
         if self.is_paused() {
             pause(consumer, &partitions, true);
         }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use centrifuge_schemas::Name;
 
+use crate::kafka::TopicId;
+
 /// With this many batches under way, records gather in the prefetch queue, so the next batch is large.
 const PIPELINE: usize = 4;
 /// A batch this old gives up its place in the pipeline, so one slow Director does not stop the others' jobs.
@@ -51,6 +53,9 @@ struct Position {
     /// After the last record read.
     next: Option<i64>,
     committed: Option<i64>,
+    topic_id: Option<TopicId>,
+    /// Its topic was made again, so `next` may lie beyond records that were never read.
+    stale: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +80,29 @@ impl Ledger {
 
     pub fn assigned(&self) -> Vec<Partition> {
         self.partitions.keys().cloned().collect()
+    }
+
+    /// Returns whether the topic was made again since one of its partitions was assigned.
+    pub fn note_topic_id(&mut self, topic: &str, id: TopicId) -> bool {
+        let mut changed = false;
+        for (_, position) in self.partitions.iter_mut().filter(|((name, _), _)| **name == *topic) {
+            if position.topic_id.replace(id).is_some_and(|known| known != id) {
+                (position.stale, changed) = (true, true);
+            }
+        }
+        changed
+    }
+
+    /// The partitions that must be read from their beginning. Until then they have no offset to commit.
+    pub fn stale(&self) -> Vec<Partition> {
+        self.partitions.iter().filter(|(_, position)| position.stale).map(|(partition, _)| partition.clone()).collect()
+    }
+
+    /// The partition is now read from its beginning. Its flights go on: the old topic's records are nowhere else.
+    pub fn start_over(&mut self, partition: &Partition) {
+        if let Some(position) = self.partitions.get_mut(partition) {
+            *position = Position { topic_id: position.topic_id, ..Position::default() };
+        }
     }
 
     /// Holds the offsets in `read` back until [`Self::land`].
@@ -107,7 +135,7 @@ impl Ledger {
     pub fn safe(&self, partition: &Partition) -> Option<i64> {
         let starts = self.flights.values().flat_map(|flight| &flight.starts);
         let open = starts.filter(|(other, _)| other == partition).map(|(_, start)| *start);
-        Some(open.fold(self.partitions.get(partition)?.next?, i64::min))
+        Some(open.fold(self.partitions.get(partition).filter(|position| !position.stale)?.next?, i64::min))
     }
 
     pub fn uncommitted(&self) -> Vec<(Partition, i64)> {

@@ -50,6 +50,9 @@ impl Reader {
             group.dispatch();
             if caught_up.elapsed() >= TURN {
                 pass_markers(consumer);
+                if !held {
+                    group.rewind(consumer);
+                }
                 caught_up = Instant::now();
             }
         }

@@ -140,19 +140,24 @@ async fn a_missing_routed_topic_is_named_never_created_and_read_whole_once_it_ap
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_shorter_topic_that_is_made_again_is_read_from_its_start_under_new_ids() {
+async fn a_topic_that_is_made_again_is_read_from_its_start_under_new_ids() {
+    tokio::join!(make_again(5), make_again(20));
+}
+
+/// Of 25 records, the first topic has `old`, and the second the rest.
+async fn make_again(old: usize) {
     let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
     let ingest = Ingest::start(&kafka.options, &[], &directors);
-    produce(&kafka, 0..20, 1).await;
-    until("the first topic is committed", async || kafka.committed(1) == 20).await;
+    produce(&kafka, 0..old, 1).await;
+    until("the first topic is committed", async || kafka.committed(1) == old as i64).await;
     kafka.admin.delete_topics(&[&kafka.options.topic], &AdminOptions::new()).await.unwrap();
     kafka.create(&kafka.options.topic, 1, ROOMY).await;
     let fresh = Kafka::new(1, ROOMY).await;
-    // A running consumer notices a new topic only by its offset being out of range.
-    fresh.produce(&kafka.options.topic, (20..25).map(|number| (0, job_line("s", number)))).await;
-    until("the second topic is committed", async || kafka.committed(1) == 5).await;
-    all_arrive_once(&directors, 0..25).await;
-    assert_eq!(directors.jobs().iter().map(|job| job.id).collect::<std::collections::HashSet<_>>().len(), 25);
+    fresh.produce(&kafka.options.topic, (old..25).map(|number| (0, job_line("s", number)))).await;
+    until("the second topic is committed", async || kafka.committed(1) == 25 - old as i64).await;
+    // A JobDB takes each id once.
+    let by_id: BTreeMap<_, _> = directors.jobs().into_iter().map(|job| (job.id, job)).collect();
+    assert_eq!(numbers(&by_id.into_values().collect::<Vec<_>>()), (0..25).collect::<Vec<_>>());
     ingest.stop().await;
 }
 
