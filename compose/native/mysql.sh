@@ -25,11 +25,13 @@ mysql_start() {
   seed_data "$tools/mysql-data"
   # MySQL takes a killed server that is not reaped yet for one that still uses the socket.
   rm -f data/mysql.sock.lock
-  # With few cores, threads of their own for the redo log only cost CPU. Each commit is synced either way.
+  # With few cores, threads of their own for the redo log only cost CPU, and a table that grows need not be
+  # filled with zeros first. Each commit is synced either way.
   # The socket's path is relative to the data, because a full one could pass the limit of 107 bytes.
   detach "${mysqld[@]}" --datadir="$PWD/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="$mysql_port" \
     --mysqlx=0 --skip-log-bin --max-connections=2000 \
-    --innodb-log-writer-threads=OFF --innodb-buffer-pool-size=1G --innodb-redo-log-capacity=$redo_log
+    --innodb-log-writer-threads=OFF --innodb-extend-and-initialize=OFF \
+    --innodb-buffer-pool-size=1G --innodb-redo-log-capacity=$redo_log
 }
 
 # A refused login counts as an answer. Logging in would fill the server's password cache, and so hide

@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,7 +8,7 @@ use svix_ksuid::{KSUID_EPOCH, Ksuid, KsuidLike};
 use crate::Timestamp;
 
 /// A job's id: a KSUID, 20 bytes when stored and 27 characters as text.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, utoipa::ToSchema)]
 #[schema(value_type = String)]
 pub struct JobId([u8; 20]);
 
@@ -31,6 +32,43 @@ impl JobId {
 
     pub const fn as_bytes(&self) -> &[u8; 20] {
         &self.0
+    }
+
+    /// The text, in ASCII. Every attempt needs it, and `svix_ksuid` takes many times as long, a byte at a time.
+    pub fn to_ascii(&self) -> [u8; 27] {
+        const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+        const FIVE_DIGITS: u64 = 62u64.pow(5);
+        let words = self.0.as_chunks::<4>().0;
+        let mut number: [u64; 5] = std::array::from_fn(|index| u32::from_be_bytes(words[index]).into());
+        let mut text = [0; 27];
+        for digits in text.rchunks_mut(5) {
+            let mut rest = 0;
+            for word in &mut number {
+                let dividend = (rest << 32) | *word;
+                (*word, rest) = (dividend / FIVE_DIGITS, dividend % FIVE_DIGITS);
+            }
+            for digit in digits.iter_mut().rev() {
+                (*digit, rest) = (DIGITS[(rest % 62) as usize], rest / 62);
+            }
+        }
+        text
+    }
+}
+
+/// The order of the bytes, without a call of `memcmp`: every commit sorts its rows by id.
+impl Ord for JobId {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let numbers =
+            |Self([head @ .., a, b, c, d]): Self| (u128::from_be_bytes(head), u32::from_be_bytes([a, b, c, d]));
+        numbers(*self).cmp(&numbers(*other))
+    }
+}
+
+impl PartialOrd for JobId {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -57,7 +95,7 @@ impl FromStr for JobId {
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Ksuid::from_bytes(self.0).to_base62())
+        f.write_str(str::from_utf8(&self.to_ascii()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 use centrifuge_schemas::Destination;
 use centrifuge_schemas::settings::Settings;
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::Client;
 use rustls::{ClientConfig, RootCertStore};
 use url::{Position, Url};
 
 use super::guard::Resolver;
-use super::{Attempt, Failure, Outcome};
+use super::{Attempt, Failure, Outcome, request};
 
 /// Shorter than the 60 s after which many load balancers drop a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,6 +30,8 @@ struct State {
     settings: Option<Arc<Settings>>,
     /// By the extra roots that they trust.
     tls: Vec<(Vec<Vec<u8>>, ClientConfig)>,
+    /// The destinations' own URLs, parsed.
+    urls: HashMap<Destination, Url>,
     origins: HashMap<Key, Origin>,
     idle: usize,
     clock: u64,
@@ -60,13 +62,30 @@ impl Clients {
         Self { most_idle, state: Mutex::default() }
     }
 
-    pub fn lease(&self, attempt: &Attempt, url: &Url, trusted: bool) -> Result<Lease<'_>, Outcome> {
-        let origin = [url.scheme(), &url[Position::BeforeHost..Position::AfterPort]].join("/");
-        let key = (attempt.job.queue.destination.clone(), origin);
-        let state = &mut *self.state.lock();
+    /// What [`request::locate`] says. A destination's own URL is parsed only once.
+    pub fn locate(&self, attempt: &Attempt) -> Result<(Url, bool), Outcome> {
+        if attempt.job.endpoint.is_some() {
+            return request::locate(attempt);
+        }
+        let (mut state, destination) = (self.state_for(attempt), &attempt.job.queue.destination);
+        if let Some(url) = state.urls.get(destination) {
+            return Ok((url.clone(), true));
+        }
+        request::locate(attempt).inspect(|(url, _)| drop(state.urls.insert(destination.clone(), url.clone())))
+    }
+
+    fn state_for(&self, attempt: &Attempt) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
         if !state.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &attempt.settings)) {
             *state = State { settings: Some(attempt.settings.clone()), clock: state.clock, ..State::default() };
         }
+        state
+    }
+
+    pub fn lease(&self, attempt: &Attempt, url: &Url, trusted: bool) -> Result<Lease<'_>, Outcome> {
+        let origin = [url.scheme(), &url[Position::BeforeHost..Position::AfterPort]].join("/");
+        let key = (attempt.job.queue.destination.clone(), origin);
+        let state = &mut *self.state_for(attempt);
         state.clock += 1;
         let origin = match state.origins.get_mut(&key) {
             Some(origin) => origin,

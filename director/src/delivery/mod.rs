@@ -152,7 +152,7 @@ impl HttpCourier {
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
-        let (url, trusted) = request::locate(attempt)?;
+        let (url, trusted) = self.clients.locate(attempt)?;
         let body = request::body(&attempt.job).await?;
         let mut lease = self.clients.lease(attempt, &url, trusted)?;
         let request = request::build(lease.client(), attempt, url, body)?;

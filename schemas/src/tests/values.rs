@@ -1,8 +1,12 @@
 use std::time::Duration;
 
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use svix_ksuid::{Ksuid, KsuidLike};
+
 use super::assert_refused;
-use crate::parse;
 use crate::route::{Field, Start};
+use crate::{JobId, parse};
 
 #[test]
 fn durations_are_read_as_people_and_languages_write_them() {
@@ -109,4 +113,20 @@ fn route_settings_are_read_and_written_alike() {
     }
     assert_refused("group:".parse::<Start>(), "group:NAME");
     assert_refused("json:account.id".parse::<Field>(), "JSON Pointer");
+}
+
+#[test]
+fn ids_are_written_as_any_ksuid_library_writes_them_and_ordered_by_their_bytes() {
+    let mut rng = SmallRng::seed_from_u64(1);
+    let random = (0..2_000).map(|round| {
+        let mut bytes: [u8; 20] = rng.random();
+        bytes[..round % 20].fill(0);
+        bytes
+    });
+    let mut last = [0; 20];
+    for bytes in random.chain([[0; 20], [0xff; 20]]) {
+        assert_eq!(JobId::from_bytes(bytes).cmp(&JobId::from_bytes(last)), bytes.cmp(&last));
+        last = bytes;
+        assert_eq!(JobId::from_bytes(bytes).to_string(), Ksuid::from_bytes(bytes).to_base62());
+    }
 }

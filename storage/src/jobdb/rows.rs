@@ -11,15 +11,16 @@ use super::JobSummary;
 use super::sql::{Row, Value, damaged};
 use crate::{Result, StorageError};
 
-pub(super) const JOB_WIDTH: usize = 10;
-pub(super) const TRANSITION_WIDTH: usize = 7;
+pub(super) const JOB_ROW: [&str; 10] =
+    ["id", "source", "destination", "named", "idempotency_key", "created_at", "expire_at", "size", "spec", "payload"];
+pub(super) const TRANSITION_ROW: [&str; 7] = ["job_id", "seq", "state", "at", "attempt", "status", "detail"];
 
 /// What `Head::decode` reads. `decode_job` reads `spec, payload` after them.
 pub(super) const HEAD_COLUMNS: &str = "id, source, destination, named, idempotency_key, created_at, expire_at, size";
 /// What `decode_transition` reads.
 pub(super) const TRANSITION_COLUMNS: &str = "job_id, state, at, attempt, status, detail";
 
-pub(super) fn encode_job(stored: &StoredJob) -> [Value<'_>; JOB_WIDTH] {
+pub(super) fn encode_job(stored: &StoredJob) -> [Value<'_>; JOB_ROW.len()] {
     let job = stored.job.as_ref();
     [
         Value::bytes(job.id.as_bytes()),
@@ -35,7 +36,7 @@ pub(super) fn encode_job(stored: &StoredJob) -> [Value<'_>; JOB_WIDTH] {
     ]
 }
 
-pub(super) fn encode_transition<'a>(id: &'a JobId, seq: i64, step: &Transition) -> [Value<'a>; TRANSITION_WIDTH] {
+pub(super) fn encode_transition<'a>(id: &'a JobId, seq: i64, step: &Transition) -> [Value<'a>; TRANSITION_ROW.len()] {
     let step = proto::Transition::from(step);
     [
         Value::bytes(id.as_bytes()),

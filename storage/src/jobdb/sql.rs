@@ -57,7 +57,7 @@ impl From<Fault> for StorageError {
 /// Rows for one table, each with a value for every column, in the table's order.
 pub(super) struct Insert<'a> {
     pub table: &'a str,
-    pub columns: usize,
+    pub columns: &'a [&'a str],
     pub values: Vec<Value<'a>>,
 }
 

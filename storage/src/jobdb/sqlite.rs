@@ -181,7 +181,7 @@ impl SqliteSession {
         for insert in inserts {
             let mut values = insert.values.as_slice();
             for rows in ROWS_PER_INSERT {
-                while let Some(chunk) = values.split_off(..rows * insert.columns) {
+                while let Some(chunk) = values.split_off(..rows * insert.columns.len()) {
                     self.insert_rows(insert, rows, chunk).await?;
                 }
             }
@@ -191,7 +191,8 @@ impl SqliteSession {
 
     /// `OR ROLLBACK` ends the transaction on a duplicate, which also spares SQLite a journal for each statement.
     async fn insert_rows(&mut self, insert: &Insert<'_>, rows: usize, values: &[Value<'_>]) -> sqlx::Result<()> {
-        let sql = format!("INSERT OR ROLLBACK INTO {} VALUES {}", insert.table, placeholders(rows, insert.columns));
+        let sql =
+            format!("INSERT OR ROLLBACK INTO {} VALUES {}", insert.table, placeholders(rows, insert.columns.len()));
         let query = values.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
             Value::Null => query.bind(None::<i64>),
             Value::Int(number) => query.bind(*number),

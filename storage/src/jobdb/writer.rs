@@ -11,7 +11,7 @@ use centrifuge_schemas::JobId;
 
 use super::database::Tables;
 use super::pool::Pool;
-use super::rows::{JOB_WIDTH, TRANSITION_WIDTH, encode_job, encode_transition};
+use super::rows::{JOB_ROW, TRANSITION_ROW, encode_job, encode_transition};
 use super::sql::{Fault, IDS_PER_QUERY, Insert, Value, among, damaged};
 use super::{Batch, Claim, JobDbWriter};
 use crate::{Result, StorageError};
@@ -152,9 +152,9 @@ impl Writer {
         let jobs = stored().flat_map(encode_job);
         let transitions = steps.into_iter().flat_map(|((id, step), seq)| encode_transition(id, seq, step));
         [
-            Insert { table: &self.tables.commits, columns: fence.len(), values: fence.into() },
-            Insert { table: &self.tables.jobs, columns: JOB_WIDTH, values: jobs.collect() },
-            Insert { table: &self.tables.transitions, columns: TRANSITION_WIDTH, values: transitions.collect() },
+            Insert { table: &self.tables.commits, columns: &["number", "token", "sealed"], values: fence.into() },
+            Insert { table: &self.tables.jobs, columns: &JOB_ROW, values: jobs.collect() },
+            Insert { table: &self.tables.transitions, columns: &TRANSITION_ROW, values: transitions.collect() },
         ]
     }
 }

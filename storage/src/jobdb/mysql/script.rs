@@ -36,18 +36,21 @@ impl<'a> Script<'a> {
 
     /// Appends statements with the rows of `insert` that fit. Returns the first that does not.
     fn push_rows(&mut self, sql: &mut String, insert: &'a Insert<'a>) -> Option<&'a [Value<'a>]> {
-        for (index, row) in insert.values[self.sent..].chunks(insert.columns).enumerate() {
-            if sql.len() + longest_text(row) > self.limit {
-                return Some(row);
+        let width = insert.columns.len();
+        while self.sent < insert.values.len() {
+            let rows = insert.values[self.sent..].chunks(width);
+            let mut longest = sql.len();
+            let fits = |row: &&[Value]| {
+                longest += longest_text(row);
+                longest <= self.limit
+            };
+            match rows.clone().take(ROWS_PER_STATEMENT).take_while(fits).count() {
+                0 => return rows.into_iter().next(),
+                count => {
+                    push_statement(sql, insert, &insert.values[self.sent..][..count * width]);
+                    self.sent += count * width;
+                }
             }
-            if index.is_multiple_of(ROWS_PER_STATEMENT) {
-                separate(sql);
-                sql.extend(["INSERT INTO ", insert.table, " VALUES "]);
-            } else {
-                sql.push(',');
-            }
-            push_row(sql, row);
-            self.sent += row.len();
         }
         None
     }
@@ -85,16 +88,32 @@ fn longest_text(row: &[Value]) -> usize {
     row.iter().map(|value| LONGEST_NUMBER + if let Value::Bytes(bytes) = value { 2 * bytes.len() } else { 0 }).sum()
 }
 
-fn push_row(sql: &mut String, row: &[Value]) {
-    for (index, value) in row.iter().enumerate() {
-        sql.push(if index == 0 { '(' } else { ',' });
-        match value {
-            Value::Null => sql.push_str("NULL"),
-            Value::Int(number) => sql.push_str(itoa::Buffer::new().format(*number)),
-            Value::Bytes(bytes) => push_bytes(sql, bytes),
+/// Parsing is half of what a row costs MySQL, so a column that is null in all of these rows is left out.
+fn push_statement(sql: &mut String, insert: &Insert, values: &[Value]) {
+    let rows = values.chunks(insert.columns.len());
+    let is_used = |column: &usize| rows.clone().any(|row| !matches!(row[*column], Value::Null));
+    let used: Vec<usize> = (0..insert.columns.len()).filter(is_used).collect();
+    let names: Vec<&str> = used.iter().map(|column| insert.columns[*column]).collect();
+    separate(sql);
+    sql.extend(["INSERT INTO ", insert.table, " (", &names.join(","), ") VALUES "]);
+    for (index, row) in rows.enumerate() {
+        sql.push_str(if index == 0 { "(" } else { ",(" });
+        for (index, column) in used.iter().enumerate() {
+            if index > 0 {
+                sql.push(',');
+            }
+            push_value(sql, &row[*column]);
         }
+        sql.push(')');
     }
-    sql.push(')');
+}
+
+fn push_value(sql: &mut String, value: &Value) {
+    match value {
+        Value::Null => sql.push_str("NULL"),
+        Value::Int(number) => sql.push_str(itoa::Buffer::new().format(*number)),
+        Value::Bytes(bytes) => push_bytes(sql, bytes),
+    }
 }
 
 /// Quoted text is half as long as hex. What a backslash means depends on `sql_mode`, so text that has one goes as hex.

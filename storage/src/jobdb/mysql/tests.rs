@@ -30,7 +30,8 @@ fn a_url_gives_its_host_and_never_its_password() {
 
 fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
     let values = payloads.iter().map(|payload| Value::bytes(payload)).collect();
-    let inserts = [Insert { table: "none", columns: 1, values: Vec::new() }, Insert { table: "t", columns: 1, values }];
+    let inserts =
+        [Insert { table: "none", columns: &["a"], values: Vec::new() }, Insert { table: "t", columns: &["a"], values }];
     let show = |packet| match packet {
         Packet::Text(sql) => sql,
         Packet::Bound { table, .. } => format!("bound {table}"),
@@ -42,7 +43,17 @@ fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
 fn a_transaction_that_fits_is_one_packet_with_no_backslash() {
     assert_eq!(
         packets(&[b"it's", b"\\'", b"\xff", b""], 1 << 20),
-        ["BEGIN;INSERT INTO t VALUES (_binary'it''s'),(x'5c27'),(x'ff'),(x'');COMMIT"]
+        ["BEGIN;INSERT INTO t (a) VALUES (_binary'it''s'),(x'5c27'),(x'ff'),(x'');COMMIT"]
+    );
+}
+
+#[test]
+fn a_column_is_left_out_only_if_every_row_has_null_in_it() {
+    let values = vec![Value::Int(1), Value::Null, Value::Null, Value::Int(2), Value::Null, Value::Int(3)];
+    let inserts = [Insert { table: "t", columns: &["a", "b", "c"], values }];
+    let packets: Vec<_> = Script::new("BEGIN".into(), &inserts, "COMMIT".into(), 1 << 20).collect();
+    assert!(
+        matches!(&packets[..], [Packet::Text(sql)] if sql == "BEGIN;INSERT INTO t (a,c) VALUES (1,NULL),(2,3);COMMIT")
     );
 }
 
