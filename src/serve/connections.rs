@@ -74,3 +74,31 @@ async fn serve_one(stream: TcpStream, routes: Router, stop: CancellationToken) {
     };
     served.unwrap_or_else(|error| debug!(%error, "an HTTP connection failed"));
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_waits_until_a_mute_one_is_closed() -> anyhow::Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        let routes = Router::new().fallback(async || "here");
+        tokio::spawn(serve(listener, routes, 8, CancellationToken::new()));
+        let mut mute = TcpStream::connect(address).await?;
+        let mut second = TcpStream::connect(address).await?;
+        second.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+        assert!(tokio::time::timeout(Duration::from_millis(300), second.readable()).await.is_err());
+
+        tokio::time::pause();
+        tokio::time::advance(HEADER_TIMEOUT).await;
+        tokio::time::resume();
+        let mut reply = String::new();
+        tokio::time::timeout(2 * HEADER_TIMEOUT, second.read_to_string(&mut reply)).await??;
+        assert!(reply.ends_with("here"), "{reply}");
+        assert_eq!(mute.read(&mut [0]).await?, 0);
+        Ok(())
+    }
+}
