@@ -50,7 +50,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     let traffic = traffic(if part.name.starts_with("one") { 1 } else { 10_000 });
     let failing = measure::endpoint(1, |_| Reply::ok())?;
     let healthy = measure::endpoint(HEALTHY_DESTINATIONS as usize, |_| Reply::ok())?;
-    let mut cluster = bench.mysql_cluster(4).await?;
+    let mut cluster = bench.mysql_cluster(1).await?;
     cluster.add_destination("failing", &failing.url("/"), "")?;
     for origin in 0..HEALTHY_DESTINATIONS as usize {
         cluster.add_destination(&format!("healthy{origin}"), &healthy.origin_url(origin, "/"), "")?;
@@ -62,7 +62,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 
     let paced = generator.pace(normal * 1.5);
     tokio::time::sleep(secs(2)).await;
-    let before = lasting(bench.span(15)).await;
+    let before = lasting(bench.span(30)).await;
     let mut calls = 0;
     failing.set_script(move |_| {
         calls += 1;

@@ -173,7 +173,8 @@ async fn drain(bench: &Bench<'_>, topic: &Cluster, queues: u64, jobs: u64) -> Re
 async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> {
     let mix = Mix::keeping_all_alive(bench.count(QUEUES), rate);
     let traffic = traffic(mix);
-    let mut cluster = bench.mysql_cluster(PARTITIONS).await?;
+    // On one partition every healthy job lies behind bad ones, and the broker leaves the cores to what is measured.
+    let mut cluster = bench.mysql_cluster(1).await?;
     let destinations = Destinations::add_to(&mut cluster)?;
     let run = cluster.start(Role::Run).await?;
     let (generator, offsets) = (cluster.generator(&traffic)?, cluster.offsets()?);
@@ -182,12 +183,12 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     let paced = generator.pace(rate);
     // MySQL is still writing out the first lap, and a slow start would flatter every ratio.
     tokio::time::sleep(secs(15)).await;
-    let (before, lag_before) = watch(&offsets, bench.span(20)).await?;
+    let (before, lag_before) = watch(&offsets, bench.span(45)).await?;
     let live_before = run.api.metric("centrifuge_queues").await?;
-    let (listing, lists) = list(&run.api, bench.span(10)).await?;
+    let (listing, lists) = list(&run.api, bench.span(15)).await?;
     destinations.turn_bad(mix);
     let (change, _) = watch(&offsets, secs(15)).await?;
-    let (after, lag_after) = watch(&offsets, bench.span(20)).await?;
+    let (after, lag_after) = watch(&offsets, bench.span(45)).await?;
     let (usage, live_after) = (run.usage()?, run.api.metric("centrifuge_queues").await?);
     let jobs = paced.stop().await?.end;
     destinations.heal()?;

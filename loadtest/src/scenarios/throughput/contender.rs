@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -10,7 +10,7 @@ use super::delay::Delay;
 use crate::scenarios::Bench;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::{Api, Cluster, Node, Process, Role, millis, secs};
+use crate::{Api, Cluster, Node, Process, Role, millis, secs, wait_for};
 
 pub const DESTINATION: &str = "sink";
 
@@ -48,7 +48,7 @@ impl Contender {
 
 /// A contender at work. Its fields are dropped in this order.
 pub struct Running<'a> {
-    _scraper: Option<AbortOnDropHandle<()>>,
+    scraper: Option<AbortOnDropHandle<()>>,
     nodes: Vec<Node>,
     relay: Option<Process>,
     peer: Option<&'a Peer>,
@@ -68,7 +68,7 @@ impl<'a> Running<'a> {
         let mut cluster = bench.cluster()?;
         cluster.use_topic(topic)?;
         cluster.add_destination(DESTINATION, url, "")?;
-        let mut this = Self { _scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };
+        let mut this = Self { scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };
         match contender {
             Contender::Relay { threads, in_flight } => {
                 let mut relay = Command::new(std::env::current_exe()?);
@@ -109,7 +109,7 @@ impl<'a> Running<'a> {
         }
         let run = self.cluster.start(Role::Run).await?;
         if matches!(contender, Contender::Traced) {
-            self._scraper = Some(AbortOnDropHandle::new(tokio::spawn(scrape(run.api.clone()))));
+            self.scraper = Some(AbortOnDropHandle::new(tokio::spawn(scrape(run.api.clone()))));
         }
         self.nodes.push(run);
         Ok(())
@@ -120,6 +120,19 @@ impl<'a> Running<'a> {
         let nodes = self.nodes.iter().map(|node| (node.role.name(), node.pid()));
         let relay = self.relay.iter().map(|relay| ("relay", relay.pid()));
         nodes.chain(relay).chain(self.peer.map(|peer| ("JVM", peer.process.pid()))).collect()
+    }
+
+    /// Waits until Centrifuge has written down every outcome, and exported every span, so that their cost is counted.
+    pub async fn finish(&self, jobs: u64) -> Result<()> {
+        let Some(Node { api, .. }) = self.nodes.last() else { return Ok(()) };
+        wait_for("every outcome to be written", secs(30), async || Ok(api.jobs("succeeded").await? >= jobs)).await?;
+        if self.scraper.is_some() {
+            let spans = api.metric("centrifuge_spans_total").await?;
+            ensure!(spans > 0.0, "no job was traced");
+            let exported = async || Ok(api.metric("centrifuge_spans_exported_total").await? >= spans);
+            wait_for("Jaeger to take every span", secs(30), exported).await?;
+        }
+        Ok(())
     }
 
     pub async fn stop(self) -> Result<()> {

@@ -12,6 +12,8 @@ use crate::scenarios::peer::Peer;
 use crate::{Cluster, Endpoint, Form, Reply, Service, Traffic, Usage, secs};
 
 pub const PARTITIONS: i32 = 12;
+/// A job and its three transitions.
+const ROWS_PER_JOB: u64 = 4;
 
 /// Filled once, and read by each contender in a group of its own.
 pub struct Topic {
@@ -21,9 +23,9 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub async fn fill(bench: &Bench<'_>, sources: u64, jobs: u64) -> Result<Self> {
+    pub async fn fill(bench: &Bench<'_>, partitions: i32, sources: u64, jobs: u64) -> Result<Self> {
         let mut owner = bench.cluster()?;
-        owner.use_kafka(PARTITIONS).await?;
+        owner.use_kafka(partitions).await?;
         // The value is the body, so that the relay and the peer can send it as it is.
         let traffic = Traffic::spread(sources, DESTINATION, 500).in_form(Form::Raw);
         owner.generator(&traffic)?.burst(jobs).await?;
@@ -61,9 +63,11 @@ pub async fn run(
     }
     let older = watched.iter().map(|(_, pid)| *pid).chain(peer.map(|peer| peer.process.pid()));
     let before = older.map(|pid| Ok((pid, Usage::of(pid)?.cpu))).collect::<Result<BTreeMap<_, _>>>()?;
+    let rows_before = mysql_rows(bench).await?;
 
     let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
     settle(&[&endpoint], topic.jobs).await;
+    running.finish(topic.jobs).await?;
     let own = running.processes();
     let mut heat = Heat { rate: 0.0, cpu: BTreeMap::new(), total_cpu: 0.0, peak_memory: 0.0 };
     for process @ (name, pid) in own.iter().chain(&watched) {
@@ -74,6 +78,9 @@ pub async fn run(
         heat.peak_memory += if own.contains(process) { usage.peak_rss_bytes as f64 / MIB } else { 0.0 };
     }
 
+    let rows = mysql_rows(bench).await? - rows_before;
+    let on_mysql = !running.cluster.databases().await?.is_empty();
+    ensure!(!on_mysql || rows >= ROWS_PER_JOB * topic.jobs, "MySQL took {rows} rows for {} jobs", topic.jobs);
     let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
     running.stop().await?;
     let mut times: Vec<_> = delivery_times(&endpoint.arrivals(), topic.jobs).into_iter().flatten().collect();
@@ -87,6 +94,15 @@ pub async fn run(
         heat.rate = measure::rate(&times);
     }
     Ok(heat)
+}
+
+/// How many rows the server has inserted so far. Fails if it does not sync at each commit.
+async fn mysql_rows(bench: &Bench<'_>) -> Result<u64> {
+    let question = "SELECT CAST(@@innodb_flush_log_at_trx_commit AS UNSIGNED), CAST(variable_value AS UNSIGNED) \
+                    FROM performance_schema.global_status WHERE variable_name = 'Innodb_rows_inserted'";
+    let (flush, rows): (u64, u64) = sqlx::query_as(question).fetch_one(&mut bench.stack.mysql().await?).await?;
+    ensure!(flush == 1, "MySQL does not sync at each commit: innodb_flush_log_at_trx_commit is {flush}");
+    Ok(rows)
 }
 
 /// Jobs a second over `length`, after a third as long to get going. For tuning, and for one too slow to finish.

@@ -3,16 +3,17 @@
 mod contender;
 mod delay;
 mod heat;
+mod latency;
 mod relay;
 mod rounds;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
 pub use relay::Relay;
 
-use super::measure::{Latencies, median, settle};
+use super::measure::{median, settle};
 use super::peer::{Peer, Tuning};
 use super::{Bench, Part, Target};
 use crate::{Usage, millis, secs};
@@ -26,7 +27,7 @@ const CONCURRENT_PEER: Tuning = Tuning { consumers: PARTITIONS, senders: 2_400, 
 
 pub async fn run(bench: &Bench<'_>) -> Result<Vec<Part>> {
     let peer = match ["peer", "slow", "latency"].iter().any(|part| bench.wants(part)) {
-        true => Some(Peer::start(&bench.cluster()?).await?),
+        true => Some(warm_peer(bench).await?),
         false => None,
     };
     let mut parts = Vec::new();
@@ -34,7 +35,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<Vec<Part>> {
         parts.push(Part::record("rounds", async |part| rounds::run(bench, part, peer.as_ref()).await).await);
     }
     if bench.wants("latency") {
-        parts.push(Part::record("latency", async |part| latency(bench, part, peer.as_ref()).await).await);
+        parts.push(Part::record("latency", async |part| latency::run(bench, part, peer.as_ref()).await).await);
     }
     // Last of the peer's parts, because it ends by killing it.
     if let Some(peer) = peer.filter(|_| bench.wants("slow")) {
@@ -46,35 +47,18 @@ pub async fn run(bench: &Bench<'_>) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-async fn latency(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
-    let (relay, camel) = (Contender::Relay { threads: 1, in_flight: 256 }, Contender::Peer(Tuning::one_by_one(4)));
-    for contender in [relay, camel, Contender::Mysql, Contender::Sqlite, Contender::Separate(1)] {
-        let (topic, endpoint) = (Topic::fill(bench, SOURCES, 0).await?, heat::endpoint(Duration::ZERO)?);
-        let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
-        let generator = topic.owner.generator(&topic.traffic)?;
-        // One job of each source shows that every partition is being read.
-        settle(&[&endpoint], generator.burst(SOURCES).await?.end).await;
-        let paced = generator.pace(bench.rate(2_000));
-        let from = Instant::now() + secs(2);
-        tokio::time::sleep(secs(2) + bench.span(10)).await;
-        let jobs = paced.stop().await?.end;
-        settle(&[&endpoint], jobs).await;
-        running.cluster.audit(&topic.traffic, jobs, &[&endpoint]).await?.check_all_delivered()?;
-        running.stop().await?;
-        let latencies = Latencies::new(&generator.sent(), &endpoint.arrivals(), |_| true);
-        for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
-            part.note(
-                format!("{}: {name}", contender.label()),
-                latencies.quantile(from..Instant::now(), quantile),
-                "ms",
-            );
-        }
+async fn warm_peer(bench: &Bench<'_>) -> Result<Peer> {
+    let peer = Peer::start(&bench.cluster()?).await?;
+    let topic = Topic::fill(bench, PARTITIONS, SOURCES, bench.count(200_000)).await?;
+    eprintln!("warming up the JVM");
+    for tuning in [Tuning { consumers: 2, senders: 32, batch: 500 }, Tuning::one_by_one(4)] {
+        heat::run(bench, Contender::Peer(tuning), Some(&peer), &topic, Duration::ZERO).await?;
     }
-    Ok(())
+    Ok(peer)
 }
 
 async fn slow(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
-    let topic = Topic::fill(bench, SOURCES, bench.count(100_000)).await?;
+    let topic = Topic::fill(bench, PARTITIONS, SOURCES, bench.count(100_000)).await?;
     // Small polls, so that it is not busy for minutes when the group is formed or stopped.
     let plain = Contender::Peer(Tuning { batch: 5, ..Tuning::one_by_one(PARTITIONS) });
     let (mut ours, mut one_by_one, mut concurrent) = (Vec::new(), Vec::new(), Vec::new());
@@ -111,7 +95,8 @@ async fn kill_peer(bench: &Bench<'_>, part: &mut Part, peer: Peer, topic: &Topic
 }
 
 async fn idle(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let (topic, mut contenders, mut before) = (Topic::fill(bench, SOURCES, SOURCES).await?, Vec::new(), Vec::new());
+    let (topic, mut contenders, mut before) =
+        (Topic::fill(bench, PARTITIONS, SOURCES, SOURCES).await?, Vec::new(), Vec::new());
     for contender in [Contender::Mysql, Contender::Sqlite, Contender::Separate(1)] {
         let endpoint = heat::endpoint(Duration::ZERO)?;
         let running = Running::start(bench, contender, None, &topic.owner.topic(), &endpoint.url("/")).await?;

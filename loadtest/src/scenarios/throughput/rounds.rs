@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::contender::Contender;
 use super::heat::{self, Heat, PARTITIONS, Topic};
@@ -14,17 +14,22 @@ use crate::scenarios::{Bench, Part, Target};
 use crate::secs;
 
 const JOBS: u64 = 500_000;
-const RELAYS: [Contender; 4] = [
+const RELAYS: [Contender; 5] = [
+    Contender::Relay { threads: 1, in_flight: 32 },
     Contender::Relay { threads: 1, in_flight: 64 },
     Contender::Relay { threads: 1, in_flight: 256 },
     Contender::Relay { threads: 2, in_flight: 64 },
     Contender::Relay { threads: 2, in_flight: 256 },
 ];
-const PEERS: [Contender; 4] = [
-    Contender::Peer(Tuning { consumers: 2, senders: 32, batch: 500 }),
-    Contender::Peer(Tuning::one_by_one(4)),
-    Contender::Peer(Tuning::one_by_one(6)),
-    Contender::Peer(Tuning::one_by_one(PARTITIONS)),
+/// The peer may have this many partitions, if that makes it faster.
+const MORE_PARTITIONS: i32 = 48;
+const PEERS: [Tuning; 6] = [
+    Tuning { consumers: 2, senders: 32, batch: 500 },
+    Tuning::one_by_one(2),
+    Tuning::one_by_one(4),
+    Tuning::one_by_one(PARTITIONS),
+    Tuning::one_by_one(MORE_PARTITIONS / 2),
+    Tuning::one_by_one(MORE_PARTITIONS),
 ];
 
 pub fn is_wanted(bench: &Bench<'_>) -> bool {
@@ -35,12 +40,25 @@ pub fn count(bench: &Bench<'_>) -> u32 {
     bench.settings.rounds.unwrap_or(3)
 }
 
-struct Entrant {
+/// Every other round runs backwards, so that nobody always follows the same contender.
+pub fn in_turn<T>(contenders: &mut [T], round: u32) -> Vec<&mut T> {
+    let order = contenders.iter_mut();
+    if round.is_multiple_of(2) { order.rev().collect() } else { order.collect() }
+}
+
+struct Topics {
+    usual: Topic,
+    wide: Topic,
+    one_queue: Topic,
+}
+
+struct Entrant<'a> {
     contender: Contender,
+    topic: &'a Topic,
     heats: Vec<Heat>,
 }
 
-impl Entrant {
+impl Entrant<'_> {
     fn median(&self, figure: impl Fn(&Heat) -> f64) -> f64 {
         median(self.heats.iter().map(figure))
     }
@@ -53,15 +71,17 @@ impl Entrant {
 }
 
 pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
-    let topic = Topic::fill(bench, SOURCES, bench.count(JOBS)).await?;
-    let one_queue = Topic::fill(bench, 1, if bench.wants("network") { topic.jobs } else { 0 }).await?;
-    let mut entrants = entrants(bench, part, peer, &topic).await?;
+    let jobs_for = |part| if bench.wants(part) { bench.count(JOBS) } else { 0 };
+    let topics = Topics {
+        usual: Topic::fill(bench, PARTITIONS, SOURCES, bench.count(JOBS)).await?,
+        wide: Topic::fill(bench, MORE_PARTITIONS, SOURCES, jobs_for("peer")).await?,
+        one_queue: Topic::fill(bench, PARTITIONS, 1, jobs_for("network")).await?,
+    };
+    let mut entrants = entrants(bench, part, peer, &topics).await?;
     for round in 1..=count(bench) {
-        for Entrant { contender, heats } in &mut entrants {
-            let heat = match contender {
-                Contender::Distant => heat::run(bench, *contender, peer, &one_queue, SLOW_REPLY).await?,
-                _ => heat::run(bench, *contender, peer, &topic, Duration::ZERO).await?,
-            };
+        for Entrant { contender, topic, heats } in in_turn(&mut entrants, round) {
+            let reply_after = if matches!(contender, Contender::Distant) { SLOW_REPLY } else { Duration::ZERO };
+            let heat = heat::run(bench, *contender, peer, topic, reply_after).await?;
             part.say(format!(
                 "{round}: {}: {:.0} jobs/s; µs of CPU a job: {:.1?}",
                 contender.label(),
@@ -79,15 +99,20 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
     chart::bars(bench.settings, "throughput", "Jobs delivered a second: median, and range of the rounds", &bars)
 }
 
-async fn entrants(bench: &Bench<'_>, part: &Part, peer: Option<&Peer>, topic: &Topic) -> Result<Vec<Entrant>> {
+async fn entrants<'a>(
+    bench: &Bench<'_>,
+    part: &Part,
+    peer: Option<&Peer>,
+    topics: &'a Topics,
+) -> Result<Vec<Entrant<'a>>> {
     let mut contenders = Vec::new();
     if bench.wants("speed") {
-        contenders.push(fastest(bench, part, RELAYS, None, topic).await?);
+        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, secs(3)).await?);
     }
     if bench.wants("peer") {
-        part.say("warming up the JVM");
-        heat::sample(bench, PEERS[3], peer, topic, Duration::ZERO, bench.span(20)).await?;
-        contenders.push(fastest(bench, part, PEERS, peer, topic).await?);
+        let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { &topics.wide } else { &topics.usual };
+        let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
+        contenders.push(fastest(bench, part, &settings, peer, secs(6)).await?);
     }
     let ours: [(_, &[_]); 6] = [
         (Contender::Mysql, &["speed", "peer", "tracing", "network"]),
@@ -98,27 +123,30 @@ async fn entrants(bench: &Bench<'_>, part: &Part, peer: Option<&Peer>, topic: &T
         (Contender::Distant, &["network"]),
     ];
     let wanted = ours.into_iter().filter(|(_, parts)| parts.iter().any(|part| bench.wants(part)));
-    contenders.extend(wanted.map(|(contender, _)| contender));
-    Ok(contenders.into_iter().map(|contender| Entrant { contender, heats: Vec::new() }).collect())
+    let topic = |contender| if matches!(contender, Contender::Distant) { &topics.one_queue } else { &topics.usual };
+    contenders.extend(wanted.map(|(contender, _)| (contender, topic(contender))));
+    Ok(contenders.into_iter().map(|(contender, topic)| Entrant { contender, topic, heats: Vec::new() }).collect())
 }
 
-/// Tries each setting for a few seconds, so that the relay and the peer are at their best on this machine.
-async fn fastest(
+/// Tries each setting twice for a few seconds, so that the relay and the peer are at their best on this machine.
+async fn fastest<'a>(
     bench: &Bench<'_>,
     part: &Part,
-    settings: [Contender; 4],
+    settings: &[(Contender, &'a Topic)],
     peer: Option<&Peer>,
-    topic: &Topic,
-) -> Result<Contender> {
-    let mut best = (settings[0], 0.0);
-    for contender in settings {
-        let rate = heat::sample(bench, contender, peer, topic, Duration::ZERO, secs(3)).await?;
-        part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
-        if rate > best.1 {
-            best = (contender, rate);
+    length: Duration,
+) -> Result<(Contender, &'a Topic)> {
+    let mut totals: Vec<_> = settings.iter().map(|setting| (*setting, 0.0)).collect();
+    for pass in 1..=2 {
+        for ((contender, topic), total) in in_turn(&mut totals, pass) {
+            let rate = heat::sample(bench, *contender, peer, topic, Duration::ZERO, length).await?;
+            part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
+            *total += rate;
         }
     }
-    Ok(best.0)
+    let (best, _) = totals.into_iter().max_by(|a, b| f64::total_cmp(&a.1, &b.1)).context("there is no setting")?;
+    part.say(format!("chose {:?}", best.0));
+    Ok(best)
 }
 
 fn describe(part: &mut Part, entrant: &Entrant) {
@@ -137,7 +165,7 @@ fn compare(part: &mut Part, entrants: &[Entrant]) {
         (Contender::Mysql, RELAYS[0], Target::AtLeast(0.35)),
         (Contender::Separate(1), RELAYS[0], Target::AtLeast(0.30)),
         (Contender::Sqlite, RELAYS[0], Target::AtLeast(0.45)),
-        (Contender::Mysql, PEERS[0], Target::Above(1.0)),
+        (Contender::Mysql, Contender::Peer(PEERS[0]), Target::Above(1.0)),
         (Contender::Traced, Contender::Mysql, Target::AtLeast(0.95)),
         (Contender::Distant, Contender::Mysql, Target::AtLeast(0.5)),
     ];

@@ -1,0 +1,56 @@
+//! From produce to arrival, at a rate that every contender keeps up with.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::contender::{Contender, Running};
+use super::heat::{self, PARTITIONS, Topic};
+use super::{SOURCES, rounds};
+use crate::scenarios::measure::{Latencies, median, settle};
+use crate::scenarios::peer::{Peer, Tuning};
+use crate::scenarios::{Bench, Part};
+use crate::secs;
+
+const CONTENDERS: [Contender; 5] = [
+    Contender::Relay { threads: 1, in_flight: 256 },
+    Contender::Peer(Tuning::one_by_one(4)),
+    Contender::Mysql,
+    Contender::Sqlite,
+    Contender::Separate(1),
+];
+const QUANTILES: [(&str, f64); 2] = [("p50", 0.5), ("p99", 0.99)];
+
+pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
+    let mut entrants = CONTENDERS.map(|contender| (contender, Vec::new()));
+    for round in 1..=rounds::count(bench) {
+        for (contender, turns) in rounds::in_turn(&mut entrants, round) {
+            let quantiles = turn(bench, *contender, peer).await?;
+            part.say(format!("{round}: {}: p50 and p99 are {quantiles:.1?} ms", contender.label()));
+            turns.push(quantiles);
+        }
+    }
+    for (contender, turns) in entrants {
+        for (index, (name, _)) in QUANTILES.iter().enumerate() {
+            part.note(format!("{}: {name}", contender.label()), median(turns.iter().map(|turn| turn[index])), "ms");
+        }
+    }
+    Ok(())
+}
+
+async fn turn(bench: &Bench<'_>, contender: Contender, peer: Option<&Peer>) -> Result<[f64; 2]> {
+    let (topic, endpoint) = (Topic::fill(bench, PARTITIONS, SOURCES, 0).await?, heat::endpoint(Duration::ZERO)?);
+    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    let generator = topic.owner.generator(&topic.traffic)?;
+    // One job of each source shows that every partition is being read.
+    settle(&[&endpoint], generator.burst(SOURCES).await?.end).await;
+    let paced = generator.pace(bench.rate(2_000));
+    let from = Instant::now() + secs(2);
+    tokio::time::sleep(secs(2) + bench.span(10)).await;
+    let jobs = paced.stop().await?.end;
+    settle(&[&endpoint], jobs).await;
+    running.cluster.audit(&topic.traffic, jobs, &[&endpoint]).await?.check_all_delivered()?;
+    running.stop().await?;
+    let latencies = Latencies::new(&generator.sent(), &endpoint.arrivals(), |_| true);
+    Ok(QUANTILES.map(|(_, quantile)| latencies.quantile(from..Instant::now(), quantile)))
+}
