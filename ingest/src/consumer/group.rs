@@ -1,6 +1,5 @@
 //! Membership of the consumer group: taking partitions, pausing them, committing and giving them up.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,7 +12,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::handover::{Batch, Handover};
 use super::ledger::Partition;
-use crate::kafka::{Context, Throttle, topic_ids, topics};
+use crate::kafka::{Context, Throttle, TopicIds, topics};
 
 pub type GroupConsumer = BaseConsumer<Group>;
 
@@ -30,6 +29,8 @@ pub struct Group {
     /// Held from choosing offsets until Kafka has them, so that none is committed after its partition has gone.
     committing: Mutex<()>,
     commit_warning: Throttle,
+    topic_ids: TopicIds,
+    id_warning: Throttle,
 }
 
 fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
@@ -46,6 +47,8 @@ impl Group {
             paused: AtomicBool::new(false),
             committing: Mutex::default(),
             commit_warning: Throttle::default(),
+            topic_ids: TopicIds::default(),
+            id_warning: Throttle::default(),
         }
     }
 
@@ -70,7 +73,6 @@ impl Group {
     }
 
     pub fn commit(&self, consumer: &GroupConsumer) {
-        self.identify_topics(consumer);
         let _committing = self.committing.lock();
         let offsets = self.handover.ledger.lock().uncommitted();
         if offsets.is_empty() {
@@ -89,15 +91,18 @@ impl Group {
     }
 
     /// librdkafka goes on at its old offsets in a topic that was deleted and made again, and so would skip records.
-    fn identify_topics(&self, consumer: &GroupConsumer) {
+    /// This comes before each commit.
+    pub fn identify_topics(&self, consumer: &GroupConsumer) {
         let assigned = self.handover.ledger.lock().assigned();
-        let names: BTreeSet<&str> = assigned.iter().map(|(topic, _)| &**topic).collect();
-        if names.is_empty() {
-            return;
-        }
-        let ids = topic_ids(consumer.client(), names);
-        for (topic, id) in ids.inspect_err(|error| tracing::debug!(%error, "cannot read topic ids")).unwrap_or_default()
-        {
+        let mut names: Vec<&str> = assigned.iter().map(|(topic, _)| &**topic).collect();
+        names.dedup();
+        let ids = self.topic_ids.read(consumer.client(), &names).unwrap_or_else(|error| {
+            if self.id_warning.due() {
+                tracing::warn!("cannot read the ids of the Kafka topics for now: {}", self.context.explain(&error));
+            }
+            Vec::new()
+        });
+        for (topic, id) in ids {
             if self.handover.ledger.lock().note_topic_id(&topic, id) {
                 tracing::warn!(?topic, "the Kafka topic was deleted and made again; reading it from its beginning");
             }
@@ -120,6 +125,9 @@ impl Group {
         self.dispatch();
         if !consumer.assignment_lost() {
             self.handover.settle(partitions);
+            if !self.handover.ledger.lock().uncommitted().is_empty() {
+                self.identify_topics(consumer);
+            }
             self.commit(consumer);
         }
         let _committing = self.committing.lock();
@@ -166,7 +174,9 @@ impl ConsumerContext for Group {
         let Rebalance::Assign(list) = rebalance else { return };
         let partitions = partitions_of(list);
         self.handover.ledger.lock().assign(&partitions);
-        self.identify_topics(consumer);
+        if !partitions.is_empty() {
+            self.identify_topics(consumer);
+        }
         if self.is_paused() {
             pause(consumer, &partitions, true);
         }

@@ -71,6 +71,7 @@ impl Keeper {
 
     fn round(&mut self, consumer: &GroupConsumer) -> Result<(), Error> {
         let group = consumer.context();
+        group.identify_topics(consumer);
         group.commit(consumer);
         // Lag also fails for one partition without a leader, which is no outage.
         let measured = self.measure_lag(consumer).inspect_err(|error| tracing::debug!(%error, "cannot measure lag"));

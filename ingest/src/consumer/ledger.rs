@@ -93,7 +93,7 @@ impl Ledger {
         changed
     }
 
-    /// The partitions that must be read from their beginning. Until then they have no offset to commit.
+    /// The partitions that must be read from their beginning. Meanwhile their offset is 0, for whoever reads them next.
     pub fn stale(&self) -> Vec<Partition> {
         self.partitions.iter().filter(|(_, position)| position.stale).map(|(partition, _)| partition.clone()).collect()
     }
@@ -101,7 +101,7 @@ impl Ledger {
     /// The partition is now read from its beginning. Its flights go on: the old topic's records are nowhere else.
     pub fn start_over(&mut self, partition: &Partition) {
         if let Some(position) = self.partitions.get_mut(partition) {
-            *position = Position { topic_id: position.topic_id, ..Position::default() };
+            *position = Position { next: Some(0), stale: false, ..*position };
         }
     }
 
@@ -135,7 +135,8 @@ impl Ledger {
     pub fn safe(&self, partition: &Partition) -> Option<i64> {
         let starts = self.flights.values().flat_map(|flight| &flight.starts);
         let open = starts.filter(|(other, _)| other == partition).map(|(_, start)| *start);
-        Some(open.fold(self.partitions.get(partition).filter(|position| !position.stale)?.next?, i64::min))
+        let position = self.partitions.get(partition)?;
+        Some(if position.stale { 0 } else { open.fold(position.next?, i64::min) })
     }
 
     pub fn uncommitted(&self) -> Vec<(Partition, i64)> {

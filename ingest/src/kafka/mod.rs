@@ -12,7 +12,7 @@ pub use context::{Context, Throttle};
 pub use message::with_record;
 pub use options::{KafkaOptions, check_properties};
 pub use producer::{Producer, is_too_large};
-pub use topic_id::{TopicId, topic_ids};
+pub use topic_id::{TopicId, TopicIds};
 
 /// Runs one of librdkafka's blocking calls off the async threads.
 pub async fn blocking<T: Send + 'static>(

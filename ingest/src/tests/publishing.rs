@@ -1,12 +1,14 @@
 use std::collections::HashSet;
 
 use centrifuge_schemas::limits;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use serde_json::{Value, json};
 
 use super::directors::{Directors, Mood};
 use super::kafka::{Ingest, Kafka, options};
 use super::{job_line, numbers, until};
+use crate::kafka::{Context, TopicIds};
 use crate::send::Jobs;
 use crate::{KafkaOptions, Publisher};
 
@@ -38,6 +40,8 @@ async fn ids_are_known_on_the_in_memory_broker() {
     for topic in [&options.topic, &options.rejects_topic] {
         broker.create_topic(topic, 2, 1).unwrap();
     }
+    let client: BaseConsumer<Context> = options.consumer(&[], Context::default()).unwrap();
+    assert_eq!(TopicIds::default().read(client.client(), &[&options.topic]).unwrap().len(), 1);
     send_knows_the_ids_that_ingest_gives(&options).await;
 }
 

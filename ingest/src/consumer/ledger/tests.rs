@@ -48,7 +48,7 @@ fn the_safe_offset_is_the_first_record_that_has_not_landed() {
 }
 
 #[test]
-fn a_topic_with_a_new_id_has_no_offset_until_it_is_read_from_its_beginning() {
+fn a_topic_with_a_new_id_has_offset_0_until_it_is_read_from_its_beginning() {
     let (mut ledger, now) = (Ledger::default(), Instant::now());
     ledger.assign(&[partition(0)]);
     assert!(!ledger.note_topic_id("jobs", (1, 1)));
@@ -57,10 +57,13 @@ fn a_topic_with_a_new_id_has_no_offset_until_it_is_read_from_its_beginning() {
     assert!(!ledger.note_topic_id("jobs", (1, 1)) && !ledger.note_topic_id("other", (2, 2)));
     assert!(ledger.note_topic_id("jobs", (2, 2)));
     let old = read(&mut ledger, 0, 20..30, 1, now);
-    assert_eq!((ledger.uncommitted(), ledger.stale()), (vec![], vec![partition(0)]));
+    assert_eq!((ledger.uncommitted(), ledger.stale()), (vec![(partition(0), 0)], vec![partition(0)]));
 
     ledger.start_over(&partition(0));
-    assert_eq!((ledger.refuse(old, now), ledger.uncommitted(), ledger.stale()), (vec![partition(0)], vec![], vec![]));
+    assert_eq!(
+        (ledger.refuse(old, now), ledger.safe(&partition(0)), ledger.stale()),
+        (vec![partition(0)], Some(0), vec![])
+    );
     let landed = read(&mut ledger, 0, 0..3, 1, now);
     ledger.land(landed);
     assert_eq!(ledger.uncommitted(), [(partition(0), 3)]);
