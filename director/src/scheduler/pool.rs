@@ -14,6 +14,8 @@ use super::target::Lane;
 /// An attempt is young for this long. Few may be young at once, which keeps the Director from starting work faster
 /// than it finishes it, while an endpoint that is slow uses up nothing that others need.
 const YOUNG: Duration = Duration::from_millis(25);
+/// While all replies come from endpoints that outlast `YOUNG` anyway, it would only cap their rate.
+const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
 /// When each of this many replies in a row was late, everything is queueing, and attempts stay young for longer.
 const LATE_REPLIES: i64 = 16;
 /// An attempt that is open for this long makes its queue suspect.
@@ -180,9 +182,14 @@ impl Pool {
         self.replies += 1;
         let late = self.lateness.add(took - quickest, self.replies / LATE_REPLIES);
         // What a shorter youth does shows a round trip later, so it shrinks no faster than that.
-        let round_trips = now.since(self.youth.1).div_duration_f64(took.max(Duration::from_micros(100)));
+        let took = took.max(Duration::from_micros(100));
+        let round_trips = now.since(self.youth.1).div_duration_f64(took);
         let faded = self.youth.0.mul_f64((-round_trips / 2.0).exp());
-        self.youth = ((2 * late).max(faded).clamp(YOUNG, OVERDUE), now);
+        // Where queueing is most of a reply's time, attempts must outlast it well. Where it is a small part, as much
+        // would leave the cores half idle.
+        let needed = late.mul_f64(1.0 + late.div_duration_f64(took).min(1.0));
+        let least = if quickest > YOUNG { BRIEFLY_YOUNG } else { YOUNG };
+        self.youth = (needed.max(faded).clamp(least, OVERDUE), now);
     }
 
     /// Ages the open attempts. Each call names the queue of one more that has become overdue, and whether that attempt

@@ -130,6 +130,14 @@ fn a_lone_retry_does_not_wait_behind_thousands_of_others_first_retries() {
 }
 
 #[test]
+fn a_slow_endpoint_gets_more_calls_than_a_window_of_25_ms_allows() {
+    let mut world = World::new(|_| answer(200, 200));
+    (0..1000).for_each(|source| world.produce(source, 0, 60));
+    world.run(6.0);
+    expect("done", world.done_at(|_| true), ..=4.0);
+}
+
+#[test]
 fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
     // One worker for all, such as a starved processor: 2 ms for each call.
     let mut free_at = 0.0_f64;
