@@ -96,6 +96,6 @@ public class Peer {
   private static String sink(Properties settings) {
     return settings.getProperty("url")
         + "?httpMethod=POST&skipRequestHeaders=true&skipResponseHeaders=true&copyHeaders=false"
-        + "&connectionsPerRoute=4000&maxTotalConnections=4000";
+        + "&connectionsPerRoute=6000&maxTotalConnections=6000";
   }
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::Settings;
+use super::measure::{median, quantile};
 use crate::Verdict;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -77,6 +78,15 @@ impl Part {
 
     pub(super) fn note(&mut self, name: impl Into<String>, value: f64, unit: &'static str) {
         self.figures.push(Figure { name: name.into(), value, unit, target: None, missed: false });
+    }
+
+    /// The median of several rounds, which is returned, and their spread.
+    pub(super) fn note_rounds(&mut self, name: &str, rounds: &[f64], unit: &'static str) -> f64 {
+        let [lowest, highest] = [0.0, 1.0].map(|end| quantile(rounds.iter().copied(), end));
+        let median = median(rounds.iter().copied());
+        self.note(name, median, unit);
+        self.note(format!("{name}: spread, highest less lowest"), (highest - lowest) / median * 100.0, "%");
+        median
     }
 
     pub(super) fn judge(&mut self, name: impl Into<String>, value: f64, unit: &'static str, target: Target) {

@@ -126,6 +126,11 @@ impl<'a> Running<'a> {
     pub async fn finish(&self, jobs: u64) -> Result<()> {
         let Some(Node { api, .. }) = self.nodes.last() else { return Ok(()) };
         wait_for("every outcome to be written", secs(30), async || Ok(api.jobs("succeeded").await? >= jobs)).await?;
+        let directors: Vec<_> = self.nodes.iter().filter(|node| node.role == Role::Director).collect();
+        for director in &directors {
+            let share = director.api.metric("centrifuge_jobs_accepted_total").await? / jobs as f64;
+            ensure!(share * directors.len() as f64 > 0.5, "a Director took only {share:.2} of the jobs");
+        }
         if self.scraper.is_some() {
             let spans = api.metric("centrifuge_spans_total").await?;
             ensure!(spans > 0.0, "no job was traced");

@@ -79,7 +79,7 @@ pub async fn run(
     }
 
     let rows = mysql_rows(bench).await? - rows_before;
-    let on_mysql = !running.cluster.databases().await?.is_empty();
+    let on_mysql = !matches!(contender, Contender::Relay { .. } | Contender::Peer(_) | Contender::Sqlite);
     ensure!(!on_mysql || rows >= ROWS_PER_JOB * topic.jobs, "MySQL took {rows} rows for {} jobs", topic.jobs);
     let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
     running.stop().await?;
@@ -105,7 +105,7 @@ async fn mysql_rows(bench: &Bench<'_>) -> Result<u64> {
     Ok(rows)
 }
 
-/// Jobs a second over `length`, after a third as long to get going. For tuning, and for one too slow to finish.
+/// Jobs a second over `length`, after as long again to get going. For tuning, and for one too slow to finish.
 pub async fn sample(
     bench: &Bench<'_>,
     contender: Contender,
@@ -119,12 +119,12 @@ pub async fn sample(
     endpoint.wait_delivered(1, secs(60)).await?;
     let started = Instant::now();
     // Running out of time is the usual end.
-    endpoint.wait_delivered(topic.jobs, length * 4 / 3).await.ok();
+    endpoint.wait_delivered(topic.jobs, length * 2).await.ok();
     let ended = Instant::now();
     let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
     running.stop().await?;
     ensure!(verdict.altered.is_empty() && verdict.unknown == 0, "the audit failed: {verdict}");
-    let from = started + (ended - started) / 4;
+    let from = started + (ended - started) / 2;
     let delivered = delivery_times(&endpoint.arrivals(), topic.jobs).into_iter().flatten();
     Ok(delivered.filter(|at| (from..ended).contains(at)).count() as f64 / (ended - from).as_secs_f64())
 }

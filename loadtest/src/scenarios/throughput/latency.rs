@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::contender::{Contender, Running};
 use super::heat::{self, PARTITIONS, Topic};
 use super::{SOURCES, rounds};
-use crate::scenarios::measure::{Latencies, median, settle};
+use crate::scenarios::measure::{Latencies, settle};
 use crate::scenarios::peer::{Peer, Tuning};
 use crate::scenarios::{Bench, Part};
 use crate::secs;
@@ -32,7 +32,8 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
     }
     for (contender, turns) in entrants {
         for (index, (name, _)) in QUANTILES.iter().enumerate() {
-            part.note(format!("{}: {name}", contender.label()), median(turns.iter().map(|turn| turn[index])), "ms");
+            let rounds: Vec<_> = turns.iter().map(|turn| turn[index]).collect();
+            part.note_rounds(&format!("{}: {name}", contender.label()), &rounds, "ms");
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ mod heat;
 mod latency;
 mod relay;
 mod rounds;
+mod slow;
 
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use anyhow::Result;
 
 pub use relay::Relay;
 
-use super::measure::{median, settle};
 use super::peer::{Peer, Tuning};
 use super::{Bench, Part, Target};
 use crate::{Usage, millis, secs};
@@ -22,8 +22,6 @@ use heat::{PARTITIONS, Topic};
 
 const SOURCES: u64 = 1_000;
 const SLOW_REPLY: Duration = millis(200);
-/// Enough threads for each of the peer's consumers to send a whole batch at once.
-const CONCURRENT_PEER: Tuning = Tuning { consumers: PARTITIONS, senders: 2_400, batch: 200 };
 
 pub async fn run(bench: &Bench<'_>) -> Result<Vec<Part>> {
     let peer = match ["peer", "slow", "latency"].iter().any(|part| bench.wants(part)) {
@@ -39,7 +37,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<Vec<Part>> {
     }
     // Last of the peer's parts, because it ends by killing it.
     if let Some(peer) = peer.filter(|_| bench.wants("slow")) {
-        parts.push(Part::record("slow", async |part| slow(bench, part, peer).await).await);
+        parts.push(Part::record("slow", async |part| slow::run(bench, part, peer).await).await);
     }
     if bench.wants("idle") {
         parts.push(Part::record("idle", async |part| idle(bench, part).await).await);
@@ -55,43 +53,6 @@ async fn warm_peer(bench: &Bench<'_>) -> Result<Peer> {
         heat::run(bench, Contender::Peer(tuning), Some(&peer), &topic, Duration::ZERO).await?;
     }
     Ok(peer)
-}
-
-async fn slow(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
-    let topic = Topic::fill(bench, PARTITIONS, SOURCES, bench.count(100_000)).await?;
-    // Small polls, so that it is not busy for minutes when the group is formed or stopped.
-    let plain = Contender::Peer(Tuning { batch: 5, ..Tuning::one_by_one(PARTITIONS) });
-    let (mut ours, mut one_by_one, mut concurrent) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..rounds::count(bench) {
-        ours.push(heat::run(bench, Contender::Mysql, None, &topic, SLOW_REPLY).await?.rate);
-        one_by_one.push(heat::sample(bench, plain, Some(&peer), &topic, SLOW_REPLY, secs(6)).await?);
-        concurrent
-            .push(heat::run(bench, Contender::Peer(CONCURRENT_PEER), Some(&peer), &topic, SLOW_REPLY).await?.rate);
-        part.say(format!("ours {ours:.0?}, the peer {one_by_one:.0?}, concurrently {concurrent:.0?} jobs/s"));
-    }
-    let [ours, one_by_one, concurrent] = [ours, one_by_one, concurrent].map(median);
-    part.note("run on MySQL", ours, "jobs/s");
-    part.note("Apache Camel, a consumer for each partition", one_by_one, "jobs/s");
-    part.judge("run on MySQL over that", ours / one_by_one, "", Target::AtLeast(10.0));
-    part.note("Apache Camel, sending each batch concurrently", concurrent, "jobs/s");
-    part.note("run on MySQL over that setting", ours / concurrent, "");
-    kill_peer(bench, part, peer, &topic).await
-}
-
-/// Whether the concurrent setting loses jobs when it is killed half-way.
-async fn kill_peer(bench: &Bench<'_>, part: &mut Part, peer: Peer, topic: &Topic) -> Result<()> {
-    let (endpoint, mut cluster) = (heat::endpoint(SLOW_REPLY)?, bench.cluster()?);
-    cluster.use_topic(&topic.owner.topic())?;
-    peer.route(&cluster, &endpoint.url("/"), CONCURRENT_PEER).await?;
-    settle(&[&endpoint], topic.jobs / 2).await;
-    drop(peer);
-    let peer = Peer::start(&cluster).await?;
-    peer.route(&cluster, &endpoint.url("/"), CONCURRENT_PEER).await?;
-    settle(&[&endpoint], topic.jobs).await;
-    let verdict = cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
-    part.note("jobs that setting loses on a kill", verdict.lost.len() as f64, "");
-    part.note("jobs that it repeats", verdict.duplicates.len() as f64, "");
-    Ok(())
 }
 
 async fn idle(bench: &Bench<'_>, part: &mut Part) -> Result<()> {

@@ -107,12 +107,12 @@ async fn entrants<'a>(
 ) -> Result<Vec<Entrant<'a>>> {
     let mut contenders = Vec::new();
     if bench.wants("speed") {
-        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, secs(3)).await?);
+        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
     }
     if bench.wants("peer") {
         let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { &topics.wide } else { &topics.usual };
         let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
-        contenders.push(fastest(bench, part, &settings, peer, secs(6)).await?);
+        contenders.push(fastest(bench, part, &settings, peer, Duration::ZERO).await?);
     }
     let ours: [(_, &[_]); 6] = [
         (Contender::Mysql, &["speed", "peer", "tracing", "network"]),
@@ -129,17 +129,19 @@ async fn entrants<'a>(
 }
 
 /// Tries each setting twice for a few seconds, so that the relay and the peer are at their best on this machine.
-async fn fastest<'a>(
+pub async fn fastest<'a>(
     bench: &Bench<'_>,
     part: &Part,
     settings: &[(Contender, &'a Topic)],
     peer: Option<&Peer>,
-    length: Duration,
+    reply_after: Duration,
 ) -> Result<(Contender, &'a Topic)> {
+    // A group of many consumers takes some seconds to form.
+    let length = secs(if peer.is_some() { 4 } else { 2 });
     let mut totals: Vec<_> = settings.iter().map(|setting| (*setting, 0.0)).collect();
     for pass in 1..=2 {
         for ((contender, topic), total) in in_turn(&mut totals, pass) {
-            let rate = heat::sample(bench, *contender, peer, topic, Duration::ZERO, length).await?;
+            let rate = heat::sample(bench, *contender, peer, topic, reply_after, length).await?;
             part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
             *total += rate;
         }
@@ -150,9 +152,8 @@ async fn fastest<'a>(
 }
 
 fn describe(part: &mut Part, entrant: &Entrant) {
-    let Bar { label, median, lowest, highest } = entrant.bar();
-    part.note(label, median, "jobs/s");
-    part.note(format!("{label}: spread, highest less lowest"), (highest - lowest) / median * 100.0, "%");
+    let label = entrant.contender.label();
+    part.note_rounds(label, &entrant.heats.iter().map(|heat| heat.rate).collect::<Vec<_>>(), "jobs/s");
     for process in entrant.heats.iter().take(1).flat_map(|heat| heat.cpu.keys()) {
         part.note(format!("{label}: CPU a job, {process}"), entrant.median(|heat| heat.cpu[process]), "µs");
     }
