@@ -65,6 +65,8 @@ pub trait JobDbWriter: Send {
     /// Writes all of the batch or none, durably, and returns the positions in `batch.jobs` of the jobs that were left
     /// out, history and all, because the JobDB or an earlier position already had their id.
     ///
+    /// One exception: of a large batch, the transitions may be written and the jobs not.
+    ///
     /// After `Unavailable` the outcome is unknown, and the next call must bring the same batch: the writer finds out
     /// what happened and answers as the first call would have. A call returns within bounded time and is not to be
     /// cancelled. An empty batch proves that the claim still holds.

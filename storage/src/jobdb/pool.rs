@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::sql::{Connector, Fault, Insert, Outcome, Row, Session};
+use super::sql::{Connector, Fault, Gate, Insert, Outcome, Row, Session};
 use crate::{Result, StorageError};
 
 /// How long a call waits for its turn, so that callers do not pile up behind a stalled database.
@@ -41,9 +41,9 @@ impl<T: Send, F: FnMut(&dyn Row) -> Result<T> + Send> Call for Query<'_, T, F> {
 }
 
 #[async_trait::async_trait]
-impl Call for &[Insert<'_>] {
+impl Call for (&[Insert<'_>], Option<Gate>) {
     async fn on(&mut self, session: &mut dyn Session) -> Outcome<()> {
-        session.insert(self).await
+        session.insert(self.0, self.1.clone()).await
     }
 }
 
@@ -52,9 +52,13 @@ impl Pool {
         Self { connector, idle: Mutex::default(), turns: Semaphore::new(size) }
     }
 
-    /// One connection to the same database, which waits for none of this pool's callers.
+    /// Up to two connections to the same database, which wait for none of this pool's callers.
     pub fn dedicated(&self) -> Self {
-        Self::new(self.connector.clone(), 1)
+        Self::new(self.connector.clone(), 2)
+    }
+
+    pub fn writes_in_parallel(&self) -> bool {
+        self.connector.writes_in_parallel()
     }
 
     pub async fn select<T: Send>(&self, sql: &str, decode: impl FnMut(&dyn Row) -> Result<T> + Send) -> Result<Vec<T>> {
@@ -67,8 +71,8 @@ impl Pool {
         self.run(&mut Query { sql, decode: |_: &dyn Row| Ok(()), rows: Vec::new() }).await
     }
 
-    pub async fn insert(&self, mut inserts: &[Insert<'_>]) -> Outcome<()> {
-        self.run(&mut inserts).await
+    pub async fn insert(&self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+        self.run(&mut (inserts, gate)).await
     }
 
     /// The server may have closed an idle connection, so a call that finds its own gone runs once more on a new one.

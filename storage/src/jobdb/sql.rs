@@ -5,12 +5,16 @@ use std::fmt;
 
 use async_trait::async_trait;
 use centrifuge_schemas::JobId;
+use tokio::sync::watch;
 
 use crate::{Result, StorageError};
 
 #[async_trait]
 pub(super) trait Connector: Send + Sync {
     async fn connect(&self) -> Outcome<Box<dyn Session>>;
+
+    /// Whether two transactions can write at the same time.
+    fn writes_in_parallel(&self) -> bool;
 }
 
 /// One connection. It is in no transaction between calls.
@@ -19,8 +23,19 @@ pub(super) trait Session: Send {
     /// Runs statements, and shows each row of their results to `visit`.
     async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()>;
 
-    /// Inserts everything in one transaction, in order.
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> Outcome<()>;
+    /// Inserts everything in one transaction, in order. With a gate, the last insert waits until that opens.
+    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()>;
+}
+
+/// Opens when `true` is sent, and never if the sender is dropped first.
+#[derive(Clone)]
+pub(super) struct Gate(pub watch::Receiver<bool>);
+
+impl Gate {
+    pub async fn pass(mut self) -> Outcome<()> {
+        let opened = self.0.wait_for(|open| *open).await.map(drop);
+        opened.map_err(|_| StorageError::Unavailable("the commit before this one failed".into()).into())
+    }
 }
 
 pub(super) type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);

@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use super::database::Database;
 use super::names::Names;
 use super::pool::Pool;
-use super::sql::{Connector, Fault, Insert, Outcome, Session, Value, Visit, placeholders};
+use super::sql::{Connector, Fault, Gate, Insert, Outcome, Session, Value, Visit, placeholders};
 use super::{JobDb, JobDbServer};
 use crate::{Result, StorageError, disk};
 
@@ -164,6 +164,10 @@ impl Connector for File {
         let connection = self.outcome(self.options().connect().await)?;
         Ok(Box::new(SqliteSession { file: self.clone(), connection }))
     }
+
+    fn writes_in_parallel(&self) -> bool {
+        false
+    }
 }
 
 struct SqliteSession {
@@ -214,7 +218,10 @@ impl Session for SqliteSession {
         }
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> Outcome<()> {
+    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+        if let Some(gate) = gate {
+            gate.pass().await?;
+        }
         let result = self.transact(inserts).await;
         self.file.outcome(result)
     }

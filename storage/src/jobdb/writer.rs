@@ -1,18 +1,22 @@
 //! The fenced writer.
 //!
-//! Every transaction begins by inserting the next number into `commits`, with the writer's random token. A claim takes
+//! Every transaction inserts the next number into `commits`, with the writer's random token. A claim takes
 //! that number first, so the former owner's next transaction collides. The same collision makes a commit safe to
 //! repeat: it waits for an earlier try that is still open, and the row's token then tells whose commit it was.
+//!
+//! MySQL works on a connection with one core. So a large batch becomes two commits that are written at the same time,
+//! one of its transitions and one of its jobs. The second takes its number only once the first has passed.
 
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use centrifuge_schemas::JobId;
+use centrifuge_schemas::{JobId, StoredJob, Transition};
+use tokio::sync::watch;
 
 use super::database::Tables;
 use super::pool::Pool;
 use super::rows::{JOB_ROW, TRANSITION_ROW, encode_job, encode_transition};
-use super::sql::{Fault, IDS_PER_QUERY, Insert, Value, among, damaged};
+use super::sql::{Fault, Gate, IDS_PER_QUERY, Insert, Value, among, damaged};
 use super::{Batch, Claim, JobDbWriter};
 use crate::{Result, StorageError};
 
@@ -20,6 +24,8 @@ use crate::{Result, StorageError};
 const POSITION_BITS: u32 = 24;
 /// Claims that meet can deadlock, and the database then undoes one of them.
 const CLAIM_TRIES: usize = 3;
+/// With fewer jobs or transitions than this, a second commit costs more than it saves.
+const WORTH_A_COMMIT: usize = 500;
 
 /// A row of `commits`. Once one is sealed, so are all that follow.
 #[derive(Clone, Copy)]
@@ -30,6 +36,10 @@ pub(super) struct Commit {
 }
 
 impl Commit {
+    fn next(self, seal: bool) -> Self {
+        Self { number: self.number + 1, sealed: self.sealed || seal, ..self }
+    }
+
     pub async fn last(pool: &Pool, tables: &Tables) -> Result<Self> {
         let last = Self::select(pool, tables, "ORDER BY number DESC LIMIT 1").await?;
         last.ok_or_else(|| damaged("the table of commits is empty"))
@@ -56,10 +66,26 @@ struct Plan {
     /// Positions in the batch, in id order.
     kept: Vec<usize>,
     left_out: Vec<usize>,
+    transitions: Transitions,
+}
+
+/// How a batch's transitions are written.
+#[derive(Clone, Copy, PartialEq)]
+enum Transitions {
+    WithJobs,
+    Ahead,
+    Written,
+}
+
+/// What one commit takes of a batch.
+#[derive(Clone, Copy, Default)]
+struct Part<'a> {
+    jobs: &'a [StoredJob],
+    transitions: &'a [(JobId, Transition)],
 }
 
 impl Plan {
-    fn new(batch: &Batch) -> Result<Self> {
+    fn new(batch: &Batch, in_parallel: bool) -> Result<Self> {
         if let Some(bare) = batch.jobs.iter().find(|stored| stored.history.is_empty()) {
             return Err(StorageError::Invalid(format!("job {} cannot be stored without a history", bare.job.id)));
         }
@@ -69,7 +95,13 @@ impl Plan {
         }
         let mut order: Vec<_> = batch.jobs.iter().map(|stored| stored.job.id).zip(0..).collect();
         order.sort_unstable();
-        let mut plan = Self { shape: shape(batch), kept: Vec::with_capacity(order.len()), left_out: Vec::new() };
+        // A job's transition must not be written ahead of the job.
+        let is_older = |(id, _): &(JobId, _)| order.binary_search_by_key(id, |(id, _)| *id).is_err();
+        let is_large = order.len().min(batch.transitions.len()) >= WORTH_A_COMMIT;
+        let ahead = in_parallel && is_large && batch.transitions.iter().all(is_older);
+        let transitions = if ahead { Transitions::Ahead } else { Transitions::WithJobs };
+        let mut plan =
+            Self { shape: shape(batch), kept: Vec::with_capacity(order.len()), left_out: Vec::new(), transitions };
         for same in order.chunk_by(|a, b| a.0 == b.0) {
             plan.kept.push(same[0].1);
             plan.left_out.extend(same[1..].iter().map(|(_, position)| position));
@@ -109,25 +141,60 @@ impl Writer {
         Ok(Self { connection, tables, last, unsettled: None })
     }
 
+    async fn write(&mut self, batch: &Batch, plan: &mut Plan) -> Result<()> {
+        let jobs = Part { jobs: &batch.jobs, transitions: &[] };
+        if plan.transitions == Transitions::Ahead {
+            let (first, (open, gate)) = (self.last.next(false), watch::channel(false));
+            let second = first.next(batch.seal);
+            let transitions = async {
+                let part = Part { transitions: &batch.transitions, ..Part::default() };
+                let outcome = self.settle(first, part, &mut Vec::new(), &mut Vec::new()).await;
+                open.send_replace(outcome.is_ok());
+                drop(open);
+                outcome
+            };
+            let jobs = async {
+                let [fence, jobs, histories] = self.rows(second, jobs, &plan.kept);
+                self.connection.insert(&[jobs, histories, fence], Some(Gate(gate))).await
+            };
+            let (jobs, transitions) = tokio::join!(biased; jobs, transitions);
+            transitions?;
+            (self.last, plan.transitions) = (first, Transitions::Written);
+            if !matches!(jobs, Err(Fault::Duplicate)) {
+                return Ok(jobs.map(|()| self.last = second)?);
+            }
+        }
+        let whole = Part { transitions: &batch.transitions, ..jobs };
+        let part = if plan.transitions == Transitions::Written { jobs } else { whole };
+        let commit = self.last.next(batch.seal);
+        self.settle(commit, part, &mut plan.kept, &mut plan.left_out).await.map(|()| self.last = commit)
+    }
+
     /// Only a try that leaves out exactly the jobs that the JobDB has can succeed. So whichever of several tries
-    /// landed, `plan` describes it.
-    async fn settle(&self, commit: Commit, batch: &Batch, plan: &mut Plan) -> Result<()> {
+    /// landed, `kept` describes it.
+    async fn settle(
+        &self,
+        commit: Commit,
+        part: Part<'_>,
+        kept: &mut Vec<usize>,
+        left_out: &mut Vec<usize>,
+    ) -> Result<()> {
         loop {
-            match self.connection.insert(&self.rows(commit, batch, &plan.kept)).await {
+            match self.connection.insert(&self.rows(commit, part, kept), None).await {
                 Err(Fault::Duplicate) => {}
                 outcome => return Ok(outcome?),
             }
             match Commit::select(&self.connection, &self.tables, &format!("WHERE number = {}", commit.number)).await? {
                 Some(taken) if taken.token == commit.token => return Ok(()),
                 Some(_) => return Err(StorageError::Fenced),
-                None => self.leave_out_duplicates(batch, plan).await?,
+                None => left_out.extend(self.take_duplicates(part.jobs, kept).await?),
             }
         }
     }
 
-    async fn leave_out_duplicates(&self, batch: &Batch, plan: &mut Plan) -> Result<()> {
-        let id = |position: &usize| batch.jobs[*position].job.id;
-        let ids: Vec<JobId> = plan.kept.iter().map(id).collect();
+    async fn take_duplicates(&self, jobs: &[StoredJob], kept: &mut Vec<usize>) -> Result<Vec<usize>> {
+        let id = |position: &usize| jobs[*position].job.id;
+        let ids: Vec<JobId> = kept.iter().map(id).collect();
         let mut present = HashSet::new();
         for ids in ids.chunks(IDS_PER_QUERY) {
             let sql = format!("SELECT id FROM {} WHERE {}", self.tables.jobs, among("id", ids));
@@ -136,15 +203,14 @@ impl Writer {
         if present.is_empty() {
             return Err(damaged("a transition belongs to a commit that was never made"));
         }
-        plan.left_out.extend(plan.kept.extract_if(.., |position| present.contains(&id(position))));
-        Ok(())
+        Ok(kept.extract_if(.., |position| present.contains(&id(position))).collect())
     }
 
     /// Sorted by key, which lets the database fill one page after another.
-    fn rows<'a>(&'a self, commit: Commit, batch: &'a Batch, kept: &[usize]) -> [Insert<'a>; 3] {
-        let stored = || kept.iter().map(|position| &batch.jobs[*position]);
+    fn rows<'a>(&'a self, commit: Commit, part: Part<'a>, kept: &[usize]) -> [Insert<'a>; 3] {
+        let stored = || kept.iter().map(|position| &part.jobs[*position]);
         let histories = stored().flat_map(|stored| stored.history.iter().map(|step| (&stored.job.id, step)));
-        let later = batch.transitions.iter().map(|(id, step)| (id, step));
+        let later = part.transitions.iter().map(|(id, step)| (id, step));
         let mut steps: Vec<_> = histories.chain(later).zip(commit.number << POSITION_BITS..).collect();
         steps.sort_by_key(|((id, _), _)| *id);
 
@@ -165,11 +231,10 @@ impl JobDbWriter for Writer {
         if self.unsettled.as_ref().is_some_and(|plan| plan.shape != shape(batch)) {
             return Err(StorageError::Invalid("a commit that failed was followed by a different batch".into()));
         }
-        let mut plan = self.unsettled.take().map_or_else(|| Plan::new(batch), Ok)?;
-        let commit = Commit { number: self.last.number + 1, sealed: self.last.sealed || batch.seal, ..self.last };
-        match self.settle(commit, batch, &mut plan).await {
+        let mut plan =
+            self.unsettled.take().map_or_else(|| Plan::new(batch, self.connection.writes_in_parallel()), Ok)?;
+        match self.write(batch, &mut plan).await {
             Ok(()) => {
-                self.last = commit;
                 plan.left_out.sort_unstable();
                 Ok(plan.left_out)
             }

@@ -16,7 +16,7 @@ use super::pool::Pool;
 use super::{JobDb, JobDbServer};
 use crate::{Result, StorageError};
 
-/// Connections that all of a process's JobDBs on one server share for reading. Each writer has one more.
+/// Connections that all of a process's JobDBs on one server share for reading. Each writer has up to two more.
 const READERS: usize = 6;
 /// The least `max_allowed_packet` that takes the largest job in one piece.
 const SMALLEST_PACKET: usize = centrifuge_schemas::limits::PAYLOAD_BYTES + (1 << 20);

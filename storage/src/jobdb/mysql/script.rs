@@ -2,6 +2,8 @@
 //!
 //! Prepared statements of many rows take MySQL no less CPU, and each of them is a round trip.
 
+use std::mem::take;
+
 use crate::jobdb::sql::{Insert, Value, push_hex};
 
 /// Room in a packet for all but the rows.
@@ -23,15 +25,16 @@ pub(super) struct Script<'a> {
     inserts: &'a [Insert<'a>],
     /// How many values of the first insert have been sent.
     sent: usize,
-    opening: Option<String>,
-    closing: Option<String>,
+    /// These two are empty once they have been sent.
+    opening: String,
+    closing: String,
     limit: usize,
 }
 
 impl<'a> Script<'a> {
     pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, packet_bytes: usize) -> Self {
         let limit = packet_bytes.saturating_sub(OVERHEAD);
-        Self { inserts, sent: 0, opening: Some(opening), closing: Some(closing), limit }
+        Self { inserts, sent: 0, opening, closing, limit }
     }
 
     /// Appends statements with the rows of `insert` that fit. Returns the first that does not.
@@ -60,7 +63,7 @@ impl<'a> Iterator for Script<'a> {
     type Item = Packet<'a>;
 
     fn next(&mut self) -> Option<Packet<'a>> {
-        let mut sql = self.opening.take().unwrap_or_default();
+        let mut sql = take(&mut self.opening);
         while let Some((insert, rest)) = self.inserts.split_first() {
             match self.push_rows(&mut sql, insert) {
                 None => (self.inserts, self.sent) = (rest, 0),
@@ -71,9 +74,11 @@ impl<'a> Iterator for Script<'a> {
                 Some(_) => return Some(Packet::Text(sql)),
             }
         }
-        let closing = self.closing.take()?;
-        separate(&mut sql);
-        Some(Packet::Text(sql + &closing))
+        if !self.closing.is_empty() {
+            separate(&mut sql);
+            sql += &take(&mut self.closing);
+        }
+        (!sql.is_empty()).then_some(Packet::Text(sql))
     }
 }
 

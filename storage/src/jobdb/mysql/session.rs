@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use url::Url;
 
 use super::script::{Packet, Script};
-use crate::jobdb::sql::{Connector, Fault, Insert, Outcome, Session, Value, Visit, placeholders};
+use crate::jobdb::sql::{Connector, Fault, Gate, Insert, Outcome, Session, Value, Visit, placeholders};
 use crate::{Result, StorageError};
 
 /// How long the server may be silent before it counts as stalled.
@@ -79,6 +79,10 @@ impl Connector for Address {
     async fn connect(&self) -> Outcome<Box<dyn Session>> {
         Ok(Box::new(self.open().await?))
     }
+
+    fn writes_in_parallel(&self) -> bool {
+        true
+    }
 }
 
 pub(super) struct MysqlSession {
@@ -101,6 +105,29 @@ impl MysqlSession {
         }
         outcome
     }
+
+    async fn send_script(&mut self, opening: String, inserts: &[Insert<'_>], closing: String) -> Outcome<()> {
+        for packet in Script::new(opening, inserts, closing, self.packet_bytes) {
+            self.send(packet, &mut |_| Ok(())).await?;
+        }
+        Ok(())
+    }
+
+    /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
+    async fn transact(&mut self, mut inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+        let mut opening = format!("SET wait_timeout = {FROZEN_SECONDS}; BEGIN");
+        if let Some(gate) = gate {
+            let early;
+            (early, inserts) = inserts.split_at(inserts.len().saturating_sub(1));
+            self.send_script(std::mem::take(&mut opening), early, String::new()).await?;
+            gate.pass().await?;
+        }
+        self.send_script(opening, inserts, ending("COMMIT")).await
+    }
+}
+
+fn ending(verb: &str) -> String {
+    format!("{verb}; SET wait_timeout = {IDLE_SECONDS}")
 }
 
 #[async_trait]
@@ -112,19 +139,16 @@ impl Session for MysqlSession {
         Ok(())
     }
 
-    /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> Outcome<()> {
-        let opening = format!("SET wait_timeout = {FROZEN_SECONDS}; BEGIN");
-        let ending = |verb| format!("{verb}; SET wait_timeout = {IDLE_SECONDS}");
-        for packet in Script::new(opening, inserts, ending("COMMIT"), self.packet_bytes) {
-            if let Err(fault) = self.send(packet, &mut |_| Ok(())).await {
-                if self.connection.is_some() {
-                    self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await?;
-                }
-                return Err(fault);
-            }
+    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+        let outcome = self.transact(inserts, gate).await;
+        if outcome.is_err()
+            && self.connection.is_some()
+            && let Err(fault) = self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await
+        {
+            tracing::debug!(?fault, "rolling back by closing the connection");
+            self.connection = None;
         }
-        Ok(())
+        outcome
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use centrifuge_schemas::State;
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::{Batch, Claim, JobDb, JobDbServer, JobDbWriter, MysqlServer};
+use futures_util::future::join_all;
 
 use super::backend::{Backend, mysql, run};
 use super::proxy::{OpenTransaction, Proxy};
-use super::samples::{batch, id, step, stored};
+use super::samples::{OLDER, batch, busy_batch, id, of_busy_batch, step, stored};
 use crate::services::{eventually, variable};
 
 /// A JobDB that has job 1. Its writer goes through a proxy, and `db` does not.
@@ -36,8 +37,12 @@ impl Rig {
 
     /// Leaves the writer not knowing what became of its commit.
     async fn interrupt(&mut self) -> OpenTransaction {
-        let intercepted = self.proxy.intercept_commit();
-        let outcome = self.writer.commit(&doubtful()).await;
+        self.interrupt_in(&doubtful(), 0).await
+    }
+
+    async fn interrupt_in(&mut self, batch: &Batch, after_commits: usize) -> OpenTransaction {
+        let intercepted = self.proxy.intercept_commit(after_commits);
+        let outcome = self.writer.commit(batch).await;
         assert!(matches!(outcome, Err(StorageError::Unavailable(_))), "{outcome:?}");
         self.proxy.reopen();
         intercepted.await.unwrap()
@@ -112,6 +117,35 @@ async fn a_claim_gets_past_an_owner_frozen_in_a_transaction() {
     let mut heir = rig.db.claim(Claim::Own).await.unwrap();
     assert_eq!(rig.writer.commit(&doubtful()).await, Err(StorageError::Fenced));
     assert_eq!(heir.commit(&batch([1, 2, 3])).await, Ok(vec![0]));
+}
+
+#[tokio::test]
+async fn a_busy_batch_is_written_once_whichever_of_its_two_commits_is_in_doubt() {
+    let cases = [(0, true, (600, 0)), (0, false, (0, 0)), (1, true, (600, 600)), (1, false, (600, 0))];
+    join_all(cases.map(async |(commit, lands, written)| {
+        let mut rig = Rig::new().await;
+        rig.writer.commit(&batch(OLDER)).await.unwrap();
+        let mut open = Some(rig.interrupt_in(&busy_batch(), commit).await);
+        if let Some(open) = open.take_if(|_| lands) {
+            open.commit().await;
+        }
+        assert_eq!(of_busy_batch(&*rig.db).await, written);
+        assert_eq!(rig.writer.commit(&busy_batch()).await, Ok(vec![]));
+        assert_eq!(of_busy_batch(&*rig.db).await, (600, 600));
+        assert_eq!(rig.writer.commit(&batch([1, 2])).await, Ok(vec![0]));
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_takeover_between_the_two_commits_of_a_busy_batch_keeps_its_jobs_out() {
+    let mut rig = Rig::new().await;
+    rig.writer.commit(&batch(OLDER)).await.unwrap();
+    let _frozen = rig.interrupt_in(&busy_batch(), 1).await;
+    let mut heir = rig.db.claim(Claim::Own).await.unwrap();
+    assert_eq!(rig.writer.commit(&busy_batch()).await, Err(StorageError::Fenced));
+    assert_eq!(heir.commit(&batch(1000..1600)).await, Ok(vec![]));
+    assert_eq!(of_busy_batch(&*rig.db).await, (600, 600));
 }
 
 #[tokio::test]

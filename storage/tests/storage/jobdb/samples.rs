@@ -1,5 +1,6 @@
 //! Jobs and batches for the tests.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +35,19 @@ pub fn job(number: u32, change: impl FnOnce(&mut Job)) -> StoredJob {
 
 pub fn batch(numbers: impl IntoIterator<Item = u32>) -> Batch {
     Batch { jobs: numbers.into_iter().map(|number| job(number, |_| ())).collect(), ..Batch::default() }
+}
+
+/// What a busy Director writes: jobs 1000 to 1599, and a transition for each of the jobs `OLDER`.
+pub fn busy_batch() -> Batch {
+    Batch { transitions: OLDER.map(|number| (id(number), step(State::Executing, 1))).collect(), ..batch(1000..1600) }
+}
+
+pub const OLDER: Range<u32> = 100..700;
+
+/// How many of the older jobs have their transition once, and how many of the new ones are there with their history.
+pub async fn of_busy_batch(db: &dyn JobDb) -> (usize, usize) {
+    let with_steps = |jobs: Vec<StoredJob>, steps| jobs.iter().filter(|job| job.history.len() == steps).count();
+    (with_steps(stored(db, OLDER).await, 2), with_steps(stored(db, 1000..1600).await, 1))
 }
 
 /// Job 1, with every field set, in it and in its last transition.

@@ -6,13 +6,15 @@ use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::{Batch, Claim, Description};
 
 use super::backend::Backend;
-use super::samples::{batch, full_job, id, job, step, stored};
+use super::samples::{OLDER, batch, busy_batch, full_job, id, job, of_busy_batch, step, stored};
 
 super::suite!(
     every_field_comes_back,
     bytes_stay_data,
     history_keeps_its_order_across_commits_and_owners,
     duplicates_are_left_out,
+    a_busy_batch_is_whole_with_or_without_duplicates,
+    a_busy_batch_is_fenced_like_any_other,
     a_batch_larger_than_a_packet_is_whole,
     a_claim_fences_the_former_owner,
     a_claim_gets_past_an_owner_that_never_rests,
@@ -57,6 +59,26 @@ async fn history_keeps_its_order_across_commits_and_owners(backend: &Backend) {
     let expected = [&[step(State::AwaitingScheduling, 0)], &steps[..]].concat();
     let histories: Vec<_> = stored(&*db, [1, 2]).await.into_iter().map(|job| job.history).collect();
     assert_eq!(histories, [expected.clone(), expected]);
+}
+
+async fn a_busy_batch_is_whole_with_or_without_duplicates(backend: &Backend) {
+    for duplicates in [vec![], vec![7, 599]] {
+        let (db, mut writer) = backend.owned().await;
+        writer.commit(&batch(OLDER.chain(duplicates.iter().map(|position| 1000 + *position as u32)))).await.unwrap();
+        assert_eq!(writer.commit(&Batch { seal: true, ..busy_batch() }).await, Ok(duplicates));
+        assert_eq!(of_busy_batch(&*db).await, (600, 600));
+        assert_eq!(db.describe().await, Ok(Description { used: true, sealed: true }));
+        assert_eq!(writer.commit(&Batch::default()).await, Ok(vec![]));
+    }
+}
+
+async fn a_busy_batch_is_fenced_like_any_other(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    writer.commit(&batch(OLDER)).await.unwrap();
+    let mut heir = db.claim(Claim::Own).await.unwrap();
+    assert_eq!(writer.commit(&busy_batch()).await, Err(StorageError::Fenced));
+    assert_eq!(of_busy_batch(&*db).await, (0, 0));
+    assert_eq!(heir.commit(&busy_batch()).await, Ok(vec![]));
 }
 
 async fn duplicates_are_left_out(backend: &Backend) {
