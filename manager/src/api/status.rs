@@ -91,6 +91,8 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
     let (pauses, mut partitions) =
         registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
     partitions.sort_by_key(|partition| Reverse(partition.lag));
+    // A statement of its own: `problems` borrows the view too, which deadlocks if a change comes between two borrows.
+    let leader = api.fleet.watch().borrow().leader();
     let mut status = Status {
         cluster: api.cluster.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -103,7 +105,7 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         kafka_lag: total_lag(&partitions),
         partitions: partitions.into_iter().map(LagView::from).collect(),
         pauses,
-        leader: api.fleet.watch().borrow().leader(),
+        leader,
         problems: api.manager.problems(),
         unanswered,
     };
