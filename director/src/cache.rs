@@ -107,3 +107,43 @@ impl Cache {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use centrifuge_schemas::{Destination, QueueKey};
+
+    use super::*;
+
+    const SIZE: u32 = 1000;
+
+    fn id(number: u128) -> JobId {
+        JobId::new(Timestamp::ZERO, number.to_be_bytes())
+    }
+
+    /// How many of the jobs it keeps.
+    fn offer(cache: &mut Cache, numbers: std::ops::Range<u128>, claim: Claim) -> usize {
+        let queue = QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) };
+        let jobs = numbers.map(|number| Arc::new(Job::new(id(number), queue.clone(), "body".into())));
+        jobs.filter(|job| cache.offer(job.clone(), SIZE, claim, Timestamp::ZERO)).count()
+    }
+
+    #[test]
+    fn backlogs_get_half_and_nobody_more_than_all() {
+        let mut cache = Cache::new(100 * u64::from(SIZE));
+        assert_eq!(offer(&mut cache, 0..1000, Claim::Later), 50);
+        assert_eq!(offer(&mut cache, 1000..2000, Claim::Soon), 50);
+        assert!(!cache.reserve(id(2000), SIZE, Timestamp::ZERO));
+        assert!(cache.take(&id(0)).is_some() && cache.reserve(id(2000), SIZE, Timestamp::ZERO));
+    }
+
+    #[test]
+    fn jobs_that_do_not_start_after_all_give_up_their_room() {
+        let mut cache = Cache::new(100 * u64::from(SIZE));
+        offer(&mut cache, 0..100, Claim::Soon);
+        cache.sweep(Timestamp::ZERO + PATIENCE / 2);
+        assert!(cache.is_pressed());
+        cache.sweep(Timestamp::ZERO + PATIENCE);
+        assert!(!cache.is_pressed());
+        assert_eq!(offer(&mut cache, 100..200, Claim::Soon), 50);
+    }
+}

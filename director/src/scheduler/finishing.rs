@@ -13,6 +13,8 @@ use crate::delivery::{Failure, Outcome, Verdict};
 
 /// A destination's quickest reply is remembered for once to twice this long, as it may have become slower for good.
 const QUICKEST_SECONDS: i64 = 30;
+/// Attempts a second: well above the least that a queue's throttle slows it to.
+const BUSY: f64 = 3.0;
 
 /// What becomes of a job after an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,8 +113,9 @@ impl Scheduler {
         } else {
             queue.concurrency.replied(failed, outcome.latency, flight.started, now);
         }
-        // A 429 is about one source, whose own throttle answers it.
-        if let Some(lane) = flight.lane.filter(|_| outcome.status != Some(429)) {
+        // A busy source's own throttle answers its 429. Thousands of quiet ones are each too slow for theirs to matter.
+        let throttled = outcome.status == Some(429) && queue.starts.rate(now) > BUSY;
+        if let Some(lane) = flight.lane.filter(|_| !throttled) {
             target.budgets[lane as usize].0.retried(failed, flight.started, now);
         }
         if failed {

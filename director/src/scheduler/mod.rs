@@ -125,9 +125,8 @@ impl Scheduler {
         let id = self.queue_for(key, now);
         let queue = &mut self.queues[id];
         queue.active_at = now;
-        let soon = rest.is_none()
-            && queue.backlog.len() < SHALLOW.max(2 * queue.concurrency.limit() as usize)
-            && !queue.is_held(now);
+        let shallow = SHALLOW.max(2 * queue.concurrency.limit() as usize);
+        let soon = rest.is_none() && queue.ahead_of_new_job(now).is_some_and(|ahead| ahead < shallow);
         if let Some(not_before) = rest.and_then(|rest| rest.not_before) {
             queue.retry_after = queue.retry_after.max(not_before);
         }
@@ -222,7 +221,8 @@ impl Scheduler {
             Turn::Budget(target, lane) => &mut self.targets[target].budgets[lane as usize].1,
             Turn::Suspects => &mut self.suspects,
         };
-        (&mut gate.ready, !gate.waiters.is_empty(), &mut gate.timer)
+        let has_work = !gate.is_empty();
+        (&mut gate.ready, has_work, &mut gate.timer)
     }
 
     fn wake(&mut self, turn: Turn) {

@@ -28,6 +28,8 @@ pub struct Lines {
     pub limit: bool,
     pub suspects: bool,
     pub budget: [bool; 2],
+    /// The express line of the healthy queues' budget.
+    pub express: bool,
     /// By `Bench`.
     pub benched: [bool; 3],
 }
@@ -49,6 +51,9 @@ pub struct Queue {
     pub throttle: Throttle,
     pub retry_after: Timestamp,
     pub failures_in_a_row: u32,
+    /// It has had a success while retries waited, and has not been failing since. That tells it from the thousands that
+    /// an outage has made fail once.
+    pub proven: bool,
     /// The lane whose budget has paid for its next retry.
     pub permit: Option<Lane>,
     /// It has had its turn among the suspects, and now waits for its destination's limit.
@@ -92,6 +97,7 @@ impl Queue {
             throttle: Throttle::default(),
             retry_after: Timestamp::ZERO,
             failures_in_a_row: 0,
+            proven: false,
             permit: None,
             passed_suspects: false,
             lines: Lines::default(),
@@ -135,14 +141,29 @@ impl Queue {
         }
     }
 
+    /// How many jobs start before a new one; `None` if the queue is held. Retries that wait hold back no first attempt.
+    pub fn ahead_of_new_job(&self, now: Timestamp) -> Option<usize> {
+        match self.wait {
+            Some(Wait::Backoff | Wait::RetryBudget) => Some(self.backlog.len() - self.backlog.retrying()),
+            _ => (!self.is_held(now)).then(|| self.backlog.len()),
+        }
+    }
+
+    /// Whether it stands in the line in which it waits for its lane's budget.
+    pub fn budget_line(&mut self) -> &mut bool {
+        if self.proven { &mut self.lines.express } else { &mut self.lines.budget[self.lane() as usize] }
+    }
+
     pub fn failed(&mut self) {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        self.proven &= self.lane() == Lane::Healthy;
         self.recovery.awaited |= self.failures_in_a_row >= OUTAGE_AFTER;
     }
 
     /// Brings resting retries forward after an outage, once those that were due have gone out well.
     pub fn succeeded(&mut self, now: Timestamp) {
         self.failures_in_a_row = 0;
+        self.proven = self.backlog.retrying() > 0;
         let recovery = &mut self.recovery;
         if self.backlog.retrying() == 0 && self.in_flight == 0 && now >= recovery.not_before {
             *recovery = Recovery::default();

@@ -84,7 +84,7 @@ impl Scheduler {
 
     /// Gives each queue at the gate one turn, for as long as the gate is open.
     fn open_gate(&mut self, gate: Turn, now: Timestamp, starts: &mut Vec<Start>) {
-        for _ in 0..self.gate(gate).map_or(0, |gate| gate.waiters.len()) {
+        for _ in 0..self.gate(gate).map_or(0, |gate| gate.len()) {
             if !self.pool.has_room() {
                 break;
             }
@@ -99,7 +99,7 @@ impl Scheduler {
 
     /// Lets the first queue through, or says when the gate opens.
     fn admit(&mut self, gate: Turn, now: Timestamp) -> Result<Option<usize>, Timestamp> {
-        let Some(&id) = self.gate(gate).and_then(|gate| gate.waiters.front()) else { return Ok(None) };
+        let Some((id, express)) = self.gate(gate).and_then(|gate| gate.next()) else { return Ok(None) };
         let queue = &mut self.queues[id];
         let target = &mut self.targets[queue.target];
         match gate {
@@ -115,11 +115,11 @@ impl Scheduler {
                     target.budgets[lane as usize].0.take(now)?;
                     queue.permit = Some(lane);
                 }
-                queue.lines.budget[lane as usize] = false;
+                *if express { &mut queue.lines.express } else { &mut queue.lines.budget[lane as usize] } = false;
             }
             Turn::Queue(_) => {}
         }
-        Ok(self.gate(gate).and_then(|gate| gate.waiters.pop_front()))
+        Ok(self.gate(gate).and_then(|gate| gate.pop()))
     }
 
     /// Starts one attempt, or leaves the queue where whatever it waits for will wake it.
@@ -155,7 +155,7 @@ impl Scheduler {
         queue.backlog.ripen(now);
         let (target, lane) = (queue.target, queue.lane());
         let has_due_retry = queue.backlog.has_due_retry();
-        if has_due_retry && queue.permit.is_none() && !queue.lines.budget[lane as usize] {
+        if has_due_retry && queue.permit.is_none() && !*queue.budget_line() {
             self.ask_budget(id, target, lane, now);
         }
         let queue = &self.queues[id];
@@ -171,15 +171,20 @@ impl Scheduler {
     fn ask_budget(&mut self, id: usize, target: usize, lane: Lane, now: Timestamp) {
         let (budget, gate) = &mut self.targets[target].budgets[lane as usize];
         let queue = &mut self.queues[id];
-        if gate.waiters.is_empty() && budget.take(now).is_ok() {
+        if gate.is_empty() && budget.take(now).is_ok() {
             queue.permit = Some(lane);
-        } else {
-            queue.lines.budget[lane as usize] = true;
-            // A healthy queue's lone retry does not wait behind those of an outage that is not its own.
-            let lone = lane == Lane::Healthy && queue.backlog.retrying() == 1;
-            gate.waiters.insert(if lone { 0 } else { gate.waiters.len() }, id);
-            self.wake(Turn::Budget(target, lane));
+            return;
         }
+        *queue.budget_line() = true;
+        // A healthy queue's retries do not wait behind those of an outage that is not its own.
+        if queue.proven {
+            gate.express.push_back(id);
+        } else if lane == Lane::Healthy && queue.backlog.retrying() == 1 {
+            gate.waiters.push_front(id);
+        } else {
+            gate.waiters.push_back(id);
+        }
+        self.wake(Turn::Budget(target, lane));
     }
 
     fn clear_own_slots(&mut self, id: usize, size: u32) -> Result<(), Wait> {

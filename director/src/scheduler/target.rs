@@ -25,9 +25,34 @@ pub enum Lane {
 #[derive(Debug, Default)]
 pub struct Gate {
     pub waiters: VecDeque<usize>,
+    /// A second line, which gets every other turn however long the first is.
+    pub express: VecDeque<usize>,
+    express_went_last: bool,
     /// Whether it stands in the ready line.
     pub ready: bool,
     pub timer: Option<Timestamp>,
+}
+
+impl Gate {
+    pub fn len(&self) -> usize {
+        self.waiters.len() + self.express.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The queue whose turn it is, and whether it stands in the express line.
+    pub fn next(&self) -> Option<(usize, bool)> {
+        let (ordinary, express) =
+            (self.waiters.front().map(|id| (*id, false)), self.express.front().map(|id| (*id, true)));
+        if self.express_went_last { ordinary.or(express) } else { express.or(ordinary) }
+    }
+
+    pub fn pop(&mut self) -> Option<usize> {
+        self.express_went_last = self.next()?.1;
+        if self.express_went_last { &mut self.express } else { &mut self.waiters }.pop_front()
+    }
 }
 
 #[derive(Debug)]

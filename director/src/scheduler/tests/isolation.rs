@@ -1,9 +1,11 @@
+use std::time::Duration;
+
 use centrifuge_schemas::control::{QueueQuery, Wait};
 use centrifuge_schemas::settings::Limits;
 
-use super::world::{CAPACITY, World, answer, answer_after, expect, hang};
-use crate::Outcome;
-use crate::scheduler::Capacity;
+use super::world::{CAPACITY, World, answer, answer_after, expect, hang, key};
+use crate::scheduler::{Capacity, SHALLOW};
+use crate::{Failure, Outcome};
 
 fn neighbours_of(trouble: fn() -> Outcome) -> World {
     let mut world = World::new(move |call| if call.source == 0 { trouble() } else { answer(200, 5) });
@@ -127,6 +129,74 @@ fn a_lone_retry_does_not_wait_behind_thousands_of_others_first_retries() {
     world.produce(0, 0, 1);
     world.run(2.0);
     expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.4);
+}
+
+#[test]
+fn a_source_that_succeeds_in_between_does_not_wait_behind_others_retries() {
+    // Whether each of its jobs fails once.
+    for failures in [[true, false, true], [true, true, false]] {
+        let mut calls = failures.into_iter();
+        let mut world = World::new(move |call| {
+            answer(if call.source > 0 || (call.attempt == 1 && calls.next().unwrap()) { 500 } else { 200 }, 1)
+        });
+        let mut source = 0;
+        world.run_with(15.0, 0.002, |world| {
+            source += 1;
+            world.produce(source, 0, 1);
+            if [5000, 5100, 5200].contains(&source) {
+                world.produce(0, 0, 1);
+            }
+        });
+        expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.5);
+    }
+}
+
+#[test]
+fn a_quiet_sources_retry_does_not_wait_for_a_busy_sources_backlog() {
+    let mut world = World::new(|call| {
+        let fails = if call.source == 0 { call.attempt == 1 } else { call.at < 20.0 };
+        answer(if fails { 500 } else { 200 }, 1)
+    });
+    world.produce(1, 0, 20_000);
+    world.run(20.0);
+    world.produce(1, 0, 1);
+    world.run(1.0);
+    world.produce(0, 0, 1);
+    world.run(2.0);
+    assert!(world.longest().length > 10_000);
+    expect("latency", world.worst_latency(|job| job.source == 0), 1.0..=1.3);
+}
+
+#[test]
+fn a_new_job_is_expected_to_start_soon_though_its_queue_has_retries_waiting() {
+    let mut world = World::new(|_| answer(500, 1));
+    world.produce(0, 0, 1000);
+    world.run(10.0);
+    let mut is_soon = || {
+        let entry = world.entry(0, 0);
+        world.scheduler.accept(&key(0, 0), entry, None, world.now)
+    };
+    assert_eq!((0..1000).filter(|_| is_soon()).count(), SHALLOW);
+}
+
+#[test]
+fn a_tenth_of_88_000_queues_turn_bad_and_the_rest_do_not_notice() {
+    let mut world = World::new(|call| match call.source % 30 {
+        _ if call.at < 22.0 => answer(200, 5),
+        0 => hang(),
+        1 => answer(500, 1),
+        2 => Outcome {
+            latency: Duration::from_millis(1),
+            ..Outcome::from_failure(Failure::Connection, "refused".into())
+        },
+        _ => answer(200, 5),
+    });
+    let mut queues = (0..88_000).cycle();
+    world.run_with(55.0, 0.01, |world| {
+        queues.by_ref().take(40).for_each(|queue| world.produce(queue % 42_000, (queue + queue / 42_000) % 200, 1));
+    });
+    assert_eq!(world.scheduler.queue_count(), 88_000);
+    expect("latency", world.worst_latency(|job| job.source % 30 > 2), ..=0.006);
 }
 
 #[test]

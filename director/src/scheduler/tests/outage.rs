@@ -53,6 +53,16 @@ fn ten_thousand_sources_do_not_knock_over_a_weak_endpoint() {
 }
 
 #[test]
+fn refusing_thousands_of_quiet_sources_with_429_brings_no_storm() {
+    let mut world = World::new(|call| answer(if call.at < 60.0 { 429 } else { 200 }, 1));
+    let mut sources = (0..2000).cycle();
+    world.run_with(80.0, 0.005, |world| world.produce(sources.next().unwrap(), 0, 1));
+    let calls = world.calls.iter().filter(|call| (20.0..60.0).contains(&call.at));
+    expect("traffic in the worst 5 s", busiest(calls, 5.0) / 1000.0, ..=1.25);
+    expect("catching up", world.done_at(|job| job.produced < 60.0) - 60.0, ..=15.0);
+}
+
+#[test]
 fn a_dead_endpoint_gets_only_probes_and_its_backlog_soon_after_it_returns() {
     let mut world = World::new(|call| answer(if call.at < 600.0 { 503 } else { 200 }, 1));
     (0..2000).for_each(|source| world.produce(source, 0, 10));
