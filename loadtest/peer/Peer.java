@@ -62,6 +62,8 @@ public class Peer {
     var threads = Integer.parseInt(settings.getProperty("senders"));
     senders = threads == 0 ? null : Executors.newFixedThreadPool(threads);
     camel = new Main();
+    // Else the HTTP client sleeps for a second on a 429, before the route's error handler sees it.
+    camel.addProperty("camel.component.http.automaticRetriesDisabled", "true");
     camel.configure().withShutdownTimeout(2);
     camel.configure().withStreamCachingEnabled(false);
     camel.configure().addRoutesBuilder(new RouteBuilder() {

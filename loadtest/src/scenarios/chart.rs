@@ -7,6 +7,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::Settings;
+use super::measure::Spread;
 
 const SIZE: (u32, u32) = (860, 380);
 const FONT: &str = "sans-serif";
@@ -46,14 +47,7 @@ pub fn over_time(settings: &Settings, name: &str, title: &str, unit: &str, serie
     Ok(area.present()?)
 }
 
-pub struct Bar {
-    pub label: &'static str,
-    pub median: f64,
-    pub lowest: f64,
-    pub highest: f64,
-}
-
-pub fn bars(settings: &Settings, name: &str, title: &str, bars: &[Bar]) -> Result<()> {
+pub fn bars(settings: &Settings, name: &str, title: &str, bars: &[(&str, Spread)]) -> Result<()> {
     const ROW: i32 = 36;
     const LEFT: i32 = 290;
     let Some(file) = file(settings, name)? else { return Ok(()) };
@@ -61,11 +55,11 @@ pub fn bars(settings: &Settings, name: &str, title: &str, bars: &[Bar]) -> Resul
     area.fill(&WHITE)?;
     let text = |size, side| TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center));
     area.draw_text(title, &text(20, HPos::Center), (SIZE.0 as i32 / 2, ROW * 2 / 3))?;
-    let top = bars.iter().map(|bar| bar.highest).fold(1.0, f64::max);
+    let top = bars.iter().map(|(_, bar)| bar.highest).fold(1.0, f64::max);
     let x = |value: f64| LEFT + (value / top * f64::from(SIZE.0 as i32 - LEFT - 80)) as i32;
-    for (bar, row) in bars.iter().zip(2..) {
+    for ((label, bar), row) in bars.iter().zip(2..) {
         let y = row * ROW - ROW / 4;
-        area.draw_text(bar.label, &text(17, HPos::Right), (LEFT - 10, y))?;
+        area.draw_text(label, &text(17, HPos::Right), (LEFT - 10, y))?;
         area.draw(&Rectangle::new([(LEFT, y - 11), (x(bar.median), y + 11)], COLOURS[0].mix(0.7).filled()))?;
         area.draw(&PathElement::new([(x(bar.lowest), y), (x(bar.highest), y)], BLACK.stroke_width(2)))?;
         area.draw_text(&format!("{:.0}", bar.median), &text(17, HPos::Left), (x(bar.highest) + 8, y))?;

@@ -61,9 +61,18 @@ impl Latencies {
         quantile(within.iter().map(|(_, latency)| *latency), quantile_of)
     }
 
-    /// The highest p99 of any whole second in `period`.
+    /// The p99 of each whole second in `period`.
+    pub fn by_second(&self, period: Range<Instant>) -> Vec<f64> {
+        seconds_of(period).map(|second| self.quantile(second, 0.99)).collect()
+    }
+
+    /// The p99 of the median second, which a few stalls of the machine do not move.
+    pub fn usual_second(&self, period: Range<Instant>) -> f64 {
+        median(self.by_second(period))
+    }
+
     pub fn worst_second(&self, period: Range<Instant>) -> f64 {
-        seconds_of(period).map(|second| self.quantile(second, 0.99)).fold(f64::NAN, f64::max)
+        self.by_second(period).into_iter().fold(f64::NAN, f64::max)
     }
 }
 
@@ -79,6 +88,21 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let values: Vec<_> = values.into_iter().collect();
     // The mean of the middle two, which are the same one when the count is odd.
     (quantile(values.iter().copied(), 0.5) - quantile(values.iter().map(|value| -value), 0.5)) / 2.0
+}
+
+/// What several rounds gave.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub lowest: f64,
+    pub median: f64,
+    pub highest: f64,
+}
+
+impl Spread {
+    pub fn of(rounds: &[f64]) -> Self {
+        let [lowest, highest] = [0.0, 1.0].map(|end| quantile(rounds.iter().copied(), end));
+        Self { lowest, median: median(rounds.iter().copied()), highest }
+    }
 }
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {

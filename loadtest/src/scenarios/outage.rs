@@ -61,7 +61,8 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     failing.wait_delivered(1, secs(60)).await?;
 
     let paced = generator.pace(normal * 1.5);
-    tokio::time::sleep(secs(2)).await;
+    // A slow start would flatter the others' ratio.
+    tokio::time::sleep(bench.span(15)).await;
     let before = lasting(bench.span(30)).await;
     let mut calls = 0;
     failing.set_script(move |_| {
@@ -101,8 +102,12 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     }
     let others = Latencies::new(&generator.sent(), &healthy.arrivals(), |job| !is_affected(job));
     let (p99_before, p99_during) = (others.quantile(before.clone(), 0.99), others.quantile(outage.clone(), 0.99));
+    part.say(format!("the others' p99 in each second, in ms: {:.0?}", others.by_second(before.start..outage.end)));
     part.note("the others' p99 before", p99_before, "ms");
     part.judge("the others' p99 in the outage, over before", p99_during / p99_before, "", Target::AtMost(1.5));
+    let [usual_before, usual_during] = [&before, &outage].map(|period| others.usual_second(period.clone()));
+    part.note("their p99 of the median second before", usual_before, "ms");
+    part.judge("that in the outage, over before", usual_during / usual_before, "", Target::AtMost(1.5));
     part.note("the others' p99 in the recovery", others.quantile(outage.end..end, 0.99), "ms");
     part.audit(&cluster.audit(&traffic, jobs, &[&failing, &healthy]).await?);
     draw(bench, part.name, before.start..end, &failing, &healthy)

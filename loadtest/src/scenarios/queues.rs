@@ -199,9 +199,7 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     let healthy = |job| health_of(mix.queue_of(job)) == Health::Good;
     let latencies = Latencies::new(&generator.sent(), &destinations.others.arrivals(), healthy);
     let (p99_before, p99_after) = (latencies.quantile(before.clone(), 0.99), latencies.quantile(after.clone(), 0.99));
-    let seconds = (0..(after.end - before.start).as_secs()).map(|second| before.start + secs(second));
-    let by_second: Vec<_> = seconds.map(|from| latencies.quantile(from..from + secs(1), 0.99)).collect();
-    part.say(format!("healthy p99 in each second, in ms: {by_second:.0?}"));
+    part.say(format!("healthy p99 in each second, in ms: {:.0?}", latencies.by_second(before.start..after.end)));
     part.note("load", rate, "jobs/s");
     part.note(
         "queues that turn bad",
@@ -221,6 +219,9 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     );
     part.note("healthy p99 from 15 s after the change", p99_after, "ms");
     part.judge("p99 after over before", p99_after / p99_before, "", Target::AtMost(1.5));
+    let [usual_before, usual_after] = [&before, &after].map(|period| latencies.usual_second(period.clone()));
+    part.note("p99 of the median second before", usual_before, "ms");
+    part.judge("that after over before", usual_after / usual_before, "", Target::AtMost(1.5));
     part.note("p99 of the worst second before", latencies.worst_second(before), "ms");
     part.note("p99 of the worst second since the change", latencies.worst_second(change.start..after.end), "ms");
     part.note("mean Kafka lag before", lag_before, "records");

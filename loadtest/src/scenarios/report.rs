@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::Settings;
-use super::measure::{median, quantile};
+use super::measure::Spread;
 use crate::Verdict;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -82,11 +82,18 @@ impl Part {
 
     /// The median of several rounds, which is returned, and their spread.
     pub(super) fn note_rounds(&mut self, name: &str, rounds: &[f64], unit: &'static str) -> f64 {
-        let [lowest, highest] = [0.0, 1.0].map(|end| quantile(rounds.iter().copied(), end));
-        let median = median(rounds.iter().copied());
+        let Spread { lowest, median, highest } = Spread::of(rounds);
         self.note(name, median, unit);
         self.note(format!("{name}: spread, highest less lowest"), (highest - lowest) / median * 100.0, "%");
         median
+    }
+
+    /// Judges the median of several rounds' ratios.
+    pub(super) fn judge_rounds(&mut self, name: &str, ratios: &[f64], target: Target) {
+        let Spread { lowest, median, highest } = Spread::of(ratios);
+        self.judge(name, median, "", target);
+        self.note(format!("{name}: lowest round"), lowest, "");
+        self.note(format!("{name}: highest round"), highest, "");
     }
 
     pub(super) fn judge(&mut self, name: impl Into<String>, value: f64, unit: &'static str, target: Target) {

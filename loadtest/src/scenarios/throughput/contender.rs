@@ -10,7 +10,7 @@ use super::delay::Delay;
 use crate::scenarios::Bench;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::{Api, Cluster, Node, Process, Role, millis, secs, wait_for};
+use crate::{Api, Cluster, Node, Process, Role, Verdict, millis, secs, wait_for};
 
 pub const DESTINATION: &str = "sink";
 
@@ -43,6 +43,15 @@ impl Contender {
             Self::Traced => "run on MySQL, traced",
             Self::Distant => "one queue, slow network",
         }
+    }
+
+    pub fn uses_mysql(self) -> bool {
+        !matches!(self, Self::Relay { .. } | Self::Peer(_) | Self::Sqlite)
+    }
+
+    /// Only the peer may repeat jobs, as its consumers join one by one.
+    pub fn check(self, verdict: &Verdict) -> Result<()> {
+        if matches!(self, Self::Peer(_)) { verdict.check_all_delivered() } else { verdict.check_exactly_once() }
     }
 }
 
@@ -91,7 +100,7 @@ impl<'a> Running<'a> {
     }
 
     async fn start_run(&mut self, contender: Contender) -> Result<()> {
-        if !matches!(contender, Contender::Sqlite) {
+        if contender.uses_mysql() {
             self.cluster.use_mysql()?;
         }
         match contender {

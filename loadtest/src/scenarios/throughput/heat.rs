@@ -33,14 +33,17 @@ impl Topic {
     }
 }
 
+#[derive(Default)]
 pub struct Heat {
     pub rate: f64,
     /// Microseconds a job, for each kind of process.
     pub cpu: BTreeMap<&'static str, f64>,
     /// Microseconds a job of its own processes and MySQL.
     pub total_cpu: f64,
-    /// MiB, of its own processes.
-    pub peak_memory: f64,
+    /// MiB, for each kind of its own processes, and for MySQL since its start.
+    pub peak_memory: BTreeMap<&'static str, f64>,
+    /// Bytes a job that MySQL wrote to its files.
+    pub written: f64,
 }
 
 pub fn endpoint(reply_after: Duration) -> Result<Endpoint> {
@@ -63,46 +66,52 @@ pub async fn run(
     }
     let older = watched.iter().map(|(_, pid)| *pid).chain(peer.map(|peer| peer.process.pid()));
     let before = older.map(|pid| Ok((pid, Usage::of(pid)?.cpu))).collect::<Result<BTreeMap<_, _>>>()?;
-    let rows_before = mysql_rows(bench).await?;
+    let (rows_before, written_before) = mysql_counters(bench).await?;
 
     let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
     settle(&[&endpoint], topic.jobs).await;
     running.finish(topic.jobs).await?;
     let own = running.processes();
-    let mut heat = Heat { rate: 0.0, cpu: BTreeMap::new(), total_cpu: 0.0, peak_memory: 0.0 };
+    let mut heat = Heat::default();
     for process @ (name, pid) in own.iter().chain(&watched) {
         let usage = Usage::of(*pid)?;
         let cpu = (usage.cpu - before.get(pid).copied().unwrap_or_default()).as_secs_f64() * 1e6 / topic.jobs as f64;
         *heat.cpu.entry(name).or_default() += cpu;
-        heat.total_cpu += if own.contains(process) || *name == "MySQL" { cpu } else { 0.0 };
-        heat.peak_memory += if own.contains(process) { usage.peak_rss_bytes as f64 / MIB } else { 0.0 };
+        if own.contains(process) || (*name == "MySQL" && contender.uses_mysql()) {
+            heat.total_cpu += cpu;
+            *heat.peak_memory.entry(name).or_default() += usage.peak_rss_bytes as f64 / MIB;
+        }
     }
 
-    let rows = mysql_rows(bench).await? - rows_before;
-    let on_mysql = !matches!(contender, Contender::Relay { .. } | Contender::Peer(_) | Contender::Sqlite);
-    ensure!(!on_mysql || rows >= ROWS_PER_JOB * topic.jobs, "MySQL took {rows} rows for {} jobs", topic.jobs);
+    let (rows, written) = mysql_counters(bench).await?;
+    heat.written = (written - written_before) as f64 / topic.jobs as f64;
+    let rows = rows - rows_before;
+    ensure!(
+        !contender.uses_mysql() || rows >= ROWS_PER_JOB * topic.jobs,
+        "MySQL took {rows} rows for {} jobs",
+        topic.jobs
+    );
     let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
     running.stop().await?;
+    contender.check(&verdict)?;
     let mut times: Vec<_> = delivery_times(&endpoint.arrivals(), topic.jobs).into_iter().flatten().collect();
     times.sort();
-    if matches!(contender, Contender::Peer(_)) {
-        // Its consumers join one by one, which may repeat jobs, and finish one by one. Neither counts against it.
-        verdict.check_all_delivered()?;
-        heat.rate = measure::rate(&times[times.len() / 10..times.len() * 9 / 10]);
-    } else {
-        verdict.check_exactly_once()?;
-        heat.rate = measure::rate(&times);
-    }
+    // The peer's consumers join and finish one by one, which does not count against it.
+    let left_out = if matches!(contender, Contender::Peer(_)) { times.len() / 10 } else { 0 };
+    heat.rate = measure::rate(&times[left_out..times.len() - left_out]);
     Ok(heat)
 }
 
-/// How many rows the server has inserted so far. Fails if it does not sync at each commit.
-async fn mysql_rows(bench: &Bench<'_>) -> Result<u64> {
-    let question = "SELECT CAST(@@innodb_flush_log_at_trx_commit AS UNSIGNED), CAST(variable_value AS UNSIGNED) \
+/// How many rows the server has inserted so far, and how many bytes written. Fails if it does not sync at each commit.
+async fn mysql_counters(bench: &Bench<'_>) -> Result<(u64, u64)> {
+    let question = "SELECT CAST(@@innodb_flush_log_at_trx_commit AS UNSIGNED), CAST(variable_value AS UNSIGNED), \
+                    (SELECT CAST(SUM(sum_number_of_bytes_write) AS UNSIGNED) \
+                     FROM performance_schema.file_summary_by_event_name) \
                     FROM performance_schema.global_status WHERE variable_name = 'Innodb_rows_inserted'";
-    let (flush, rows): (u64, u64) = sqlx::query_as(question).fetch_one(&mut bench.stack.mysql().await?).await?;
+    let (flush, rows, written): (u64, u64, u64) =
+        sqlx::query_as(question).fetch_one(&mut bench.stack.mysql().await?).await?;
     ensure!(flush == 1, "MySQL does not sync at each commit: innodb_flush_log_at_trx_commit is {flush}");
-    Ok(rows)
+    Ok((rows, written))
 }
 
 /// Jobs a second over `length`, after as long again to get going. For tuning, and for one too slow to finish.

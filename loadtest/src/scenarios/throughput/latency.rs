@@ -24,7 +24,7 @@ const QUANTILES: [(&str, f64); 2] = [("p50", 0.5), ("p99", 0.99)];
 pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
     let mut entrants = CONTENDERS.map(|contender| (contender, Vec::new()));
     for round in 1..=rounds::count(bench) {
-        for (contender, turns) in rounds::in_turn(&mut entrants, round) {
+        for (contender, turns) in &mut entrants {
             let quantiles = turn(bench, *contender, peer).await?;
             part.say(format!("{round}: {}: p50 and p99 are {quantiles:.1?} ms", contender.label()));
             turns.push(quantiles);
@@ -50,7 +50,7 @@ async fn turn(bench: &Bench<'_>, contender: Contender, peer: Option<&Peer>) -> R
     tokio::time::sleep(secs(2) + bench.span(10)).await;
     let jobs = paced.stop().await?.end;
     settle(&[&endpoint], jobs).await;
-    running.cluster.audit(&topic.traffic, jobs, &[&endpoint]).await?.check_all_delivered()?;
+    contender.check(&running.cluster.audit(&topic.traffic, jobs, &[&endpoint]).await?)?;
     running.stop().await?;
     let latencies = Latencies::new(&generator.sent(), &endpoint.arrivals(), |_| true);
     Ok(QUANTILES.map(|(_, quantile)| latencies.quantile(from..Instant::now(), quantile)))

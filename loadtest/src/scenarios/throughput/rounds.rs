@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::contender::Contender;
 use super::heat::{self, Heat, PARTITIONS, Topic};
 use super::{SLOW_REPLY, SOURCES};
-use crate::scenarios::chart::{self, Bar};
-use crate::scenarios::measure::median;
+use crate::scenarios::chart;
+use crate::scenarios::measure::Spread;
 use crate::scenarios::peer::{Peer, Tuning};
 use crate::scenarios::{Bench, Part, Target};
 use crate::secs;
@@ -40,12 +40,6 @@ pub fn count(bench: &Bench<'_>) -> u32 {
     bench.settings.rounds.unwrap_or(3)
 }
 
-/// Every other round runs backwards, so that nobody always follows the same contender.
-pub fn in_turn<T>(contenders: &mut [T], round: u32) -> Vec<&mut T> {
-    let order = contenders.iter_mut();
-    if round.is_multiple_of(2) { order.rev().collect() } else { order.collect() }
-}
-
 struct Topics {
     usual: Topic,
     wide: Topic,
@@ -59,14 +53,17 @@ struct Entrant<'a> {
 }
 
 impl Entrant<'_> {
-    fn median(&self, figure: impl Fn(&Heat) -> f64) -> f64 {
-        median(self.heats.iter().map(figure))
+    fn each_round(&self, figure: impl Fn(&Heat) -> f64) -> Vec<f64> {
+        self.heats.iter().map(figure).collect()
     }
 
-    fn bar(&self) -> Bar {
-        let rates = || self.heats.iter().map(|heat| heat.rate);
-        let (lowest, highest) = (rates().fold(f64::NAN, f64::min), rates().fold(f64::NAN, f64::max));
-        Bar { label: self.contender.label(), median: median(rates()), lowest, highest }
+    fn rates(&self) -> Vec<f64> {
+        self.each_round(|heat| heat.rate)
+    }
+
+    /// Within each round, because a machine's speed drifts from one to the next.
+    fn over(&self, other: &Self, figure: impl Fn(&Heat) -> f64) -> Vec<f64> {
+        self.heats.iter().zip(&other.heats).map(|(ours, theirs)| figure(ours) / figure(theirs)).collect()
     }
 }
 
@@ -79,7 +76,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
     };
     let mut entrants = entrants(bench, part, peer, &topics).await?;
     for round in 1..=count(bench) {
-        for Entrant { contender, topic, heats } in in_turn(&mut entrants, round) {
+        for Entrant { contender, topic, heats } in &mut entrants {
             let reply_after = if matches!(contender, Contender::Distant) { SLOW_REPLY } else { Duration::ZERO };
             let heat = heat::run(bench, *contender, peer, topic, reply_after).await?;
             part.say(format!(
@@ -95,7 +92,8 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
         describe(part, entrant);
     }
     compare(part, &entrants);
-    let bars: Vec<_> = entrants.iter().map(Entrant::bar).collect();
+    let bars: Vec<_> =
+        entrants.iter().map(|entrant| (entrant.contender.label(), Spread::of(&entrant.rates()))).collect();
     chart::bars(bench.settings, "throughput", "Jobs delivered a second: median, and range of the rounds", &bars)
 }
 
@@ -106,13 +104,13 @@ async fn entrants<'a>(
     topics: &'a Topics,
 ) -> Result<Vec<Entrant<'a>>> {
     let mut contenders = Vec::new();
-    if bench.wants("speed") {
-        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
-    }
     if bench.wants("peer") {
         let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { &topics.wide } else { &topics.usual };
         let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
         contenders.push(fastest(bench, part, &settings, peer, Duration::ZERO).await?);
+    }
+    if bench.wants("speed") {
+        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
     }
     let ours: [(_, &[_]); 6] = [
         (Contender::Mysql, &["speed", "peer", "tracing", "network"]),
@@ -139,8 +137,8 @@ pub async fn fastest<'a>(
     // A group of many consumers takes some seconds to form.
     let length = secs(if peer.is_some() { 4 } else { 2 });
     let mut totals: Vec<_> = settings.iter().map(|setting| (*setting, 0.0)).collect();
-    for pass in 1..=2 {
-        for ((contender, topic), total) in in_turn(&mut totals, pass) {
+    for _ in 0..2 {
+        for ((contender, topic), total) in &mut totals {
             let rate = heat::sample(bench, *contender, peer, topic, reply_after, length).await?;
             part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
             *total += rate;
@@ -153,11 +151,21 @@ pub async fn fastest<'a>(
 
 fn describe(part: &mut Part, entrant: &Entrant) {
     let label = entrant.contender.label();
-    part.note_rounds(label, &entrant.heats.iter().map(|heat| heat.rate).collect::<Vec<_>>(), "jobs/s");
+    part.note_rounds(label, &entrant.rates(), "jobs/s");
     for process in entrant.heats.iter().take(1).flat_map(|heat| heat.cpu.keys()) {
-        part.note(format!("{label}: CPU a job, {process}"), entrant.median(|heat| heat.cpu[process]), "µs");
+        part.note_rounds(
+            &format!("{label}: CPU a job, {process}"),
+            &entrant.each_round(|heat| heat.cpu[process]),
+            "µs",
+        );
     }
-    part.note(format!("{label}: peak memory"), entrant.median(|heat| heat.peak_memory), "MiB");
+    for process in entrant.heats.iter().take(1).flat_map(|heat| heat.peak_memory.keys()) {
+        let peaks = entrant.each_round(|heat| heat.peak_memory[process]);
+        part.note_rounds(&format!("{label}: peak memory, {process}"), &peaks, "MiB");
+    }
+    if entrant.contender.uses_mysql() {
+        part.note_rounds(&format!("{label}: MySQL's writes a job"), &entrant.each_round(|heat| heat.written), "bytes");
+    }
 }
 
 fn compare(part: &mut Part, entrants: &[Entrant]) {
@@ -172,12 +180,20 @@ fn compare(part: &mut Part, entrants: &[Entrant]) {
     ];
     for (one, other, target) in rates {
         if let Some((ours, theirs)) = find(one).zip(find(other)) {
-            let ratio = ours.median(|heat| heat.rate) / theirs.median(|heat| heat.rate);
-            part.judge(format!("{} over {}", one.label(), other.label()), ratio, "", target);
+            part.judge_rounds(
+                &format!("{} over {}", one.label(), other.label()),
+                &ours.over(theirs, |heat| heat.rate),
+                target,
+            );
         }
     }
     if let Some((four, one)) = find(Contender::Separate(4)).zip(find(Contender::Separate(1))) {
-        let ratio = four.median(|heat| heat.total_cpu) / one.median(|heat| heat.total_cpu);
-        part.judge("CPU a job, MySQL's included, four Directors over one", ratio, "", Target::AtMost(1.25));
+        let ratios = four.over(one, |heat| heat.total_cpu);
+        part.judge_rounds("CPU a job, MySQL's included, four Directors over one", &ratios, Target::AtMost(1.25));
+    }
+    if let Some((traced, plain)) = find(Contender::Traced).zip(find(Contender::Mysql)) {
+        // The endpoint does the same work in both turns, so its CPU time shows how fast the machine was in each.
+        let ratios = traced.over(plain, |heat| heat.total_cpu / heat.cpu["endpoint"]);
+        part.note_rounds("CPU a job relative to the endpoint's, traced over not", &ratios, "");
     }
 }

@@ -30,7 +30,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
         ("Apache Camel, sending each batch concurrently", Contender::Peer(tuning), Vec::new()),
     ];
     for round in 1..=rounds::count(bench) {
-        for (name, contender, rates) in rounds::in_turn(&mut entrants, round) {
+        for (name, contender, rates) in &mut entrants {
             let rate = match contender {
                 Contender::Peer(Tuning { senders: 0, .. }) => {
                     heat::sample(bench, *contender, Some(&peer), &topic, SLOW_REPLY, secs(4)).await?
