@@ -11,7 +11,7 @@ if ! [[ $instance =~ ^(0|[1-9][0-9]{0,2})$ ]] || ((instance > last_instance)); t
   die "CENTRIFUGE_STACK_INSTANCE must be a number from 0 to $last_instance, not '$instance'"
 fi
 first_port=$((12000 + 20 * instance))
-state=$cache/instances/$instance
+state=$(realpath -m "${CENTRIFUGE_STACK_DATA:-$cache/instances}")/$instance
 
 # Enough for Kafka to recover its logs on a machine that is also compiling.
 start_seconds=300

@@ -50,7 +50,7 @@ async fn killing_centrifuge_on_sqlite_loses_nothing() -> Result<()> {
 #[tokio::test]
 async fn killing_mysql_or_kafka_loses_nothing_and_needs_no_restart() -> Result<()> {
     let stack = private(&[Service::Mysql, Service::Kafka]).await?;
-    let mut cluster = Cluster::new(&stack, BINARY)?;
+    let mut cluster = local_on(&stack)?;
     cluster.use_kafka(2).await?;
     cluster.use_mysql()?;
     cluster.configure(QUICK_RETRIES)?;
@@ -76,7 +76,7 @@ async fn killing_mysql_or_kafka_loses_nothing_and_needs_no_restart() -> Result<(
 async fn sigterm_finishes_attempts_and_a_restart_repeats_none() -> Result<()> {
     let mut cluster = on_kafka(1).await?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::ok().after(secs(5)))?;
-    cluster.configure("[destinations.crm]\nmax_concurrency = 5\ntimeout = '30s'")?;
+    cluster.configure("[destinations.crm]\nmax_concurrency = 5")?;
     let mut run = cluster.start(Role::Run).await?;
     let traffic = Traffic::spread(1, "crm", 100);
     cluster.generator(&traffic)?.burst(55).await?;
@@ -97,7 +97,7 @@ async fn sigterm_finishes_attempts_and_a_restart_repeats_none() -> Result<()> {
 async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not() -> Result<()> {
     let stack = private(&[Service::Mysql]).await?;
     let mut mysql = stack.mysql().await?;
-    let mut cluster = Cluster::new(&stack, BINARY)?;
+    let mut cluster = local_on(&stack)?;
     cluster.use_mysql()?;
     let endpoint = crm(&mut cluster, |_| Reply::ok().after(secs(3)))?;
     let mut run = cluster.start(Role::Run).await?;

@@ -38,7 +38,14 @@ pub async fn private(services: &[Service]) -> Result<Stack> {
 
 /// SQLite, a folder archive and the HTTP intake.
 pub async fn local() -> Result<Cluster> {
-    Cluster::new(&Stack::shared().await?, BINARY)
+    local_on(&Stack::shared().await?)
+}
+
+pub fn local_on(stack: &Stack) -> Result<Cluster> {
+    let mut cluster = Cluster::new(stack, BINARY)?;
+    // An attempt that times out is rightly made again, so a machine that stalls for 10 s would cause duplicates.
+    cluster.configure("delivery.timeout = '5m'")?;
+    Ok(cluster)
 }
 
 /// Kafka, MySQL and a folder archive.

@@ -151,7 +151,6 @@ async fn an_aborted_transaction_never_arrives_and_a_restart_repeats_nothing() ->
 async fn payloads_at_the_limit_arrive_whole_and_one_byte_more_is_rejected() -> Result<()> {
     let mut cluster = on_kafka(1).await?;
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
-    cluster.configure("delivery.timeout = '2m'")?;
     // Together they are above MySQL's max_allowed_packet of 64 MiB, and all are there at the first poll.
     let full: Vec<_> = (1..=7).map(|byte| vec![byte; PAYLOAD_LIMIT]).collect();
     let mut records: Vec<_> = full.iter().map(|body| raw_record(&body[..])).collect();

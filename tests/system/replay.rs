@@ -37,7 +37,6 @@ async fn a_hundred_thousand_expired_jobs_are_delivered_by_one_replay() -> Result
 async fn binary_bodies_survive_up_to_the_payload_limit() -> Result<()> {
     let mut cluster = on_kafka(1).await?;
     cluster.use_s3()?;
-    cluster.configure("delivery.timeout = '2m'")?;
     let endpoint = crm(&mut cluster, |_| Reply::status(400))?;
     let run = cluster.start(Role::Run).await?;
     let every_byte: Vec<u8> = (0..=255).collect();

@@ -21,7 +21,6 @@ async fn wait_unlocked(cluster: &Cluster, jobdb: &str) -> Result<()> {
 #[tokio::test]
 async fn after_a_director_is_killed_new_jobs_flow_in_5_s_and_its_own_in_30() -> Result<()> {
     let mut cluster = for_fleet(2).await?;
-    cluster.configure("delivery.timeout = '5m'")?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::hang())?;
     let mut fleet = Fleet::start(&cluster, 1).await?;
     let traffic = Traffic::spread(40, "crm", 200);
@@ -50,7 +49,7 @@ async fn a_thawed_former_owner_commits_nothing_and_starts_no_attempt() -> Result
     let mut cluster = for_fleet(1).await?;
     // The replies to its five attempts will be waiting when it thaws, with the other jobs still in its memory.
     let endpoint = busy_crm(&mut cluster, |_| Reply::ok().after(secs(10)))?;
-    cluster.configure("[destinations.crm]\nmax_concurrency = 5\ntimeout = '5m'")?;
+    cluster.configure("[destinations.crm]\nmax_concurrency = 5")?;
     let mut fleet = Fleet::start(&cluster, 1).await?;
     let traffic = Traffic::spread(10, "crm", 200);
     cluster.generator(&traffic)?.burst(JOBS).await?;
