@@ -18,7 +18,6 @@ const AGENT: HeaderValue = HeaderValue::from_static(concat!("Centrifuge/", env!(
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const JOB_ID: HeaderName = HeaderName::from_static("centrifuge-job-id");
 const ATTEMPT: HeaderName = HeaderName::from_static("centrifuge-attempt");
-const FIRST: HeaderValue = HeaderValue::from_static("1");
 /// Compressing more than this would hold up other tenants' attempts on the same thread.
 const INLINE_BYTES: usize = 32 << 10;
 
@@ -88,7 +87,7 @@ fn headers(attempt: &Attempt, empty: bool) -> Result<HeaderMap, http::header::In
     let id = HeaderValue::from_bytes(&job.id.to_ascii())?;
     headers.insert(IDEMPOTENCY_KEY, job.idempotency_key.as_deref().map_or(Ok(id.clone()), HeaderValue::from_str)?);
     headers.insert(JOB_ID, id);
-    headers.insert(ATTEMPT, if attempt.number == 1 { FIRST } else { attempt.number.into() });
+    headers.insert(ATTEMPT, attempt.number.into());
     if let Some(trace) = attempt.trace {
         headers.insert("traceparent", trace.to_string().try_into()?);
     }

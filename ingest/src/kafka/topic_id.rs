@@ -23,7 +23,10 @@ pub struct TopicIds {
 impl TopicIds {
     /// Leaves out the topics that do not exist, and all of a broker that is older than Kafka 2.8. It blocks.
     pub fn read<C: ClientContext>(&self, client: &Client<C>, topics: &[&str]) -> KafkaResult<Vec<(String, TopicId)>> {
-        let known = self.broker.lock().filter(|_| !topics.is_empty());
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = *self.broker.lock();
         let Some(broker) = known.map_or_else(|| leader(client, topics), |broker| Ok(Some(broker)))? else {
             return Ok(Vec::new());
         };

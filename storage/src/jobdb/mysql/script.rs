@@ -93,7 +93,7 @@ fn longest_text(row: &[Value]) -> usize {
     row.iter().map(|value| LONGEST_NUMBER + if let Value::Bytes(bytes) = value { 2 * bytes.len() } else { 0 }).sum()
 }
 
-/// Parsing is half of what a row costs MySQL, so a column that is null in all of these rows is left out.
+/// Parsing is a third of what a row costs MySQL, so a column that is null in all of these rows is left out.
 fn push_statement(sql: &mut String, insert: &Insert, values: &[Value]) {
     let rows = values.chunks(insert.columns.len());
     let is_used = |column: &usize| rows.clone().any(|row| !matches!(row[*column], Value::Null));
