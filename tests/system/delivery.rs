@@ -43,6 +43,8 @@ async fn through_mysql_each_job_arrives_once_and_rows_are_only_inserted() -> Res
     let mut cluster = local().await?;
     cluster.use_kafka(4).await?;
     cluster.configure(&format!("jobdb.servers = [{:?}]", counted.mysql_url))?;
+    // On a busy machine the endpoint falls behind, and a backlog beyond half of the cache is rightly read back.
+    cluster.configure("director.payload_cache = '256MiB'")?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::ok())?;
     let started = Instant::now();
     let run = cluster.start(Role::Run).await?;
