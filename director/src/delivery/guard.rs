@@ -2,10 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
+use hyper_util::client::legacy::connect::dns::Name;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::Semaphore;
+use tower::{BoxError, Service};
 
 /// A lookup holds a thread and cannot be cancelled, so a name that hangs gets only so many.
 const LOOKUPS_PER_ORIGIN: usize = 2;
@@ -63,6 +66,7 @@ pub fn check(address: IpAddr, allowed: &[IpNet]) -> Result<(), Blocked> {
 }
 
 /// Checks the very addresses that are then dialled, so a name cannot change its answer in between.
+#[derive(Clone)]
 pub struct Resolver {
     /// `None` for the operator's own URLs, which may lead anywhere.
     allowed: Option<Arc<[IpNet]>>,
@@ -75,8 +79,16 @@ impl Resolver {
     }
 }
 
-impl Resolve for Resolver {
-    fn resolve(&self, name: Name) -> Resolving {
+impl Service<Name> for Resolver {
+    type Response = std::vec::IntoIter<SocketAddr>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
         let (allowed, lookups) = (self.allowed.clone(), self.lookups.clone());
         Box::pin(async move {
             let permit = lookups.acquire_owned().await?;
@@ -90,7 +102,7 @@ impl Resolve for Resolver {
                 Some(allowed) => permitted(found, &allowed)?,
                 None => found,
             };
-            Ok(Box::new(addresses.into_iter()) as Addrs)
+            Ok(addresses.into_iter())
         })
     }
 }

@@ -1,25 +1,30 @@
 //! One attempt: from a job to a request, and from the reply to an outcome.
 
-mod clients;
+mod connections;
+mod dialer;
 mod guard;
+mod location;
 mod redact;
 mod reply;
 mod request;
 mod signature;
 #[cfg(test)]
 mod tests;
-mod verbatim;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use centrifuge_schemas::settings::{Delivery, Settings, Timing};
 use centrifuge_schemas::{Job, TraceContext};
-use http::{Method, StatusCode};
-use tokio::time::Instant;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout_at};
 
-use clients::Clients;
+use connections::{Connections, Lease};
+use dialer::Connection;
 
 /// Makes attempts. It is a trait so that a simulation can stand in for the network.
 #[async_trait]
@@ -128,6 +133,10 @@ impl Outcome {
         Self { verdict, status, failure: None, error, excerpt: None, retry_after: None, latency: Duration::ZERO }
     }
 
+    fn from_config(error: impl ToString) -> Self {
+        Self::from_failure(Failure::Config, error.to_string())
+    }
+
     pub fn from_failure(failure: Failure, error: String) -> Self {
         Self {
             verdict: if failure == Failure::Blocked { Verdict::Blocked } else { Verdict::Retry },
@@ -143,30 +152,53 @@ impl Outcome {
 
 /// Delivers over HTTP/1.1, with its connections bounded by the descriptor limit.
 pub struct HttpCourier {
-    clients: Clients,
+    connections: Connections,
 }
 
 impl HttpCourier {
     pub fn new(descriptors: u64) -> Self {
-        Self { clients: Clients::new(crate::options::connections(descriptors).1) }
+        Self { connections: Connections::new(crate::options::connections(descriptors).1) }
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
-        let (url, trusted) = self.clients.locate(attempt)?;
         let body = request::body(&attempt.job).await?;
-        let mut lease = self.clients.lease(attempt, &url, trusted)?;
-        let request = request::build(lease.client(), attempt, url, body)?;
         let (started, timeout) = (Instant::now(), attempt.timing().timeout);
-        let replied = tokio::time::timeout_at(started + timeout, lease.client().execute(request)).await;
-        lease.answered = matches!(replied, Ok(Ok(_)));
-        let mut outcome = match replied {
-            Ok(Ok(response)) => return Ok(reply::read(response, attempt, started, started + timeout).await),
-            Ok(Err(error)) => reply::explain(&error.without_url()),
-            Err(_) => Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}")),
-        };
-        outcome.latency = started.elapsed();
+        let deadline = started + timeout;
+        let mut lease = self.connections.lease(attempt, started)?;
+        let request = request::build(attempt, &lease.location, body)?;
+        let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));
+        let replied = timeout_at(deadline, exchange(&mut lease, request)).await.map_err(timed_out).flatten();
+        let (response, mut connection) = replied.map_err(|failed| Outcome { latency: started.elapsed(), ..failed })?;
+        let outcome = reply::read(response, attempt, started, deadline).await;
+        // It is not ready while it still writes a request that was answered early.
+        if connection.is_ready()
+            || matches!(
+                timeout_at(deadline.min(Instant::now() + reply::DRAIN_TIME), connection.ready()).await,
+                Ok(Ok(()))
+            )
+        {
+            self.connections.keep(&lease, connection);
+        }
         Ok(outcome)
     }
+}
+
+/// A request moves on to a new connection only if no byte of it was written to the idle one.
+async fn exchange(
+    lease: &mut Lease,
+    mut request: Request<Full<Bytes>>,
+) -> Result<(Response<Incoming>, Connection), Outcome> {
+    let broken = |error: hyper::Error| reply::explain("the connection failed", &error);
+    if let Some(mut connection) = lease.idle.take() {
+        match connection.try_send_request(request).await {
+            Ok(response) => return Ok((response, connection)),
+            Err(mut error) => request = error.take_message().ok_or_else(|| broken(error.into_error()))?,
+        }
+    }
+    // Boxed, or every attempt would carry room for a TLS handshake.
+    let dialled = Box::pin(lease.dialer.dial(&lease.location.origin)).await;
+    let mut connection = dialled.map_err(|error| reply::explain("cannot connect", &*error))?;
+    Ok((connection.send_request(request).await.map_err(broken)?, connection))
 }
 
 #[async_trait]

@@ -4,8 +4,10 @@ use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use centrifuge_schemas::limits::EXCERPT_BYTES;
+use http::Response;
 use http::header::RETRY_AFTER;
-use reqwest::Response;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
 
 use super::guard::{Blocked, Unresolved};
@@ -13,11 +15,11 @@ use super::{Attempt, Failure, Outcome, Verdict, redact};
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
-const DRAIN_TIME: Duration = Duration::from_millis(500);
+pub const DRAIN_TIME: Duration = Duration::from_millis(500);
 /// More than the excerpt, so that a secret that straddles its end is still recognised.
 const KEPT_BYTES: usize = 16 * EXCERPT_BYTES;
 
-pub async fn read(mut response: Response, attempt: &Attempt, started: Instant, deadline: Instant) -> Outcome {
+pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Instant, deadline: Instant) -> Outcome {
     let now = Instant::now();
     let mut outcome =
         Outcome::judge(response.status().as_u16(), attempt.settings.delivery(&attempt.job.queue.destination));
@@ -26,7 +28,8 @@ pub async fn read(mut response: Response, attempt: &Attempt, started: Instant, d
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         outcome.retry_after = header.and_then(|value| retry_after(value, SystemTime::now()));
     }
-    if response.content_length() == Some(0) {
+    let mut body = response.into_body();
+    if body.is_end_stream() {
         return outcome;
     }
     let keep = if outcome.verdict == Verdict::Succeeded { 0 } else { KEPT_BYTES };
@@ -35,8 +38,9 @@ pub async fn read(mut response: Response, attempt: &Attempt, started: Instant, d
         let mut read = 0;
         // The status has decided the outcome; a body that breaks off changes nothing.
         while read < DRAIN_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
+            && let Some(Ok(frame)) = body.frame().await
         {
+            let chunk = frame.into_data().unwrap_or_default();
             read += chunk.len();
             start.extend_from_slice(&chunk[..chunk.len().min(keep - start.len())]);
         }
@@ -72,7 +76,8 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     })
 }
 
-pub fn explain(error: &reqwest::Error) -> Outcome {
+/// `stage` says what was being done.
+pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
     for cause in causes(error) {
         if cause.is::<Blocked>() {
             return Outcome::from_failure(Failure::Blocked, cause.to_string());
@@ -82,6 +87,5 @@ pub fn explain(error: &reqwest::Error) -> Outcome {
             return Outcome::from_failure(Failure::Tls, format!("TLS failed: {cause}"));
         }
     }
-    let stage = if error.is_connect() { "cannot connect" } else { "the connection failed" };
     Outcome::from_failure(Failure::Connection, format!("{stage}: {}", causes(error).last().unwrap_or(error)))
 }

@@ -76,6 +76,7 @@ pub(super) struct Insert<'a> {
     pub values: Vec<Value<'a>>,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Value<'a> {
     Null,
     Int(i64),
@@ -85,6 +86,14 @@ pub(super) enum Value<'a> {
 impl<'a> Value<'a> {
     pub fn bytes(bytes: &'a [u8]) -> Self {
         Self::Bytes(Cow::Borrowed(bytes))
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        if let Self::Int(number) = self { Some(*number) } else { None }
+    }
+
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }
 }
 

@@ -3,6 +3,7 @@
 mod lock;
 mod script;
 mod session;
+mod statement;
 
 use std::sync::Arc;
 

@@ -9,8 +9,8 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use url::Url;
 
-use super::script::{Packet, Script};
-use crate::jobdb::sql::{Connector, Fault, Gate, Insert, Outcome, Session, Value, Visit, placeholders};
+use super::script::{Abilities, Packet, Script};
+use crate::jobdb::sql::{Connector, Fault, Gate, Insert, Outcome, Row, Session, Value, Visit, placeholders};
 use crate::{Result, StorageError};
 
 /// How long the server may be silent before it counts as stalled.
@@ -58,18 +58,26 @@ impl Address {
 
     pub async fn open(&self) -> Outcome<MysqlSession> {
         let connection = patiently(&self.name, self.options.connect()).await?;
-        let mut session = MysqlSession { server: self.name.clone(), connection: Some(connection), packet_bytes: 0 };
+        let mut session =
+            MysqlSession { server: self.name.clone(), connection: Some(connection), abilities: Abilities::default() };
         let settings = format!(
             "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
              sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0, \
              sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, \
              net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
              innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
-             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT @@max_allowed_packet"
+             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+             SELECT @@max_allowed_packet, 0 /*!80004 + 1 */"
         );
-        let mut allowed = 0;
-        session.query(&settings, &mut |row| row.int(0).map(|bytes| allowed = bytes)).await?;
-        session.packet_bytes = usize::try_from(allowed).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
+        let mut abilities = Abilities::default();
+        let mut note = |row: &dyn Row| {
+            let packet_bytes = usize::try_from(row.int(0)?).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
+            // Only MySQL 8.0.4 and later run what is in the comment.
+            abilities = Abilities { packet_bytes, json_table: row.int(1)? == 1 };
+            Ok(())
+        };
+        session.query(&settings, &mut note).await?;
+        session.abilities = abilities;
         Ok(session)
     }
 }
@@ -89,7 +97,7 @@ pub(super) struct MysqlSession {
     server: Arc<str>,
     /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
     connection: Option<MySqlConnection>,
-    packet_bytes: usize,
+    abilities: Abilities,
 }
 
 impl MysqlSession {
@@ -107,7 +115,7 @@ impl MysqlSession {
     }
 
     async fn send_script(&mut self, opening: String, inserts: &[Insert<'_>], closing: String) -> Outcome<()> {
-        for packet in Script::new(opening, inserts, closing, self.packet_bytes) {
+        for packet in Script::new(opening, inserts, closing, self.abilities) {
             self.send(packet, &mut |_| Ok(())).await?;
         }
         Ok(())

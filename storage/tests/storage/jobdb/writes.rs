@@ -1,9 +1,12 @@
 //! Commits, duplicates and fencing.
 
 use bytes::Bytes;
-use centrifuge_schemas::{State, limits};
+use centrifuge_schemas::{State, Timestamp, limits};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::{Batch, Claim, Description};
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 
 use super::backend::Backend;
 use super::samples::{OLDER, batch, busy_batch, full_job, id, job, of_busy_batch, step, stored};
@@ -11,6 +14,7 @@ use super::samples::{OLDER, batch, busy_batch, full_job, id, job, of_busy_batch,
 super::suite!(
     every_field_comes_back,
     bytes_stay_data,
+    many_rows_come_back_whatever_their_columns_hold,
     history_keeps_its_order_across_commits_and_owners,
     duplicates_are_left_out,
     a_busy_batch_is_whole_with_or_without_duplicates,
@@ -45,6 +49,37 @@ async fn bytes_stay_data(backend: &Backend) {
     jobs.push(job(51, |job| job.payload = (1..128).filter(|byte| *byte != b'\\').collect()));
     writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
     assert_eq!(stored(&*db, 0..60).await, jobs);
+}
+
+/// MySQL gets these by column, in a form that depends on all of the column's values.
+async fn many_rows_come_back_whatever_their_columns_hold(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    let pieces = ["a", " ", "'", "\\", "\u{1}", "\0", "é🛒", "');--", "\r\n\x1a", "NULL"];
+    let mut random = SmallRng::seed_from_u64(1);
+    for round in 0..60 {
+        let alphabet: Vec<&str> = pieces.into_iter().filter(|piece| *piece == "a" || random.random_bool(0.4)).collect();
+        let (shortest, nulls) = (random.random_range(0..3), [0.0, 0.5, 0.98][round as usize % 3]);
+        let lengths = shortest..=shortest + [0, 1, 200][random.random_range(0..3)];
+        let numbers = round * 1000..round * 1000 + if round % 10 == 0 { 700 } else { 70 };
+        let text = |random: &mut SmallRng| -> String {
+            (0..random.random_range(lengths.clone())).map(|_| *alphabet.choose(random).unwrap()).collect()
+        };
+        let random_job = |number| {
+            let mut stored = job(number, |job| {
+                job.queue.source = text(&mut random).into();
+                job.payload =
+                    [text(&mut random).as_bytes(), if round % 7 == 0 { b"\xff" } else { b"" }].concat().into();
+                job.idempotency_key = (!random.random_bool(nulls)).then(|| text(&mut random));
+            });
+            stored.expire_at = Timestamp::from_micros(i64::MAX >> random.random_range(0..64));
+            stored.history[0].status = (!random.random_bool(nulls)).then(|| random.random_range(0..1000));
+            stored.history[0].error = (!random.random_bool(nulls)).then(|| text(&mut random));
+            stored
+        };
+        let jobs: Vec<_> = numbers.clone().map(random_job).collect();
+        assert_eq!(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await, Ok(vec![]));
+        assert!(stored(&*db, numbers).await == jobs, "round {round}");
+    }
 }
 
 async fn history_keeps_its_order_across_commits_and_owners(backend: &Backend) {

@@ -1,0 +1,160 @@
+//! The idle connections to all origins, under one bound. The pools of HTTP clients bound them only for each host.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use centrifuge_schemas::Destination;
+use centrifuge_schemas::settings::Settings;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tokio::time::Instant;
+
+use super::dialer::{self, Connection, Dialer};
+use super::guard::Resolver;
+use super::location::Location;
+use super::{Attempt, Outcome};
+
+/// Shorter than the 60 s after which many load balancers drop a connection without a word.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// An origin outlives its connections, to count its lookups that hang, unless there are this many. It is more than can
+/// be in use or idle.
+const MOST_ORIGINS: usize = 1 << 14;
+
+pub struct Connections {
+    most_idle: usize,
+    state: Arc<Mutex<State>>,
+    sweeper: Once,
+}
+
+#[derive(Default)]
+struct State {
+    /// What all the rest was made for. Guards and roots come from it.
+    settings: Option<Arc<Settings>>,
+    /// By the extra roots that they trust.
+    tls: Vec<(Vec<Vec<u8>>, Arc<ClientConfig>)>,
+    /// The destinations' own URLs, parsed.
+    locations: HashMap<Destination, Arc<Location>>,
+    origins: HashMap<Key, Origin>,
+    idle: usize,
+}
+
+type Key = (Destination, Arc<str>);
+
+struct Origin {
+    /// Each lease holds it too.
+    dialer: Arc<Dialer>,
+    used_at: Instant,
+    /// The newest is last, and is taken first, which lets a surplus run out.
+    idle: VecDeque<(Instant, Connection)>,
+}
+
+/// One attempt's use of an origin.
+pub struct Lease {
+    pub location: Arc<Location>,
+    pub dialer: Arc<Dialer>,
+    pub idle: Option<Connection>,
+    key: Key,
+}
+
+impl Connections {
+    pub fn new(most_idle: usize) -> Self {
+        Self { most_idle, state: Arc::default(), sweeper: Once::new() }
+    }
+
+    pub fn lease(&self, attempt: &Attempt, now: Instant) -> Result<Lease, Outcome> {
+        self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(&self.state)))));
+        let given = attempt.job.endpoint.as_ref().map(|_| Location::of(attempt).map(Arc::new)).transpose()?;
+        let state = &mut *self.state.lock();
+        if !state.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &attempt.settings)) {
+            *state = State { settings: Some(attempt.settings.clone()), ..State::default() };
+        }
+        let location = given.map_or_else(|| state.configured(attempt), Ok)?;
+        let key = (attempt.job.queue.destination.clone(), location.origin.clone());
+        let origin = match state.origins.get_mut(&key) {
+            Some(origin) => origin,
+            None => {
+                let dialer = state.dialer(attempt, location.trusted).map_err(Outcome::from_config)?;
+                if state.origins.len() >= MOST_ORIGINS {
+                    state.origins.retain(|_, origin| origin.has_connections());
+                }
+                state.origins.entry(key.clone()).or_insert(Origin { dialer, used_at: now, idle: VecDeque::new() })
+            }
+        };
+        origin.used_at = now;
+        let idle = origin.idle.pop_back_if(|(since, _)| now < *since + IDLE_TIMEOUT).map(|(_, connection)| connection);
+        state.idle -= usize::from(idle.is_some());
+        Ok(Lease { location, dialer: origin.dialer.clone(), idle, key })
+    }
+
+    /// Keeps a connection for a later attempt, unless the settings have changed since the lease began.
+    pub fn keep(&self, lease: &Lease, connection: Connection) {
+        let now = Instant::now();
+        let state = &mut *self.state.lock();
+        let origin = state.origins.get_mut(&lease.key).filter(|origin| Arc::ptr_eq(&origin.dialer, &lease.dialer));
+        let Some(origin) = origin else { return };
+        origin.idle.push_back((now, connection));
+        state.idle += 1;
+        if state.idle > self.most_idle {
+            // A quarter at once, as the search is slow.
+            let mut times: Vec<Instant> =
+                state.origins.values().flat_map(|origin| &origin.idle).map(|(since, _)| *since).collect();
+            let last_closed = *times.select_nth_unstable(state.idle / 4).1;
+            state.close(|since| since <= last_closed);
+        }
+    }
+}
+
+impl State {
+    fn configured(&mut self, attempt: &Attempt) -> Result<Arc<Location>, Outcome> {
+        let destination = &attempt.job.queue.destination;
+        if let Some(location) = self.locations.get(destination) {
+            return Ok(location.clone());
+        }
+        let location = Arc::new(Location::of(attempt)?);
+        self.locations.insert(destination.clone(), location.clone());
+        Ok(location)
+    }
+
+    fn dialer(&mut self, attempt: &Attempt, trusted: bool) -> Result<Arc<Dialer>, String> {
+        let delivery = attempt.settings.delivery(&attempt.job.queue.destination);
+        let tls = match self.tls.iter().find(|(roots, _)| *roots == delivery.extra_roots) {
+            Some((_, tls)) => tls.clone(),
+            None => {
+                let tls = Arc::new(dialer::tls(&delivery.extra_roots)?);
+                self.tls.push((delivery.extra_roots.clone(), tls.clone()));
+                tls
+            }
+        };
+        Ok(Arc::new(Dialer::new(Resolver::new((!trusted).then_some(&delivery.allow_networks)), tls)))
+    }
+
+    /// Closes idle connections, by the time since which they are idle.
+    fn close(&mut self, is_old: impl Fn(Instant) -> bool) {
+        self.idle = 0;
+        for origin in self.origins.values_mut() {
+            origin.idle.retain(|(since, connection)| !is_old(*since) && !connection.is_closed());
+            origin.idle.shrink_to(2 * origin.idle.len());
+            self.idle += origin.idle.len();
+        }
+    }
+}
+
+impl Origin {
+    fn has_connections(&self) -> bool {
+        !self.idle.is_empty() || Arc::strong_count(&self.dialer) > 1
+    }
+}
+
+async fn sweep(state: Weak<Mutex<State>>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(state) = state.upgrade() else { return };
+        let (mut state, now) = (state.lock(), Instant::now());
+        let is_old = |since: Instant| since + IDLE_TIMEOUT <= now;
+        state.close(is_old);
+        state.origins.retain(|_, origin| origin.has_connections() || !is_old(origin.used_at));
+    }
+}

@@ -1,0 +1,85 @@
+//! Opening a connection to one origin: the guarded lookup, TCP, TLS and HTTP/1.1.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::client::conn::http1;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::{ClientConfig, RootCertStore};
+use tower::{BoxError, ServiceExt};
+
+use super::guard::Resolver;
+
+const REPLY_HEADERS: usize = 256;
+/// TCP probes a silent peer this often, and gives up after `PROBES`.
+const PROBE_EVERY: Duration = Duration::from_secs(15);
+const PROBES: u32 = 3;
+
+/// Dropping it closes the connection, once a request that is still being written is out.
+pub type Connection = http1::SendRequest<Full<Bytes>>;
+
+pub struct Dialer(HttpsConnector<HttpConnector<Resolver>>);
+
+impl Dialer {
+    pub fn new(resolver: Resolver, tls: Arc<ClientConfig>) -> Self {
+        let mut tcp = HttpConnector::new_with_resolver(resolver);
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(PROBE_EVERY));
+        tcp.set_keepalive_interval(Some(PROBE_EVERY));
+        tcp.set_keepalive_retries(Some(PROBES));
+        // Ends a connection whose peer has stopped taking what is written.
+        #[cfg(target_os = "linux")]
+        tcp.set_tcp_user_timeout(Some(2 * PROBE_EVERY));
+        Self((tcp, tls).into())
+    }
+
+    pub async fn dial(&self, origin: &str) -> Result<Connection, BoxError> {
+        let stream = self.0.clone().oneshot(origin.parse()?).await?;
+        // A 200 with an untidy head is still a success, and must not be sent again.
+        let (connection, driver) = http1::Builder::new()
+            .ignore_invalid_headers_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .max_headers(REPLY_HEADERS)
+            .handshake(stream)
+            .await?;
+        tokio::spawn(async {
+            // An error that concerns a request has gone to its attempt.
+            if let Err(error) = driver.await {
+                tracing::debug!(%error, "a connection to an endpoint broke between requests");
+            }
+        });
+        Ok(connection)
+    }
+}
+
+/// Trusts the system's roots, and these.
+pub fn tls(extra_roots: &[Vec<u8>]) -> Result<ClientConfig, String> {
+    let mut roots = system_roots().clone();
+    for root in extra_roots {
+        roots.add(root.as_slice().into()).map_err(|error| format!("ca_file has an unusable certificate: {error}"))?;
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let mut config = builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth();
+    // On HTTP/2 one source's hanging requests would use up the streams that all sources share.
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+fn system_roots() -> &'static RootCertStore {
+    static ROOTS: OnceLock<RootCertStore> = OnceLock::new();
+    ROOTS.get_or_init(|| {
+        let found = rustls_native_certs::load_native_certs();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(found.certs);
+        if roots.is_empty() {
+            tracing::warn!(errors = ?found.errors, "the system has no root certificates; only ca_file is trusted");
+        }
+        roots
+    })
+}

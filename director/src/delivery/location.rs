@@ -1,0 +1,92 @@
+//! Where an attempt goes, with the URL's path and query as they were given.
+//!
+//! Parsing a URL resolves `..` and escapes characters such as `'`, which breaks signed URLs. So only the origin and
+//! the credentials come from the parser.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::{HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
+
+use super::{Attempt, Failure, Outcome, guard};
+
+pub struct Location {
+    /// The scheme, host and port.
+    pub origin: Arc<str>,
+    /// Whether the operator vouches for the origin.
+    pub trusted: bool,
+    /// The path and query.
+    pub target: Uri,
+    pub host: HeaderValue,
+    /// From the URL's user name and password.
+    pub authorization: Option<HeaderValue>,
+}
+
+impl Location {
+    pub fn of(attempt: &Attempt) -> Result<Self, Outcome> {
+        let name = attempt.job.queue.destination.name();
+        let missing = || Outcome::from_config(format!("the job has no endpoint, and {name:?} has no url"));
+        let invalid = || Outcome::from_config("the URL is not valid");
+        let text = attempt.url().ok_or_else(missing)?;
+        let url = Url::parse(text).map_err(|_| invalid())?;
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        Ok(Self {
+            origin: [url.scheme(), host].join("://").into(),
+            trusted: is_trusted(attempt, text, &url)?,
+            target: target(text, &url).ok_or_else(invalid)?,
+            host: host.try_into().map_err(|_| invalid())?,
+            authorization: authorization(&url).map(HeaderValue::try_from).transpose().map_err(|_| invalid())?,
+        })
+    }
+}
+
+/// Fails if the attempt must not go there at all.
+fn is_trusted(attempt: &Attempt, text: &str, url: &Url) -> Result<bool, Outcome> {
+    let destination = &attempt.job.queue.destination;
+    if let Some(configured) = attempt.settings.destination(destination).and_then(|settings| settings.url.as_deref()) {
+        if text == configured || Url::parse(configured).is_ok_and(|configured| configured.origin() == url.origin()) {
+            return Ok(true);
+        }
+        let error = format!("the endpoint's origin is not that of the url of the destination {:?}", destination.name());
+        return Err(Outcome::from_failure(Failure::Blocked, error));
+    }
+    // Literal addresses never reach the resolver.
+    let literal = match url.host() {
+        Some(Host::Ipv4(address)) => IpAddr::V4(address),
+        Some(Host::Ipv6(address)) => IpAddr::V6(address),
+        _ => return Ok(false),
+    };
+    guard::check(literal, &attempt.settings.delivery(destination).allow_networks)
+        .map_err(|blocked| Outcome::from_failure(Failure::Blocked, blocked.to_string()))?;
+    Ok(false)
+}
+
+fn target(text: &str, url: &Url) -> Option<Uri> {
+    let after_scheme = text.split_once("://")?.1.split('#').next()?;
+    let given = after_scheme.find(['/', '?']).map_or("", |start| &after_scheme[start..]);
+    let parsed = &url[Position::BeforePath..Position::AfterQuery];
+    if given.is_empty() || given == parsed { parsed.parse().ok() } else { escape(given).try_into().ok() }
+}
+
+/// Escapes only what HTTP cannot carry in a request line.
+fn escape(given: &str) -> String {
+    let mut target = String::from(if given.starts_with('/') { "" } else { "/" });
+    for byte in given.bytes() {
+        match byte {
+            b'"' | b'<' | b'>' | b'`' | ..=b' ' | 0x7f.. => target.push_str(&format!("%{byte:02X}")),
+            _ => target.push(char::from(byte)),
+        }
+    }
+    target
+}
+
+fn authorization(url: &Url) -> Option<String> {
+    (!url.username().is_empty() || url.password().is_some()).then(|| {
+        let written = [url.username(), url.password().unwrap_or_default()].join(":");
+        format!("Basic {}", STANDARD.encode(percent_decode_str(&written).collect::<Vec<u8>>()))
+    })
+}
