@@ -26,8 +26,9 @@ async fn run_fleet_from(config: &str) -> Result<()> {
     let fleet = Fleet::start(&cluster, 2).await?;
 
     let first = cluster.databases().await?;
-    cluster.produce(&[record("A")]).await?;
-    wait_body(&endpoint, "A").await?;
+    // Enough for MySQL to get them by column.
+    cluster.produce(&vec![record("A"); 300]).await?;
+    endpoint.wait_requests(300, PATIENCE).await?;
     wait_for("a JobDB to be drained and dropped", PATIENCE, async || {
         let now = cluster.databases().await?;
         Ok(first.iter().any(|jobdb| !now.contains(jobdb)))

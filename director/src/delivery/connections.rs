@@ -9,7 +9,9 @@ use centrifuge_schemas::settings::Settings;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::time::Instant;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{Instant, timeout_at};
+use tower::BoxError;
 
 use super::dialer::{self, Connection, Dialer};
 use super::guard::Resolver;
@@ -25,7 +27,9 @@ const MOST_ORIGINS: usize = 1 << 14;
 
 pub struct Connections {
     most_idle: usize,
-    state: Arc<Mutex<State>>,
+    state: Mutex<State>,
+    /// Bounds the connections that are still being opened for attempts that have got another.
+    spare_dials: Arc<Semaphore>,
     sweeper: Once,
 }
 
@@ -49,24 +53,28 @@ struct Origin {
     used_at: Instant,
     /// The newest is last, and is taken first, which lets a surplus run out.
     idle: VecDeque<(Instant, Connection)>,
+    /// Attempts that are dialling, and would rather take a connection that comes free.
+    waiters: VecDeque<oneshot::Sender<Connection>>,
 }
 
 /// One attempt's use of an origin.
+#[derive(Clone)]
 pub struct Lease {
     pub location: Arc<Location>,
-    pub dialer: Arc<Dialer>,
-    pub idle: Option<Connection>,
+    dialer: Arc<Dialer>,
     key: Key,
 }
 
 impl Connections {
-    pub fn new(most_idle: usize) -> Self {
-        Self { most_idle, state: Arc::default(), sweeper: Once::new() }
+    pub fn new(most_idle: usize) -> Arc<Self> {
+        let spare_dials = Arc::new(Semaphore::new(most_idle.div_ceil(4)));
+        Arc::new(Self { most_idle, state: Mutex::default(), spare_dials, sweeper: Once::new() })
     }
 
-    pub fn lease(&self, attempt: &Attempt, now: Instant) -> Result<Lease, Outcome> {
-        self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(&self.state)))));
+    pub fn lease(self: &Arc<Self>, attempt: &Attempt) -> Result<Lease, Outcome> {
+        self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
         let given = attempt.job.endpoint.as_ref().map(|_| Location::of(attempt).map(Arc::new)).transpose()?;
+        let now = Instant::now();
         let state = &mut *self.state.lock();
         if !state.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &attempt.settings)) {
             *state = State { settings: Some(attempt.settings.clone()), ..State::default() };
@@ -80,21 +88,71 @@ impl Connections {
                 if state.origins.len() >= MOST_ORIGINS {
                     state.origins.retain(|_, origin| origin.has_connections());
                 }
-                state.origins.entry(key.clone()).or_insert(Origin { dialer, used_at: now, idle: VecDeque::new() })
+                let origin = Origin { dialer, used_at: now, idle: VecDeque::new(), waiters: VecDeque::new() };
+                state.origins.entry(key.clone()).or_insert(origin)
             }
         };
         origin.used_at = now;
-        let idle = origin.idle.pop_back_if(|(since, _)| now < *since + IDLE_TIMEOUT).map(|(_, connection)| connection);
-        state.idle -= usize::from(idle.is_some());
-        Ok(Lease { location, dialer: origin.dialer.clone(), idle, key })
+        Ok(Lease { location, dialer: origin.dialer.clone(), key })
     }
 
-    /// Keeps a connection for a later attempt, unless the settings have changed since the lease began.
-    pub fn keep(&self, lease: &Lease, connection: Connection) {
+    /// An idle connection, a new one, or one that comes free first; and whether it is new.
+    pub async fn get(self: &Arc<Self>, lease: &Lease, deadline: Instant) -> Result<(Connection, bool), BoxError> {
+        let freed = match self.take(lease) {
+            Ok(idle) => return Ok((idle, false)),
+            Err(freed) => freed,
+        };
+        let own = lease.clone();
+        let mut dial = Box::pin(async move { own.dialer.dial(&own.location.origin).await });
+        let connection = tokio::select! {
+            biased;
+            Ok(connection) = freed => connection,
+            dialled = &mut dial => return Ok((dialled?, true)),
+        };
+        // Were it given up, an origin that connects more slowly than it replies would never get another connection.
+        if let Ok(permit) = self.spare_dials.clone().try_acquire_owned() {
+            let (this, lease) = (self.clone(), lease.clone());
+            tokio::spawn(async move {
+                match timeout_at(deadline, dial).await.map_err(BoxError::from).flatten() {
+                    Ok(spare) => this.keep(&lease, spare),
+                    Err(error) => tracing::debug!(%error, "cannot open a spare connection"),
+                }
+                drop(permit);
+            });
+        }
+        Ok((connection, false))
+    }
+
+    /// An idle connection, or else a place in the line for one.
+    fn take(&self, lease: &Lease) -> Result<Connection, oneshot::Receiver<Connection>> {
+        let state = &mut *self.state.lock();
+        let mut origin = lease.origin(&mut state.origins);
+        while let Some(origin) = &mut origin
+            && let Some((since, connection)) = origin.idle.pop_back()
+        {
+            state.idle -= 1;
+            if origin.used_at < since + IDLE_TIMEOUT && connection.sender.is_ready() {
+                return Ok(connection);
+            }
+        }
+        let (waiter, freed) = oneshot::channel();
+        if let Some(origin) = origin {
+            origin.waiters.push_back(waiter);
+        }
+        Err(freed)
+    }
+
+    /// Hands a connection to the attempt that has waited longest, or keeps it for a later one.
+    pub fn keep(&self, lease: &Lease, mut connection: Connection) {
         let now = Instant::now();
         let state = &mut *self.state.lock();
-        let origin = state.origins.get_mut(&lease.key).filter(|origin| Arc::ptr_eq(&origin.dialer, &lease.dialer));
-        let Some(origin) = origin else { return };
+        let Some(origin) = lease.origin(&mut state.origins) else { return };
+        while let Some(waiter) = origin.waiters.pop_front() {
+            match waiter.send(connection) {
+                Ok(()) => return,
+                Err(unwanted) => connection = unwanted,
+            }
+        }
         origin.idle.push_back((now, connection));
         state.idle += 1;
         if state.idle > self.most_idle {
@@ -135,10 +193,19 @@ impl State {
     fn close(&mut self, is_old: impl Fn(Instant) -> bool) {
         self.idle = 0;
         for origin in self.origins.values_mut() {
-            origin.idle.retain(|(since, connection)| !is_old(*since) && !connection.is_closed());
+            origin.idle.retain(|(since, connection)| !is_old(*since) && !connection.sender.is_closed());
+            origin.waiters.retain(|waiter| !waiter.is_closed());
+            origin.waiters.shrink_to(2 * origin.waiters.len());
             origin.idle.shrink_to(2 * origin.idle.len());
             self.idle += origin.idle.len();
         }
+    }
+}
+
+impl Lease {
+    /// `None` if the settings have changed since it began.
+    fn origin<'a>(&self, origins: &'a mut HashMap<Key, Origin>) -> Option<&'a mut Origin> {
+        origins.get_mut(&self.key).filter(|origin| Arc::ptr_eq(&origin.dialer, &self.dialer))
     }
 }
 
@@ -148,11 +215,11 @@ impl Origin {
     }
 }
 
-async fn sweep(state: Weak<Mutex<State>>) {
+async fn sweep(connections: Weak<Connections>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
-        let Some(state) = state.upgrade() else { return };
-        let (mut state, now) = (state.lock(), Instant::now());
+        let Some(connections) = connections.upgrade() else { return };
+        let (mut state, now) = (connections.state.lock(), Instant::now());
         let is_old = |since: Instant| since + IDLE_TIMEOUT <= now;
         state.close(is_old);
         state.origins.retain(|_, origin| origin.has_connections() || !is_old(origin.used_at));

@@ -9,6 +9,7 @@ use hyper::client::conn::http1;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::task::JoinHandle;
 use tower::{BoxError, ServiceExt};
 
 use super::guard::Resolver;
@@ -18,8 +19,31 @@ const REPLY_HEADERS: usize = 256;
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 const PROBES: u32 = 3;
 
-/// Dropping it closes the connection, once a request that is still being written is out.
-pub type Connection = http1::SendRequest<Full<Bytes>>;
+/// Dropping it closes it, and cuts off a request that is still being written.
+pub struct Connection {
+    pub sender: http1::SendRequest<Full<Bytes>>,
+    driver: JoinHandle<()>,
+}
+
+impl Connection {
+    /// Waits until its request is out, and says whether it can take another.
+    pub async fn settle(&mut self) -> bool {
+        let ready = self.sender.ready().await.is_ok();
+        if !ready && let Err(error) = (&mut self.driver).await {
+            tracing::debug!(%error, "the task of a connection died");
+        }
+        ready
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // An idle one ends by itself, and says goodbye in TLS.
+        if !self.sender.is_ready() {
+            self.driver.abort();
+        }
+    }
+}
 
 pub struct Dialer(HttpsConnector<HttpConnector<Resolver>>);
 
@@ -40,20 +64,20 @@ impl Dialer {
     pub async fn dial(&self, origin: &str) -> Result<Connection, BoxError> {
         let stream = self.0.clone().oneshot(origin.parse()?).await?;
         // A 200 with an untidy head is still a success, and must not be sent again.
-        let (connection, driver) = http1::Builder::new()
+        let (sender, driver) = http1::Builder::new()
             .ignore_invalid_headers_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .allow_spaces_after_header_name_in_responses(true)
             .max_headers(REPLY_HEADERS)
             .handshake(stream)
             .await?;
-        tokio::spawn(async {
+        let driver = tokio::spawn(async {
             // An error that concerns a request has gone to its attempt.
             if let Err(error) = driver.await {
                 tracing::debug!(%error, "a connection to an endpoint broke between requests");
             }
         });
-        Ok(connection)
+        Ok(Connection { sender, driver })
     }
 }
 

@@ -26,6 +26,9 @@ use tokio::time::{Instant, timeout_at};
 use connections::{Connections, Lease};
 use dialer::Connection;
 
+/// How long a connection may take to become usable again after a reply that is no success.
+const LINGER: Duration = Duration::from_millis(10);
+
 /// Makes attempts. It is a trait so that a simulation can stand in for the network.
 #[async_trait]
 pub trait Courier: Send + Sync {
@@ -152,7 +155,7 @@ impl Outcome {
 
 /// Delivers over HTTP/1.1, with its connections bounded by the descriptor limit.
 pub struct HttpCourier {
-    connections: Connections,
+    connections: Arc<Connections>,
 }
 
 impl HttpCourier {
@@ -161,44 +164,40 @@ impl HttpCourier {
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
-        let body = request::body(&attempt.job).await?;
+        let lease = self.connections.lease(attempt)?;
+        let request = request::build(attempt, &lease.location, request::body(&attempt.job).await?)?;
         let (started, timeout) = (Instant::now(), attempt.timing().timeout);
         let deadline = started + timeout;
-        let mut lease = self.connections.lease(attempt, started)?;
-        let request = request::build(attempt, &lease.location, body)?;
         let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));
-        let replied = timeout_at(deadline, exchange(&mut lease, request)).await.map_err(timed_out).flatten();
+        let replied = timeout_at(deadline, self.exchange(&lease, request, deadline)).await.map_err(timed_out).flatten();
         let (response, mut connection) = replied.map_err(|failed| Outcome { latency: started.elapsed(), ..failed })?;
         let outcome = reply::read(response, attempt, started, deadline).await;
-        // It is not ready while it still writes a request that was answered early.
-        if connection.is_ready()
-            || matches!(
-                timeout_at(deadline.min(Instant::now() + reply::DRAIN_TIME), connection.ready()).await,
-                Ok(Ok(()))
-            )
-        {
+        // An endpoint may answer before it has read the body. Only one that accepts the job needs the rest.
+        let until = if outcome.verdict == Verdict::Succeeded { deadline } else { Instant::now() + LINGER };
+        if connection.sender.is_ready() || timeout_at(until, connection.settle()).await == Ok(true) {
             self.connections.keep(&lease, connection);
         }
         Ok(outcome)
     }
-}
 
-/// A request moves on to a new connection only if no byte of it was written to the idle one.
-async fn exchange(
-    lease: &mut Lease,
-    mut request: Request<Full<Bytes>>,
-) -> Result<(Response<Incoming>, Connection), Outcome> {
-    let broken = |error: hyper::Error| reply::explain("the connection failed", &error);
-    if let Some(mut connection) = lease.idle.take() {
-        match connection.try_send_request(request).await {
-            Ok(response) => return Ok((response, connection)),
-            Err(mut error) => request = error.take_message().ok_or_else(|| broken(error.into_error()))?,
+    /// A request moves on from a used connection that turns out closed, but only if no byte of it was written.
+    async fn exchange(
+        &self,
+        lease: &Lease,
+        mut request: Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> Result<(Response<Incoming>, Connection), Outcome> {
+        loop {
+            let got = self.connections.get(lease, deadline).await;
+            let (mut connection, is_new) = got.map_err(|error| reply::explain("cannot connect", &*error))?;
+            let mut error = match connection.sender.try_send_request(request).await {
+                Ok(response) => return Ok((response, connection)),
+                Err(error) => error,
+            };
+            let unsent = error.take_message().filter(|_| !is_new);
+            request = unsent.ok_or_else(|| reply::explain("the connection failed", &error.into_error()))?;
         }
     }
-    // Boxed, or every attempt would carry room for a TLS handshake.
-    let dialled = Box::pin(lease.dialer.dial(&lease.location.origin)).await;
-    let mut connection = dialled.map_err(|error| reply::explain("cannot connect", &*error))?;
-    Ok((connection.send_request(request).await.map_err(broken)?, connection))
 }
 
 #[async_trait]

@@ -15,7 +15,7 @@ use super::{Attempt, Failure, Outcome, Verdict, redact};
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
-pub const DRAIN_TIME: Duration = Duration::from_millis(500);
+const DRAIN_TIME: Duration = Duration::from_millis(500);
 /// More than the excerpt, so that a secret that straddles its end is still recognised.
 const KEPT_BYTES: usize = 16 * EXCERPT_BYTES;
 

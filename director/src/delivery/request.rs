@@ -53,7 +53,6 @@ fn headers(attempt: &Attempt, location: &Location, empty: bool) -> Result<Header
     let job = &attempt.job;
     let destination = attempt.settings.destination(&job.queue.destination);
     let mut headers = HeaderMap::with_capacity(job.headers.len() + 8);
-    headers.insert(HOST, location.host.clone());
     for (name, value) in &job.headers {
         headers.append(name, value.clone());
     }
@@ -63,6 +62,7 @@ fn headers(attempt: &Attempt, location: &Location, empty: bool) -> Result<Header
     if let Some(authorization) = &location.authorization {
         headers.entry(AUTHORIZATION).or_insert(authorization.clone());
     }
+    headers.entry(HOST).or_insert(location.host.clone());
     headers.entry(ACCEPT).or_insert(ANYTHING);
     headers.entry(USER_AGENT).or_insert(AGENT);
     let id = HeaderValue::from_bytes(&job.id.to_ascii())?;

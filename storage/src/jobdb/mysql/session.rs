@@ -67,12 +67,12 @@ impl Address {
              net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
              innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
              SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-             SELECT @@max_allowed_packet, 0 /*!80004 + 1 */"
+             SELECT @@max_allowed_packet, 0 /*!80013 + 1 */"
         );
         let mut abilities = Abilities::default();
         let mut note = |row: &dyn Row| {
             let packet_bytes = usize::try_from(row.int(0)?).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
-            // Only MySQL 8.0.4 and later run what is in the comment.
+            // What is in the comment runs from MySQL 8.0.13 on, where `JSON_TABLE` needs no rights.
             abilities = Abilities { packet_bytes, json_table: row.int(1)? == 1 };
             Ok(())
         };

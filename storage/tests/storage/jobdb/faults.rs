@@ -65,7 +65,9 @@ async fn a_commit_is_one_round_trip_that_only_inserts() {
         let [sql] = &rig.proxy.statements()[..] else { panic!("more than one round trip") };
         let verbs = ["SET wait_timeout", "BEGIN", "INSERT INTO", "COMMIT"];
         assert!(sql.split(';').all(|statement| verbs.iter().any(|verb| statement.trim().starts_with(verb))));
-        assert!(!sql.contains("SELECT") && !sql.contains("UPDATE"));
+        // Many rows go by column, and are selected from no stored table.
+        assert_eq!(sql.contains("SELECT"), !batch.jobs.is_empty());
+        assert!(sql.matches("FROM").count() == sql.matches("FROM JSON_TABLE(").count() && !sql.contains("UPDATE"));
     }
 }
 

@@ -1,3 +1,5 @@
+mod connections;
+
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -139,74 +141,4 @@ async fn a_destinations_secrets_go_only_to_its_origin_and_come_back_in_no_excerp
     assert!(excerpt.contains("key=***") && excerpt.contains("Bearer ***") && !excerpt.contains("sesame"), "{excerpt}");
     assert_eq!(courier.deliver(attempt(named, Some(elsewhere.clone()), &settings)).await.verdict, Verdict::Blocked);
     assert!(!courier.deliver(to_host(elsewhere, &settings)).await.excerpt.unwrap().contains("authorization"));
-}
-
-#[tokio::test]
-async fn idle_connections_are_bounded_however_many_origins_there_are() {
-    let (courier, settings) = (HttpCourier { connections: Connections::new(4) }, Arc::new(allowing_loopback()));
-    let mut origins = Vec::new();
-    for _ in 0..12 {
-        let (port, closings) = echo().await;
-        assert_eq!(courier.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.status, Some(401));
-        origins.push(closings);
-    }
-    for closings in &mut origins[..8] {
-        tokio::time::timeout(Duration::from_secs(20), closings.recv()).await.expect("an old connection stays open");
-    }
-    assert!(origins[11].is_empty(), "the newest connection was closed");
-}
-
-#[tokio::test]
-async fn a_connection_is_used_again_until_it_has_been_idle_too_long() {
-    let ((port, mut closings), settings) = (echo().await, Arc::new(allowing_loopback()));
-    let courier = HttpCourier::new(1024);
-    for _ in 0..5 {
-        let head = courier.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.excerpt.unwrap();
-        assert!(head.contains(&format!("host: 127.0.0.1:{port}\r\n")) && head.contains("accept: */*\r\n"), "{head}");
-    }
-    assert!(closings.is_empty());
-    tokio::time::pause();
-    tokio::time::sleep(Duration::from_secs(33)).await;
-    tokio::time::resume();
-    tokio::time::timeout(Duration::from_secs(20), closings.recv()).await.expect("the connection stays open");
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    assert!(closings.is_empty(), "there was more than one connection");
-}
-
-#[tokio::test]
-async fn an_idle_connection_that_the_endpoint_has_closed_costs_no_attempt() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let attempt = to_host(format!("http://{}", listener.local_addr().unwrap()), &Arc::new(allowing_loopback()));
-    let courier = HttpCourier::new(1024);
-    for farewell in ["", "HTTP/1.1 408 Idle\r\n\r\n", ""] {
-        let serve = async {
-            let mut stream = listener.accept().await.unwrap().0;
-            assert_ne!(stream.read(&mut [0; 4096]).await.unwrap(), 0);
-            stream.write_all(b"HTTP/1.1 204 Fine\r\n\r\n").await.unwrap();
-            stream
-        };
-        let deliver = async { assert_eq!(courier.deliver(attempt.clone()).await.status, Some(204)) };
-        let (mut stream, ()) = tokio::join!(serve, deliver);
-        stream.write_all(farewell.as_bytes()).await.unwrap();
-        stream.shutdown().await.unwrap();
-        assert_eq!(stream.read(&mut [0]).await.unwrap_or(0), 0);
-    }
-}
-
-#[tokio::test]
-async fn an_endpoint_that_answers_before_it_reads_gets_the_whole_body() {
-    const BODY: usize = 10 << 20;
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut attempt = to_host(format!("http://{}", listener.local_addr().unwrap()), &Arc::new(allowing_loopback()));
-    Arc::make_mut(&mut attempt.job).payload = vec![0xff; BODY].into();
-    let serve = async {
-        let mut stream = listener.accept().await.unwrap().0;
-        stream.readable().await.unwrap();
-        stream.write_all(b"HTTP/1.1 204 Fine\r\n\r\n").await.unwrap();
-        stream
-    };
-    let (mut stream, outcome) = tokio::join!(serve, async { HttpCourier::new(1024).deliver(attempt).await });
-    let mut request = Vec::new();
-    stream.read_to_end(&mut request).await.unwrap();
-    assert_eq!((outcome.status, request.iter().filter(|byte| **byte == 0xff).count()), (Some(204), BODY));
 }
