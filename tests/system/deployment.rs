@@ -26,7 +26,7 @@ async fn run_fleet_from(config: &str) -> Result<()> {
     let fleet = Fleet::start(&cluster, 2).await?;
 
     let first = cluster.databases().await?;
-    // Enough for MySQL to get them by column.
+    // A burst, so that commits are large enough to go by column.
     cluster.produce(&vec![record("A"); 300]).await?;
     endpoint.wait_requests(300, PATIENCE).await?;
     wait_for("a JobDB to be drained and dropped", PATIENCE, async || {

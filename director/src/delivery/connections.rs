@@ -53,8 +53,8 @@ struct Origin {
     used_at: Instant,
     /// The newest is last, and is taken first, which lets a surplus run out.
     idle: VecDeque<(Instant, Connection)>,
-    /// Attempts that are dialling, and would rather take a connection that comes free.
-    waiters: VecDeque<oneshot::Sender<Connection>>,
+    /// Attempts that are dialling, and until when each would rather take a connection that comes free.
+    waiters: VecDeque<(Instant, oneshot::Sender<Connection>)>,
 }
 
 /// One attempt's use of an origin.
@@ -98,7 +98,7 @@ impl Connections {
 
     /// An idle connection, a new one, or one that comes free first; and whether it is new.
     pub async fn get(self: &Arc<Self>, lease: &Lease, deadline: Instant) -> Result<(Connection, bool), BoxError> {
-        let freed = match self.take(lease) {
+        let mut freed = match self.take(lease, deadline) {
             Ok(idle) => return Ok((idle, false)),
             Err(freed) => freed,
         };
@@ -106,25 +106,33 @@ impl Connections {
         let mut dial = Box::pin(async move { own.dialer.dial(&own.location.origin).await });
         let connection = tokio::select! {
             biased;
-            Ok(connection) = freed => connection,
-            dialled = &mut dial => return Ok((dialled?, true)),
+            Ok(connection) = &mut freed => connection,
+            dialled = &mut dial => {
+                freed.close();
+                if let Ok(connection) = freed.try_recv() {
+                    self.keep(lease, connection);
+                }
+                return Ok((dialled?, true));
+            }
         };
         // Were it given up, an origin that connects more slowly than it replies would never get another connection.
-        if let Ok(permit) = self.spare_dials.clone().try_acquire_owned() {
+        if let (Ok(own), Ok(shared)) =
+            (lease.dialer.spares.clone().try_acquire_owned(), self.spare_dials.clone().try_acquire_owned())
+        {
             let (this, lease) = (self.clone(), lease.clone());
             tokio::spawn(async move {
                 match timeout_at(deadline, dial).await.map_err(BoxError::from).flatten() {
                     Ok(spare) => this.keep(&lease, spare),
                     Err(error) => tracing::debug!(%error, "cannot open a spare connection"),
                 }
-                drop(permit);
+                drop((own, shared));
             });
         }
         Ok((connection, false))
     }
 
     /// An idle connection, or else a place in the line for one.
-    fn take(&self, lease: &Lease) -> Result<Connection, oneshot::Receiver<Connection>> {
+    fn take(&self, lease: &Lease, deadline: Instant) -> Result<Connection, oneshot::Receiver<Connection>> {
         let state = &mut *self.state.lock();
         let mut origin = lease.origin(&mut state.origins);
         while let Some(origin) = &mut origin
@@ -137,7 +145,9 @@ impl Connections {
         }
         let (waiter, freed) = oneshot::channel();
         if let Some(origin) = origin {
-            origin.waiters.push_back(waiter);
+            // With little time left it would send, time out, and take a good connection down with it.
+            let half_left = deadline - deadline.duration_since(Instant::now()) / 2;
+            origin.waiters.push_back((half_left, waiter));
         }
         Err(freed)
     }
@@ -147,10 +157,10 @@ impl Connections {
         let now = Instant::now();
         let state = &mut *self.state.lock();
         let Some(origin) = lease.origin(&mut state.origins) else { return };
-        while let Some(waiter) = origin.waiters.pop_front() {
-            match waiter.send(connection) {
-                Ok(()) => return,
-                Err(unwanted) => connection = unwanted,
+        while let Some((until, waiter)) = origin.waiters.pop_front() {
+            if now < until {
+                let Err(unwanted) = waiter.send(connection) else { return };
+                connection = unwanted;
             }
         }
         origin.idle.push_back((now, connection));
@@ -194,7 +204,7 @@ impl State {
         self.idle = 0;
         for origin in self.origins.values_mut() {
             origin.idle.retain(|(since, connection)| !is_old(*since) && !connection.sender.is_closed());
-            origin.waiters.retain(|waiter| !waiter.is_closed());
+            origin.waiters.retain(|(_, waiter)| !waiter.is_closed());
             origin.waiters.shrink_to(2 * origin.waiters.len());
             origin.idle.shrink_to(2 * origin.idle.len());
             self.idle += origin.idle.len();

@@ -9,6 +9,7 @@ use hyper::client::conn::http1;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tower::{BoxError, ServiceExt};
 
@@ -18,8 +19,9 @@ const REPLY_HEADERS: usize = 256;
 /// TCP probes a silent peer this often, and gives up after `PROBES`.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 const PROBES: u32 = 3;
+const SPARES: usize = 8;
 
-/// Dropping it closes it, and cuts off a request that is still being written.
+/// Dropping it closes it, and cuts off what the kernel has not yet taken of a request.
 pub struct Connection {
     pub sender: http1::SendRequest<Full<Bytes>>,
     driver: JoinHandle<()>,
@@ -45,7 +47,11 @@ impl Drop for Connection {
     }
 }
 
-pub struct Dialer(HttpsConnector<HttpConnector<Resolver>>);
+pub struct Dialer {
+    connector: HttpsConnector<HttpConnector<Resolver>>,
+    /// For dials that go on though their attempts have got other connections.
+    pub spares: Arc<Semaphore>,
+}
 
 impl Dialer {
     pub fn new(resolver: Resolver, tls: Arc<ClientConfig>) -> Self {
@@ -58,11 +64,11 @@ impl Dialer {
         // Ends a connection whose peer has stopped taking what is written.
         #[cfg(target_os = "linux")]
         tcp.set_tcp_user_timeout(Some(2 * PROBE_EVERY));
-        Self((tcp, tls).into())
+        Self { connector: (tcp, tls).into(), spares: Arc::new(Semaphore::new(SPARES)) }
     }
 
     pub async fn dial(&self, origin: &str) -> Result<Connection, BoxError> {
-        let stream = self.0.clone().oneshot(origin.parse()?).await?;
+        let stream = self.connector.clone().oneshot(origin.parse()?).await?;
         // A 200 with an untidy head is still a success, and must not be sent again.
         let (sender, driver) = http1::Builder::new()
             .ignore_invalid_headers_in_responses(true)
@@ -72,9 +78,9 @@ impl Dialer {
             .handshake(stream)
             .await?;
         let driver = tokio::spawn(async {
-            // An error that concerns a request has gone to its attempt.
+            // An error that comes before a reply has gone to its attempt.
             if let Err(error) = driver.await {
-                tracing::debug!(%error, "a connection to an endpoint broke between requests");
+                tracing::debug!(%error, "a connection to an endpoint broke after a reply");
             }
         });
         Ok(Connection { sender, driver })

@@ -174,8 +174,10 @@ impl HttpCourier {
         let outcome = reply::read(response, attempt, started, deadline).await;
         // An endpoint may answer before it has read the body. Only one that accepts the job needs the rest.
         let until = if outcome.verdict == Verdict::Succeeded { deadline } else { Instant::now() + LINGER };
-        if connection.sender.is_ready() || timeout_at(until, connection.settle()).await == Ok(true) {
-            self.connections.keep(&lease, connection);
+        match if connection.sender.is_ready() { Ok(true) } else { timeout_at(until, connection.settle()).await } {
+            Ok(true) => self.connections.keep(&lease, connection),
+            Ok(false) => {}
+            Err(_) => tracing::debug!(job = %attempt.job.id, "the endpoint answered, and did not read the whole body"),
         }
         Ok(outcome)
     }

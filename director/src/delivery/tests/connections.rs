@@ -1,5 +1,7 @@
 //! The life of connections, against servers that misbehave on loopback.
 
+use tokio::net::{TcpSocket, TcpStream};
+
 use super::*;
 
 #[tokio::test]
@@ -92,33 +94,61 @@ async fn a_body_does_not_go_on_after_its_attempt() {
     }
 }
 
-#[tokio::test]
-async fn an_attempt_that_cannot_connect_takes_a_connection_that_comes_free() {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+/// An origin that accepts one connection. Once the backlog that comes with it is full, no other comes about.
+fn one_connection_only() -> (impl Future<Output = (TcpStream, impl Sized)>, Attempt) {
+    let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    // Nothing is accepted after the first, so all but a few of the connections never come about.
     let listener = socket.listen(1).unwrap();
     let address = listener.local_addr().unwrap();
-    let (courier, attempt) =
-        (HttpCourier::new(1024), to_host(format!("http://{address}"), &Arc::new(allowing_loopback())));
-    let first = courier.deliver(attempt.clone());
+    let accept = async move {
+        let stream = listener.accept().await.unwrap().0;
+        let backlog = [(); 2].map(|()| std::net::TcpStream::connect_timeout(&address, Duration::from_secs(5)).unwrap());
+        (stream, (listener, backlog))
+    };
+    (accept, to_host(format!("http://{address}"), &Arc::new(allowing_loopback())))
+}
+
+async fn answer(stream: &mut TcpStream) {
+    assert_ne!(stream.read(&mut [0; 4096]).await.unwrap(), 0);
+    stream.write_all(b"HTTP/1.1 204 Fine\r\n\r\n").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_attempt_that_cannot_connect_takes_a_connection_that_comes_free() {
+    let ((accept, attempt), courier) = (one_connection_only(), HttpCourier::new(1024));
     let serve = async {
-        let mut stream = listener.accept().await.unwrap().0;
-        let _backlog = [std::net::TcpStream::connect(address).unwrap(), std::net::TcpStream::connect(address).unwrap()];
-        let answer = async {
-            for _ in 0..21 {
-                assert_ne!(stream.read(&mut [0; 4096]).await.unwrap(), 0);
-                stream.write_all(b"HTTP/1.1 204 Fine\r\n\r\n").await.unwrap();
-            }
-        };
+        let (mut stream, _rest) = accept.await;
         let others = async {
             for outcome in futures_util::future::join_all((0..20).map(|_| courier.deliver(attempt.clone()))).await {
                 assert_eq!(outcome.status, Some(204), "{outcome:?}");
             }
         };
-        tokio::join!(biased; others, answer);
+        let answers = async {
+            for _ in 0..21 {
+                answer(&mut stream).await;
+            }
+        };
+        tokio::join!(biased; others, answers);
     };
-    assert_eq!(tokio::join!(first, serve).0.status, Some(204));
+    assert_eq!(tokio::join!(courier.deliver(attempt.clone()), serve).0.status, Some(204));
+}
+
+#[tokio::test]
+async fn an_attempt_with_little_time_left_is_not_given_a_connection() {
+    let ((accept, attempt), courier) = (one_connection_only(), HttpCourier::new(1024));
+    let mut hasty = attempt.clone();
+    Arc::make_mut(&mut hasty.job).overrides.timeout = Some(Duration::from_secs(2));
+    let serve = async {
+        let (mut stream, _rest) = accept.await;
+        let late_answer = async {
+            tokio::time::sleep(Duration::from_millis(1200)).await;
+            answer(&mut stream).await;
+        };
+        assert_eq!(tokio::join!(biased; courier.deliver(hasty), late_answer).0.failure, Some(Failure::Timeout));
+        let unused = stream.try_read(&mut [0]).expect_err("the connection was used or closed");
+        assert_eq!(unused.kind(), std::io::ErrorKind::WouldBlock);
+    };
+    assert_eq!(tokio::join!(courier.deliver(attempt), serve).0.status, Some(204));
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::schedule::Event;
-use super::transaction::{Watch, ballast};
+use super::transaction::{Watch, ballast, has_socket};
 use crate::scenarios::fleet::Fleet;
 use crate::{Cluster, Node, Role, Service, millis, secs};
 
@@ -118,26 +118,36 @@ impl<'a> Supervisor<'a> {
     /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.
     async fn freeze_in_transaction(&mut self) -> Result<()> {
         self.await_service(Service::Mysql).await?;
-        let mut watch = Watch::new(&self.cluster.stack).await?;
+        let (mut watch, ballast) = (Watch::new(&self.cluster.stack).await?, ballast());
         // A run needs one catch, however busy the machine is. Further ones are not worth holding up the schedule.
         let deadline = Instant::now() + secs(if self.frozen_in_transaction == 0 { 90 } else { 5 });
         while Instant::now() < deadline {
             let intake = self.victim(Role::Ingest).await?.node.api.clone();
-            let submission = AbortOnDropHandle::new(tokio::spawn(async move { intake.submit(ballast()).await }));
+            let ballast = ballast.clone();
+            let submission = AbortOnDropHandle::new(tokio::spawn(async move { intake.submit(ballast).await }));
             let writer = watch.large_writer(|| submission.is_finished() || Instant::now() > deadline).await?;
             let Some(writer) = writer else {
                 tokio::time::sleep(millis(200)).await;
                 continue;
             };
-            let writes = |member: &&mut Member| member.state == State::Running && writer.belongs_to(member.node.pid());
-            let Some(victim) = self.members.iter_mut().find(writes) else { continue };
-            victim.node.freeze()?;
-            if watch.is_left_in_transaction(&writer).await? {
-                victim.state = State::FrozenUntil(Instant::now() + FREEZE);
+            // Finding out whose connection it is can take longer than the commit, so all wait for that.
+            let runs = |member: &&mut Member| member.node.role == Role::Director && member.state == State::Running;
+            let mut directors: Vec<_> = self.members.iter_mut().filter(runs).collect();
+            directors.iter_mut().try_for_each(|director| director.node.freeze())?;
+            let (socket, mut caught) = (writer.socket()?, false);
+            directors.sort_by_cached_key(|director| has_socket(director.node.pid(), socket.as_deref()));
+            for director in directors {
+                if has_socket(director.node.pid(), socket.as_deref()) && watch.is_left_in_transaction(&writer).await? {
+                    director.state = State::FrozenUntil(Instant::now() + FREEZE);
+                    caught = true;
+                } else {
+                    director.node.thaw()?;
+                }
+            }
+            if caught {
                 self.frozen_in_transaction += 1;
                 return Ok(());
             }
-            victim.node.thaw()?;
         }
         Box::pin(self.apply(Event::Freeze(Role::Director))).await
     }

@@ -19,15 +19,29 @@ pub fn ballast() -> Vec<u8> {
 /// A connection to MySQL.
 pub struct Writer {
     id: u64,
-    /// What its client's descriptor links to in `/proc`.
-    socket: String,
+    client_port: u64,
 }
 
 impl Writer {
-    pub fn belongs_to(&self, pid: u32) -> bool {
-        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok()).any(|link| link == *self.socket)
+    /// What its client's descriptor links to in `/proc`.
+    pub fn socket(&self) -> Result<Option<String>> {
+        let local = format!("0100007F:{:04X}", self.client_port);
+        Ok(std::fs::read_to_string("/proc/net/tcp")?.lines().find_map(|line| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            match fields[..] {
+                [_, address, _, "01", _, _, _, _, _, inode, ..] if address == local => {
+                    Some(format!("socket:[{inode}]"))
+                }
+                _ => None,
+            }
+        }))
     }
+}
+
+pub fn has_socket(pid: u32, socket: Option<&str>) -> bool {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let mut links = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+    socket.is_some_and(|socket| links.any(|link| link == *socket))
 }
 
 pub struct Watch {
@@ -45,8 +59,8 @@ impl Watch {
                      FROM information_schema.processlist WHERE LENGTH(info) > 60000 AND INSTR(info, ?)";
         while !too_late() {
             let row: Option<(u64, u64)> = sqlx::query_as(query).bind(BALLAST).fetch_optional(&mut self.mysql).await?;
-            if let Some((id, port)) = row {
-                return Ok(socket_on(port)?.map(|socket| Writer { id, socket }));
+            if let Some((id, client_port)) = row {
+                return Ok(Some(Writer { id, client_port }));
             }
             tokio::time::sleep(millis(5)).await;
         }
@@ -66,16 +80,4 @@ impl Watch {
             }
         }
     }
-}
-
-/// The established loopback socket with this local port.
-fn socket_on(port: u64) -> Result<Option<String>> {
-    let local = format!("0100007F:{port:04X}");
-    Ok(std::fs::read_to_string("/proc/net/tcp")?.lines().find_map(|line| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        match fields[..] {
-            [_, address, _, "01", _, _, _, _, _, inode, ..] if address == local => Some(format!("socket:[{inode}]")),
-            _ => None,
-        }
-    }))
 }
