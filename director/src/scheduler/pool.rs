@@ -17,7 +17,7 @@ const YOUNG: Duration = Duration::from_millis(25);
 /// While all replies come from endpoints that outlast `YOUNG` anyway, it would only cap their rate.
 const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
 /// When each of this many replies in a row was late, everything is queueing, and attempts stay young for longer.
-const LATE_REPLIES: i64 = 16;
+const LATE_REPLIES: u32 = 16;
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);
 /// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
@@ -76,6 +76,26 @@ impl Usage {
     }
 }
 
+/// The replies among which one must be prompt.
+#[derive(Debug)]
+struct Period {
+    number: i64,
+    began: Timestamp,
+    replies: u32,
+}
+
+impl Period {
+    /// Counts a reply, and returns the number of its period. Any pause of the process makes a burst of a slow
+    /// endpoint's replies late, so a period also lasts half of a round trip.
+    fn count(&mut self, quickest: Duration, now: Timestamp) -> i64 {
+        self.replies += 1;
+        if self.replies >= LATE_REPLIES && now.since(self.began) >= quickest / 2 {
+            *self = Self { number: self.number + 1, began: now, replies: 0 };
+        }
+        self.number
+    }
+}
+
 #[derive(Debug)]
 pub struct Pool {
     pub capacity: Capacity,
@@ -88,7 +108,7 @@ pub struct Pool {
     /// How long attempts stay young, by the reply at this time.
     youth: (Duration, Timestamp),
     lateness: Least,
-    replies: i64,
+    period: Period,
     /// In order of their start; those that have ended are skipped when they come up.
     growing_up: VecDeque<(Timestamp, Ticket)>,
     growing_old: VecDeque<(Timestamp, Ticket)>,
@@ -106,7 +126,7 @@ impl Pool {
             young: 0,
             youth: (YOUNG, Timestamp::ZERO),
             lateness: Least::default(),
-            replies: 0,
+            period: Period { number: 0, began: Timestamp::ZERO, replies: 0 },
             growing_up: VecDeque::new(),
             growing_old: VecDeque::new(),
             serial: 0,
@@ -179,8 +199,7 @@ impl Pool {
     /// Notes how much later a reply came than its destination's quickest. One prompt reply shows that the Director
     /// keeps up, so no slow endpoint can hold back the others by this.
     pub fn replied(&mut self, took: Duration, quickest: Duration, now: Timestamp) {
-        self.replies += 1;
-        let late = self.lateness.add(took - quickest, self.replies / LATE_REPLIES);
+        let late = self.lateness.add(took - quickest, self.period.count(quickest, now));
         // What a shorter youth does shows a round trip later, so it shrinks no faster than that.
         let took = took.max(Duration::from_micros(100));
         let round_trips = now.since(self.youth.1).div_duration_f64(took);

@@ -9,7 +9,7 @@ use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 
 /// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue.
 const PREFETCH_SECONDS: f64 = 0.5;
-const PREFETCH_JOBS: usize = 1024;
+const PREFETCH_JOBS: usize = 4096;
 
 /// An attempt to make. `entry.attempts` counts it.
 #[derive(Clone, Copy, Debug)]

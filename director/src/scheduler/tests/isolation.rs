@@ -208,6 +208,18 @@ fn a_slow_endpoint_gets_more_calls_than_a_window_of_25_ms_allows() {
 }
 
 #[test]
+fn short_pauses_do_not_slow_the_calls_to_a_slow_endpoint() {
+    // No reply is taken up in the first 40 ms of every 150.
+    let mut world = World::new(|call| {
+        let due = (call.at * 1000.0) as u64 + 200;
+        answer(200, 200 + 40_u64.saturating_sub(due % 150))
+    });
+    (0..1000).for_each(|source| world.produce(source, 0, 60));
+    world.run(12.0);
+    expect("done", world.done_at(|_| true), ..=4.0);
+}
+
+#[test]
 fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
     // One worker for all, such as a starved processor: 2 ms for each call.
     let mut free_at = 0.0_f64;
