@@ -16,7 +16,7 @@ use super::target::Lane;
 const YOUNG: Duration = Duration::from_millis(25);
 /// While all replies come from endpoints that outlast `YOUNG` anyway, it would only cap their rate.
 const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
-/// When each of this many replies in a row was late, everything is queueing, and attempts stay young for longer.
+/// The fewest replies in a [`Period`].
 const LATE_REPLIES: u32 = 16;
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);
@@ -76,7 +76,7 @@ impl Usage {
     }
 }
 
-/// The replies among which one must be prompt.
+/// When every reply in a period was late, everything is queueing, and attempts stay young for longer.
 #[derive(Debug)]
 struct Period {
     number: i64,

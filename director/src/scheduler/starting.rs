@@ -7,7 +7,8 @@ use super::bench::Bench;
 use super::pool::LARGE;
 use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 
-/// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue.
+/// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue. At 20,000 jobs a second, half of
+/// those last 100 ms, which a read from a busy JobDB can take.
 const PREFETCH_SECONDS: f64 = 0.5;
 const PREFETCH_JOBS: usize = 4096;
 
@@ -54,13 +55,14 @@ impl Scheduler {
         let Some(flight) = self.pool.get(ticket) else { return Vec::new() };
         let retries = flight.entry.attempts > 1;
         let queue = &mut self.queues[flight.queue];
-        let countdown = &mut queue.until_prefetch[usize::from(retries)];
+        let count = ((queue.starts.rate(now) * PREFETCH_SECONDS) as usize).min(PREFETCH_JOBS);
+        let (countdown, half) = (&mut queue.until_prefetch[usize::from(retries)], (count / 2) as u16);
         if *countdown > 0 {
-            *countdown -= 1;
+            // A queue that has slowed down asks sooner, as the cache drops what waits for long.
+            *countdown = (*countdown - 1).min(half);
             return Vec::new();
         }
-        let count = ((queue.starts.rate(now) * PREFETCH_SECONDS) as usize).min(PREFETCH_JOBS);
-        *countdown = (count / 2) as u16;
+        *countdown = half;
         queue.backlog.upcoming(retries, count)
     }
 

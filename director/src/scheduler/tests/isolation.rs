@@ -232,3 +232,18 @@ fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
     expect("most open", world.calls.iter().map(|call| call.open).max().unwrap().into(), ..=1024.0);
     expect("done", world.done_at(|_| true), ..=90.5);
 }
+
+#[test]
+fn no_attempt_times_out_behind_a_bottleneck_that_slow_endpoints_share() {
+    // One worker for all, with 1 ms for each call, and then 200 ms.
+    let mut free_at = 0.0_f64;
+    let mut world = World::new(move |call| {
+        free_at = free_at.max(call.at) + 0.001;
+        answer(200, ((free_at - call.at) * 1000.0).ceil() as u64 + 200)
+    });
+    (0..2000).for_each(|source| world.produce(source, 0, 20));
+    world.run(42.0);
+    assert_eq!(world.calls.len(), 40_000);
+    expect("most open", world.calls.iter().map(|call| call.open).max().unwrap().into(), ..=6000.0);
+    expect("done", world.done_at(|_| true), ..=41.0);
+}
