@@ -18,6 +18,8 @@ const YOUNG: Duration = Duration::from_millis(25);
 const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
 /// The fewest replies in a [`Period`].
 const LATE_REPLIES: u32 = 16;
+/// The longest pause that a [`Period`] waits out. Behind a real bottleneck, attempts pile up for as long.
+const PAUSE: Duration = Duration::from_millis(50);
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);
 /// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
@@ -86,10 +88,10 @@ struct Period {
 
 impl Period {
     /// Counts a reply, and returns the number of its period. Any pause of the process makes a burst of a slow
-    /// endpoint's replies late, so a period also lasts half of a round trip.
+    /// endpoint's replies late, so a period also lasts half of a round trip, up to [`PAUSE`].
     fn count(&mut self, quickest: Duration, now: Timestamp) -> i64 {
         self.replies += 1;
-        if self.replies >= LATE_REPLIES && now.since(self.began) >= quickest / 2 {
+        if self.replies >= LATE_REPLIES && now.since(self.began) >= (quickest / 2).min(PAUSE) {
             *self = Self { number: self.number + 1, began: now, replies: 0 };
         }
         self.number
