@@ -45,6 +45,10 @@ impl Cache {
         self.bytes.iter().sum()
     }
 
+    pub fn jobs(&self) -> usize {
+        self.slots.len()
+    }
+
     /// Whether new jobs that could go out at once are piling up.
     pub fn is_pressed(&self) -> bool {
         self.bytes[Claim::Soon as usize] > self.capacity / 8
@@ -72,6 +76,11 @@ impl Cache {
     /// Sets room aside for a job. Returns whether it should now be fetched.
     pub fn reserve(&mut self, id: JobId, size: u32, now: Timestamp) -> bool {
         self.insert(id, Slot { job: None, size, claim: Claim::Ahead, since: now })
+    }
+
+    /// Whether room is set aside for a job that has not come yet.
+    pub fn awaits(&self, id: &JobId) -> bool {
+        self.slots.get(id).is_some_and(|slot| slot.job.is_none())
     }
 
     /// Keeps a fetched job if its room is still set aside.

@@ -1,6 +1,7 @@
 //! Reading back payloads that the cache had no room for.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::iter::from_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use centrifuge_storage::Result as Stored;
 
 use super::reading::read;
 use super::{Engine, Event};
-use crate::cache::Claim;
+use crate::cache::{Cache, Claim};
 use crate::scheduler::{Entry, Generation, Start};
 
 /// One read, and how many may be under way on one JobDB.
@@ -41,18 +42,26 @@ impl Fetches {
         std::mem::take(&mut self.starts).into_values()
     }
 
-    fn next_read(&mut self) -> Vec<JobId> {
+    /// Leaves out what nobody waits for any more. Once attempts have overtaken the reads, each job would otherwise be
+    /// read twice, and the reads might never get ahead again.
+    fn next_read(&mut self, cache: &Cache) -> Option<Vec<JobId>> {
+        // While attempts fill every read, nothing else shortens this list.
+        if self.ahead.len() > 2 * cache.jobs() {
+            self.ahead.retain(|entry| cache.awaits(&entry.id));
+        }
+        let urgent = from_fn(|| self.urgent.pop_front()).filter(|entry| self.starts.contains_key(&entry.id));
+        let ahead = from_fn(|| self.ahead.pop_front()).filter(|entry| cache.awaits(&entry.id));
         let (mut ids, mut bytes) = (Vec::new(), 0);
-        while ids.len() < READ_JOBS
-            && bytes < READ_BYTES
-            && let Some(entry) = self.urgent.pop_front().or_else(|| self.ahead.pop_front())
-        {
+        for entry in urgent.chain(ahead) {
             bytes += u64::from(entry.size);
             ids.push(entry.id);
+            if ids.len() >= READ_JOBS || bytes >= READ_BYTES {
+                break;
+            }
         }
         ids.sort_unstable();
         ids.dedup();
-        ids
+        (!ids.is_empty()).then_some(ids)
     }
 }
 
@@ -78,9 +87,8 @@ impl Engine {
     pub(super) fn fetch(&mut self) {
         for (&generation, holding) in &mut self.holdings {
             while holding.fetches.reads < READS
-                && !(holding.fetches.urgent.is_empty() && holding.fetches.ahead.is_empty())
+                && let Some(asked) = holding.fetches.next_read(&self.cache)
             {
-                let asked = holding.fetches.next_read();
                 holding.fetches.reads += 1;
                 let (db, trouble) = (holding.db.clone(), holding.reading.clone());
                 self.tasks.spawn(holding.guard(async move {
@@ -118,5 +126,50 @@ impl Engine {
                 self.launch(start, job, now);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::ZERO;
+
+    fn id(number: u128) -> JobId {
+        JobId::new(NOW, number.to_be_bytes())
+    }
+
+    /// So many jobs were asked for ahead of need, and some of them then left the cache unread.
+    fn overtaken(asked: u128, gone: std::ops::Range<u128>) -> (Fetches, Cache) {
+        let (mut fetches, mut cache) = (Fetches::default(), Cache::new(1 << 30));
+        for id in (0..asked).map(id) {
+            assert!(cache.reserve(id, 100, NOW));
+            fetches.ahead.push_back(Entry {
+                id,
+                generation: Generation(0),
+                attempts: 0,
+                size: 100,
+                created_at: NOW,
+                expire_at: NOW,
+                waiting_since: NOW,
+            });
+        }
+        gone.for_each(|number| assert!(cache.take(&id(number)).is_none()));
+        (fetches, cache)
+    }
+
+    #[test]
+    fn jobs_that_nobody_waits_for_are_not_read() {
+        let (mut fetches, cache) = overtaken(10, 0..3);
+        fetches.urgent.push_back(fetches.ahead[0]);
+        assert_eq!(fetches.next_read(&cache), Some((3..10).map(id).collect()));
+        assert_eq!(fetches.next_read(&cache), None);
+    }
+
+    #[test]
+    fn the_cache_bounds_the_list_of_jobs_to_read_ahead() {
+        let (mut fetches, cache) = overtaken(10_000, 1000..10_000);
+        assert_eq!(fetches.next_read(&cache).unwrap().len(), READ_JOBS);
+        assert_eq!(fetches.ahead.len(), 1000 - READ_JOBS);
     }
 }

@@ -18,7 +18,7 @@ const YOUNG: Duration = Duration::from_millis(25);
 const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
 /// The fewest replies in a [`Period`].
 const LATE_REPLIES: u32 = 16;
-/// The longest pause that a [`Period`] waits out. Behind a real bottleneck, attempts pile up for as long.
+/// The longest that a [`Period`] waits for a prompt reply. Behind a real bottleneck, attempts pile up for two periods.
 const PAUSE: Duration = Duration::from_millis(50);
 /// An attempt that is open for this long makes its queue suspect.
 pub const OVERDUE: Duration = Duration::from_secs(1);

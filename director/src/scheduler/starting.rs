@@ -8,7 +8,7 @@ use super::pool::LARGE;
 use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 
 /// Payloads are fetched this many seconds ahead, up to `PREFETCH_JOBS` for one queue. At 20,000 jobs a second, half of
-/// those last 100 ms, which a read from a busy JobDB can take.
+/// those last 100 ms, which covers a slow read now and then.
 const PREFETCH_SECONDS: f64 = 0.5;
 const PREFETCH_JOBS: usize = 4096;
 

@@ -234,7 +234,7 @@ fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
 }
 
 #[test]
-fn no_attempt_times_out_behind_a_bottleneck_that_slow_endpoints_share() {
+fn slow_endpoints_behind_one_bottleneck_do_not_fill_the_pool() {
     // One worker for all, with 1 ms for each call, and then 200 ms.
     let mut free_at = 0.0_f64;
     let mut world = World::new(move |call| {
