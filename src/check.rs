@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::registry::Fleet;
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::config::{Config, Source};
 use crate::serve::storage;
@@ -44,7 +45,7 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
         }
     })?;
     let mut findings = vec![Finding::new("config", file, Ok(warnings(&config)))];
-    findings.extend(join_all(trials(&config).await?).await);
+    findings.extend(try_join_all(trials(&config).await?).await?);
     if json {
         print_json(&findings);
     } else {
@@ -62,23 +63,31 @@ fn warnings(config: &Config) -> Vec<String> {
     unreachable.then(|| advice.to_owned()).into_iter().collect()
 }
 
-type Trial<'a> = LocalBoxFuture<'a, Finding>;
+type Trial = JoinHandle<Finding>;
 
-/// `work` gives its warnings.
-fn trial<'a>(service: &'static str, target: String, work: impl Future<Output = Result<Vec<String>>> + 'a) -> Trial<'a> {
-    let silent = |_| Err(anyhow!("no answer within {} s", PATIENCE.as_secs()));
-    let bounded = tokio::time::timeout(PATIENCE, work);
-    bounded.map(move |outcome| Finding::new(service, target, outcome.unwrap_or_else(silent))).boxed_local()
+/// `work` gives its warnings. It has a thread to itself, because some clients load their certificates at first use,
+/// which on a busy machine would use up another's timeout.
+fn trial(
+    service: &'static str,
+    target: String,
+    work: impl Future<Output = Result<Vec<String>>> + Send + 'static,
+) -> Trial {
+    spawn_blocking(move || {
+        let silent = |_| Err(anyhow!("no answer within {} s", PATIENCE.as_secs()));
+        let outcome = Handle::current().block_on(tokio::time::timeout(PATIENCE, work));
+        Finding::new(service, target, outcome.unwrap_or_else(silent))
+    })
 }
 
 async fn plain(check: impl Future<Output = Result<(), impl Into<anyhow::Error>>>) -> Result<Vec<String>> {
     check.await.map(|()| Vec::new()).map_err(Into::into)
 }
 
-async fn trials(config: &Config) -> Result<Vec<Trial<'_>>> {
+async fn trials(config: &Config) -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
-    if let Some(kafka) = &config.kafka {
-        trials.push(trial("kafka", kafka.brokers.clone(), async { Ok(kafka.check(&config.routes).await?) }));
+    if let Some(kafka) = config.kafka.clone() {
+        let routes = config.routes.clone();
+        trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(kafka.check(&routes).await?) }));
     }
     for server in storage::mysql_servers(config)? {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));
@@ -88,12 +97,16 @@ async fn trials(config: &Config) -> Result<Vec<Trial<'_>>> {
             let fleet = Fleet::new(registry, Vec::new());
             trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
         }
-        None => trial("data_dir", config.data_dir.display().to_string(), plain(async { writable(&config.data_dir) })),
+        None => {
+            let folder = config.data_dir.clone();
+            trial("data_dir", folder.display().to_string(), plain(async move { writable(&folder) }))
+        }
     });
     let store = config.archive.open().await?;
     trials.push(trial("archive", store.location().to_owned(), plain(async move { archive::check(&*store).await })));
-    if let Some(endpoint) = &config.tracing.endpoint {
-        trials.push(trial("tracing", endpoint.origin().ascii_serialization(), plain(collector::check(endpoint))));
+    if let Some(endpoint) = config.tracing.endpoint.clone() {
+        let target = endpoint.origin().ascii_serialization();
+        trials.push(trial("tracing", target, plain(async move { collector::check(&endpoint).await })));
     }
     Ok(trials)
 }
