@@ -84,15 +84,18 @@ async fn plain(check: impl Future<Output = Result<(), impl Into<anyhow::Error>>>
 }
 
 async fn trials(config: &Config) -> Result<Vec<Trial>> {
+    // A trial starts at once, so whatever can fail comes first.
+    let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
+    let store = config.archive.open().await?;
     let mut trials = Vec::new();
     if let Some(kafka) = config.kafka.clone() {
         let routes = config.routes.clone();
         trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(kafka.check(&routes).await?) }));
     }
-    for server in storage::mysql_servers(config)? {
+    for server in servers {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));
     }
-    trials.push(match storage::consul(config)?.zip(config.consul.as_ref()) {
+    trials.push(match registry.zip(config.consul.as_ref()) {
         Some((registry, consul)) => {
             let fleet = Fleet::new(registry, Vec::new());
             trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
@@ -102,7 +105,6 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
             trial("data_dir", folder.display().to_string(), plain(async move { writable(&folder) }))
         }
     });
-    let store = config.archive.open().await?;
     trials.push(trial("archive", store.location().to_owned(), plain(async move { archive::check(&*store).await })));
     if let Some(endpoint) = config.tracing.endpoint.clone() {
         let target = endpoint.origin().ascii_serialization();
