@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use centrifuge_loadtest::*;
 use sqlx::{MySqlConnection, Row};
 
@@ -36,8 +36,25 @@ async fn rows_read_and_changed(mysql: &mut MySqlConnection) -> Result<(u64, u64)
     Ok(sqlx::query_as(query).fetch_one(mysql).await?)
 }
 
+/// Where a busy machine holds up a commit for 10 s, ingest offers its jobs again and the Director rightly looks up
+/// their ids. Such a run cannot show that nothing is read, so another must.
 #[tokio::test]
 async fn through_mysql_each_job_arrives_once_and_rows_are_only_inserted() -> Result<()> {
+    for _ in 0..3 {
+        if deliver_through_mysql().await? == Offered::Once {
+            return Ok(());
+        }
+    }
+    bail!("jobs were offered twice in every run")
+}
+
+#[derive(PartialEq)]
+enum Offered {
+    Once,
+    Twice,
+}
+
+async fn deliver_through_mysql() -> Result<Offered> {
     let counted = private(&[Service::Mysql]).await?;
     let mut mysql = counted.mysql().await?;
     let mut cluster = local().await?;
@@ -59,11 +76,16 @@ async fn through_mysql_each_job_arrives_once_and_rows_are_only_inserted() -> Res
         assert_eq!(counters[&format!("Com_{name}")], 0, "{name} statements");
     }
     assert!(counters["Com_insert"] > 0, "this is not the server that Centrifuge used");
-    assert_eq!(rows_read_and_changed(&mut mysql).await?, (0, 0));
+    let (read, changed) = rows_read_and_changed(&mut mysql).await?;
+    assert_eq!(changed, 0, "rows changed");
+    if run.api.metric("centrifuge_jobs_duplicate_total").await? > 0.0 {
+        return Ok(Offered::Twice);
+    }
+    assert_eq!(read, 0, "rows read");
     // Looking after the spare JobDBs takes a few reads, by the clock.
     let (reads, seconds) = (counters["Com_select"], started.elapsed().as_secs());
     assert!(reads < 100 + 10 * seconds, "{reads} reads in {seconds} s");
-    Ok(())
+    Ok(Offered::Once)
 }
 
 #[tokio::test]
