@@ -7,7 +7,7 @@ use centrifuge_schemas::{Job, JobId, Name, Timestamp, parse};
 use futures_util::future::join_all;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureRecord, Producer as _};
+use rdkafka::producer::FutureRecord;
 use reqwest::{StatusCode, Url};
 
 use crate::intake::{Accepted, Problem};
@@ -44,7 +44,7 @@ impl Publisher {
     pub async fn kafka(options: &KafkaOptions) -> Result<Self, Error> {
         let (options, producer) = (options.clone(), Producer::new(options.clone(), true));
         blocking(move || {
-            options.ensure_topic(producer.batching()?.client(), producer.context(), &options.topic)?;
+            options.ensure_topic(&options.topic, |topic| producer.has_topic(topic))?;
             Ok(Self(Target::Kafka { producer: Box::new(producer), topic: options.topic.into() }))
         })
         .await

@@ -20,6 +20,7 @@
 mod archive;
 mod audit;
 mod cluster;
+mod delay;
 mod endpoint;
 mod generator;
 mod kafka;
@@ -33,6 +34,7 @@ mod wait;
 pub use archive::Archive;
 pub use audit::{Audit, Verdict};
 pub use cluster::Cluster;
+pub use delay::Delay;
 pub use endpoint::{Arrival, Endpoint, EndpointOptions, Reply, Request};
 pub use generator::{Generator, Paced, Sent};
 pub use kafka::{Kafka, Offsets, Record};

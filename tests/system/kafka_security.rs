@@ -66,3 +66,23 @@ async fn check_names_a_wrong_password_without_showing_it() -> Result<()> {
     assert!(!printed.contains("not-the-password"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_slow_handshake_is_waited_out_whether_the_password_is_right_or_wrong() -> Result<()> {
+    // TLS and SCRAM take five round trips, which together outlast the 5 s that one question may take.
+    let slow = Delay::start(variable("KAFKA_SASL_BROKERS")?, millis(1_500)).await?;
+    let behind_it = async |password: &str| {
+        let mut cluster = local().await?;
+        cluster.configure(&sasl_settings("SCRAM-SHA-512", password)?)?;
+        cluster.configure(&format!("kafka.brokers = '127.0.0.1:{}'", slow.port))?;
+        cluster.add_destination("crm", "http://127.0.0.1:1/", "")?;
+        fs::write(cluster.directory().join("job.json"), job("A").to_string())?;
+        anyhow::Ok(cluster)
+    };
+    let (right, wrong) = (behind_it(&variable("KAFKA_SASL_PASSWORD")?).await?, behind_it("not-the-password").await?);
+
+    let (checked, sent, refused) =
+        tokio::join!(right.run(&["check"]), right.run(&["send", "job.json"]), failure(&wrong, &["check"], 1));
+    assert_mentions(&refused?.to_lowercase(), &["kafka", "authentication"]);
+    checked.and(sent).map(drop)
+}

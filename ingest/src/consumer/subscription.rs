@@ -35,7 +35,11 @@ impl Subscription {
 
     /// Subscribes to what can be had by now. One topic's trouble, which is returned, does not keep the others waiting.
     pub fn complete(&mut self, options: &KafkaOptions, consumer: &GroupConsumer) -> Result<(), Error> {
-        let ensure = |topic| options.ensure_topic(consumer.client(), &consumer.context().context, topic);
+        let exists = |topic: &str| match topics::partitions(consumer.client(), topic) {
+            Ok(found) => Ok(found.is_some()),
+            Err(error) => Err(options.unanswered(topic, &consumer.context().context.explain(&error))),
+        };
+        let ensure = |topic| options.ensure_topic(topic, exists);
         let mut outcome = Ok(());
         self.pending.retain_mut(|wanted| {
             let prepared = match wanted {

@@ -37,10 +37,14 @@ impl Context {
     /// `error`, with what lies behind it.
     pub fn explain(&self, error: &KafkaError) -> String {
         let error = error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-        match &*self.0.lock() {
-            Some((at, cause)) if at.elapsed() < Self::FRESH => format!("{error}: {cause}"),
-            _ => error,
+        match self.complaint() {
+            Some(cause) => format!("{error}: {cause}"),
+            None => error,
         }
+    }
+
+    pub fn complaint(&self) -> Option<String> {
+        self.0.lock().as_ref().filter(|(at, _)| at.elapsed() < Self::FRESH).map(|(_, cause)| cause.clone())
     }
 }
 

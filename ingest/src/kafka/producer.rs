@@ -1,18 +1,21 @@
 //! Writing records, each acknowledged by every in-sync replica.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::future_producer::Delivery;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::client::Client;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::future_producer::{Delivery, FutureProducerContext};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
-use super::topics::REJECT_BYTES;
+use super::topics::{REJECT_BYTES, partitions};
 use super::{Context, KafkaOptions};
 use crate::Error;
 
 /// How long a record may wait for its acknowledgement: enough for a broker's restart or a change of leader.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a command waits for brokers that neither answer nor refuse, as during a slow TLS and SASL handshake.
+const SILENCE: Duration = Duration::from_secs(20);
 
 /// Its clients are made on first use, because each costs threads and connections.
 pub struct Producer {
@@ -44,7 +47,36 @@ impl Producer {
         &self.context
     }
 
-    pub fn batching(&self) -> Result<&FutureProducer<Context>, Error> {
+    /// Asks about `topic` until there is an answer or a cause to name. It blocks.
+    pub fn ask<T>(
+        &self,
+        topic: &str,
+        question: impl Fn(&Client<FutureProducerContext<Context>>) -> KafkaResult<T>,
+    ) -> Result<T, Error> {
+        use RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
+        let (client, began) = (self.batching()?.client(), Instant::now());
+        let cause = loop {
+            let error = match question(client) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            let unanswered = matches!(error.rdkafka_error_code(), Some(BrokerTransportFailure | OperationTimedOut));
+            if !unanswered || self.context.complaint().is_some() {
+                break self.context.explain(&error);
+            }
+            if began.elapsed() >= SILENCE {
+                break format!("no answer within {} s", SILENCE.as_secs());
+            }
+        };
+        Err(self.options.unanswered(topic, &cause))
+    }
+
+    /// Whether `topic` exists. It blocks.
+    pub fn has_topic(&self, topic: &str) -> Result<bool, Error> {
+        self.ask(topic, |client| partitions(client, topic)).map(|found| found.is_some())
+    }
+
+    fn batching(&self) -> Result<&FutureProducer<Context>, Error> {
         self.batching.get_or_init(|| self.client(&[])).as_ref().map_err(Clone::clone)
     }
 

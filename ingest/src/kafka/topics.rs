@@ -8,7 +8,6 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::Producer as _;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::runtime::Handle;
 
@@ -80,14 +79,8 @@ impl KafkaOptions {
     }
 
     /// Makes sure that the jobs topic or the rejects topic exists.
-    pub(crate) fn ensure_topic<C: ClientContext>(
-        &self,
-        client: &Client<C>,
-        context: &Context,
-        topic: &str,
-    ) -> Result<(), Error> {
-        let found = || partitions(client, topic).map_err(|error| self.unanswered(topic, &context.explain(&error)));
-        if found()?.is_some() {
+    pub(crate) fn ensure_topic(&self, topic: &str, exists: impl Fn(&str) -> Result<bool, Error>) -> Result<(), Error> {
+        if exists(topic)? {
             return Ok(());
         }
         if !self.create_topics {
@@ -96,7 +89,7 @@ impl KafkaOptions {
         self.create_topic(topic)?;
         // Brokers learn of a new topic a moment after the controller has made it.
         let deadline = Instant::now() + ANSWER;
-        while !matches!(found(), Ok(Some(_))) && Instant::now() < deadline {
+        while !matches!(exists(topic), Ok(true)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(50));
         }
         Ok(())
@@ -130,21 +123,16 @@ impl KafkaOptions {
 
     fn check_topics(&self, routes: &[Route]) -> Result<Vec<String>, Error> {
         let producer = Producer::new(self.clone(), false);
-        let client = producer.batching()?.client();
-        let exists = |topic: &str| match partitions(client, topic) {
-            Ok(found) => Ok(found.is_some()),
-            Err(error) => Err(self.unanswered(topic, &producer.context().explain(&error))),
-        };
         let mut warnings = Vec::new();
         for topic in [&self.topic, &self.rejects_topic] {
-            match exists(topic)? {
+            match producer.has_topic(topic)? {
                 true => warnings.extend(self.too_small(topic)),
                 false if self.create_topics => {}
                 false => return Err(Self::missing(topic)),
             }
         }
         for route in routes {
-            if !exists(&route.topic)? {
+            if !producer.has_topic(&route.topic)? {
                 return Err(Error(format!("the routed Kafka topic {:?} does not exist", route.topic)));
             }
         }

@@ -134,14 +134,11 @@ fn origin(header: &[u8]) -> Option<(Name, i32, i64)> {
 
 /// The offsets of each partition that has records.
 fn extent(kafka: &KafkaOptions) -> Result<HashMap<i32, std::ops::Range<i64>>, Error> {
-    use rdkafka::producer::Producer as _;
     let (topic, asker) = (&kafka.rejects_topic, Producer::new(kafka.clone(), false));
-    let client = asker.batching()?.client();
-    let failed = |error| kafka.unanswered(topic, &asker.context().explain(&error));
     let missing = || Error(format!("the rejects topic {topic:?} does not exist"));
     let mut extent = HashMap::new();
-    for partition in topics::partitions(client, topic).map_err(failed)?.ok_or_else(missing)? {
-        let (start, end) = client.fetch_watermarks(topic, partition, topics::ANSWER).map_err(failed)?;
+    for partition in asker.ask(topic, |client| topics::partitions(client, topic))?.ok_or_else(missing)? {
+        let (start, end) = asker.ask(topic, |client| client.fetch_watermarks(topic, partition, topics::ANSWER))?;
         extent.extend((start < end).then_some((partition, start..end)));
     }
     Ok(extent)

@@ -6,11 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::delay::Delay;
 use crate::scenarios::Bench;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::{Api, Cluster, Node, Process, Role, Verdict, millis, secs, wait_for};
+use crate::{Api, Cluster, Delay, Node, Process, Role, Verdict, millis, secs, wait_for};
 
 pub const DESTINATION: &str = "sink";
 

@@ -1,7 +1,6 @@
 //! The whole path beside a limit, the bare relay, and a peer, Apache Camel.
 
 mod contender;
-mod delay;
 mod heat;
 mod latency;
 mod relay;
