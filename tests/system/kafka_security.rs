@@ -68,13 +68,30 @@ async fn check_names_a_wrong_password_without_showing_it() -> Result<()> {
 }
 
 #[tokio::test]
+async fn check_names_the_security_protocol_when_a_broker_hangs_up_over_it() -> Result<()> {
+    let (mut without_tls, mut without_sasl) = (local().await?, local().await?);
+    without_tls.configure(&format!("kafka.brokers = {:?}", variable("KAFKA_TLS_BROKERS")?))?;
+    without_sasl.configure(&tls_settings()?)?;
+    without_sasl.configure(&format!("kafka.brokers = {:?}", variable("KAFKA_SASL_BROKERS")?))?;
+
+    let printed = tokio::try_join!(failure(&without_tls, &["check"], 1), failure(&without_sasl, &["check"], 1))?;
+    for printed in [printed.0, printed.1] {
+        assert_mentions(&printed, &["security.protocol"]);
+        assert!(!printed.contains("no answer"), "{printed}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_slow_handshake_is_waited_out_whether_the_password_is_right_or_wrong() -> Result<()> {
     // TLS and SCRAM take five round trips, which together outlast the 5 s that one question may take.
     let slow = Delay::start(variable("KAFKA_SASL_BROKERS")?, millis(1_500)).await?;
     let behind_it = async |password: &str| {
         let mut cluster = local().await?;
+        cluster.use_kafka(1).await?;
         cluster.configure(&sasl_settings("SCRAM-SHA-512", password)?)?;
-        cluster.configure(&format!("kafka.brokers = '127.0.0.1:{}'", slow.port))?;
+        // A broker that is down is no reason to give up on a slow one.
+        cluster.configure(&format!("kafka.brokers = '127.0.0.1:1,127.0.0.1:{}'", slow.port))?;
         cluster.add_destination("crm", "http://127.0.0.1:1/", "")?;
         fs::write(cluster.directory().join("job.json"), job("A").to_string())?;
         anyhow::Ok(cluster)

@@ -28,7 +28,15 @@ impl Throttle {
 
 /// Keeps a client's latest complaint, because a call that fails says only that it timed out.
 #[derive(Clone, Default)]
-pub struct Context(Arc<Mutex<Option<(Instant, String)>>>);
+pub struct Context(Arc<Mutex<Heard>>);
+
+#[derive(Default)]
+struct Heard {
+    /// From TLS or SASL. It says more than that some other broker is away.
+    refusal: Option<(Instant, String)>,
+    complaint: Option<(Instant, String)>,
+    all_down: Option<Instant>,
+}
 
 impl Context {
     /// librdkafka repeats a complaint at least this often while it holds.
@@ -37,21 +45,36 @@ impl Context {
     /// `error`, with what lies behind it.
     pub fn explain(&self, error: &KafkaError) -> String {
         let error = error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-        match self.complaint() {
-            Some(cause) => format!("{error}: {cause}"),
-            None => error,
+        self.because(error)
+    }
+
+    /// `symptom`, with what lies behind it.
+    pub fn because(&self, symptom: String) -> String {
+        let heard = self.0.lock();
+        match heard.refusal.iter().chain(&heard.complaint).find(|(at, _)| at.elapsed() < Self::FRESH) {
+            Some((_, cause)) => format!("{symptom}: {cause}"),
+            None => symptom,
         }
     }
 
-    pub fn complaint(&self) -> Option<String> {
-        self.0.lock().as_ref().filter(|(at, _)| at.elapsed() < Self::FRESH).map(|(_, cause)| cause.clone())
+    /// Whether every broker has failed at once, at `moment` or later.
+    pub fn all_down_since(&self, moment: Instant) -> bool {
+        self.0.lock().all_down.is_some_and(|at| at >= moment)
     }
 }
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         match (level, facility) {
-            // Failures come again as errors, and one set of properties serves consumers and producers alike.
+            // A broker that hangs up, or never finishes a handshake, is reported in no other way.
+            (RDKafkaLogLevel::Warning | RDKafkaLogLevel::Info, "FAIL") => {
+                tracing::debug!(facility, "{message}");
+                // The line begins with the name of librdkafka's thread.
+                let cause = message.split_once("]: ").map_or(message, |(_, cause)| cause);
+                let cause = format!("{cause}; one reason for this is a security.protocol that is not the broker's");
+                self.0.lock().complaint = Some((Instant::now(), cause));
+            }
+            // Other failures come again as errors, and one set of properties serves consumers and producers alike.
             (_, "FAIL" | "CONFWARN")
             | (RDKafkaLogLevel::Notice | RDKafkaLogLevel::Info | RDKafkaLogLevel::Debug, _) => {
                 tracing::debug!(facility, "{message}");
@@ -64,9 +87,14 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(%error, "{reason}");
-        let uninformative = [RDKafkaErrorCode::AllBrokersDown, RDKafkaErrorCode::PartitionEOF];
-        if !error.rdkafka_error_code().is_some_and(|code| uninformative.contains(&code)) {
-            *self.0.lock() = Some((Instant::now(), reason.to_owned()));
+        let (mut heard, now) = (self.0.lock(), Instant::now());
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::PartitionEOF) => {}
+            Some(RDKafkaErrorCode::AllBrokersDown) => heard.all_down = Some(now),
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
+                heard.refusal = Some((now, reason.to_owned()));
+            }
+            _ => heard.complaint = Some((now, reason.to_owned())),
         }
     }
 }

@@ -8,14 +8,12 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::future_producer::{Delivery, FutureProducerContext};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
-use super::topics::{REJECT_BYTES, partitions};
+use super::topics::{FIRST_ANSWER, REJECT_BYTES, partitions};
 use super::{Context, KafkaOptions};
 use crate::Error;
 
 /// How long a record may wait for its acknowledgement: enough for a broker's restart or a change of leader.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a command waits for brokers that neither answer nor refuse, as during a slow TLS and SASL handshake.
-const SILENCE: Duration = Duration::from_secs(20);
 
 /// Its clients are made on first use, because each costs threads and connections.
 pub struct Producer {
@@ -47,25 +45,25 @@ impl Producer {
         &self.context
     }
 
-    /// Asks about `topic` until there is an answer or a cause to name. It blocks.
+    /// Asks about `topic` until there is an answer, or no broker is left that might give one. It blocks.
     pub fn ask<T>(
         &self,
         topic: &str,
         question: impl Fn(&Client<FutureProducerContext<Context>>) -> KafkaResult<T>,
     ) -> Result<T, Error> {
         use RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
-        let (client, began) = (self.batching()?.client(), Instant::now());
+        let (began, client) = (Instant::now(), self.batching()?.client());
         let cause = loop {
             let error = match question(client) {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
             let unanswered = matches!(error.rdkafka_error_code(), Some(BrokerTransportFailure | OperationTimedOut));
-            if !unanswered || self.context.complaint().is_some() {
+            if !unanswered || self.context.all_down_since(began) {
                 break self.context.explain(&error);
             }
-            if began.elapsed() >= SILENCE {
-                break format!("no answer within {} s", SILENCE.as_secs());
+            if began.elapsed() >= FIRST_ANSWER {
+                break self.context.because(format!("no answer within {} s", FIRST_ANSWER.as_secs()));
             }
         };
         Err(self.options.unanswered(topic, &cause))

@@ -16,6 +16,8 @@ use crate::Error;
 
 /// How long a broker may take over a question.
 pub const ANSWER: Duration = Duration::from_secs(5);
+/// The same for a new client, whose TLS and SASL handshakes come first.
+pub const FIRST_ANSWER: Duration = Duration::from_secs(20);
 /// Room for the largest job in the JSON form, as in an intake request.
 const JOB_BYTES: usize = limits::INTAKE_BYTES;
 /// Room for a copy of the largest record, with its cause.
@@ -100,7 +102,7 @@ impl KafkaOptions {
         let bytes = bytes.to_string();
         let wanted = NewTopic::new(topic, count, TopicReplication::Fixed(-1)).set("max.message.bytes", &bytes);
         let admin: AdminClient<Context> = self.client(&[], &[], Context::default())?;
-        let options = AdminOptions::new().request_timeout(Some(3 * ANSWER)).operation_timeout(Some(2 * ANSWER));
+        let options = AdminOptions::new().request_timeout(Some(FIRST_ANSWER)).operation_timeout(Some(2 * ANSWER));
         let cause = match Handle::current().block_on(admin.create_topics([&wanted], &options)).as_deref() {
             Ok([Err((_, RDKafkaErrorCode::TopicAlreadyExists))]) => return Ok(()),
             Ok([Err((_, code))]) => code.to_string(),
