@@ -2,8 +2,6 @@
 //! then on a partition without an offset is read from its beginning, so neither a restart nor a new partition skips
 //! a record.
 
-use std::time::Duration;
-
 use centrifuge_schemas::route::{Route, Start};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
@@ -77,14 +75,12 @@ fn pin(options: &KafkaOptions, consumer: &GroupConsumer, route: &mut Route) -> R
         }
         return Err(Error(format!("the routed Kafka topic {topic:?} does not exist")));
     };
-    if route.start == Start::Earliest
-        || !committed(consumer, &topic, &partitions, topics::ANSWER).map_err(failed)?.is_empty()
-    {
+    if route.start == Start::Earliest || !committed(consumer, &topic, &partitions).map_err(failed)?.is_empty() {
         return Ok(());
     }
     let starts = if let Start::Group(other) = &route.start {
         let reader: BaseConsumer<Context> = options.consumer(&[("group.id", other)], Context::default())?;
-        committed(&reader, &topic, &partitions, topics::FIRST_ANSWER).map_err(failed)?
+        committed(&reader, &topic, &partitions).map_err(failed)?
     } else {
         topics::bounds(consumer, partitions.iter().map(|id| (&*topic, *id)), Offset::End).map_err(failed)?
     };
@@ -101,8 +97,7 @@ fn committed<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     topic: &str,
     partitions: &[i32],
-    patience: Duration,
 ) -> KafkaResult<Vec<(String, i32, i64)>> {
     let wanted = topics::list(partitions.iter().map(|id| (topic, *id, Offset::Invalid)))?;
-    topics::offsets(&consumer.committed_offsets(wanted, patience)?)
+    topics::offsets(&consumer.committed_offsets(wanted, topics::ANSWER)?)
 }

@@ -69,10 +69,7 @@ impl ClientContext for Context {
             // A broker that hangs up, or never finishes a handshake, is reported in no other way.
             (RDKafkaLogLevel::Warning | RDKafkaLogLevel::Info, "FAIL") => {
                 tracing::debug!(facility, "{message}");
-                // The line begins with the name of librdkafka's thread.
-                let cause = message.split_once("]: ").map_or(message, |(_, cause)| cause);
-                let cause = format!("{cause}; one reason for this is a security.protocol that is not the broker's");
-                self.0.lock().complaint = Some((Instant::now(), cause));
+                self.0.lock().complaint = Some((Instant::now(), cause_in(message)));
             }
             // Other failures come again as errors, and one set of properties serves consumers and producers alike.
             (_, "FAIL" | "CONFWARN")
@@ -100,3 +97,31 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {}
+
+/// The cause in a `FAIL` line, which begins with the name of librdkafka's thread.
+fn cause_in(line: &str) -> String {
+    let cause = line.split_once("]: ").map_or(line, |(_, cause)| cause);
+    let lasted_ms = || cause.rsplit_once("(after ")?.1.split_once("ms")?.0.parse::<u64>().ok();
+    if cause.contains("Disconnected") && lasted_ms().is_some_and(|ms| ms < 5_000) {
+        format!("{cause}; a broker that hangs up this soon may want another security.protocol")
+    } else {
+        cause.to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cause_in;
+
+    #[test]
+    fn only_an_early_hang_up_points_to_the_security_protocol() {
+        let early = cause_in("[thrd:k:1/1]: k:1/1: Disconnected: closed by peer (after 3ms in state UP)");
+        assert!(early.starts_with("k:1/1: Disconnected") && early.ends_with("security.protocol"), "{early}");
+        for other in [
+            "k:1/1: Disconnected: closed by peer (after 86000ms in state UP, 1 identical error(s) suppressed)",
+            "k:1/1: Connection setup timed out in state CONNECT (after 1000ms in state CONNECT)",
+        ] {
+            assert_eq!(cause_in(&format!("[thrd:k:1/1]: {other}")), other);
+        }
+    }
+}
