@@ -116,6 +116,29 @@ async fn fail_to_act_from_another_site(browser: &Browser, api: &Api) -> Result<(
 }
 
 #[tokio::test]
+async fn the_overviews_links_keep_their_order_and_target_when_the_worst_destination_changes() -> Result<()> {
+    let mut cluster = local().await?;
+    let endpoint = crm(&mut cluster, |_| Reply::status(500))?;
+    cluster.add_destination("billing", &endpoint.url("/billing"), "")?;
+    let run = cluster.start(Role::Run).await?;
+    let browser = Browser::start().await?;
+    browser.open(&run.api.url).await?;
+    submit(&run, job("x")).await?;
+    browser.wait_text(".heading", &["Failing", "crm"]).await?;
+    browser.evaluate("document.querySelector('.heading a').focus()").await?;
+
+    for worst in ["billing", "crm"] {
+        for _ in 0..2 {
+            submit(&run, job_with("x", json!({"destination": worst}))).await?;
+        }
+        browser.wait_text("tbody tr", &[worst, "Failing"]).await?;
+        browser.wait_text(".heading", &["billing, crm"]).await?;
+        assert_eq!(browser.evaluate("document.activeElement.hash").await?, "#/queues?destination=crm");
+    }
+    browser.quit().await
+}
+
+#[tokio::test]
 async fn the_page_asks_for_the_token_links_to_a_trace_and_says_when_centrifuge_is_gone() -> Result<()> {
     let mut cluster = local().await?;
     cluster.configure("api.token = 'a-token-for-the-dashboard'")?;
