@@ -21,7 +21,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
 /// A commit costs the same sync however little it holds. Nobody waits for transitions, so they gather for longer.
 const JOB_SPACING: Duration = Duration::from_millis(5);
-const TRANSITION_SPACING: Duration = Duration::from_millis(25);
+const TRANSITION_SPACING: Duration = Duration::from_millis(100);
 /// No attempt starts while this many transitions wait for a commit. It bounds the repeats after a crash too.
 const TAIL: usize = 16_384;
 /// A commit that takes this long counts as an outage.
