@@ -83,7 +83,11 @@ impl Pile {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.busy || self.unconfirmed > 0
+        self.busy || self.awaits_commit()
+    }
+
+    pub fn awaits_commit(&self) -> bool {
+        self.unconfirmed > 0
     }
 
     fn is_full(&self) -> bool {

@@ -19,7 +19,7 @@ const LEASE: Duration = Duration::from_secs(5);
 /// An empty commit renews the lease. An idle Director needs none, but should notice an outage or a fence.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
-/// A commit costs the same sync however little it holds. Nobody waits for transitions, so they gather for longer.
+/// A commit costs the same sync however little it holds. Transitions that nothing waits for gather for longer.
 const JOB_SPACING: Duration = Duration::from_millis(5);
 const TRANSITION_SPACING: Duration = Duration::from_millis(100);
 /// No attempt starts while this many transitions wait for a commit. It bounds the repeats after a crash too.
@@ -93,9 +93,10 @@ impl Journal {
     }
 
     /// When the next commit should begin; `None` while one is under way.
-    fn due(&self, has_offer: bool, has_jobs: bool) -> Option<Timestamp> {
+    fn due(&self, has_offer: bool, tail_is_awaited: bool, has_jobs: bool) -> Option<Timestamp> {
         self.writer.as_ref()?;
-        let spacing = match (has_offer || self.seal || !self.has_room_to_spare(), self.tail.is_empty(), has_jobs) {
+        let urgent = has_offer || self.seal || !self.has_room_to_spare() || (tail_is_awaited && !self.tail.is_empty());
+        let spacing = match (urgent, self.tail.is_empty(), has_jobs) {
             (true, ..) => JOB_SPACING,
             (false, false, _) => TRANSITION_SPACING,
             (false, true, true) => HEARTBEAT,
@@ -129,7 +130,9 @@ impl Engine {
         let has_offer = self.has_admissible_offer();
         loop {
             let dues = self.holdings.iter().filter_map(|(generation, holding)| {
-                let due = holding.journal.due(has_offer && holding.stage == Stage::Active, holding.live_jobs > 0);
+                let awaited = holding.pile.awaits_commit() || matches!(holding.stage, Stage::Flushing { .. });
+                let due =
+                    holding.journal.due(has_offer && holding.stage == Stage::Active, awaited, holding.live_jobs > 0);
                 Some((due?, *generation))
             });
             match dues.min()? {

@@ -44,7 +44,7 @@ function verdict({ destinations }) {
   const of = (health) => destinations.filter((row) => row.health === health);
   const [health, rows] = of('failing').length > 0 ? ['failing', of('failing')] : ['degraded', of('degraded')];
   if (rows.length === 0) return 'No destination is failing.';
-  // By name and keyed, so that no refresh puts another destination under the pointer or the focus as backlogs overtake each other.
+  // By name and keyed, so that these links keep their places and targets as their backlogs overtake each other.
   const names = rows.map((row) => row.destination).sort()
     .map((destination, index) => [index > 0 && ', ', { ...link('queues', { destination }, name(destination)), key: destination }]);
   return [badge(health), ' ', names, rows.length === ROWS && ' and perhaps more'];

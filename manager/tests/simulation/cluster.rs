@@ -189,7 +189,11 @@ impl Cluster {
 
     /// Returns once Directors have taken all.
     pub async fn send(&self, fates: impl IntoIterator<Item = Fate>) {
-        let jobs = fates.into_iter().map(|fate| Submission::New(self.ledger.new_job(fate))).collect();
+        self.send_padded(fates, 0).await;
+    }
+
+    pub async fn send_padded(&self, fates: impl IntoIterator<Item = Fate>, padding: usize) {
+        let jobs = fates.into_iter().map(|fate| Submission::New(self.ledger.new_job(fate, padding))).collect();
         submit(self.ingest.0.clone(), jobs).await;
     }
 
@@ -198,7 +202,7 @@ impl Cluster {
         let (world, ledger, router) = (self.world.clone(), self.ledger.clone(), self.ingest.0.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..6) as usize]));
+                let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..6) as usize], 0));
                 tokio::spawn(submit(router.clone(), (0..world.pick(1..8)).map(job).collect()));
                 sleep(every).await;
             }

@@ -74,13 +74,14 @@ impl Ledger {
         self.faultless.load(Ordering::Relaxed)
     }
 
-    pub fn new_job(&self, fate: Fate) -> Arc<Job> {
+    /// Its payload has `padding` bytes more than it needs.
+    pub fn new_job(&self, fate: Fate, padding: usize) -> Arc<Job> {
         let mut accounts = self.accounts.lock();
         let number = accounts.len() as u32;
         let id = JobId::new(self.world.now(), u128::from(number).to_be_bytes());
         let source = format!("shop-{}", self.world.pick(0..40)).into();
         let queue = QueueKey { source, destination: Destination::Named(fate.destination().into()) };
-        let mut job = Job::new(id, queue, [&b"\xff\0"[..], &number.to_be_bytes()].concat().into());
+        let mut job = Job::new(id, queue, [&b"\xff\0"[..], &number.to_be_bytes(), &vec![0; padding]].concat().into());
         job.idempotency_key = Some(format!("key-{number}"));
         job.headers = vec![("x-number".parse().unwrap(), number.into())];
         job.overrides.timeout = Some(secs(7));

@@ -85,6 +85,20 @@ fn retry_after_and_archiving_survive_a_drain() {
     });
 }
 
+#[test]
+fn full_archive_objects_follow_each_other_without_a_pause() {
+    each_seed("full_archive_objects_follow_each_other_without_a_pause", [0], async |seed| {
+        let mut cluster = Cluster::new(seed, NEVER);
+        cluster.outside.archive_outage.begin(secs(10));
+        cluster.start_director(None);
+        // Two of these fill an object.
+        cluster.send_padded(repeat_n(Fate::Refused, 10), 4 << 20).await;
+        let done = |cluster: &Cluster| cluster.ledger.count(Account::is_done);
+        cluster.until("the archive is back", secs(20), |cluster| done(cluster) > 0).await;
+        cluster.until("all are archived", Duration::from_millis(100), |cluster| done(cluster) == 10).await;
+    });
+}
+
 /// Has a drain's Manager suffer at one step after another, until a drain is over before the step comes.
 async fn at_each_step(seed: u64, mishap: Mishap) {
     for step in 0.. {
