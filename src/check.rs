@@ -97,7 +97,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     }
     trials.push(match registry.zip(config.consul.as_ref()) {
         Some((registry, consul)) => {
-            let fleet = Fleet::new(registry, Vec::new());
+            let fleet = Fleet::new(registry, Vec::new(), storage::catalog(config)?);
             trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
         }
         None => {

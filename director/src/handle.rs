@@ -102,13 +102,13 @@ impl Director {
 
     async fn reload_pauses(&self) -> Result<(), LinkError> {
         let fleet = self.0.fleet.lock().await;
-        let pauses = fleet.pauses().await.map_err(|error| LinkError::Refused(error.to_string()))?;
-        self.call(|engine, now| engine.set_pauses(pauses, now)).await
+        let controls = fleet.latest_controls().await.map_err(|error| LinkError::Refused(error.to_string()))?;
+        self.call(|engine, now| engine.set_controls(controls, now)).await
     }
 
     /// Answers once the cancellations are durable.
     async fn cancel(&self, selector: Selector) -> Result<u64, LinkError> {
-        let jobs = self.call(move |engine, _| engine.whole().map(|scheduler| scheduler.cancel(&selector))).await??;
+        let jobs = self.call(move |engine, _| engine.scheduler.cancel(&selector)).await?;
         let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
         while self.call(|engine, _| engine.scheduler.has_leaving()).await? {
             if tokio::time::Instant::now() >= deadline {
@@ -166,10 +166,10 @@ impl Link for Director {
                 Reply::Destinations(self.survey(Survey::new(query), step).await?.finish())
             }
             Request::Retry(selector) => {
-                let retry = move |engine: &mut Engine, _| engine.whole().map(|scheduler| scheduler.retry(&selector));
-                Reply::Jobs(self.call(retry).await?? as u64)
+                Reply::Jobs(self.call(move |engine, _| engine.scheduler.retry(&selector)).await? as u64)
             }
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
+            Request::Applied(action) => Reply::Jobs(self.call(move |engine, _| engine.actions.applied(&action)).await?),
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
             Request::ProposeShares(shares) => {
                 self.call(|engine, now| engine.scheduler.propose_shares(shares, now)).await.map(|()| Reply::Done)?

@@ -8,15 +8,18 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_director::Router;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary};
 use centrifuge_storage::registry::Condition;
 use centrifuge_storage::{Result, StorageError};
+use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use crate::leadership::Term;
-use crate::problems::Subject;
+use crate::problems::{Problems, Subject};
 
 /// Well within what a Director takes in one call. A larger job travels alone.
 const BATCH_JOBS: usize = 1_000;
@@ -39,6 +42,14 @@ pub(crate) enum Ending {
     Left,
 }
 
+/// What drains work with.
+pub(crate) struct Drainer {
+    pub router: Router,
+    pub problems: Problems,
+    pub moved: Counter,
+    pub stop: CancellationToken,
+}
+
 /// Gets rid of a JobDB that was found in the condition `expected`.
 pub(crate) async fn dispose(
     term: &Arc<Term>,
@@ -51,18 +62,18 @@ pub(crate) async fn dispose(
         Condition::Unreadable(error) => Err(error),
         found if found != expected || !term.session.leads() => Ok(Ending::Left),
         Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
-        _ => drain(term, server, name).await,
+        _ => drain(&term.drainer, server, name).await,
     };
     lock.release().await;
     ending
 }
 
-async fn drain(term: &Arc<Term>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
+pub(crate) async fn drain(drainer: &Arc<Drainer>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
-    let mut drain = Drain { term: term.clone(), db, writer, moved: 0 };
+    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0 };
     while drain.pass().await? {
-        if term.over.is_cancelled() {
+        if drainer.stop.is_cancelled() {
             return Ok(Ending::Left);
         }
     }
@@ -75,7 +86,7 @@ async fn drain(term: &Arc<Term>, server: &dyn JobDbServer, name: &str) -> Result
 }
 
 struct Drain {
-    term: Arc<Term>,
+    drainer: Arc<Drainer>,
     db: Arc<dyn JobDb>,
     writer: Box<dyn JobDbWriter>,
     moved: u64,
@@ -94,14 +105,14 @@ impl Drain {
     async fn pass(&mut self) -> Result<bool> {
         let mut scan = Scan::new(self.db.clone());
         let mut handovers = JoinSet::new();
-        // After a failure, and at the term's end, the batches in flight are still settled: those jobs have left.
+        // After a failure, and at a stop, the batches in flight are still settled: those jobs have left.
         let mut failure = None;
         loop {
-            let going = failure.is_none() && !self.term.over.is_cancelled();
+            let going = failure.is_none() && !self.drainer.stop.is_cancelled();
             if going && !scan.is_done() && handovers.len() < BATCHES_IN_FLIGHT {
                 match scan.next_batch().await {
                     Ok(ids) if ids.is_empty() => {}
-                    Ok(ids) => drop(handovers.spawn(read_and_offer(self.term.clone(), self.db.clone(), ids))),
+                    Ok(ids) => drop(handovers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
                     Err(error) => failure = Some(error),
                 }
                 continue;
@@ -111,7 +122,7 @@ impl Drain {
                 Ok(Handover { taken, refused, refusals }) => {
                     self.mark_moved(taken).await?;
                     if going && !refused.is_empty() {
-                        handovers.spawn(offer_again(self.term.clone(), self.db.clone(), refused, refusals));
+                        handovers.spawn(offer_again(self.drainer.clone(), self.db.clone(), refused, refusals));
                     }
                 }
                 Err(error) => failure = Some(error),
@@ -136,7 +147,7 @@ impl Drain {
             sleep(RETRY).await;
         }
         self.moved += jobs.len() as u64;
-        self.term.metrics.moved.inc_by(jobs.len() as u64);
+        self.drainer.moved.inc_by(jobs.len() as u64);
         Ok(())
     }
 }
@@ -180,7 +191,7 @@ impl Scan {
     }
 }
 
-async fn read_and_offer(term: Arc<Term>, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Handover> {
+async fn read_and_offer(drainer: Arc<Drainer>, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Handover> {
     let mut jobs = db.histories(&ids).await?;
     if jobs.len() < ids.len() {
         return Err(StorageError::Invalid("it lists live jobs that cannot be read".into()));
@@ -188,27 +199,33 @@ async fn read_and_offer(term: Arc<Term>, db: Arc<dyn JobDb>, ids: Vec<JobId>) ->
     // Another drainer may have moved some since the scan.
     jobs.retain(|stored| stored.last().is_some_and(|last| last.state.is_live()));
     jobs.sort_by_key(|stored| stored.job.id);
-    Ok(offer(&term, db.name(), jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect(), 0).await)
+    Ok(offer(&drainer, db.name(), jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect(), 0)
+        .await)
 }
 
-async fn offer_again(term: Arc<Term>, db: Arc<dyn JobDb>, jobs: Vec<Submission>, refusals: u32) -> Result<Handover> {
+async fn offer_again(
+    drainer: Arc<Drainer>,
+    db: Arc<dyn JobDb>,
+    jobs: Vec<Submission>,
+    refusals: u32,
+) -> Result<Handover> {
     sleep(RETRY).await;
-    Ok(offer(&term, db.name(), jobs, refusals).await)
+    Ok(offer(&drainer, db.name(), jobs, refusals).await)
 }
 
-async fn offer(term: &Term, jobdb: &str, jobs: Vec<Submission>, refusals: u32) -> Handover {
+async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: u32) -> Handover {
     let attempts = |job: &Submission| match job {
         Submission::Moved(stored) => stored.last().map_or(0, |last| last.attempt),
         Submission::New(_) => 0,
     };
     let mut taken: Vec<_> = jobs.iter().map(|job| (job.job().id, attempts(job))).collect();
-    let Err(untaken) = term.router.submit(jobs).await else {
-        term.problems.set(Subject::Drain(jobdb.to_owned()), None);
+    let Err(untaken) = drainer.router.submit(jobs).await else {
+        drainer.problems.set(Subject::Drain(jobdb.to_owned()), None);
         return Handover { taken, refused: Vec::new(), refusals };
     };
     if refusals >= QUIET_REFUSALS {
         let problem = format!("the jobs of {jobdb} wait for a Director to take them: {}", untaken.cause);
-        term.problems.set(Subject::Drain(jobdb.to_owned()), Some(problem));
+        drainer.problems.set(Subject::Drain(jobdb.to_owned()), Some(problem));
     }
     let refused: BTreeSet<_> = untaken.jobs.iter().map(|job| job.job().id).collect();
     taken.retain(|(id, _)| !refused.contains(id));

@@ -10,6 +10,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::drain::Drainer;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
 use crate::{pool, shares};
@@ -41,6 +42,7 @@ pub(crate) struct Term {
     pub session: Arc<Session>,
     pub metrics: Metrics,
     pub problems: Problems,
+    pub drainer: Arc<Drainer>,
     pub over: CancellationToken,
 }
 
@@ -90,13 +92,15 @@ impl Manager {
     async fn serve(&self, session: &Arc<Session>, options: ManagerOptions, router: Router, stop: CancellationToken) {
         session.campaign();
         while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
+            let (over, problems, moved) = (stop.child_token(), self.problems.clone(), self.metrics.moved.clone());
             let term = Term {
+                drainer: Arc::new(Drainer { router: router.clone(), problems, moved, stop: over.clone() }),
                 fleet: self.fleet.clone(),
                 router: router.clone(),
                 session: session.clone(),
                 metrics: self.metrics.clone(),
                 problems: self.problems.clone(),
-                over: stop.child_token(),
+                over,
             };
             self.lead(Arc::new(term), &options).await;
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Name, QueueKey, Selector, Tally, Timestamp};
+use crate::{Name, QueueKey, Selector, State, Tally, Timestamp, Transition};
 
 /// A live Director, as the registry lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -31,12 +31,36 @@ pub enum Request {
     Retry(Selector),
     /// Archives waiting jobs.
     Cancel(Selector),
-    /// The registry's pauses have changed; the reply comes once they hold.
+    /// To how many jobs it has applied this action as they arrived.
+    Applied(Action),
+    /// The registry's pauses or actions have changed; the reply comes once they hold.
     ReloadPauses,
     /// Until the next `ConfirmShares`, use the least of the shares in force and of all those proposed since.
     ProposeShares(Shares),
     /// Every Director has taken the proposal with this epoch, so it may be used in full.
     ConfirmShares(u64),
+}
+
+/// A retry or cancel that stays in the registry until it has reached the jobs that were between Directors.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Action {
+    pub verb: Verb,
+    pub selector: Selector,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Retry,
+    Cancel,
+}
+
+impl Verb {
+    /// Whether, asked for `at` that time, it is meant for a live job: one that waited then, and still does.
+    pub fn reaches(self, at: Timestamp, created_at: Timestamp, last: &Transition) -> bool {
+        last.state != State::Archiving && if self == Self::Cancel { created_at <= at } else { last.at <= at }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +92,9 @@ pub struct Report {
     pub phase: Phase,
     pub started_at: Timestamp,
     pub jobdb: Option<String>,
+    /// The JobDBs that it is letting go. Their jobs still count in `jobs.pending`.
+    #[serde(default)]
+    pub closing: Vec<ClosingJobDb>,
     /// Since it started, together with what the JobDB that it adopted held.
     pub jobs: Tally,
     pub attempts: u64,
@@ -79,6 +106,13 @@ pub struct Report {
     pub cache_bytes: u64,
     /// What keeps it from writing to its JobDB or to the archive.
     pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ClosingJobDb {
+    pub name: String,
+    /// Whether its waiting jobs are still in the Director's queues.
+    pub queued: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,6 +129,16 @@ pub struct QueueQuery {
 
 impl QueueQuery {
     pub const MAX_LIMIT: usize = 100_000;
+
+    /// Whether it asks for this queue. `search` must be in lower case.
+    pub fn matches(&self, queue: &QueueKey, failing: bool) -> bool {
+        let has = |name: &Name, text: &str| {
+            name.contains(text) || (name.chars().any(char::is_uppercase) && name.to_lowercase().contains(text))
+        };
+        (failing || !self.failing)
+            && self.selector.matches(queue)
+            && self.search.as_ref().is_none_or(|text| has(&queue.source, text) || has(queue.destination.name(), text))
+    }
 }
 
 /// Queues come longest first; destinations, those with failing queues first and then the longest.
@@ -110,6 +154,8 @@ pub struct Listing<T> {
 #[serde(rename_all = "kebab-case")]
 pub enum Wait {
     Paused,
+    /// Its jobs are in a JobDB that no Director delivers from, on their way to one that does.
+    Moving,
     UnknownDestination,
     RetryAfter,
     /// A configured rate limit.

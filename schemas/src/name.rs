@@ -88,6 +88,16 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// Every selector that names something and matches `queue`.
+    pub fn covering(queue: &QueueKey) -> [Self; 3] {
+        let (source, destination) = (Some(queue.source.clone()), Some(queue.destination.name().clone()));
+        [
+            Self { source: source.clone(), destination: None },
+            Self { source: None, destination: destination.clone() },
+            Self { source, destination },
+        ]
+    }
+
     pub fn matches(&self, queue: &QueueKey) -> bool {
         self.source.as_ref().is_none_or(|source| *source == queue.source)
             && self.destination.as_ref().is_none_or(|name| name == queue.destination.name())

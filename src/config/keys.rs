@@ -21,6 +21,7 @@ pub const ROOT: Shape = Shape::Table(&[&[
     ("cluster", VALUE),
     ("data_dir", VALUE),
     ("api", Shape::Table(&[&[("listen", VALUE), ("token", VALUE)]])),
+    ("catalog", Shape::Table(&[&[("url", VALUE)]])),
     ("kafka", Shape::Table(&[KAFKA])),
     ("jobdb", Shape::Table(&[JOBDB])),
     ("consul", Shape::Table(&[&[("url", VALUE), ("token", VALUE)]])),

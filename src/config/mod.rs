@@ -44,6 +44,7 @@ pub struct Config {
     pub api: Api,
     pub kafka: Option<KafkaOptions>,
     pub jobdb: services::JobDbs,
+    pub catalog_url: Option<String>,
     pub consul: Option<services::Consul>,
     pub director: listeners::Director,
     pub archive: Archive,
@@ -63,6 +64,7 @@ impl Config {
         let config = Self {
             api: Api::read(root)?,
             jobdb: services::JobDbs::read(root, &cluster)?,
+            catalog_url: services::catalog_url(root, &cluster)?,
             consul: services::Consul::read(root)?,
             director: listeners::Director::read(root)?,
             archive: Archive::read(root, &data_dir, &cluster)?,

@@ -1,4 +1,4 @@
-//! `[jobdb]`, `[consul]` and `[archive]`.
+//! `[jobdb]`, `[catalog]`, `[consul]` and `[archive]`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -68,6 +68,11 @@ fn cycle_after(text: &str) -> Result<Duration, String> {
         age if age < Duration::from_secs(1) => Err("must be at least 1s".into()),
         age => Ok(age),
     }
+}
+
+/// The MySQL URL, with its password, of the server that is to hold the catalog.
+pub fn catalog_url(root: &Section, cluster: &str) -> Result<Option<String>, ConfigError> {
+    root.section("catalog")?.parse("url", |url| MysqlServer::new(url, cluster).map(|_| url.to_owned()))
 }
 
 pub struct Consul {

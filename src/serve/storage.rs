@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use centrifuge_storage::StorageError;
 use centrifuge_storage::archive::{self, Archive};
+use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
 use centrifuge_storage::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
 use futures_util::future::try_join_all;
@@ -38,7 +39,7 @@ impl Storage {
             Some(consul) => consul,
             None => Arc::new(LocalRegistry::open(&config.data_dir, &config.cluster)?),
         };
-        let fleet = Fleet::new(registry, servers);
+        let fleet = Fleet::new(registry, servers, catalog(config)?);
         let report = |cause| front.not_ready(cause);
         until_available("the registry", || fleet.check(), report).await?;
         let lock = match mysql.first().filter(|_| config.consul.is_none()) {
@@ -53,6 +54,20 @@ impl Storage {
 
 pub fn mysql_servers(config: &Config) -> Result<Vec<Arc<MysqlServer>>> {
     config.jobdb.servers.iter().map(|url| Ok(Arc::new(MysqlServer::new(url, &config.cluster)?))).collect()
+}
+
+pub fn catalog(config: &Config) -> Result<Catalog> {
+    let on = |url: &String| -> Result<Arc<dyn CatalogStore>> {
+        Ok(Arc::new(SqlCatalog::mysql(&MysqlServer::new(url, &config.cluster)?)))
+    };
+    let servers = config.jobdb.servers.iter().map(on).collect::<Result<Vec<_>>>()?;
+    Ok(match &config.catalog_url {
+        Some(url) => Catalog::on(on(url)?, servers),
+        None if servers.is_empty() => {
+            Catalog::among(vec![Arc::new(SqlCatalog::sqlite(&config.data_dir, &config.cluster)?)])
+        }
+        None => Catalog::among(servers),
+    })
 }
 
 pub fn consul(config: &Config) -> Result<Option<Arc<ConsulRegistry>>> {

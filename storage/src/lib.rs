@@ -1,6 +1,7 @@
-//! Where Centrifuge keeps things: JobDBs, the archive and the registry, each a narrow trait with two implementations.
+//! Where Centrifuge keeps things: JobDBs, the archive, the catalog and the registry, each behind a narrow trait.
 
 pub mod archive;
+pub mod catalog;
 pub mod jobdb;
 pub mod registry;
 

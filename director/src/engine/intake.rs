@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::{State, StoredJob, Submission, Timestamp, Transition};
+use centrifuge_schemas::control::Verb;
+use centrifuge_schemas::{Reason, State, StoredJob, Submission, Timestamp, Transition};
 use centrifuge_storage::jobdb::JobSummary;
 use tokio::sync::oneshot;
 
@@ -120,7 +121,7 @@ impl Engine {
             self.tracer.written(&job, db.name(), took);
             let (id, queue, size) = (job.id, job.queue.clone(), job.size());
             let summary = JobSummary { id, queue, idempotency_key: None, created_at, expire_at, size, last };
-            if let Some(claim) = self.resume(generation, &summary, now) {
+            if let Some(claim) = self.resume(generation, &summary, *moved, now) {
                 self.cache.offer(job, size, claim, now);
             }
         }
@@ -128,7 +129,13 @@ impl Engine {
     }
 
     /// Goes on with a live job from its last transition. Returns its payload's claim on the cache, if it has any.
-    pub(super) fn resume(&mut self, generation: Generation, job: &JobSummary, now: Timestamp) -> Option<Claim> {
+    pub(super) fn resume(
+        &mut self,
+        generation: Generation,
+        job: &JobSummary,
+        moved: bool,
+        now: Timestamp,
+    ) -> Option<Claim> {
         let holding = self.holdings.get_mut(&generation)?;
         holding.count_job(job.size);
         if job.last.state == State::Archiving {
@@ -144,7 +151,15 @@ impl Engine {
             expire_at: job.expire_at,
             waiting_since: job.last.at,
         };
-        let rest = job.last.retry_at.map(|due| Rest { due, not_before: job.last.not_before });
+        let rest = match moved.then(|| self.actions.apply(job)).flatten() {
+            Some(Verb::Cancel) => {
+                let step = Transition::new(State::Archiving, now, entry.attempts);
+                holding.record(&entry, Transition { reason: Some(Reason::Cancelled), ..step });
+                return None;
+            }
+            Some(Verb::Retry) => job.last.retry_at.map(|_| Rest { due: now, not_before: None }),
+            None => job.last.retry_at.map(|due| Rest { due, not_before: job.last.not_before }),
+        };
         Some(if self.scheduler.accept(&job.queue, entry, rest, now) { Claim::Soon } else { Claim::Later })
     }
 }

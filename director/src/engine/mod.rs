@@ -1,6 +1,7 @@
 //! The async shell around the scheduler. One task owns all of a Director's state; whatever waits (a request, a commit,
 //! a read, an upload) is a task of its own that ends in one `Event`.
 
+mod actions;
 mod archiving;
 mod attempts;
 mod fetching;
@@ -19,10 +20,10 @@ use std::time::Duration;
 
 use centrifuge_schemas::control::Member;
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Selector, Tally, Timestamp};
+use centrifuge_schemas::{Tally, Timestamp};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::Page;
-use centrifuge_storage::registry::{Owned, Ownership};
+use centrifuge_storage::registry::{Controls, Owned, Ownership};
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -67,6 +68,7 @@ enum Event {
 
 pub struct Engine {
     pub scheduler: Scheduler,
+    pub actions: actions::Actions,
     options: DirectorOptions,
     clock: Clock,
     random: SmallRng,
@@ -112,6 +114,7 @@ impl Engine {
         let scheduler = Scheduler::new(id, options.capacity(), settings.borrow_and_update().clone(), random.random());
         Self {
             scheduler,
+            actions: actions::Actions::default(),
             clock: Clock::starting_at(options.started_at),
             random,
             cache: Cache::new(options.payload_cache),
@@ -166,8 +169,9 @@ impl Engine {
         self.tenure.unwritten.map_or(Ok(()), |cause| Err(DirectorError::Unwritten(cause)))
     }
 
-    pub fn set_pauses(&mut self, pauses: Vec<Selector>, now: Timestamp) {
-        self.scheduler.set_pauses(pauses, now);
+    pub fn set_controls(&mut self, controls: Controls, now: Timestamp) {
+        self.scheduler.set_pauses(controls.pauses, now);
+        self.actions.set(controls.actions);
         self.knows_pauses = true;
         self.tick_soon();
     }
@@ -216,7 +220,10 @@ impl Engine {
         self.cache.sweep(now);
         self.refuse_stale_offers(now);
         self.archive(now);
-        self.tend_tenure(now);
+        // Recovery must know what was cancelled meanwhile.
+        if self.knows_pauses {
+            self.tend_tenure(now);
+        }
         self.publish(now);
         let settled = self.announced.accepting && self.holdings.len() == 1 && self.offers.is_empty();
         let idle = settled && self.holdings.values().all(|holding| holding.live_jobs == 0);

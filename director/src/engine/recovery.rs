@@ -54,7 +54,7 @@ impl Engine {
             self.tally.accepted += page.jobs.len() as u64;
         }
         for job in &page.jobs {
-            self.resume(generation, job, now);
+            self.resume(generation, job, true, now);
         }
         Ok(())
     }

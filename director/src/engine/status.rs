@@ -1,12 +1,10 @@
 //! What a Director says about itself: to the registry, to probes, and to the Manager.
 
-use centrifuge_schemas::control::{Demand, Member, Phase, Report};
+use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
 use centrifuge_schemas::{Tally, Timestamp};
 
 use super::Engine;
 use super::holding::{Holding, Stage};
-use crate::LinkError;
-use crate::scheduler::Scheduler;
 
 impl Engine {
     fn active_holding(&self) -> Option<&Holding> {
@@ -17,7 +15,7 @@ impl Engine {
         match self.active_holding() {
             _ if self.stopping => Phase::Stopping,
             None => Phase::Starting,
-            Some(_) if !self.knows_pauses => Phase::Starting,
+
             Some(holding) if holding.journal.stalled_for(now).is_some() => Phase::Stalled,
             Some(holding) if holding.stage == Stage::Recovering => Phase::Recovering,
             Some(_) => Phase::Ready,
@@ -28,7 +26,7 @@ impl Engine {
     pub(super) fn availability(&self, now: Timestamp) -> Result<(), (&'static str, String)> {
         let (reason, trouble, otherwise) = match self.phase(now) {
             Phase::Ready => return Ok(()),
-            Phase::Starting if self.active.is_some() => ("starting", None, "the Director cannot read the pauses yet"),
+            Phase::Starting if !self.knows_pauses => ("starting", None, "the Director cannot read the pauses yet"),
             Phase::Starting => ("starting", self.tenure.trouble.describe(), "the Director has no JobDB yet"),
             Phase::Recovering => ("recovering", None, "the Director is recovering its JobDB"),
             Phase::Stopping => ("stopping", None, "the Director is stopping"),
@@ -40,22 +38,21 @@ impl Engine {
         Err((reason, trouble.unwrap_or_else(|| otherwise.to_owned())))
     }
 
-    /// The scheduler, for an order that must reach every waiting job.
-    pub fn whole(&mut self) -> Result<&mut Scheduler, LinkError> {
-        if self.holdings.values().any(|holding| holding.stage == Stage::Recovering) {
-            return Err(LinkError::Refused("it is still recovering its jobs; try again in a moment".to_owned()));
-        }
-        Ok(&mut self.scheduler)
-    }
-
     pub fn report(&self, now: Timestamp) -> Report {
         let holdings = || self.holdings.values();
         let troubles =
             holdings().flat_map(|holding| [&holding.journal.trouble, &holding.reading, &holding.pile.trouble]);
+        let closing = self.holdings.iter().filter(|(generation, _)| Some(**generation) != self.active);
         Report {
             phase: self.phase(now),
             started_at: self.clock.started_at(),
             jobdb: self.active_holding().map(|holding| holding.db.name().to_owned()),
+            closing: closing
+                .map(|(_, holding)| ClosingJobDb {
+                    name: holding.db.name().to_owned(),
+                    queued: holding.stage.delivers(),
+                })
+                .collect(),
             jobs: Tally { pending: holdings().map(|holding| holding.live_jobs).sum(), ..self.tally },
             attempts: self.attempts,
             failed_attempts: self.failed_attempts,

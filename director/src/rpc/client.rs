@@ -11,7 +11,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status};
 
-use super::{MESSAGE_BYTES, Security, WINDOW_BYTES};
+use super::{ADDRESSEE, MESSAGE_BYTES, Security, WINDOW_BYTES};
 use crate::{Dialer, Director, Link, LinkError};
 
 /// A Director that is frozen or cut off is given up after both have passed. A slow one still answers pings.
@@ -32,7 +32,7 @@ impl GrpcDialer {
         Self { security, local }
     }
 
-    fn connect(&self, address: &str) -> Result<Remote, Box<dyn Error>> {
+    fn connect(&self, Member { id, address, .. }: &Member) -> Result<Remote, Box<dyn Error>> {
         let mut endpoint = Endpoint::from_shared(address.to_owned())?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_AFTER)
@@ -48,7 +48,7 @@ impl GrpcDialer {
         }
         let token = self.security.token.as_ref().map(|token| format!("Bearer {token}").parse()).transpose()?;
         let client = DirectorClient::new(endpoint.connect_lazy()).max_decoding_message_size(MESSAGE_BYTES);
-        Ok(Remote { client, token })
+        Ok(Remote { client, addressee: id.parse()?, token })
     }
 }
 
@@ -57,7 +57,7 @@ impl Dialer for GrpcDialer {
         if let Some(local) = self.local.as_ref().filter(|local| local.id() == member.id) {
             return Ok(Arc::new(local.clone()));
         }
-        match self.connect(&member.address) {
+        match self.connect(member) {
             Ok(remote) => Ok(Arc::new(remote)),
             Err(error) => Err(LinkError::Refused(format!("cannot dial {:?}: {}", member.address, root(&*error)))),
         }
@@ -66,12 +66,14 @@ impl Dialer for GrpcDialer {
 
 struct Remote {
     client: DirectorClient<Channel>,
+    addressee: AsciiMetadataValue,
     token: Option<AsciiMetadataValue>,
 }
 
 impl Remote {
     fn request<T>(&self, message: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(message);
+        request.metadata_mut().insert(ADDRESSEE, self.addressee.clone());
         if let Some(token) = &self.token {
             request.metadata_mut().insert("authorization", token.clone());
         }
@@ -107,9 +109,12 @@ fn root<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
 
 fn classify(status: Status) -> LinkError {
     let Some(cause) = status.source().map(root) else {
-        let refused = matches!(status.code(), Code::FailedPrecondition | Code::Unauthenticated | Code::InvalidArgument);
         let message = status.message().to_owned();
-        return if refused { LinkError::Refused(message) } else { LinkError::Failed(message) };
+        return match status.code() {
+            Code::NotFound => LinkError::Gone(message),
+            Code::FailedPrecondition | Code::Unauthenticated | Code::InvalidArgument => LinkError::Refused(message),
+            _ => LinkError::Failed(message),
+        };
     };
     match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
         Some(std::io::ErrorKind::ConnectionRefused) => LinkError::Gone(cause.to_string()),

@@ -11,6 +11,9 @@ const MESSAGE_BYTES: usize = 128 << 20;
 /// Whole batches go out without waiting for the other side's window updates.
 const WINDOW_BYTES: u32 = 16 << 20;
 
+/// The id of the Director that a call is meant for. Another may have its address by now, even one of another cluster.
+const ADDRESSEE: &str = "centrifuge-director";
+
 #[derive(Clone, Default)]
 pub struct Security {
     pub token: Option<String>,

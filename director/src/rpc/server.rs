@@ -11,7 +11,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 
-use super::{MESSAGE_BYTES, Security, WINDOW_BYTES};
+use super::{ADDRESSEE, MESSAGE_BYTES, Security, WINDOW_BYTES};
 use crate::{Director, Link, LinkError};
 
 /// How long replies that are on their way get after `stop`. A frozen client must not keep the process alive.
@@ -56,6 +56,15 @@ fn authorise(request: Request<()>, expected: Option<&str>) -> Result<Request<()>
 
 struct Service(Director);
 
+impl Service {
+    fn open<T>(&self, request: Request<T>) -> Result<T, Status> {
+        match request.metadata().get(ADDRESSEE) {
+            Some(id) if id != self.0.id() => Err(Status::not_found("another Director has its address now")),
+            _ => Ok(request.into_inner()),
+        }
+    }
+}
+
 fn status(error: LinkError) -> Status {
     match error {
         LinkError::Refused(cause) | LinkError::Gone(cause) => Status::failed_precondition(cause),
@@ -70,13 +79,13 @@ fn invalid(error: impl ToString) -> Status {
 #[tonic::async_trait]
 impl director_server::Director for Service {
     async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitReply>, Status> {
-        let jobs = request.into_inner().jobs.into_iter().map(Submission::try_from).collect::<Result<_, _>>();
+        let jobs = self.open(request)?.jobs.into_iter().map(Submission::try_from).collect::<Result<_, _>>();
         self.0.submit(jobs.map_err(invalid)?).await.map_err(status)?;
         Ok(Response::new(SubmitReply {}))
     }
 
     async fn control(&self, request: Request<ControlMessage>) -> Result<Response<ControlMessage>, Status> {
-        let request = serde_json::from_slice(&request.get_ref().json).map_err(invalid)?;
+        let request = serde_json::from_slice(&self.open(request)?.json).map_err(invalid)?;
         let reply = self.0.control(request).await.map_err(status)?;
         let json = serde_json::to_vec(&reply).map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(ControlMessage { json }))

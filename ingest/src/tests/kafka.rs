@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use centrifuge_director::Tracer;
 use centrifuge_schemas::route::Route;
+use centrifuge_storage::catalog::Catalog;
 use centrifuge_storage::registry::{Fleet, LocalRegistry};
 use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
@@ -80,7 +81,8 @@ pub struct Ingest {
 impl Ingest {
     pub fn start(options: &KafkaOptions, routes: &[Route], directors: &Directors) -> Self {
         let (data, stop, mut metrics) = (tempfile::tempdir().unwrap(), CancellationToken::new(), Registry::default());
-        let fleet = Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new());
+        let fleet =
+            Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new(), Catalog::in_memory());
         let (routes, router) = (routes.to_vec(), directors.router());
         let parts = ConsumerParts { id: "ingest".into(), routes, router, tracer: Tracer::off(), fleet: fleet.clone() };
         let (readiness, running) = consume(options.clone(), parts, stop.clone(), &mut metrics).unwrap();

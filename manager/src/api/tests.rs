@@ -190,6 +190,7 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
             phase,
             started_at: at(0),
             jobdb: None,
+            closing: Vec::new(),
             jobs: Tally { accepted, ..Tally::default() },
             attempts: 0,
             failed_attempts: 0,

@@ -8,6 +8,7 @@ use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorPart
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
+use centrifuge_storage::catalog::Catalog;
 use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -83,7 +84,7 @@ fn connect(process: &Arc<Process>, consul: &Arc<Consul>, servers: &[Arc<Server>]
     let server =
         |server: &Arc<Server>| Arc::new(jobdb::Client { server: server.clone(), process: process.clone() }) as _;
     let registry = consul::Client { consul: consul.clone(), process: process.clone() };
-    Fleet::new(Arc::new(registry), servers.iter().map(server).collect())
+    Fleet::new(Arc::new(registry), servers.iter().map(server).collect(), Catalog::in_memory())
 }
 
 impl Cluster {

@@ -33,6 +33,7 @@ pub struct Contents {
     pub complete: bool,
     pub newer_format: bool,
     pub claims: u32,
+    pub commits: i64,
     pub sealed: bool,
     pub jobs: BTreeMap<JobId, StoredJob>,
 }
@@ -136,6 +137,10 @@ impl JobDb for Handle {
         self.client.with(&self.name, |db| Ok(Description { used: db.claims > 0, sealed: db.sealed })).await
     }
 
+    async fn last_commit(&self) -> Result<i64> {
+        self.client.with(&self.name, |db| Ok(db.commits)).await
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
         let take = |db: &mut Contents| {
             if claim == Claim::Own && db.sealed {
@@ -234,5 +239,6 @@ fn apply(db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<usize> {
         ledger.advanced(stored);
     }
     db.sealed |= batch.seal;
+    db.commits += 1;
     left_out
 }

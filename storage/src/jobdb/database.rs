@@ -90,6 +90,10 @@ impl JobDb for Database {
         Ok(Description { used: last.number > 0, sealed: last.sealed })
     }
 
+    async fn last_commit(&self) -> Result<i64> {
+        Ok(self.named(Commit::last(&self.readers, &self.tables).await)?.number)
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
         Ok(Box::new(self.named(Writer::claim(self.readers.dedicated(), self.tables.clone(), claim).await)?))
     }

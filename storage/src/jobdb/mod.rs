@@ -3,11 +3,11 @@
 mod database;
 mod mysql;
 mod names;
-mod pool;
+pub(crate) mod pool;
 mod rows;
 mod scan;
-mod sql;
-mod sqlite;
+pub(crate) mod sql;
+pub(crate) mod sqlite;
 mod writer;
 
 use std::sync::Arc;
@@ -25,6 +25,11 @@ use crate::Result;
 pub trait JobDbServer: Send + Sync {
     /// `host:port` or the folder; without credentials.
     fn name(&self) -> &str;
+
+    /// Whether processes on other machines can reach it.
+    fn is_shared(&self) -> bool {
+        true
+    }
 
     /// Makes an empty JobDB under a name that was never used. Others can claim it only once it is complete.
     async fn create(&self) -> Result<String>;
@@ -45,6 +50,9 @@ pub trait JobDb: Send + Sync {
     fn name(&self) -> &str;
 
     async fn describe(&self) -> Result<Description>;
+
+    /// The number of its latest commit. It rises every few seconds for as long as a Director owns it.
+    async fn last_commit(&self) -> Result<i64>;
 
     /// Fences every earlier writer, even one frozen inside a transaction.
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>>;

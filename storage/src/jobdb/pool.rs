@@ -15,7 +15,7 @@ use crate::{Result, StorageError};
 /// How long a call waits for its turn, so that callers do not pile up behind a stalled database.
 const TURN: Duration = Duration::from_secs(15);
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     connector: Arc<dyn Connector>,
     idle: Mutex<Vec<Box<dyn Session>>>,
     turns: Semaphore,

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::{Result, StorageError};
 
 #[async_trait]
-pub(super) trait Connector: Send + Sync {
+pub(crate) trait Connector: Send + Sync {
     async fn connect(&self) -> Outcome<Box<dyn Session>>;
 
     /// Whether two transactions can write at the same time.
@@ -19,7 +19,7 @@ pub(super) trait Connector: Send + Sync {
 
 /// One connection. It is in no transaction between calls.
 #[async_trait]
-pub(super) trait Session: Send {
+pub(crate) trait Session: Send {
     /// Runs statements, and shows each row of their results to `visit`.
     async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()>;
 
@@ -29,7 +29,7 @@ pub(super) trait Session: Send {
 
 /// Opens when `true` is sent, and never if the sender is dropped first.
 #[derive(Clone)]
-pub(super) struct Gate(pub watch::Receiver<bool>);
+pub(crate) struct Gate(pub watch::Receiver<bool>);
 
 impl Gate {
     pub async fn pass(mut self) -> Outcome<()> {
@@ -38,12 +38,12 @@ impl Gate {
     }
 }
 
-pub(super) type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);
+pub(crate) type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);
 
-pub(super) type Outcome<T> = std::result::Result<T, Fault>;
+pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
 
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// A primary key is taken. Nothing was written.
     Duplicate,
     /// Another transaction was in the way. Nothing was written.
@@ -70,14 +70,14 @@ impl From<Fault> for StorageError {
 }
 
 /// Rows for one table, each with a value for every column, in the table's order.
-pub(super) struct Insert<'a> {
+pub(crate) struct Insert<'a> {
     pub table: &'a str,
     pub columns: &'a [&'a str],
     pub values: Vec<Value<'a>>,
 }
 
 #[derive(PartialEq)]
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Null,
     Int(i64),
     Bytes(Cow<'a, [u8]>),
@@ -98,11 +98,11 @@ impl<'a> Value<'a> {
 }
 
 /// `(?,?),(?,?)` for two rows of two columns.
-pub(super) fn placeholders(rows: usize, columns: usize) -> String {
+pub(crate) fn placeholders(rows: usize, columns: usize) -> String {
     vec![format!("({})", vec!["?"; columns].join(",")); rows].join(",")
 }
 
-pub(super) trait Row {
+pub(crate) trait Row {
     fn optional_int(&self, column: usize) -> Result<Option<i64>>;
 
     fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>>;
@@ -139,12 +139,12 @@ where
     }
 }
 
-pub(super) fn damaged(cause: impl fmt::Display) -> StorageError {
+pub(crate) fn damaged(cause: impl fmt::Display) -> StorageError {
     StorageError::Invalid(format!("a row is damaged: {cause}"))
 }
 
 /// Appends a literal that both databases read as these bytes, in any mode and character set.
-pub(super) fn push_hex(sql: &mut String, bytes: &[u8]) {
+pub(crate) fn push_hex(sql: &mut String, bytes: &[u8]) {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)] & 0x7f);
     sql.reserve(bytes.len() * 2 + 3);
     sql.push_str("x'");
@@ -155,17 +155,17 @@ pub(super) fn push_hex(sql: &mut String, bytes: &[u8]) {
     sql.push('\'');
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     let mut literal = String::new();
     push_hex(&mut literal, bytes);
     literal
 }
 
 /// The most ids in one `IN` list. With many more, MySQL's planner gives up and reads the whole table.
-pub(super) const IDS_PER_QUERY: usize = 4096;
+pub(crate) const IDS_PER_QUERY: usize = 4096;
 
 /// The condition that `column` is one of `ids`, of which there must be some.
-pub(super) fn among(column: &str, ids: &[JobId]) -> String {
+pub(crate) fn among(column: &str, ids: &[JobId]) -> String {
     let literals: Vec<_> = ids.iter().map(|id| hex(id.as_bytes())).collect();
     format!("{column} IN ({})", literals.join(","))
 }

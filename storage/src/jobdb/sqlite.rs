@@ -59,6 +59,10 @@ impl JobDbServer for SqliteFolder {
         &self.name
     }
 
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     async fn create(&self) -> Result<String> {
         let name = self.names.fresh();
         let draft = self.file(&name, DRAFT);
@@ -83,7 +87,7 @@ impl JobDbServer for SqliteFolder {
 
     async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
         self.names.require(name)?;
-        Database::open(name, "", Arc::new(Pool::new(Arc::new(self.file(name, COMPLETE)), READERS))).await
+        Database::open(name, "", Arc::new(pool(self.file(name, COMPLETE).path))).await
     }
 
     async fn remove(&self, name: &str) -> Result<()> {
@@ -97,6 +101,11 @@ impl JobDbServer for SqliteFolder {
         }
         Ok(())
     }
+}
+
+/// Connections to a file that exists.
+pub(crate) fn pool(path: PathBuf) -> Pool {
+    Pool::new(Arc::new(File { path }), READERS)
 }
 
 #[derive(Clone)]

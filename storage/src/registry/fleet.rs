@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use centrifuge_schemas::Selector;
-use centrifuge_schemas::control::Member;
+use centrifuge_schemas::control::{Action, Member};
 use tokio::sync::{Mutex, watch};
 
 use super::view::{self, View};
 use super::{Registry, SessionId, key, to_json};
+use crate::catalog::Catalog;
 use crate::jobdb::JobDbServer;
 use crate::{Result, StorageError};
 
@@ -20,9 +21,17 @@ const MAX_PAUSES: usize = 10_000;
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
 
+/// What operators have asked of the Directors.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Controls {
+    pub pauses: Vec<Selector>,
+    pub actions: Vec<Action>,
+}
+
 struct Shared {
     registry: Arc<dyn Registry>,
     servers: Vec<Arc<dyn JobDbServer>>,
+    catalog: Catalog,
     watcher: OnceLock<Watcher>,
     lag_session: Mutex<Option<SessionId>>,
 }
@@ -33,12 +42,16 @@ struct Watcher {
 }
 
 impl Fleet {
-    pub fn new(registry: Arc<dyn Registry>, servers: Vec<Arc<dyn JobDbServer>>) -> Self {
-        Self(Arc::new(Shared { registry, servers, watcher: OnceLock::new(), lag_session: Mutex::default() }))
+    pub fn new(registry: Arc<dyn Registry>, servers: Vec<Arc<dyn JobDbServer>>, catalog: Catalog) -> Self {
+        Self(Arc::new(Shared { registry, servers, catalog, watcher: OnceLock::new(), lag_session: Mutex::default() }))
     }
 
     pub fn servers(&self) -> &[Arc<dyn JobDbServer>] {
         &self.0.servers
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.0.catalog
     }
 
     pub(super) fn registry(&self) -> &dyn Registry {
@@ -97,6 +110,10 @@ impl Fleet {
             })
         });
         Ok(pauses.collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+    }
+
+    pub async fn latest_controls(&self) -> Result<Controls> {
+        Ok(Controls { pauses: self.pauses().await?, actions: Vec::new() })
     }
 
     pub async fn pause(&self, selector: &Selector) -> Result<()> {

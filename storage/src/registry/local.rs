@@ -126,6 +126,10 @@ impl State {
 
 #[async_trait]
 impl Registry for LocalRegistry {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     async fn open_session(&self, holder: &str) -> Result<SessionId> {
         Ok(self.change(|state| {
             let session = SessionId(format!("{holder}#{}", state.index));

@@ -18,7 +18,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use consul::ConsulRegistry;
-pub use fleet::Fleet;
+pub use fleet::{Controls, Fleet};
 pub use inventory::{Condition, Inventory, JobDbInfo, JobDbState, Readers, Unreachable};
 pub use lag::PartitionLag;
 pub use local::LocalRegistry;
@@ -37,6 +37,11 @@ pub const WATCH_WAIT: Duration = Duration::from_secs(5);
 /// Sessions, locks and keys. Keys are relative to the cluster, and every call returns within bounded time.
 #[async_trait]
 pub trait Registry: Send + Sync {
+    /// Whether other processes can use it too.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     /// `holder` is only for people to read.
     async fn open_session(&self, holder: &str) -> Result<SessionId>;
 

@@ -2,6 +2,7 @@
 //! `compose/stack up`, then `eval "$(compose/stack env)"`.
 
 mod archive;
+mod catalog;
 mod jobdb;
 mod registry;
 mod services;

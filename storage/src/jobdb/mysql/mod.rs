@@ -53,6 +53,11 @@ impl MysqlServer {
         ClusterLock::take(self.address.clone(), self.names.prefix()).await
     }
 
+    /// What the cluster's databases' names begin with, and connections for one that is no JobDB.
+    pub(crate) fn share(&self) -> (&str, Pool) {
+        (self.names.prefix(), self.pool.dedicated())
+    }
+
     async fn check_settings(&self) -> Result<()> {
         let sql = "SELECT @@innodb_flush_log_at_trx_commit = 1, NOT @@log_bin OR @@sync_binlog = 1, \
                    @@max_allowed_packet, NOT @@read_only";

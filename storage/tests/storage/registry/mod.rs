@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::Selector;
 use centrifuge_storage::StorageError;
+use centrifuge_storage::catalog::Catalog;
 use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
 use centrifuge_storage::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry, View};
 use tempfile::TempDir;
@@ -19,6 +20,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 struct Cluster {
     registry: Arc<dyn Registry>,
     servers: Vec<Arc<dyn JobDbServer>>,
+    catalog: Catalog,
     _folder: TempDir,
 }
 
@@ -36,12 +38,12 @@ impl Cluster {
         let (folder, name) = (TempDir::new().unwrap(), unique());
         let registry = if on_consul { consul(&name) } else { Arc::new(LocalRegistry::open(&folder, &name).unwrap()) };
         let server = |path| Arc::new(SqliteFolder::new(folder.path().join(path), &name).unwrap()) as _;
-        Self { registry, servers: ["a", "b"].map(server).into(), _folder: folder }
+        Self { registry, servers: ["a", "b"].map(server).into(), catalog: Catalog::in_memory(), _folder: folder }
     }
 
     /// As another process sees it.
     fn fleet(&self) -> Fleet {
-        Fleet::new(self.registry.clone(), self.servers.clone())
+        Fleet::new(self.registry.clone(), self.servers.clone(), self.catalog.clone())
     }
 
     async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) {
@@ -115,7 +117,7 @@ async fn the_local_registry_refuses_a_second_user_and_keeps_only_its_pauses() {
     let registry = Arc::new(LocalRegistry::open(&folder, "one").unwrap());
     let session = registry.open_session("first").await.unwrap();
     assert!(registry.acquire("lock", "", &session).await.unwrap());
-    Fleet::new(registry.clone(), Vec::new()).pause(&pause).await.unwrap();
+    Fleet::new(registry.clone(), Vec::new(), Catalog::in_memory()).pause(&pause).await.unwrap();
 
     let refusal = LocalRegistry::open(&folder, "one").err().unwrap().to_string();
     assert!(refusal.contains("another process") && refusal.contains("consul.url"), "{refusal}");
@@ -124,5 +126,5 @@ async fn the_local_registry_refuses_a_second_user_and_keeps_only_its_pauses() {
     drop(registry);
     let registry = Arc::new(LocalRegistry::open(&folder, "one").unwrap());
     assert!(registry.list("lock", None).await.unwrap().entries.is_empty());
-    assert_eq!(Fleet::new(registry, Vec::new()).pauses().await.unwrap(), [pause]);
+    assert_eq!(Fleet::new(registry, Vec::new(), Catalog::in_memory()).pauses().await.unwrap(), [pause]);
 }

@@ -1,0 +1,116 @@
+//! One log of changes, and the entries that it adds up to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{CatalogStore, Change};
+use crate::{Result, StorageError};
+
+/// `None` is a key that was deleted. That is remembered until the log is passed on.
+pub type Entries = BTreeMap<String, Option<String>>;
+
+const FORMAT: u32 = 1;
+/// The first change of every log.
+const FORMAT_KEY: &str = "/format";
+/// The last change of a log, with the name of the store that has the next.
+const CONTINUED_KEY: &str = "/continued";
+/// Changes beyond twice its entries at which a log is passed on. Reading this many takes a few milliseconds.
+const SLACK: u64 = 2_000;
+
+pub(super) struct Log {
+    pub store: Arc<dyn CatalogStore>,
+    pub number: u64,
+    pub length: u64,
+    pub entries: Arc<Entries>,
+    pub continued_on: Option<String>,
+    last: Option<Change>,
+}
+
+impl Log {
+    /// False if another has begun it first.
+    pub async fn begin(store: &dyn CatalogStore, number: u64, entries: Entries) -> Result<bool> {
+        store.create(number).await?;
+        let format = (FORMAT_KEY.to_owned(), Some(FORMAT.to_string()));
+        append(store, number, 0, [format].into_iter().chain(entries)).await
+    }
+
+    /// `None` if it is gone, or was never begun.
+    pub async fn open(store: Arc<dyn CatalogStore>, number: u64) -> Result<Option<Self>> {
+        let mut log = Self { store, number, length: 0, entries: Arc::default(), continued_on: None, last: None };
+        Ok((log.catch_up().await? && log.length > 0).then_some(log))
+    }
+
+    /// False if the store no longer has what was read before, as after a restore from a backup.
+    pub async fn catch_up(&mut self) -> Result<bool> {
+        let mut changes = match self.store.read(self.number, self.length.saturating_sub(1)).await {
+            Err(StorageError::Missing(_)) => return Ok(false),
+            changes => changes?.into_iter(),
+        };
+        if self.last.is_some() && changes.next() != self.last {
+            return Ok(false);
+        }
+        changes.try_for_each(|change| self.apply(change)).map(|()| true)
+    }
+
+    fn apply(&mut self, change: Change) -> Result<()> {
+        match change.key.as_str() {
+            _ if self.length == 0 => self.check_format(&change)?,
+            CONTINUED_KEY => self.continued_on.clone_from(&change.value),
+            key => drop(Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone())),
+        }
+        (self.length, self.last) = (self.length + 1, Some(change));
+        Ok(())
+    }
+
+    fn check_format(&self, first: &Change) -> Result<()> {
+        let format = first.value.as_deref().filter(|_| first.key == FORMAT_KEY).and_then(|text| text.parse().ok());
+        let cause = match format {
+            Some(..=FORMAT) => return Ok(()),
+            Some(format) => {
+                format!("has format {format}, and this release knows only up to {FORMAT}; upgrade Centrifuge")
+            }
+            None => "does not begin with its format".to_owned(),
+        };
+        Err(StorageError::Invalid(format!("the catalog on {} {cause}", self.store.name())))
+    }
+
+    /// False if another has written first.
+    pub async fn append(&self, changes: Entries) -> Result<bool> {
+        append(&*self.store, self.number, self.length, changes).await
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.length > SLACK && self.length - SLACK > 2 * self.entries.values().flatten().count() as u64
+    }
+
+    /// Ends it, unless another has written first.
+    pub async fn end(&mut self, next_store: &str) -> Result<()> {
+        self.append([(CONTINUED_KEY.to_owned(), Some(next_store.to_owned()))].into()).await?;
+        if !self.catch_up().await? {
+            // Another has passed it on already.
+            self.continued_on = Some(next_store.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Everyone who does this writes the same, so it does not matter who is first.
+    pub async fn pass_on(&self, next: &dyn CatalogStore) -> Result<()> {
+        let mut live = Entries::clone(&self.entries);
+        live.retain(|_, value| value.is_some());
+        Self::begin(next, self.number + 1, live).await?;
+        self.store.remove(self.number).await
+    }
+}
+
+async fn append(
+    store: &dyn CatalogStore,
+    number: u64,
+    position: u64,
+    changes: impl IntoIterator<Item = (String, Option<String>)>,
+) -> Result<bool> {
+    let changes: Vec<_> = changes.into_iter().map(|(key, value)| Change { key, value }).collect();
+    match store.append(number, position, &changes).await {
+        Err(StorageError::Missing(_)) => Ok(false),
+        appended => appended,
+    }
+}

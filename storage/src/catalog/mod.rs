@@ -1,0 +1,252 @@
+//! The catalog: the few facts that must outlive every JobDB, the registry and Kafka's offsets.
+//!
+//! It is a map of text, stored as a numbered log of changes, so it needs no right that a JobDB does not. A writer takes
+//! the next number, which fails if another came first. A log that has grown long, or is on the wrong server, is ended
+//! by a change that names a store; whoever reads that change writes the live entries to the next log there.
+
+mod log;
+mod memory;
+mod sql;
+mod store;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+
+pub use self::log::Entries;
+use self::log::Log;
+pub use self::memory::MemoryCatalog;
+pub use self::sql::SqlCatalog;
+pub use self::store::{CatalogStore, Change};
+use crate::{Result, StorageError};
+
+/// For a store to say which logs it has, so that a server that hangs does not hide the catalog on another.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Clones share what has been read, so a call costs one small query.
+#[derive(Clone)]
+pub struct Catalog(Arc<Shared>);
+
+struct Shared {
+    /// A new catalog is made on the first.
+    stores: Vec<Arc<dyn CatalogStore>>,
+    /// Whether it belongs on the first, wherever it is found.
+    pinned: bool,
+    current: Mutex<Option<Log>>,
+}
+
+/// The catalog at one moment.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub entries: Arc<Entries>,
+    /// The log and its length; `None` before the first write.
+    revision: Option<(u64, u64)>,
+}
+
+impl Snapshot {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.entries.get(key)?.as_deref()
+    }
+
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let entries = self.entries.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix));
+        entries.filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
+    }
+}
+
+impl Catalog {
+    /// On whichever of `stores` has it. Does no I/O.
+    pub fn among(stores: Vec<Arc<dyn CatalogStore>>) -> Self {
+        Self(Arc::new(Shared { stores, pinned: false, current: Mutex::default() }))
+    }
+
+    /// On `home`, to which [`Self::tidy`] moves it from any of `others`.
+    pub fn on(home: Arc<dyn CatalogStore>, mut others: Vec<Arc<dyn CatalogStore>>) -> Self {
+        others.retain(|other| other.name() != home.name());
+        others.insert(0, home);
+        Self(Arc::new(Shared { stores: others, pinned: true, current: Mutex::default() }))
+    }
+
+    /// One that keeps nothing on disk.
+    pub fn in_memory() -> Self {
+        Self::among(vec![Arc::new(MemoryCatalog::default())])
+    }
+
+    /// The entries whose keys start with `prefix`, under their whole keys.
+    pub async fn read(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        Ok(self.load().await?.under(prefix).map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+
+    /// Makes all of the changes or none; `None` deletes. It may be cancelled, and repeated after an error.
+    pub async fn write(&self, changes: Entries) -> Result<()> {
+        while !self.commit(&self.load().await?, changes.clone()).await? {}
+        Ok(())
+    }
+
+    /// Creates nothing: a catalog that no store has yet is empty.
+    pub async fn load(&self) -> Result<Snapshot> {
+        let mut current = self.0.current.lock().await;
+        self.refresh(&mut current).await?;
+        Ok(snapshot(current.as_ref()))
+    }
+
+    /// Like `write`, but false, with nothing written, if the catalog has changed since `seen`.
+    pub async fn commit(&self, seen: &Snapshot, mut changes: Entries) -> Result<bool> {
+        changes.retain(|key, value| seen.entries.get(key) != Some(value));
+        let mut current = self.0.current.lock().await;
+        self.refresh(&mut current).await?;
+        if snapshot(current.as_ref()).revision != seen.revision {
+            return Ok(false);
+        }
+        match (&mut *current, self.0.stores.first()) {
+            _ if changes.is_empty() => Ok(true),
+            (Some(log), _) => log.append(changes).await,
+            (None, Some(first)) => Log::begin(&**first, 1, changes).await,
+            (None, None) => Err(StorageError::Invalid("there is no place for the catalog".into())),
+        }
+    }
+
+    /// The name of the store that has it.
+    pub async fn location(&self) -> Result<Option<String>> {
+        let mut current = self.0.current.lock().await;
+        self.refresh(&mut current).await?;
+        Ok(current.as_ref().map(|log| log.store.name().to_owned()))
+    }
+
+    /// Moves the catalog to where it belongs, which is not on a `retiring` server, and merges any other that the
+    /// stores have: one is made when a config has lost sight of the first.
+    pub async fn tidy(&self, retiring: &BTreeSet<String>) -> Result<()> {
+        let mut current = self.0.current.lock().await;
+        self.refresh(&mut current).await?;
+        let Some(log) = &mut *current else { return Ok(()) };
+        let (name, number) = (log.store.name().to_owned(), log.number);
+        let mut names = self.0.stores.iter().map(|store| store.name());
+        let home = match self.0.pinned {
+            true => self.0.stores.first(),
+            false if retiring.contains(&name) => {
+                names.position(|name| !retiring.contains(name)).map(|at| &self.0.stores[at])
+            }
+            false => None,
+        };
+        if let Some(home) = home.filter(|home| home.name() != name) {
+            // Once the log is ended there is no way back, so the new home must first show that it takes one.
+            home.create(number + 1).await?;
+            tracing::info!(from = name, to = home.name(), "moving the catalog");
+            log.end(home.name()).await?;
+            return self.refresh(&mut current).await;
+        }
+        drop(current);
+        // A store that does not answer is reported as a JobDB server.
+        for (store, logs) in self.search().await.into_iter().filter_map(|(store, logs)| Some((store, logs.ok()?))) {
+            let older = |other: &u64| *other < number || (*other == number && store.name() != name);
+            for other in logs.into_iter().filter(older) {
+                self.absorb_log(store, other).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over the entries that only `store` has, and empties it.
+    pub async fn absorb(&self, store: &Arc<dyn CatalogStore>) -> Result<()> {
+        let mut logs = store.logs().await?;
+        logs.sort_unstable();
+        let latest = Self::among(vec![store.clone()]).load().await?;
+        self.add_unknown(&latest.entries).await?;
+        for number in logs.into_iter().chain(latest.revision.map(|(number, _)| number)) {
+            store.remove(number).await?;
+        }
+        Ok(())
+    }
+
+    async fn absorb_log(&self, store: &Arc<dyn CatalogStore>, number: u64) -> Result<()> {
+        // One that was ended has passed its entries on already.
+        if let Some(log) = Log::open(store.clone(), number).await?.filter(|log| log.continued_on.is_none()) {
+            self.add_unknown(&log.entries).await?;
+        }
+        store.remove(number).await
+    }
+
+    async fn add_unknown(&self, entries: &Entries) -> Result<()> {
+        loop {
+            let seen = self.load().await?;
+            let mut unknown = entries.clone();
+            unknown.retain(|key, _| !seen.entries.contains_key(key));
+            if self.commit(&seen, unknown).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Leaves the newest log in `current`, read to its end.
+    async fn refresh(&self, current: &mut Option<Log>) -> Result<()> {
+        if let Some(log) = current
+            && !log.catch_up().await?
+        {
+            *current = None;
+        }
+        loop {
+            if current.as_ref().is_none_or(|log| log.continued_on.is_some()) {
+                *current = self.find().await?;
+            }
+            let Some(log) = current else { return Ok(()) };
+            match log.continued_on.clone() {
+                Some(name) => log.pass_on(self.store(&name)?).await?,
+                None if log.is_long() => log.end(log.store.clone().name()).await?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn store(&self, name: &str) -> Result<&dyn CatalogStore> {
+        let store = self.0.stores.iter().find(|store| store.name() == name);
+        store.map(|store| &**store).ok_or_else(|| {
+            StorageError::Invalid(format!("the catalog is moving to {name}; name it in catalog.url or jobdb.servers"))
+        })
+    }
+
+    async fn search(&self) -> Vec<(&Arc<dyn CatalogStore>, Result<Vec<u64>>)> {
+        let ask = async |store: &Arc<dyn CatalogStore>| {
+            let silent =
+                |_| StorageError::Unavailable(format!("{} did not answer in {SEARCH_TIMEOUT:?}", store.name()));
+            tokio::time::timeout(SEARCH_TIMEOUT, store.logs()).await.map_err(silent)?
+        };
+        self.0.stores.iter().zip(join_all(self.0.stores.iter().map(ask)).await).collect()
+    }
+
+    /// The log with the highest number. `None` only if every store says that it has none.
+    async fn find(&self) -> Result<Option<Log>> {
+        let mut last_seen = None;
+        loop {
+            let (mut found, mut failure) = (Vec::new(), None);
+            for (store, logs) in self.search().await {
+                match logs {
+                    Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
+                    Err(error) => failure = Some(error),
+                }
+            }
+            found.sort_by_key(|(number, _)| Reverse(*number));
+            for (number, store) in &found {
+                if let Some(log) = Log::open(Arc::clone(store), *number).await? {
+                    return Ok(Some(log));
+                }
+            }
+            if let Some(error) = failure {
+                return Err(error);
+            }
+            // A log may have been passed on between two of these questions.
+            let seen = Some(found.iter().map(|(number, _)| *number).collect::<Vec<_>>());
+            if std::mem::replace(&mut last_seen, seen.clone()) == seen {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+fn snapshot(log: Option<&Log>) -> Snapshot {
+    log.map(|log| Snapshot { entries: log.entries.clone(), revision: Some((log.number, log.length)) })
+        .unwrap_or_default()
+}
