@@ -1,6 +1,3 @@
-server               = true
-bootstrap_expect     = 1
-node_name            = "stack"
 bind_addr            = "127.0.0.1"
 client_addr          = "127.0.0.1"
 disable_update_check = true

@@ -2,7 +2,9 @@
 # Starts and stops the services of one instance. The file of each service defines SERVICE_port, and the
 # functions SERVICE_install, SERVICE_start (called in the service's own folder), SERVICE_ready and SERVICE_env.
 
-all_services=(kafka mysql consul minio jaeger)
+usual_services=(kafka mysql consul minio jaeger)
+extra_services=(consul_agent consul_secure mysql_replica disk)
+all_services=("${usual_services[@]}" "${extra_services[@]}")
 
 # Twenty ports for each instance, all below the range from which the kernel picks for clients.
 last_instance=199
@@ -26,6 +28,11 @@ source "$native/consul.sh"
 source "$native/minio.sh"
 # shellcheck source=compose/native/jaeger.sh
 source "$native/jaeger.sh"
+# shellcheck source=compose/native/disk.sh
+source "$native/disk.sh"
+
+# Whether a service is being started now, or has been started and not taken down.
+is_wanted() { [[ " ${chosen[*]} " == *" $1 "* || -d $state/$1 ]]; }
 
 # render TEMPLATE: prints a file of this folder with each @NAME@ replaced by that variable.
 render() {
@@ -79,7 +86,7 @@ bring_up() {
   (
     flock 8
     if ! pid_of "$service" >/dev/null; then
-      if (: <"/dev/tcp/127.0.0.1/${!port}") 2>/dev/null; then
+      if [[ -v $port ]] && (: <"/dev/tcp/127.0.0.1/${!port}") 2>/dev/null; then
         die "$service needs port ${!port}, which is taken; set CENTRIFUGE_STACK_INSTANCE for other ports"
       fi
       mkdir -p "$state/$service"
@@ -88,7 +95,7 @@ bring_up() {
     fi
     await_ready "$service"
   ) 8>"$state/$service.lock"
-  say "$service is up at 127.0.0.1:${!port}"
+  say "$service is up${!port:+ at 127.0.0.1:${!port}}"
 }
 
 await_ready() {
@@ -102,17 +109,18 @@ await_ready() {
   done
 }
 
-kill_service() {
+# end_service SERVICE SIGNAL
+end_service() {
   local pid
   pid=$(pid_of "$1") || die "$1 is not running"
-  kill -KILL "$pid"
+  kill "-$2" "$pid"
   while pid_of "$1" >/dev/null; do sleep 0.05; done
 }
 
 # The data goes too, so a clean shutdown would only take longer.
 take_down() {
   if pid_of "$1" >/dev/null; then
-    kill_service "$1"
+    end_service "$1" KILL
     say "$1 is down"
   fi
   rm -rf "${state:?}/$1"

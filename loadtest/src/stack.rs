@@ -11,10 +11,12 @@ use tokio::process::Command;
 
 use crate::Kafka;
 
-const VARIABLES: [&str; 10] = [
+const VARIABLES: [&str; 12] = [
     "KAFKA_BROKERS",
     "MYSQL_URL",
+    "MYSQL_REPLICA_URL",
     "CONSUL_URL",
+    "CONSUL_AGENT_URL",
     "S3_ENDPOINT",
     "S3_BUCKET",
     "AWS_ACCESS_KEY_ID",
@@ -31,6 +33,14 @@ pub enum Service {
     Consul,
     Minio,
     Jaeger,
+    /// A client agent of `Consul`.
+    ConsulAgent,
+    /// In place of `Consul`: one with TLS, client certificates and ACLs.
+    ConsulSecure,
+    /// A second server. With it, both keep a binary log.
+    MysqlReplica,
+    /// A file system that can be filled. With it, MySQL keeps its data there.
+    Disk,
 }
 
 impl Service {
@@ -41,6 +51,10 @@ impl Service {
             Self::Consul => "consul",
             Self::Minio => "minio",
             Self::Jaeger => "jaeger",
+            Self::ConsulAgent => "consul_agent",
+            Self::ConsulSecure => "consul_secure",
+            Self::MysqlReplica => "mysql_replica",
+            Self::Disk => "disk",
         }
     }
 }
@@ -50,7 +64,9 @@ impl Service {
 pub struct Stack {
     pub kafka_brokers: String,
     pub mysql_url: String,
+    pub mysql_replica_url: String,
     pub consul_url: String,
+    pub consul_agent_url: String,
     pub s3_endpoint: String,
     pub s3_bucket: String,
     pub aws_access_key_id: String,
@@ -99,7 +115,9 @@ impl Stack {
         Ok(Self {
             kafka_brokers: get("KAFKA_BROKERS")?,
             mysql_url: get("MYSQL_URL")?,
+            mysql_replica_url: get("MYSQL_REPLICA_URL")?,
             consul_url: get("CONSUL_URL")?,
+            consul_agent_url: get("CONSUL_AGENT_URL")?,
             s3_endpoint: get("S3_ENDPOINT")?,
             s3_bucket: get("S3_BUCKET")?,
             aws_access_key_id: get("AWS_ACCESS_KEY_ID")?,
@@ -126,8 +144,38 @@ impl Stack {
 
     /// `kill -9`, keeping the service's data.
     pub async fn kill(&self, service: Service) -> Result<()> {
-        ensure!(self.is_private(), "only a private stack's services may be killed");
-        run(self.instance(), &["kill", service.name()]).await.map(drop)
+        self.harm(&["kill", service.name()]).await
+    }
+
+    /// SIGTERM, keeping the service's data. A Consul agent leaves its cluster, which ends its sessions.
+    pub async fn stop(&self, service: Service) -> Result<()> {
+        self.harm(&["stop", service.name()]).await
+    }
+
+    /// Kills the service, and brings it back without its data.
+    pub async fn wipe(&self, service: Service) -> Result<()> {
+        self.harm(&["down", service.name()]).await?;
+        self.up(service).await
+    }
+
+    /// Shrinks [`Service::Disk`] until only `bytes` are free.
+    pub async fn leave_room(&self, bytes: u64) -> Result<()> {
+        self.harm(&["room", &bytes.to_string()]).await
+    }
+
+    pub async fn free_disk(&self) -> Result<()> {
+        self.harm(&["room"]).await
+    }
+
+    async fn harm(&self, arguments: &[&str]) -> Result<()> {
+        ensure!(self.is_private(), "only a private stack's services may be harmed");
+        run(self.instance(), arguments).await.map(drop)
+    }
+
+    /// One of the values that `compose/stack env` prints.
+    pub async fn variable(&self, name: &str) -> Result<String> {
+        let mut variables = exports(&run(self.instance(), &["env"]).await?);
+        variables.remove(name).with_context(|| format!("`compose/stack env` gave no {name}"))
     }
 
     pub async fn pid(&self, service: Service) -> Result<u32> {
