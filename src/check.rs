@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::config::{Config, Source};
-use crate::serve::storage;
+use crate::serve::{https, storage};
 use crate::telemetry::collector;
 use crate::terminal::{escape, note, plural, say, table};
 
@@ -60,7 +60,7 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
 fn warnings(config: &Config) -> Vec<String> {
     let unreachable = config.consul.is_some() && config.director.address(config.director.listen).is_none();
     let advice = "a Director that listens on every interface needs director.advertise, and will not start without it";
-    unreachable.then(|| advice.to_owned()).into_iter().collect()
+    unreachable.then(|| advice.to_owned()).into_iter().chain(config.tracing.warnings.clone()).collect()
 }
 
 type Trial = JoinHandle<Finding>;
@@ -88,6 +88,9 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
     let store = config.archive.open().await?;
     let mut trials = Vec::new();
+    if let Some(tls) = config.access.tls.clone() {
+        trials.push(trial("api", config.api.url(), plain(https::check(tls, config.api.certificates.clone()))));
+    }
     if let Some(kafka) = config.kafka.clone() {
         let routes = config.routes.clone();
         trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(kafka.check(&routes).await?) }));

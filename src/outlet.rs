@@ -16,5 +16,5 @@ pub async fn open(outlet: &Outlet, url: Option<&Url>) -> Result<(Publisher, Stri
         return Ok((Publisher::kafka(kafka).await?, format!("the topic {}", kafka.topic)));
     }
     let place = url.map_or_else(|| outlet.api.url(), |url| url.origin().ascii_serialization());
-    Ok((Publisher::intake(&api_url(outlet, url), outlet.api.token.as_deref())?, place))
+    Ok((Publisher::intake(&api_url(outlet, url), outlet.api.token.as_deref(), &outlet.api.certificates)?, place))
 }

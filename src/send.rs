@@ -52,7 +52,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     }
     ensure!(report.problems.is_empty(), "published {} of {total} jobs to {place}", report.published);
     if wait {
-        operate::follow(&outlet::api_url(&outlet, url.as_ref()), outlet.api.token.as_deref(), &ids, json).await?;
+        operate::follow(&outlet::api_url(&outlet, url.as_ref()), &outlet.api, &ids, json).await?;
     }
     Ok(())
 }

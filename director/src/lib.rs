@@ -2,6 +2,7 @@
 //! delivers, retries and archives. Also the client by which ingest and the Manager reach Directors.
 
 pub mod rpc;
+pub mod tls;
 
 mod cache;
 mod clock;
@@ -16,6 +17,7 @@ mod router;
 mod scheduler;
 #[expect(clippy::disallowed_methods, reason = "spans decide nothing")]
 mod spans;
+mod tokens;
 
 pub use delivery::{Attempt, Courier, Failure, HttpCourier, Outcome, Verdict};
 pub use engine::DirectorError;
@@ -24,3 +26,4 @@ pub use link::{Dialer, Link, LinkError};
 pub use options::{DirectorOptions, DirectorParts};
 pub use router::{Router, Untaken};
 pub use spans::Tracer;
+pub use tokens::Tokens;

@@ -41,7 +41,7 @@ impl Tracer {
 
     /// Decides whether a new job is sampled and, if so, makes the span that all its others go under.
     pub fn ingested(&self, job: &mut Job, began: Timestamp, group: Option<&str>) {
-        let first_trace = job.trace.take_if(|_| job.replay_of.is_some()).filter(|trace| trace.sampled);
+        let first_trace = job.replay_of.and_then(|_| job.take_trace()).filter(|trace| trace.sampled);
         let Some(active) = &self.0 else { return };
         let by_chance = || first_trace.is_some() || rand::random::<f64>() < active.sample_ratio;
         if !job.trace.map_or_else(by_chance, |trace| trace.sampled) {
@@ -63,7 +63,7 @@ impl Tracer {
             span.attributes.extend(group.map(|group| KeyValue::new("messaging.consumer.group.name", group.to_owned())));
         }
         span.attributes.extend(job.replay_of.map(|id| KeyValue::new("centrifuge.replay_of", id.to_string())));
-        span.links.links.extend(first_trace.map(|trace| Link::with_context(span_context(trace))));
+        span.links.links.extend(first_trace.map(|trace| Link::with_context(span_context(trace, None))));
         (active.sink)(span);
         job.trace = Some(context);
     }
@@ -145,8 +145,9 @@ fn child(job: &Job) -> TraceContext {
     TraceContext { trace_id: job.trace_id(), span_id: rand::random::<u64>().max(1), sampled: true }
 }
 
-fn span_context(trace: TraceContext) -> SpanContext {
-    SpanContext::new(trace.trace_id.into(), trace.span_id.into(), TraceFlags::SAMPLED, false, TraceState::NONE)
+fn span_context(trace: TraceContext, state: Option<&str>) -> SpanContext {
+    let state = state.and_then(|state| state.parse().ok()).unwrap_or(TraceState::NONE);
+    SpanContext::new(trace.trace_id.into(), trace.span_id.into(), TraceFlags::SAMPLED, false, state)
 }
 
 /// A webhook's path and query are often its secret, so `url.full` stops at the origin.
@@ -161,7 +162,7 @@ fn server(url: Url) -> [KeyValue; 3] {
 /// A span that ends now, under the job's.
 fn span(job: &Job, context: TraceContext, name: String, span_kind: SpanKind, began: Timestamp) -> SpanData {
     SpanData {
-        span_context: span_context(context),
+        span_context: span_context(context, job.tracestate()),
         parent_span_id: job.trace.map_or(SpanId::INVALID, |trace| trace.span_id.into()),
         parent_span_is_remote: job.trace.is_some(),
         span_kind,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use centrifuge_director::tls;
 use centrifuge_schemas::form::{JsonForm, Record, raw_headers};
 use centrifuge_schemas::{Job, JobId, Name, Timestamp, parse};
 use futures_util::future::join_all;
@@ -50,14 +51,16 @@ impl Publisher {
         .await
     }
 
-    /// `base_url` is the API's, such as `http://127.0.0.1:7070`.
-    pub fn intake(base_url: &str, token: Option<&str>) -> Result<Self, Error> {
+    /// `base_url` is the API's, such as `http://127.0.0.1:7070`. `certificates` are those of `api.tls_cert`.
+    pub fn intake(base_url: &str, token: Option<&str>, certificates: &[Vec<u8>]) -> Result<Self, Error> {
         let url = parse::endpoint(&format!("{}/v1/jobs", base_url.trim_end_matches('/')));
         let url = url.map_err(|cause| Error(format!("the API's address: {cause}")))?;
         let mut client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {
             // Plain HTTP must work on a machine that has no CA certificates.
             client = client.tls_certs_only([]);
+        } else {
+            client = client.tls_backend_preconfigured(tls::api_client(certificates).map_err(Error)?);
         }
         let client = client.connect_timeout(Duration::from_secs(10)).timeout(INTAKE_TIMEOUT).build();
         let client = client.map_err(|error| Error(format!("cannot make an HTTP client: {}", root_cause(&error))))?;
@@ -124,6 +127,9 @@ impl Intake {
             request = request.bearer_auth(token);
         }
         let unreachable = |error: reqwest::Error| {
+            if let Some(words) = tls::explain(&error, tls::API_SETTING) {
+                return format!("cannot reach Centrifuge at {origin}: {words}");
+            }
             let cause = root_cause(&error.without_url());
             format!("cannot reach Centrifuge at {origin}: {cause}; is `centrifuge run` or `centrifuge ingest` running?")
         };

@@ -5,7 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
 
-use crate::{JobId, Name, QueueKey, Timestamp, TraceContext, Transition};
+use crate::{JobId, Name, QueueKey, Timestamp, TraceContext, Transition, limits, trace};
+
+const TRACESTATE: &str = "tracestate";
 
 /// One request to deliver, valid and within the limits. It never changes, and never holds a destination's secrets.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,6 +91,44 @@ impl Job {
         let texts = [&self.endpoint, &self.idempotency_key].into_iter().flatten().map(String::len);
         let names = self.queue.source.len() + self.queue.destination.name().len();
         u32::try_from(FIXED + names + self.payload.len() + headers.chain(texts).sum::<usize>()).unwrap_or(u32::MAX)
+    }
+
+    /// Continues the trace of the record or request that brought the job, unless the job names another.
+    pub fn continue_trace(&mut self, traceparent: Option<&[u8]>, tracestate: Option<&[u8]>) {
+        let Some(carried) = traceparent.and_then(|value| TraceContext::parse(str::from_utf8(value).ok()?)) else {
+            return;
+        };
+        if self.trace.get_or_insert(carried).trace_id == carried.trace_id
+            && let Some(state) = tracestate
+        {
+            self.keep_tracestate(state);
+        }
+    }
+
+    /// Keeps it among the headers, which are stored and sent. As the standard says, one that is invalid, too large or
+    /// without a trace is ignored.
+    pub(crate) fn keep_tracestate(&mut self, state: &[u8]) {
+        let state = state.trim_ascii();
+        let Err(place) = self.headers.binary_search_by(|(name, _)| name.as_str().cmp(TRACESTATE)) else { return };
+        let bytes: usize = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        let fits =
+            self.headers.len() < limits::HEADER_COUNT && bytes + TRACESTATE.len() + state.len() <= limits::HEADER_BYTES;
+        if self.trace.is_some()
+            && fits
+            && trace::is_valid_state(state)
+            && let Ok(value) = HeaderValue::from_bytes(state)
+        {
+            self.headers.insert(place, (HeaderName::from_static(TRACESTATE), value));
+        }
+    }
+
+    /// Parts the job from its trace.
+    pub fn take_trace(&mut self) -> Option<TraceContext> {
+        self.trace.take().inspect(|_| self.headers.retain(|(name, _)| name != TRACESTATE))
+    }
+
+    pub fn tracestate(&self) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name == TRACESTATE)?.1.to_str().ok()
     }
 
     /// The job's trace. One that came with none gets it from its id, so its failed attempts stay together.

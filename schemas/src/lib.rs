@@ -11,6 +11,7 @@ pub mod archive;
 pub mod control;
 pub mod form;
 pub mod limits;
+pub mod mask;
 pub mod parse;
 pub mod route;
 pub mod settings;

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method};
 use ipnet::IpNet;
+use url::Url;
 
-use crate::{Destination, Name, Overrides};
+use crate::{Destination, Name, Overrides, mask};
 
 /// `[delivery]` and every `[destinations.NAME]`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,9 +94,33 @@ pub struct DestinationSettings {
     pub headers: HeaderMap,
     /// Standard Webhooks keys, decoded.
     pub signing_keys: Vec<Vec<u8>>,
+    /// `None` leaves it to [`Self::endpoints`].
+    pub endpoints: Option<Endpoints>,
     pub limits: Limits,
     /// `[delivery]`, with this destination's overrides applied.
     pub delivery: Delivery,
+}
+
+/// What a job's own endpoint may be, where its destination has a URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Endpoints {
+    /// On the URL's origin, and at or below its path.
+    BelowUrl,
+    SameOrigin,
+}
+
+impl DestinationSettings {
+    /// Other paths of an origin may be other people's, so by default they get no secret and no signature.
+    pub fn endpoints(&self) -> Endpoints {
+        self.endpoints.unwrap_or_else(|| if self.has_secrets() { Endpoints::BelowUrl } else { Endpoints::SameOrigin })
+    }
+
+    fn has_secrets(&self) -> bool {
+        let has_credentials = |url: Url| url.query().is_some() || url.authority().contains('@');
+        !self.signing_keys.is_empty()
+            || !self.headers.keys().all(mask::is_harmless)
+            || self.url.as_deref().is_some_and(|url| Url::parse(url).is_ok_and(has_credentials))
+    }
 }
 
 impl fmt::Debug for DestinationSettings {

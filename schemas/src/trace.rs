@@ -23,6 +23,16 @@ impl TraceContext {
     }
 }
 
+/// Whether it is a W3C `tracestate`: up to 32 of `key=value`, with commas between them.
+pub(crate) fn is_valid_state(state: &[u8]) -> bool {
+    const MEMBERS: usize = 32;
+    /// Four times what the standard asks to be passed on, and well under what servers take in a header.
+    const BYTES: usize = 2048;
+    let members = || state.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|member| !member.is_empty());
+    let is_pair = |member: &[u8]| member.iter().all(|byte| matches!(byte, b' '..=b'~')) && member[1..].contains(&b'=');
+    state.len() <= BYTES && (1..=MEMBERS).contains(&members().count()) && members().all(is_pair)
+}
+
 impl fmt::Display for TraceContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id, self.span_id, u8::from(self.sampled))

@@ -1,10 +1,11 @@
 //! Certificates and keys, checked when the config is read and not at the first handshake.
 
+use std::sync::Arc;
+
 use centrifuge_schemas::parse;
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
+use rustls::{Error, RootCertStore, ServerConfig};
 
 /// The file as plain PEM text, however it was encoded.
 pub fn pem(bytes: &[u8]) -> Result<Vec<u8>, String> {
@@ -27,11 +28,21 @@ pub fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     Ok(roots.iter().map(|root| root.to_vec()).collect())
 }
 
-pub fn check_identity(certificate: &[u8], key: &[u8]) -> Result<(), String> {
+/// For a listener with this chain and key, both PEM.
+pub fn server(certificate: &[u8], key: &[u8]) -> Result<ServerConfig, String> {
     let chain = chain(certificate).map_err(|cause| format!("tls_cert: {cause}"))?;
     let key =
         PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls_key: the file holds no unencrypted PEM private key")?;
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let pair = CertifiedKey::from_der(chain, key, &provider);
-    pair.map(drop).map_err(|error| format!("tls_key does not go with tls_cert: {error}"))
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let paired = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    let mut config = paired.map_err(|error| match error {
+        Error::InconsistentKeys(_) => "tls_key does not go with tls_cert: it is another certificate's key".to_owned(),
+        Error::InvalidCertificate(_) => {
+            "tls_cert: the certificate is damaged or of version 1; make it again with a subject alternative name".into()
+        }
+        _ => "tls_key: the key is not RSA of 2048 bits or more, ECDSA or Ed25519".to_owned(),
+    })?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use centrifuge_schemas::limits::NAME_BYTES;
-use centrifuge_schemas::settings::{Delivery, DestinationSettings, Limits, Settings};
+use centrifuge_schemas::settings::{Delivery, DestinationSettings, Endpoints, Limits, Settings};
 use centrifuge_schemas::{Name, Overrides, parse};
 use http::HeaderMap;
 use ipnet::IpNet;
@@ -94,6 +94,7 @@ fn destination(section: &Section, inherited: &Delivery) -> Result<DestinationSet
         method: section.parse("method", parse::method)?,
         headers: headers(&section.section("headers")?)?,
         signing_keys: section.list("signing_secrets", signing_key)?.unwrap_or_default(),
+        endpoints: section.parse("endpoints", endpoints)?,
         limits: limits(section)?,
         delivery: delivery(section, inherited)?,
     };
@@ -102,7 +103,18 @@ fn destination(section: &Section, inherited: &Delivery) -> Result<DestinationSet
             "it is required with headers or signing_secrets, or any job could have them sent to its own endpoint";
         return Err(section.error("url", cause));
     }
+    if settings.url.is_none() && settings.endpoints.is_some() {
+        return Err(section.error("url", "it is required with endpoints, which says how far from it a job may go"));
+    }
     Ok(settings)
+}
+
+fn endpoints(text: &str) -> Result<Endpoints, String> {
+    match text.to_lowercase().replace('_', "-").as_str() {
+        "below-url" => Ok(Endpoints::BelowUrl),
+        "same-origin" => Ok(Endpoints::SameOrigin),
+        _ => Err(format!("{text:?} is neither below-url nor same-origin")),
+    }
 }
 
 fn headers(section: &Section) -> Result<HeaderMap, ConfigError> {

@@ -20,7 +20,7 @@ const VALUE: Shape = Shape::Value;
 pub const ROOT: Shape = Shape::Table(&[&[
     ("cluster", VALUE),
     ("data_dir", VALUE),
-    ("api", Shape::Table(&[&[("listen", VALUE), ("token", VALUE)]])),
+    ("api", Shape::Table(&[API])),
     ("catalog", Shape::Table(&[&[("url", VALUE)]])),
     ("kafka", Shape::Table(&[KAFKA])),
     ("jobdb", Shape::Table(&[JOBDB])),
@@ -33,6 +33,9 @@ pub const ROOT: Shape = Shape::Table(&[&[
     ("destinations", Shape::Named(&Shape::Table(&[DESTINATION, DELIVERY]))),
     ("routes", Shape::List(&Shape::Table(&[ROUTE]))),
 ]]);
+
+const API: Keys =
+    &[("listen", VALUE), ("token", VALUE), ("accepted_tokens", VALUE), ("tls_cert", VALUE), ("tls_key", VALUE)];
 
 const KAFKA: Keys = &[
     ("brokers", VALUE),
@@ -74,6 +77,7 @@ const DESTINATION: Keys = &[
     ("method", VALUE),
     ("headers", Shape::Named(&VALUE)),
     ("signing_secrets", VALUE),
+    ("endpoints", VALUE),
     ("rate_limit", VALUE),
     ("rate_limit_per_source", VALUE),
     ("max_concurrency", VALUE),

@@ -1,21 +1,33 @@
 //! `[api]` and `[director]`: where a process listens, and who may call it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use centrifuge_director::Tokens;
+use rustls::ServerConfig;
 
 use super::reader::{Item, Section, size, whole};
 use super::{ConfigError, certificates};
 
+/// What a caller of the API needs.
 #[derive(Clone)]
 pub struct Api {
     pub listen: SocketAddr,
     pub token: Option<String>,
+    /// Those of `tls_cert`, as DER. With any, the listener speaks HTTPS.
+    pub certificates: Vec<Vec<u8>>,
 }
 
 impl Api {
     pub fn read(root: &Section) -> Result<Self, ConfigError> {
         let section = root.section("api")?;
         let listen = section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7070).into());
-        Ok(Self { listen, token: section.parse("token", token)? })
+        let certificates = section.get("tls_cert", certificate_file)?.unwrap_or_default();
+        Ok(Self { listen, token: section.parse("token", token)?, certificates })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        scheme(!self.certificates.is_empty())
     }
 
     /// How a client on this machine reaches it.
@@ -25,7 +37,27 @@ impl Api {
             IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
             host => host,
         };
-        format!("http://{}", SocketAddr::new(host, self.listen.port()))
+        format!("{}://{}", self.scheme(), SocketAddr::new(host, self.listen.port()))
+    }
+}
+
+/// The rest of `[api]`, which only a process that listens needs.
+#[derive(Clone)]
+pub struct Access {
+    pub tokens: Tokens,
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
+impl Access {
+    pub fn read(root: &Section) -> Result<Self, ConfigError> {
+        let section = root.section("api")?;
+        let others = section.list("accepted_tokens", token)?.unwrap_or_default();
+        let tokens = match section.parse("token", token)? {
+            Some(own) => Tokens::new(own, &others),
+            None if others.is_empty() => Tokens::default(),
+            None => return Err(section.error("token", "it is required with accepted_tokens")),
+        };
+        Ok(Self { tokens, tls: identity(&section)?.map(|(_, server)| Arc::new(server)) })
     }
 }
 
@@ -54,15 +86,15 @@ pub struct Director {
     pub max_jobs: u64,
     /// The certificate and key, as PEM.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
-    pub ca: Option<Vec<u8>>,
+    /// The certificates of `tls_ca`, as DER.
+    pub ca: Option<Vec<Vec<u8>>>,
 }
 
 impl Director {
     pub fn read(root: &Section) -> Result<Self, ConfigError> {
         let section = root.section("director")?;
-        let identity = identity(&section)?;
-        let ca = section.get("tls_ca", pem_file)?;
-        ca.as_deref().map(certificates::roots).transpose().map_err(|cause| section.error("tls_ca", cause))?;
+        let identity = identity(&section)?.map(|(pem, _)| pem);
+        let ca = section.get("tls_ca", certificate_file)?;
         Ok(Self {
             listen: section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7071).into()),
             advertise: section.parse("advertise", |text| advertised(text, scheme(identity.is_some())))?,
@@ -91,13 +123,17 @@ fn pem_file(item: &Item) -> Result<Vec<u8>, ConfigError> {
     certificates::pem(&item.file()?).map_err(|cause| item.error(cause))
 }
 
+fn certificate_file(item: &Item) -> Result<Vec<Vec<u8>>, ConfigError> {
+    certificates::roots(&item.file()?).map_err(|cause| item.error(cause))
+}
+
 type Identity = (Vec<u8>, Vec<u8>);
 
-fn identity(section: &Section) -> Result<Option<Identity>, ConfigError> {
+fn identity(section: &Section) -> Result<Option<(Identity, ServerConfig)>, ConfigError> {
     match (section.get("tls_cert", pem_file)?, section.get("tls_key", pem_file)?) {
         (Some(certificate), Some(key)) => {
-            certificates::check_identity(&certificate, &key).map_err(|cause| section.invalid(cause))?;
-            Ok(Some((certificate, key)))
+            let server = certificates::server(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+            Ok(Some(((certificate, key), server)))
         }
         (Some(_), None) => Err(section.error("tls_key", "it is required with tls_cert")),
         (None, Some(_)) => Err(section.error("tls_cert", "it is required with tls_key")),

@@ -9,6 +9,7 @@ mod kafka;
 mod keys;
 mod listeners;
 mod observability;
+mod otel;
 mod overrides;
 mod reader;
 mod reload;
@@ -16,6 +17,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -42,6 +44,7 @@ pub struct Config {
     pub cluster: String,
     pub data_dir: PathBuf,
     pub api: Api,
+    pub access: listeners::Access,
     pub kafka: Option<KafkaOptions>,
     pub jobdb: services::JobDbs,
     pub catalog_url: Option<String>,
@@ -62,6 +65,7 @@ impl Config {
         let settings = delivery::settings(root)?;
         let kafka = kafka::options(root, &cluster)?;
         let config = Self {
+            access: listeners::Access::read(root)?,
             api: Api::read(root)?,
             jobdb: services::JobDbs::read(root, &cluster)?,
             catalog_url: services::catalog_url(root, &cluster)?,
@@ -82,11 +86,15 @@ impl Config {
         Ok(config)
     }
 
+    /// A listener that is not on loopback, and its key.
+    fn exposed_listener(&self) -> Option<(&'static str, SocketAddr)> {
+        let listeners = [("api.listen", self.api.listen), ("director.listen", self.director.listen)];
+        listeners.into_iter().find(|(_, address)| !address.ip().to_canonical().is_loopback())
+    }
+
     fn check_across_sections(&self, root: &Section) -> Result<(), ConfigError> {
         let refuse = |key, cause: &str| Err(root.document.error(key, cause));
-        let listeners = [("api.listen", self.api.listen), ("director.listen", self.director.listen)];
-        let exposed = listeners.into_iter().find(|(_, address)| !address.ip().to_canonical().is_loopback());
-        if let (Some((key, address)), None) = (exposed, &self.api.token) {
+        if let (Some((key, address)), None) = (self.exposed_listener(), &self.api.token) {
             return refuse("api.token", &format!("it is required, because {key} ({address}) is not on loopback"));
         }
         if !self.jobdb.servers.is_empty() && root.section("archive")?.item("url").is_none() {

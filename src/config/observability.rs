@@ -1,13 +1,21 @@
 //! `[tracing]`, with the standard `OTEL_*` variables, and `[log]`.
 
+use std::time::Duration;
+
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
+use super::ConfigError;
+use super::otel::{Variables, ratio, with_traces_path};
 use super::reader::Section;
 use super::services::http_url;
-use super::{ConfigError, Source};
 
-const TRACES_PATH: &str = "/v1/traces";
+/// A burst of some 5,000 traced jobs.
+const QUEUE_SPANS: usize = 16_384;
+/// The specification's default.
+const BATCH_SPANS: usize = 512;
+/// Short enough that a trace is there by the time someone looks for it.
+const EXPORT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Tracing {
@@ -15,63 +23,31 @@ pub struct Tracing {
     pub endpoint: Option<Url>,
     pub sample_ratio: f64,
     pub jaeger_url: Option<Url>,
+    /// Spans that may wait for the collector. More are dropped.
+    pub queue_spans: usize,
+    pub batch_spans: usize,
+    pub export_every: Duration,
+    /// About `OTEL_*` variables that are ignored.
+    pub warnings: Vec<String>,
 }
 
 impl Tracing {
     pub fn read(root: &Section) -> Result<Self, ConfigError> {
         let (section, source) = (root.section("tracing")?, root.document.source);
-        let endpoint = match section.parse("endpoint", http_url)? {
-            _ if is_disabled(source) => None,
-            Some(base) => Some(with_traces_path(base)),
-            None => standard_endpoint(source)?,
-        };
-        let sample_ratio = match section.parse("sample_ratio", ratio)? {
-            _ if source.dev => 1.0,
-            Some(ratio) => ratio,
-            None => standard_ratio(source)?.unwrap_or(0.01),
-        };
-        Ok(Self { endpoint, sample_ratio, jaeger_url: section.parse("jaeger_url", http_url)? })
+        let mut standard = Variables::new(source);
+        let endpoint = section.parse("endpoint", http_url)?.map(with_traces_path).or(standard.endpoint());
+        let sample_ratio = section.parse("sample_ratio", ratio)?.or(standard.sample_ratio()).unwrap_or(0.01);
+        standard.check_the_rest();
+        Ok(Self {
+            endpoint: if standard.is_disabled() { None } else { endpoint },
+            sample_ratio: if source.dev { 1.0 } else { sample_ratio },
+            jaeger_url: section.parse("jaeger_url", http_url)?,
+            queue_spans: standard.spans("OTEL_BSP_MAX_QUEUE_SIZE").unwrap_or(QUEUE_SPANS),
+            batch_spans: standard.spans("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").unwrap_or(BATCH_SPANS),
+            export_every: standard.millis("OTEL_BSP_SCHEDULE_DELAY").unwrap_or(EXPORT_EVERY),
+            warnings: standard.warnings,
+        })
     }
-}
-
-fn is_disabled(source: &Source) -> bool {
-    let is = |name, word| source.variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-    is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none")
-}
-
-fn with_traces_path(mut url: Url) -> Url {
-    let base = url.path().trim_end_matches('/');
-    url.set_path(&format!("{}{TRACES_PATH}", base.strip_suffix(TRACES_PATH).unwrap_or(base)));
-    url
-}
-
-fn variable<T>(source: &Source, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, ConfigError> {
-    source.variable(name).map(parse).transpose().map_err(|cause| ConfigError(format!("{name}: {cause}")))
-}
-
-fn standard_endpoint(source: &Source) -> Result<Option<Url>, ConfigError> {
-    match variable(source, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", http_url)? {
-        Some(url) => Ok(Some(url)),
-        None => Ok(variable(source, "OTEL_EXPORTER_OTLP_ENDPOINT", http_url)?.map(with_traces_path)),
-    }
-}
-
-fn standard_ratio(source: &Source) -> Result<Option<f64>, ConfigError> {
-    let argument = || variable(source, "OTEL_TRACES_SAMPLER_ARG", ratio);
-    let Some(sampler) = source.variable("OTEL_TRACES_SAMPLER").map(str::to_lowercase) else { return argument() };
-    match sampler.strip_prefix("parentbased_").unwrap_or(&sampler) {
-        "always_on" => Ok(Some(1.0)),
-        "always_off" => Ok(Some(0.0)),
-        "traceidratio" => Ok(argument()?.or(Some(1.0))),
-        _ => Err(ConfigError(format!(
-            "OTEL_TRACES_SAMPLER: {sampler:?} is not supported; use parentbased_traceidratio, or set tracing.sample_ratio"
-        ))),
-    }
-}
-
-fn ratio(text: &str) -> Result<f64, String> {
-    let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
-    ratio.ok_or_else(|| format!("{text:?} is not a number from 0 to 1, such as 0.01"))
 }
 
 #[derive(Clone, Copy)]

@@ -1,31 +1,45 @@
 //! Applies a changed config to the running process, or refuses it whole.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_director::Tokens;
 use centrifuge_schemas::parse;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use rustls::ServerConfig;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
 use super::document::Digests;
 use super::files::Files;
 use super::{Config, ConfigError, Source};
 
-/// Files must also stay unchanged for this long, so that one that is half written is not applied.
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(250);
+/// Once files have changed, they are looked at this often until they are read.
+const CLOSE_POLL: Duration = Duration::from_millis(50);
+/// They are read when they have stayed unchanged for this long, so that one that is half written is not applied.
+const QUIET: Duration = Duration::from_millis(500);
+/// Files that keep changing are read in their first short lull after this,
+const IMPATIENT: Duration = Duration::from_millis(750);
+/// and after this in any case.
+const OVERDUE: Duration = Duration::from_millis(1250);
 
 /// What a reload can change.
 pub struct Live {
     pub settings: watch::Receiver<Arc<Settings>>,
     pub retiring: watch::Receiver<BTreeSet<String>>,
+    pub tokens: watch::Receiver<Tokens>,
+    /// For the HTTP listener, if it speaks HTTPS.
+    pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     /// Why the last reload was refused, if it was.
     pub refusal: watch::Receiver<Option<String>>,
 }
@@ -35,8 +49,12 @@ pub struct Reloader {
     files: Files,
     /// Of the config that the process started with.
     digests: Digests,
+    /// A listener of this process that is not on loopback. It stays there whatever the file says later.
+    exposed: Option<(&'static str, SocketAddr)>,
     settings: watch::Sender<Arc<Settings>>,
     retiring: watch::Sender<BTreeSet<String>>,
+    tokens: watch::Sender<Tokens>,
+    tls: watch::Sender<Option<Arc<ServerConfig>>>,
     refusal: watch::Sender<Option<String>>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     successful: Gauge,
@@ -49,8 +67,11 @@ impl Reloader {
             source,
             files: config.files.clone(),
             digests: config.digests.clone(),
+            exposed: config.exposed_listener(),
             settings: watch::Sender::new(config.settings.clone()),
             retiring: watch::Sender::new(config.jobdb.retiring.clone()),
+            tokens: watch::Sender::new(config.access.tokens.clone()),
+            tls: watch::Sender::new(config.access.tls.clone()),
             refusal: watch::Sender::new(None),
             reloads: Family::default(),
             successful: Gauge::default(),
@@ -72,20 +93,20 @@ impl Reloader {
         let live = Live {
             settings: reloader.settings.subscribe(),
             retiring: reloader.retiring.subscribe(),
+            tokens: reloader.tokens.subscribe(),
+            tls: reloader.tls.subscribe(),
             refusal: reloader.refusal.subscribe(),
         };
         (reloader, live)
     }
 
     pub async fn run(mut self, mut hangups: Signal) {
-        let mut seen = self.files.clone();
         loop {
-            let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
-            let now = self.files.now();
-            if asked || (now != self.files && now == seen) {
-                self.reload().await;
+            tokio::select! {
+                Some(()) = hangups.recv() => {}
+                () = settled_change(&self.files) => {}
             }
-            seen = now;
+            self.reload().await;
         }
     }
 
@@ -95,7 +116,7 @@ impl Reloader {
         let outcome = match tokio::task::spawn_blocking(move || read_again(&source)).await {
             Ok((outcome, files)) => {
                 self.files = files;
-                outcome
+                outcome.and_then(|config| self.keep_guarded(config))
             }
             Err(error) => Err(ConfigError(error.to_string())),
         };
@@ -113,14 +134,45 @@ impl Reloader {
         self.source.file = self.source.path().map(Into::into);
     }
 
+    fn keep_guarded(&self, config: Config) -> Result<Config, ConfigError> {
+        match self.exposed {
+            Some((key, address)) if config.api.token.is_none() => Err(ConfigError(format!(
+                "api.token: it is required until a restart, because this process's {key} ({address}) is not on loopback"
+            ))),
+            _ => Ok(config),
+        }
+    }
+
     fn apply(&self, config: Config) {
         let destinations = config.settings.destinations.len();
-        let changed = replace(&self.settings, config.settings) | replace(&self.retiring, config.jobdb.retiring);
+        let changed = replace(&self.settings, config.settings)
+            | replace(&self.retiring, config.jobdb.retiring)
+            | replace(&self.tokens, config.access.tokens);
+        self.tls.send_replace(config.access.tls);
         info!(destinations, changed, "reloaded the config");
         let keys = needing_restart(&self.digests, &config.digests);
         self.restart_needed.set((!keys.is_empty()).into());
         if !keys.is_empty() {
             warn!(keys = keys.join(", "), "these changes take effect only after a restart");
+        }
+    }
+}
+
+/// Waits until the files differ from `read`, and it is time to read them again.
+pub(super) async fn settled_change(read: &Files) {
+    let mut seen = read.now();
+    while seen == *read {
+        sleep(POLL).await;
+        seen = read.now();
+    }
+    let (first, mut last) = (Instant::now(), Instant::now());
+    while last.elapsed() < QUIET && first.elapsed() < OVERDUE {
+        sleep(CLOSE_POLL).await;
+        let now = read.now();
+        if now != seen {
+            (seen, last) = (now, Instant::now());
+        } else if first.elapsed() >= IMPATIENT {
+            return;
         }
     }
 }
@@ -148,14 +200,19 @@ fn has_no_keys(path: &Path) -> bool {
 fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {
     sender.send_if_modified(|old| {
         let changed = *old != new;
-        *old = new;
+        if changed {
+            *old = new;
+        }
         changed
     })
 }
 
 pub(super) fn needing_restart<'a>(old: &'a Digests, new: &'a Digests) -> Vec<&'a str> {
-    let is_live =
-        |key: &str| key.starts_with("delivery.") || key.starts_with("destinations.") || key == "jobdb.retiring";
+    let is_live = |key: &str| match key.split_once('.') {
+        Some(("api", key)) => key != "listen",
+        Some((section, _)) => matches!(section, "delivery" | "destinations") || key == "jobdb.retiring",
+        None => false,
+    };
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).map(String::as_str).collect();
     keys.into_iter().filter(|key| !is_live(key) && old.get(*key) != new.get(*key)).collect()
 }

@@ -163,7 +163,33 @@ fn a_bad_variable_is_named() {
     let error = |name, value| Folder::new("", &[(name, value)]).error();
     assert!(error("CENTRIFUGE__KAFKA__BROKER", "a:1").starts_with("CENTRIFUGE__KAFKA__BROKER: unknown key; did you"));
     assert!(error("CENTRIFUGE__JOBDB__SPARES", "x").starts_with("jobdb.spares (from CENTRIFUGE__JOBDB__SPARES): "));
-    assert!(error("OTEL_TRACES_SAMPLER_ARG", "5%").starts_with("OTEL_TRACES_SAMPLER_ARG: "));
+}
+
+#[test]
+fn a_bad_standard_variable_is_a_warning_and_counts_as_unset() {
+    for (name, value) in [
+        ("OTEL_TRACES_SAMPLER", "parentbased_jaeger_remote"),
+        ("OTEL_TRACES_SAMPLER_ARG", "5%"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "hunter22:4317"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "unix:///hunter22"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_TRACES_COMPRESSION", "brotli"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization: hunter22"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "prod"),
+        ("OTEL_SDK_DISABLED", "1"),
+        ("OTEL_TRACES_EXPORTER", "otlp,zipkin"),
+        ("OTEL_PROPAGATORS", "tracecontext,b3"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "99999999999"),
+        ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "0"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "-1"),
+    ] {
+        let tracing = Folder::new("", &[(name, value)]).load().tracing;
+        let [warning] = &tracing.warnings[..] else { panic!("{name} gave {:?}", tracing.warnings) };
+        assert!(warning.contains(name) && !warning.contains("hunter22"), "{warning}");
+        let settings = (tracing.endpoint, tracing.sample_ratio, tracing.queue_spans, tracing.batch_spans);
+        assert_eq!((settings, tracing.export_every), ((None, 0.01, 16_384, 512), Duration::from_secs(1)));
+    }
 }
 
 #[test]
@@ -189,6 +215,10 @@ fn a_bad_config_is_told_its_key_and_cause() {
         ("director.advertise = '0.0.0.0:1'", "director.advertise: "),
         ("api.token = '${NONE}'", "api.token: the environment variable NONE is not set"),
         ("api.token = '${file:none}'", "api.token: cannot read"),
+        ("api.accepted_tokens = ['old']", "api.token: it is required with accepted_tokens"),
+        ("api.tls_key = 'token'", "api.tls_cert: it is required with tls_key"),
+        ("destinations.a = { url = 'http://a', endpoints = 'any' }", "is neither below-url nor same-origin"),
+        ("destinations.a.endpoints = 'below-url'", "destinations.a.url: it is required with endpoints"),
         ("api.listen = ':7070'", "api.token: it is required, because api.listen (0.0.0.0:7070)"),
         ("director.listen = '10.0.0.1:1'", "api.token: it is required, because director.listen"),
         ("jobdb.servers = ['mysql://db']", "archive.url: it is required with jobdb.servers"),
@@ -216,6 +246,7 @@ fn no_error_repeats_a_secret() {
         "api.token = 'hunter22 x'",
         "api.token = ['hunter22']",
         "api.token = '${hunter22!}'",
+        "api = { token = 'a', accepted_tokens = ['hunter22 x'] }",
         "api.listen = '${HIDDEN}'",
         "jobdb.servers = ['mysql://app:hunter22@db:port']",
         "jobdb.servers = ['mysql://app:hunter22@db?ssl-mode=no']",
@@ -312,6 +343,44 @@ async fn a_reload_applies_a_good_config_and_keeps_the_old_one_for_a_bad() {
     assert_eq!(header(), "Bearer third");
     assert_eq!(*live.refusal.borrow(), None);
     assert!(shows("config_last_reload_successful 1") && shows("config_restart_needed 1"));
+}
+
+#[tokio::test]
+async fn a_reload_changes_the_tokens_but_never_leaves_an_exposed_listener_without_one() {
+    let folder = Folder::new("api = { listen = ':1', token = '${file:token}', accepted_tokens = '${file:old}' }", &[]);
+    folder.write("old", "one\ntwo\n");
+    let (mut reloader, live) = Reloader::new(folder.source.clone(), &folder.load(), &mut Registry::default());
+    let accepted = || {
+        ["crm-token", "new", "one", "two"]
+            .map(|token| live.tokens.borrow().check(format!("Bearer {token}").as_bytes()).is_ok())
+    };
+    assert_eq!(accepted(), [true, false, true, true]);
+
+    folder.write("token", "new");
+    folder.write("old", "two");
+    reloader.reload().await;
+    assert_eq!(accepted(), [false, true, false, true]);
+
+    folder.write("centrifuge.toml", "api.listen = '127.0.0.1:1'");
+    reloader.reload().await;
+    assert_eq!(accepted(), [false, true, false, true]);
+    assert!(live.refusal.borrow().as_ref().is_some_and(|cause| cause.contains("api.token")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_keeps_changing_is_read_within_two_seconds() {
+    for millis in [10, 100, 300, 450, 60_000] {
+        let folder = Folder::new("", &[]);
+        let (files, began) = (folder.load().files, tokio::time::Instant::now());
+        let changing = async {
+            for length in 1..1000 {
+                folder.write("centrifuge.toml", "#".repeat(length));
+                tokio::time::sleep(Duration::from_millis(millis)).await;
+            }
+        };
+        tokio::select! { biased; () = reload::settled_change(&files) => {}, () = changing => {} }
+        assert!((500..2000).contains(&began.elapsed().as_millis()), "{:?} at {millis} ms", began.elapsed());
+    }
 }
 
 #[test]

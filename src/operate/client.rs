@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use centrifuge_director::tls;
 use centrifuge_manager::api::Problem;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
+
+use crate::config::Api;
 
 const CONNECTING: Duration = Duration::from_secs(10);
 /// Longer than the API waits for any Director.
@@ -35,15 +38,22 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: &str, token: Option<&str>) -> Result<Self> {
+    pub fn new(url: &str, api: &Api) -> Result<Self> {
         let base = Url::parse(url).context("the API's address is no URL")?;
         let mut builder = reqwest::Client::builder().connect_timeout(CONNECTING).timeout(PATIENCE);
         if base.scheme() == "http" {
             // The token must not cross a proxy in the clear, and plain HTTP needs none of the system's roots.
             builder = builder.no_proxy().tls_certs_only([]);
+        } else {
+            builder =
+                builder.tls_backend_preconfigured(tls::api_client(&api.certificates).map_err(anyhow::Error::msg)?);
+            // A proxy has a loopback of its own.
+            if url == api.url() {
+                builder = builder.no_proxy();
+            }
         }
         let http = builder.redirect(reqwest::redirect::Policy::none()).build()?;
-        Ok(Self { http, base, token: token.map(str::to_owned) })
+        Ok(Self { http, base, token: api.token.clone() })
     }
 
     /// Parameters without a value are left out.
@@ -67,6 +77,9 @@ impl Client {
         }
         let origin = self.base.origin().ascii_serialization();
         let unreachable = |error: reqwest::Error| {
+            if let Some(words) = tls::explain(&error, tls::API_SETTING) {
+                return anyhow!("no answer from {origin}: {words}");
+            }
             let cause = anyhow!(error.without_url()).root_cause().to_string();
             anyhow!("no answer from {origin} ({cause}); is `centrifuge run` or a Manager there? --url names another")
         };

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Refusal};
 use super::words::{detail, label, state};
+use crate::config::Api;
 use crate::terminal::{escape, note, say};
 
 /// Polling starts quickly, since most jobs succeed at once, and slows down.
@@ -33,8 +34,8 @@ struct Followed {
 }
 
 /// Prints each attempt, or with `json` each job once it has ended. Fails unless all succeed.
-pub async fn follow(url: &str, token: Option<&str>, ids: &[JobId], json: bool) -> Result<()> {
-    let client = Client::new(url, token)?;
+pub async fn follow(url: &str, api: &Api, ids: &[JobId], json: bool) -> Result<()> {
+    let client = Client::new(url, api)?;
     let mut open: Vec<_> = ids.iter().map(|&id| Followed { id, told: 0, seen: None, last: None }).collect();
     let (began, mut pause, mut failed, mut explained) = (Instant::now(), FIRST_PAUSE, 0, false);
     while let Some(first) = open.first() {

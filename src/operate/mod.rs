@@ -96,7 +96,7 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
 
 impl Call {
     fn client(&self, api: &Api) -> Result<Client> {
-        Client::new(&self.url.as_ref().map_or_else(|| api.url(), Url::to_string), api.token.as_deref())
+        Client::new(&self.url.as_ref().map_or_else(|| api.url(), Url::to_string), api)
     }
 
     /// Prints a reply, and says what it lacks.

@@ -8,9 +8,13 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use centrifuge_director::Tokens;
+use centrifuge_manager::api;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
+use rustls::ServerConfig;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
@@ -42,17 +46,15 @@ impl Front {
     pub async fn serve(
         self: Arc<Self>,
         listener: TcpListener,
-        token: Option<String>,
+        tokens: watch::Receiver<Tokens>,
+        tls: watch::Receiver<Option<Arc<ServerConfig>>>,
         descriptors: u64,
         stop: CancellationToken,
     ) -> Result<()> {
-        let routes = Router::new()
-            .route("/healthz", get("ok\n"))
-            .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
-            .fallback(role_routes)
-            .with_state(self);
-        connections::serve(listener, centrifuge_manager::api::guard(routes, token), descriptors, stop).await;
+        let own =
+            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+        let routes = api::without_parameters(own).fallback(role_routes).with_state(self);
+        connections::serve(listener, api::guard(routes, tokens), tls, descriptors, stop).await;
         Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 mod connections;
 mod front;
+pub mod https;
+mod places;
 mod roles;
 mod signals;
 pub mod storage;
@@ -118,9 +120,14 @@ impl Process {
             reloading.await;
             Ok(())
         });
-        info!(url = format!("http://{}", listener.local_addr()?), "listening for HTTP");
-        let serving =
-            front.clone().serve(listener, config.api.token.clone(), descriptors, tasks.stop_of(Stage::Servers));
+        info!(url = format!("{}://{}", config.api.scheme(), listener.local_addr()?), "listening for HTTP");
+        let serving = front.clone().serve(
+            listener,
+            live.tokens.clone(),
+            live.tls.clone(),
+            descriptors,
+            tasks.stop_of(Stage::Servers),
+        );
         tasks.spawn(Stage::Servers, "the HTTP server", serving);
         Ok(Self { role, id, config, dev, descriptors, front, spans, live, tasks })
     }

@@ -36,7 +36,7 @@ pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     let mut registry = front.metrics.write();
     let metrics = registry.sub_registry_with_prefix("centrifuge");
     let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
-    let dialer = rpc::GrpcDialer::new(security(&process.config), director.clone());
+    let dialer = rpc::GrpcDialer::new(process.security(), director.clone());
     let router = Router::new(fleet.watch_members(), Arc::new(dialer));
     let (mut routes, mut consumer) = (axum::Router::new(), None);
     if role.includes(Role::Manager) {
@@ -44,7 +44,7 @@ pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     }
     if role.includes(Role::Ingest) {
         let (settings, tracer) = (process.live.settings.clone(), process.spans.tracer.clone());
-        routes = routes.merge(intake::router(router.clone(), settings, tracer, metrics));
+        routes = routes.merge(api::without_parameters(intake::router(router.clone(), settings, tracer, metrics)));
         consumer = process.consumer(&fleet, &router, metrics)?;
     }
 
@@ -73,12 +73,12 @@ async fn rpc_listener(config: &Config) -> Result<Option<(TcpListener, String)>> 
     Ok(Some((listener, address)))
 }
 
-fn security(config: &Config) -> rpc::Security {
-    let director = &config.director;
-    rpc::Security { token: config.api.token.clone(), identity: director.identity.clone(), ca: director.ca.clone() }
-}
-
 impl Process {
+    fn security(&self) -> rpc::Security {
+        let director = &self.config.director;
+        rpc::Security { tokens: self.live.tokens.clone(), identity: director.identity.clone(), ca: director.ca.clone() }
+    }
+
     fn director(
         &mut self,
         fleet: &Fleet,
@@ -112,7 +112,7 @@ impl Process {
         self.tasks.spawn(Stage::Director, "the Director", running.err_into());
         if let Some(listener) = listener {
             let stop = self.tasks.stop_of(Stage::Servers);
-            let serving = rpc::serve(listener, director.clone(), security(&self.config), stop);
+            let serving = rpc::serve(listener, director.clone(), self.security(), stop);
             self.tasks.spawn(Stage::Servers, "the RPC server", serving.err_into());
         }
         Ok(director)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
+use centrifuge_director::tls::{self, Trust};
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
@@ -84,7 +85,7 @@ struct Client {
 }
 
 impl Client {
-    fn new(endpoint: &Url) -> reqwest::Result<Self> {
+    fn new(endpoint: &Url) -> Result<Self> {
         let mut http =
             reqwest::blocking::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         let local = match endpoint.host() {
@@ -98,6 +99,9 @@ impl Client {
         if endpoint.scheme() == "http" {
             // Loading the system's roots fails where there are none.
             http = http.tls_certs_only([]);
+        } else {
+            let trusting = Trust::system_and(&[]).and_then(Trust::http1_client);
+            http = http.tls_backend_preconfigured(trusting.map_err(anyhow::Error::msg)?);
         }
         Ok(Self { http: http.build()?, fault: Mutex::default() })
     }
@@ -109,7 +113,7 @@ impl HttpClient for Client {
         let reply = self.http.send_bytes(request).await.and_then(refuse_web_page);
         *self.fault.lock() = match &reply {
             Ok(reply) => Some(reply.status()).filter(|status| !status.is_success()).map(|s| format!("it answered {s}")),
-            Err(error) => Some(cause(&**error)),
+            Err(error) => tls::explain(&**error, "the file that SSL_CERT_FILE names").or_else(|| Some(cause(&**error))),
         };
         reply
     }

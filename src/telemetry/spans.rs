@@ -16,10 +16,6 @@ use tracing::{info, warn};
 use super::collector::Collector;
 use crate::config::Tracing;
 
-/// Spans that may wait for the collector: a burst of some 5,000 traced jobs. More are dropped.
-const QUEUE_SPANS: usize = 16_384;
-/// Short enough that a trace is there by the time someone looks for it.
-const EXPORT_EVERY: Duration = Duration::from_secs(1);
 /// How long a collector that is down or slow can hold up the exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -34,6 +30,7 @@ impl Spans {
         let (ended, exported) = (Counter::<u64>::default(), Counter::default());
         metrics.register("spans", "Spans made", ended.clone());
         metrics.register("spans_exported", "Spans that the collector took", exported.clone());
+        config.warnings.iter().for_each(|warning| warn!("{warning}"));
         let Some(endpoint) = &config.endpoint else { return Ok(Self { tracer: Tracer::off(), processor: None }) };
 
         info!(
@@ -41,9 +38,12 @@ impl Spans {
             sample_ratio = config.sample_ratio,
             "exporting spans"
         );
-        warn_of_other_protocols();
+        let batching = BatchConfigBuilder::default()
+            .with_max_queue_size(config.queue_spans)
+            .with_max_export_batch_size(config.batch_spans)
+            .with_scheduled_delay(config.export_every);
         let exporter = Collector::new(endpoint, exported)?;
-        let mut processor = BatchSpanProcessor::builder(exporter).with_batch_config(batching().build()).build();
+        let mut processor = BatchSpanProcessor::builder(exporter).with_batch_config(batching.build()).build();
         processor.set_resource(&resource(process));
         let processor = Arc::new(processor);
         let queue = processor.clone();
@@ -61,28 +61,6 @@ impl Spans {
             warn!("the collector did not take the last spans");
         }
     }
-}
-
-fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
-fn warn_of_other_protocols() {
-    let names = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"];
-    if names.into_iter().find_map(|name| std::env::var(name).ok()).is_some_and(|protocol| protocol == "grpc") {
-        warn!("spans go out as OTLP over HTTP, not gRPC; the endpoint's port is usually 4318");
-    }
-}
-
-fn batching() -> BatchConfigBuilder {
-    let mut batching = BatchConfigBuilder::default();
-    if !is_set("OTEL_BSP_MAX_QUEUE_SIZE") {
-        batching = batching.with_max_queue_size(QUEUE_SPANS);
-    }
-    if !is_set("OTEL_BSP_SCHEDULE_DELAY") {
-        batching = batching.with_scheduled_delay(EXPORT_EVERY);
-    }
-    batching
 }
 
 fn resource(process: Vec<KeyValue>) -> Resource {

@@ -116,6 +116,26 @@ async fn every_error_is_a_problem_that_names_its_cause() -> Result<()> {
 }
 
 #[tokio::test]
+async fn every_route_refuses_a_parameter_that_it_does_not_know() -> Result<()> {
+    let cluster = local().await?;
+    let run = cluster.start(Role::Run).await?;
+    let description = run.api.get("/openapi.json").await?;
+    let mut routes =
+        Vec::from(["/", "/healthz", "/readyz", "/metrics", "/openapi.json"].map(|path| (Method::GET, path)));
+    for (path, methods) in description["paths"].as_object().into_iter().flatten() {
+        for method in methods.as_object().into_iter().flat_map(|methods| methods.keys()) {
+            routes.push((method.to_uppercase().parse()?, path));
+        }
+    }
+    for (method, path) in routes {
+        let request = run.api.request(method, &format!("{path}?dry=1")).body(r#"{"source": "shop"}"#);
+        assert_mentions(&problem(request, 400).await?, &["dry"]);
+    }
+    assert_eq!(run.api.get("/v1/pauses?").await?["pauses"], json!([]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn credentials_reach_the_endpoint_and_no_reply() -> Result<()> {
     let mut cluster = local().await?;
     cluster.allow_loopback()?;

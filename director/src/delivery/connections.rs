@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use centrifuge_schemas::Destination;
 use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{Destination, Name};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
@@ -13,22 +13,24 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
-use super::dialer::{self, Connection, Dialer};
-use super::guard::Resolver;
+use super::dialer::{Connection, Dialer};
 use super::location::Location;
+use super::lookups::Lookups;
 use super::{Attempt, Outcome};
+use crate::tls::Trust;
 
 /// Shorter than the 60 s after which many load balancers drop a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
-/// An origin outlives its connections, to count its lookups that hang, unless there are this many. It is more than can
-/// be in use or idle.
+/// An origin outlives its connections, to remember its silent addresses, unless there are this many. It is more than
+/// can be in use or idle.
 const MOST_ORIGINS: usize = 1 << 14;
 
 pub struct Connections {
     most_idle: usize,
     state: Mutex<State>,
-    /// Bounds the connections that are still being opened for attempts that have got another.
+    lookups: Lookups,
+    /// Bounds the connections that are being opened beyond one for each attempt.
     spare_dials: Arc<Semaphore>,
     sweeper: Once,
 }
@@ -61,14 +63,15 @@ struct Origin {
 #[derive(Clone)]
 pub struct Lease {
     pub location: Arc<Location>,
-    dialer: Arc<Dialer>,
+    pub dialer: Arc<Dialer>,
+    source: Name,
     key: Key,
 }
 
 impl Connections {
-    pub fn new(most_idle: usize) -> Arc<Self> {
+    pub fn new(most_idle: usize, lookups: Lookups) -> Arc<Self> {
         let spare_dials = Arc::new(Semaphore::new(most_idle.div_ceil(4)));
-        Arc::new(Self { most_idle, state: Mutex::default(), spare_dials, sweeper: Once::new() })
+        Arc::new(Self { most_idle, state: Mutex::default(), lookups, spare_dials, sweeper: Once::new() })
     }
 
     pub fn lease(self: &Arc<Self>, attempt: &Attempt) -> Result<Lease, Outcome> {
@@ -84,7 +87,7 @@ impl Connections {
         let origin = match state.origins.get_mut(&key) {
             Some(origin) => origin,
             None => {
-                let dialer = state.dialer(attempt, location.trusted).map_err(Outcome::from_config)?;
+                let dialer = state.dialer(attempt, &location).map_err(Outcome::from_config)?;
                 if state.origins.len() >= MOST_ORIGINS {
                     state.origins.retain(|_, origin| origin.has_connections());
                 }
@@ -93,7 +96,7 @@ impl Connections {
             }
         };
         origin.used_at = now;
-        Ok(Lease { location, dialer: origin.dialer.clone(), key })
+        Ok(Lease { location, dialer: origin.dialer.clone(), source: attempt.job.queue.source.clone(), key })
     }
 
     /// An idle connection, a new one, or one that comes free first; and whether it is new.
@@ -102,8 +105,11 @@ impl Connections {
             Ok(idle) => return Ok((idle, false)),
             Err(freed) => freed,
         };
-        let own = lease.clone();
-        let mut dial = Box::pin(async move { own.dialer.dial(&own.location.origin).await });
+        let (this, own) = (self.clone(), lease.clone());
+        let mut dial = Box::pin(async move {
+            let addresses = own.dialer.addresses(&this.lookups, &own.source).await?;
+            own.dialer.dial(addresses, &this.spare_dials, deadline).await
+        });
         let connection = tokio::select! {
             biased;
             Ok(connection) = &mut freed => connection,
@@ -139,7 +145,10 @@ impl Connections {
             && let Some((since, connection)) = origin.idle.pop_back()
         {
             state.idle -= 1;
-            if origin.used_at < since + IDLE_TIMEOUT && connection.sender.is_ready() {
+            if origin.used_at < since + IDLE_TIMEOUT
+                && origin.used_at < connection.retire_at
+                && connection.sender.is_ready()
+            {
                 return Ok(connection);
             }
         }
@@ -155,6 +164,9 @@ impl Connections {
     /// Hands a connection to the attempt that has waited longest, or keeps it for a later one.
     pub fn keep(&self, lease: &Lease, mut connection: Connection) {
         let now = Instant::now();
+        if connection.retire_at <= now {
+            return;
+        }
         let state = &mut *self.state.lock();
         let Some(origin) = lease.origin(&mut state.origins) else { return };
         while let Some((until, waiter)) = origin.waiters.pop_front() {
@@ -186,17 +198,18 @@ impl State {
         Ok(location)
     }
 
-    fn dialer(&mut self, attempt: &Attempt, trusted: bool) -> Result<Arc<Dialer>, String> {
+    fn dialer(&mut self, attempt: &Attempt, location: &Location) -> Result<Arc<Dialer>, String> {
         let delivery = attempt.settings.delivery(&attempt.job.queue.destination);
         let tls = match self.tls.iter().find(|(roots, _)| *roots == delivery.extra_roots) {
             Some((_, tls)) => tls.clone(),
             None => {
-                let tls = Arc::new(dialer::tls(&delivery.extra_roots)?);
+                let tls = Arc::new(Trust::system_and(&delivery.extra_roots)?.http1_client()?);
                 self.tls.push((delivery.extra_roots.clone(), tls.clone()));
                 tls
             }
         };
-        Ok(Arc::new(Dialer::new(Resolver::new((!trusted).then_some(&delivery.allow_networks)), tls)))
+        let allowed = (!location.trusted).then(|| delivery.allow_networks.clone());
+        Dialer::new(&location.origin, allowed, tls).map(Arc::new)
     }
 
     /// Closes idle connections, by the time since which they are idle.

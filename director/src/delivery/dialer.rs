@@ -1,29 +1,63 @@
 //! Opening a connection to one origin: the guarded lookup, TCP, TLS and HTTP/1.1.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::VecDeque;
+use std::io;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use centrifuge_schemas::Name;
+use futures_util::future::select_all;
 use http_body_util::Full;
 use hyper::client::conn::http1;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
-use rustls::{ClientConfig, RootCertStore};
+use hyper_util::rt::TokioIo;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tower::{BoxError, ServiceExt};
+use tokio::time::{Instant, sleep};
+use tokio_rustls::TlsConnector;
+use tower::BoxError;
+use url::{Host, Url};
 
-use super::guard::Resolver;
+use super::guard;
+use super::lookups::Lookups;
 
 const REPLY_HEADERS: usize = 256;
 /// TCP probes a silent peer this often, and gives up after `PROBES`.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 const PROBES: u32 = 3;
 const SPARES: usize = 8;
+/// A connection takes no request after this, so that a name that has moved is looked up again. Those that were opened
+/// together do not all end together.
+const LIFE: Range<Duration> = Duration::from_secs(45)..Duration::from_secs(60);
+/// How long an address has to itself before the next is tried beside it (RFC 8305, section 5).
+const HEAD_START: Duration = Duration::from_millis(250);
+/// How much longer it has once TCP is up, as a handshake with a distant host is slow without being stuck.
+const HANDSHAKE_START: Duration = Duration::from_millis(750);
+/// Addresses that one dial tries at once.
+const ABREAST: usize = 3;
+/// For this long, an address that gave no answer is tried after the others.
+const SHUNNED_FOR: Duration = Duration::from_secs(60);
+const MOST_SHUNNED: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the TLS handshake failed")]
+pub struct Handshake(#[source] io::Error);
 
 /// Dropping it closes it, and cuts off what the kernel has not yet taken of a request.
 pub struct Connection {
     pub sender: http1::SendRequest<Full<Bytes>>,
+    pub address: IpAddr,
+    pub retire_at: Instant,
     driver: JoinHandle<()>,
 }
 
@@ -48,68 +82,157 @@ impl Drop for Connection {
 }
 
 pub struct Dialer {
-    connector: HttpsConnector<HttpConnector<Resolver>>,
+    host: Host,
+    port: u16,
+    /// `None` for the operator's own URLs, which may lead anywhere.
+    allowed: Option<Vec<IpNet>>,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    /// Addresses that gave no answer, and when; the latest is last.
+    shunned: Mutex<VecDeque<(IpAddr, Instant)>>,
     /// For dials that go on though their attempts have got other connections.
     pub spares: Arc<Semaphore>,
 }
 
 impl Dialer {
-    pub fn new(resolver: Resolver, tls: Arc<ClientConfig>) -> Self {
-        let mut tcp = HttpConnector::new_with_resolver(resolver);
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(PROBE_EVERY));
-        tcp.set_keepalive_interval(Some(PROBE_EVERY));
-        tcp.set_keepalive_retries(Some(PROBES));
-        // Ends a connection whose peer has stopped taking what is written.
-        #[cfg(target_os = "linux")]
-        tcp.set_tcp_user_timeout(Some(2 * PROBE_EVERY));
-        Self { connector: (tcp, tls).into(), spares: Arc::new(Semaphore::new(SPARES)) }
+    pub fn new(origin: &str, allowed: Option<Vec<IpNet>>, tls: Arc<ClientConfig>) -> Result<Self, String> {
+        let url = Url::parse(origin).map_err(|error| error.to_string())?;
+        let (host, port) = url.host().zip(url.port_or_known_default()).ok_or("the URL has no host")?;
+        let name = || match host {
+            Host::Domain(name) => ServerName::try_from(name.to_owned()).map_err(|_| "TLS cannot name such a host"),
+            Host::Ipv4(address) => Ok(address.into()),
+            Host::Ipv6(address) => Ok(address.into()),
+        };
+        let tls = if url.scheme() == "https" { Some((tls.into(), name()?)) } else { None };
+        let spares = Arc::new(Semaphore::new(SPARES));
+        Ok(Self { host: host.to_owned(), port, allowed, tls, shunned: Mutex::default(), spares })
     }
 
-    pub async fn dial(&self, origin: &str) -> Result<Connection, BoxError> {
-        let stream = self.connector.clone().oneshot(origin.parse()?).await?;
-        // A 200 with an untidy head is still a success, and must not be sent again.
-        let (sender, driver) = http1::Builder::new()
-            .ignore_invalid_headers_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .allow_spaces_after_header_name_in_responses(true)
-            .max_headers(REPLY_HEADERS)
-            .handshake(stream)
-            .await?;
-        let driver = tokio::spawn(async {
-            // An error that comes before a reply has gone to its attempt.
-            if let Err(error) = driver.await {
-                tracing::debug!(%error, "a connection to an endpoint broke after a reply");
-            }
-        });
-        Ok(Connection { sender, driver })
-    }
-}
-
-/// Trusts the system's roots, and these.
-pub fn tls(extra_roots: &[Vec<u8>]) -> Result<ClientConfig, String> {
-    let mut roots = system_roots().clone();
-    for root in extra_roots {
-        roots.add(root.as_slice().into()).map_err(|error| format!("ca_file has an unusable certificate: {error}"))?;
-    }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let mut config = builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth();
-    // On HTTP/2 one source's hanging requests would use up the streams that all sources share.
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(config)
-}
-
-fn system_roots() -> &'static RootCertStore {
-    static ROOTS: OnceLock<RootCertStore> = OnceLock::new();
-    ROOTS.get_or_init(|| {
-        let found = rustls_native_certs::load_native_certs();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        if roots.is_empty() {
-            tracing::warn!(errors = ?found.errors, "the system has no root certificates; only ca_file is trusted");
+    /// In the order to try them. The guard checks these very addresses, so a name cannot change its answer in between.
+    pub async fn addresses(&self, lookups: &Lookups, source: &Name) -> Result<Vec<IpAddr>, BoxError> {
+        let mut found = match &self.host {
+            Host::Domain(name) => lookups.find(name, self.allowed.as_ref().map(|_| source)).await?,
+            Host::Ipv4(address) => vec![(*address).into()],
+            Host::Ipv6(address) => vec![(*address).into()],
+        };
+        if let Some(allowed) = &self.allowed {
+            found = guard::permitted(found, allowed)?;
         }
-        roots
-    })
+        let (mut found, shunned) = (alternate_families(found), self.shunned.lock());
+        found.sort_by_key(|address| {
+            shunned.iter().position(|(silent, since)| silent == address && since.elapsed() < SHUNNED_FOR)
+        });
+        Ok(found)
+    }
+
+    pub fn note_silent(&self, address: IpAddr) {
+        let mut shunned = self.shunned.lock();
+        shunned.retain(|(other, _)| *other != address);
+        if shunned.len() == MOST_SHUNNED {
+            shunned.pop_front();
+        }
+        shunned.push_back((address, Instant::now()));
+    }
+
+    /// Starts on one address after another, and takes the first connection that comes about. Each one that is tried
+    /// beside another needs one of `sockets`; without it, the oldest is given up.
+    pub async fn dial(
+        &self,
+        addresses: Vec<IpAddr>,
+        sockets: &Semaphore,
+        deadline: Instant,
+    ) -> Result<Connection, BoxError> {
+        let (mut tries, mut permits, mut failure) = (VecDeque::new(), Vec::new(), None::<BoxError>);
+        let mut untried = addresses.into_iter();
+        loop {
+            let connected = Arc::new(AtomicBool::new(false));
+            if let Some(address) = untried.next() {
+                if tries.len() > permits.len() {
+                    match sockets.try_acquire().ok().filter(|_| tries.len() < ABREAST) {
+                        Some(permit) => permits.push(permit),
+                        None => drop(tries.pop_front()),
+                    }
+                }
+                tries.push_back((address, Box::pin(self.connect(address, connected.clone()))));
+            } else if tries.is_empty() {
+                return Err(failure.unwrap_or_else(|| "the host has no address".into()));
+            }
+            // A short timeout is shared among the addresses.
+            let part = deadline.duration_since(Instant::now()) / (2 * untried.len().min(ABREAST) as u32 + 1);
+            let head_start = async {
+                sleep(HEAD_START.min(part)).await;
+                if connected.load(Relaxed) {
+                    sleep(HANDSHAKE_START.min(part)).await;
+                }
+            };
+            let (ended, index) = tokio::select! {
+                biased;
+                (ended, index, _) = select_all(tries.iter_mut().map(|(_, trying)| trying)) => (ended, index),
+                () = head_start, if untried.len() > 0 => continue,
+            };
+            match ended {
+                Ok(connection) => {
+                    tries.iter().take(index).for_each(|(overtaken, _)| self.note_silent(*overtaken));
+                    return Ok(connection);
+                }
+                // What a server said tells more than that another address cannot be reached.
+                Err(error) if failure.is_none() || error.is::<Handshake>() => failure = Some(error),
+                Err(_) => {}
+            }
+            tries.remove(index);
+        }
+    }
+
+    async fn connect(&self, address: IpAddr, connected: Arc<AtomicBool>) -> Result<Connection, BoxError> {
+        let stream = TcpStream::connect((address, self.port)).await?;
+        connected.store(true, Relaxed);
+        tune(&stream).unwrap_or_else(|error| tracing::debug!(%error, "cannot set a connection's TCP options"));
+        match &self.tls {
+            Some((tls, name)) => speak_http(tls.connect(name.clone(), stream).await.map_err(Handshake)?, address).await,
+            None => speak_http(stream, address).await,
+        }
+    }
+}
+
+/// So that a family that is broken as a whole costs one head start.
+fn alternate_families(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
+    let (preferred, mut seen) = (addresses.first().map(IpAddr::is_ipv4), [0, 0]);
+    let rank = |address: IpAddr| {
+        let family = usize::from(Some(address.is_ipv4()) != preferred);
+        seen[family] += 1;
+        ((seen[family], family), address)
+    };
+    let mut ranked: Vec<_> = addresses.into_iter().map(rank).collect();
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, address)| address).collect()
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let socket = SockRef::from(stream);
+    // Ends a connection whose peer has stopped taking what is written.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(2 * PROBE_EVERY))?;
+    socket
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY).with_retries(PROBES))
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    address: IpAddr,
+) -> Result<Connection, BoxError> {
+    // A 200 with an untidy head is still a success, and must not be sent again.
+    let (sender, driver) = http1::Builder::new()
+        .ignore_invalid_headers_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .max_headers(REPLY_HEADERS)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    let driver = tokio::spawn(async {
+        // An error that comes before a reply has gone to its attempt.
+        if let Err(error) = driver.await {
+            tracing::debug!(%error, "a connection to an endpoint broke after a reply");
+        }
+    });
+    Ok(Connection { sender, address, retire_at: Instant::now() + rand::random_range(LIFE), driver })
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use centrifuge_schemas::settings::Endpoints;
 use http::{HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-use super::{Attempt, Failure, Outcome, guard};
+use super::{Attempt, Failure, Outcome, guard, scope};
 
 pub struct Location {
     /// The scheme, host and port.
@@ -34,10 +35,11 @@ impl Location {
         let text = attempt.url().ok_or_else(missing)?;
         let url = Url::parse(text).map_err(|_| invalid())?;
         let host = &url[Position::BeforeHost..Position::AfterPort];
+        let target = target(text, &url).ok_or_else(invalid)?;
         Ok(Self {
             origin: [url.scheme(), host].join("://").into(),
-            trusted: is_trusted(attempt, text, &url)?,
-            target: target(text, &url).ok_or_else(invalid)?,
+            trusted: is_trusted(attempt, &url, &target)?,
+            target,
             host: host.try_into().map_err(|_| invalid())?,
             authorization: authorization(&url).map(HeaderValue::try_from).transpose().map_err(|_| invalid())?,
         })
@@ -45,14 +47,33 @@ impl Location {
 }
 
 /// Fails if the attempt must not go there at all.
-fn is_trusted(attempt: &Attempt, text: &str, url: &Url) -> Result<bool, Outcome> {
+fn is_trusted(attempt: &Attempt, url: &Url, sent: &Uri) -> Result<bool, Outcome> {
     let destination = &attempt.job.queue.destination;
-    if let Some(configured) = attempt.settings.destination(destination).and_then(|settings| settings.url.as_deref()) {
-        if text == configured || Url::parse(configured).is_ok_and(|configured| configured.origin() == url.origin()) {
+    if let Some(settings) = attempt.settings.destination(destination)
+        && let Some(configured) = &settings.url
+    {
+        if attempt.job.endpoint.is_none() {
             return Ok(true);
         }
-        let error = format!("the endpoint's origin is not that of the url of the destination {:?}", destination.name());
-        return Err(Outcome::from_failure(Failure::Blocked, error));
+        let name = destination.name();
+        let blocked = |error| Err(Outcome::from_failure(Failure::Blocked, error));
+        let Some(own) = Url::parse(configured).ok().filter(|own| own.origin() == url.origin()) else {
+            return blocked(format!("the endpoint's origin is not that of the url of the destination {name:?}"));
+        };
+        if settings.endpoints() == Endpoints::BelowUrl {
+            let way_out = "endpoints = \"same-origin\" on that destination allows this, and sends its secrets there";
+            if !target(configured, &own).is_some_and(|own| scope::is_at_or_below(sent.path(), own.path())) {
+                return blocked(format!(
+                    "the endpoint is not at or below the path of the url of the destination {name:?}; {way_out}"
+                ));
+            }
+            if let Some((header, _)) = attempt.job.headers.iter().find(|(header, _)| scope::replaces_path(header)) {
+                return blocked(format!(
+                    "the header {header} can lead away from the url of the destination {name:?}; {way_out}"
+                ));
+            }
+        }
+        return Ok(true);
     }
     // Literal addresses never reach the resolver.
     let literal = match url.host() {

@@ -4,13 +4,15 @@ mod connections;
 mod dialer;
 mod guard;
 mod location;
-mod redact;
+mod lookups;
 mod reply;
 mod request;
+mod scope;
 mod signature;
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +27,7 @@ use tokio::time::{Instant, timeout_at};
 
 use connections::{Connections, Lease};
 use dialer::Connection;
+use lookups::Lookups;
 
 /// How long a connection may take to become usable again after a reply that is no success.
 const LINGER: Duration = Duration::from_millis(10);
@@ -160,7 +163,9 @@ pub struct HttpCourier {
 
 impl HttpCourier {
     pub fn new(descriptors: u64) -> Self {
-        Self { connections: Connections::new(crate::options::connections(descriptors).1) }
+        let (slots, idle) = crate::options::connections(descriptors);
+        // As many as can start hanging at their endpoints without harm to the others.
+        Self { connections: Connections::new(idle, Lookups::system(slots.div_ceil(4))) }
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
@@ -169,7 +174,12 @@ impl HttpCourier {
         let (started, timeout) = (Instant::now(), attempt.timing().timeout);
         let deadline = started + timeout;
         let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));
-        let replied = timeout_at(deadline, self.exchange(&lease, request, deadline)).await.map_err(timed_out).flatten();
+        let mut asked = None;
+        let replied = timeout_at(deadline, self.exchange(&lease, request, deadline, &mut asked)).await;
+        let replied = replied.map_err(timed_out).flatten();
+        if let (Err(_), Some(address)) = (&replied, asked) {
+            lease.dialer.note_silent(address);
+        }
         let (response, mut connection) = replied.map_err(|failed| Outcome { latency: started.elapsed(), ..failed })?;
         let outcome = reply::read(response, attempt, started, deadline).await;
         // An endpoint may answer before it has read the body. Only one that accepts the job needs the rest.
@@ -188,10 +198,12 @@ impl HttpCourier {
         lease: &Lease,
         mut request: Request<Full<Bytes>>,
         deadline: Instant,
+        asked: &mut Option<IpAddr>,
     ) -> Result<(Response<Incoming>, Connection), Outcome> {
         loop {
             let got = self.connections.get(lease, deadline).await;
             let (mut connection, is_new) = got.map_err(|error| reply::explain("cannot connect", &*error))?;
+            *asked = Some(connection.address);
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(response) => return Ok((response, connection)),
                 Err(error) => error,

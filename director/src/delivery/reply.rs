@@ -4,14 +4,18 @@ use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use centrifuge_schemas::limits::EXCERPT_BYTES;
+use centrifuge_schemas::mask::Secrets;
 use http::Response;
 use http::header::RETRY_AFTER;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
 
-use super::guard::{Blocked, Unresolved};
-use super::{Attempt, Failure, Outcome, Verdict, redact};
+use super::dialer::Handshake;
+use super::guard::Blocked;
+use super::lookups::Unresolved;
+use super::{Attempt, Failure, Outcome, Verdict};
+use crate::tls;
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
@@ -51,7 +55,9 @@ pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Inst
         () = tokio::time::sleep_until(deadline.min(now + DRAIN_TIME)) => {}
     }
     if !start.is_empty() {
-        let text = redact::redact(String::from_utf8_lossy(&start).into_owned(), attempt);
+        // Endpoints echo what they refuse: a wrong token, an unknown path. Excerpts are stored and shown.
+        let destination = attempt.settings.destination(&attempt.job.queue.destination);
+        let text = Secrets::of(&attempt.job, destination.map(AsRef::as_ref)).cut_from(&String::from_utf8_lossy(&start));
         outcome.excerpt = Some(text[..text.floor_char_boundary(EXCERPT_BYTES)].to_owned());
     }
     outcome
@@ -68,24 +74,22 @@ pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
     Some(wait).filter(|wait| !wait.is_zero())
 }
 
-/// An `io::Error` hides what it wraps from `source`.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => (*error).source(),
-    })
-}
-
 /// `stage` says what was being done.
 pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
-    for cause in causes(error) {
-        if cause.is::<Blocked>() {
-            return Outcome::from_failure(Failure::Blocked, cause.to_string());
-        } else if cause.is::<Unresolved>() {
-            return Outcome::from_failure(Failure::Dns, cause.to_string());
-        } else if cause.is::<rustls::Error>() {
-            return Outcome::from_failure(Failure::Tls, format!("TLS failed: {cause}"));
-        }
-    }
-    Outcome::from_failure(Failure::Connection, format!("{stage}: {}", causes(error).last().unwrap_or(error)))
+    let root = tls::causes(error).last().unwrap_or(error);
+    let (failure, words) = if let Some(words) = tls::explain(error, "ca_file") {
+        (Failure::Tls, words)
+    } else if error.is::<Handshake>() {
+        let hint = "it may not speak TLS on this port, or not for this name";
+        (Failure::Tls, format!("TLS failed: the server hung up during the handshake ({root}); {hint}"))
+    } else if error.is::<Blocked>() {
+        (Failure::Blocked, error.to_string())
+    } else if error.is::<Unresolved>() {
+        (Failure::Dns, error.to_string())
+    } else if root.downcast_ref().is_some_and(hyper::Error::is_parse) {
+        (Failure::Connection, format!("{stage}: the reply is not HTTP ({root}); a port that speaks TLS needs https://"))
+    } else {
+        (Failure::Connection, format!("{stage}: {root}"))
+    };
+    Outcome::from_failure(failure, words)
 }

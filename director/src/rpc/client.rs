@@ -7,12 +7,14 @@ use centrifuge_schemas::Submission;
 use centrifuge_schemas::control::{Member, Reply, Request};
 use centrifuge_schemas::wire::proto::director_client::DirectorClient;
 use centrifuge_schemas::wire::proto::{ControlMessage, SubmitRequest};
+use tokio::sync::watch;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status};
 
 use super::{ADDRESSEE, MESSAGE_BYTES, Security, WINDOW_BYTES};
-use crate::{Dialer, Director, Link, LinkError};
+use crate::tls::{self, Trust};
+use crate::{Dialer, Director, Link, LinkError, Tokens};
 
 /// A Director that is frozen or cut off is given up after both have passed. A slow one still answers pings.
 const PING_AFTER: Duration = Duration::from_secs(1);
@@ -41,14 +43,11 @@ impl GrpcDialer {
             .initial_connection_window_size(WINDOW_BYTES);
         if address.starts_with("https://") {
             let tls = ClientTlsConfig::new().timeout(CONNECT_TIMEOUT);
-            endpoint = endpoint.tls_config(match &self.security.ca {
-                Some(ca) => tls.ca_certificate(Certificate::from_pem(ca)),
-                None => tls.with_native_roots(),
-            })?;
+            let trust = self.security.ca.as_deref().map_or_else(|| Trust::system_and(&[]), Trust::only)?;
+            endpoint = endpoint.tls_config_with_verifier(tls, Arc::new(trust))?;
         }
-        let token = self.security.token.as_ref().map(|token| format!("Bearer {token}").parse()).transpose()?;
         let client = DirectorClient::new(endpoint.connect_lazy()).max_decoding_message_size(MESSAGE_BYTES);
-        Ok(Remote { client, addressee: id.parse()?, token })
+        Ok(Remote { client, addressee: id.parse()?, tokens: self.security.tokens.clone() })
     }
 }
 
@@ -67,17 +66,18 @@ impl Dialer for GrpcDialer {
 struct Remote {
     client: DirectorClient<Channel>,
     addressee: AsciiMetadataValue,
-    token: Option<AsciiMetadataValue>,
+    tokens: watch::Receiver<Tokens>,
 }
 
 impl Remote {
-    fn request<T>(&self, message: T) -> tonic::Request<T> {
+    fn request<T>(&self, message: T) -> Result<tonic::Request<T>, LinkError> {
         let mut request = tonic::Request::new(message);
         request.metadata_mut().insert(ADDRESSEE, self.addressee.clone());
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("authorization", token.clone());
+        if let Some(token) = self.tokens.borrow().own() {
+            let unfit = |_| LinkError::Refused("api.token cannot be sent in a header".into());
+            request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().map_err(unfit)?);
         }
-        request
+        Ok(request)
     }
 }
 
@@ -92,13 +92,13 @@ async fn bounded<T>(call: impl Future<Output = Result<tonic::Response<T>, Status
 #[async_trait]
 impl Link for Remote {
     async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
-        let request = self.request(SubmitRequest { jobs: jobs.iter().map(Into::into).collect() });
+        let request = self.request(SubmitRequest { jobs: jobs.iter().map(Into::into).collect() })?;
         bounded(self.client.clone().submit(request)).await.map(drop)
     }
 
     async fn control(&self, request: Request) -> Result<Reply, LinkError> {
         let json = serde_json::to_vec(&request).map_err(|error| LinkError::Refused(error.to_string()))?;
-        let reply = bounded(self.client.clone().control(self.request(ControlMessage { json }))).await?;
+        let reply = bounded(self.client.clone().control(self.request(ControlMessage { json })?)).await?;
         serde_json::from_slice(&reply.json).map_err(|error| LinkError::Failed(format!("unreadable reply: {error}")))
     }
 }
@@ -118,6 +118,6 @@ fn classify(status: Status) -> LinkError {
     };
     match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
         Some(std::io::ErrorKind::ConnectionRefused) => LinkError::Gone(cause.to_string()),
-        _ => LinkError::Failed(cause.to_string()),
+        _ => LinkError::Failed(tls::explain(&status, "director.tls_ca").unwrap_or_else(|| cause.to_string())),
     }
 }

@@ -5,6 +5,9 @@ mod server;
 
 pub use client::GrpcDialer;
 pub use server::serve;
+use tokio::sync::watch;
+
+use crate::Tokens;
 
 /// Above the largest batch that ingest or the drainer sends, with the histories of moved jobs.
 const MESSAGE_BYTES: usize = 128 << 20;
@@ -14,11 +17,11 @@ const WINDOW_BYTES: u32 = 16 << 20;
 /// The id of the Director that a call is meant for. Another may have its address by now, even one of another cluster.
 const ADDRESSEE: &str = "centrifuge-director";
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Security {
-    pub token: Option<String>,
+    pub tokens: watch::Receiver<Tokens>,
     /// A certificate chain and its key, in PEM. With them the server speaks TLS.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
-    /// PEM certificates that clients trust, in place of the system's roots.
-    pub ca: Option<Vec<u8>>,
+    /// DER certificates that clients trust, in place of the system's roots.
+    pub ca: Option<Vec<Vec<u8>>>,
 }

@@ -3,7 +3,6 @@ use std::time::Duration;
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::wire::proto::director_server::{self, DirectorServer};
 use centrifuge_schemas::wire::proto::{ControlMessage, SubmitReply, SubmitRequest};
-use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
@@ -12,7 +11,7 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 
 use super::{ADDRESSEE, MESSAGE_BYTES, Security, WINDOW_BYTES};
-use crate::{Director, Link, LinkError};
+use crate::{Director, Link, LinkError, Tokens};
 
 /// How long replies that are on their way get after `stop`. A frozen client must not keep the process alive.
 const GRACE: Duration = Duration::from_secs(1);
@@ -32,8 +31,7 @@ pub async fn serve(
         server = server.tls_config(ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)))?;
     }
     let service = DirectorServer::new(Service(director)).max_decoding_message_size(MESSAGE_BYTES);
-    let expected = security.token.map(|token| format!("Bearer {token}"));
-    let service = InterceptedService::new(service, move |request| authorise(request, expected.as_deref()));
+    let service = InterceptedService::new(service, move |request| authorise(request, &security.tokens.borrow()));
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let overdue = async {
         stop.cancelled().await;
@@ -45,12 +43,13 @@ pub async fn serve(
     }
 }
 
-fn authorise(request: Request<()>, expected: Option<&str>) -> Result<Request<()>, Status> {
+fn authorise(request: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
     let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
-    if expected.is_none_or(|expected| given.ct_eq(expected.as_bytes()).into()) {
-        Ok(request)
-    } else {
-        Err(Status::unauthenticated("api.token is missing or differs from this Director's"))
+    match tokens.check(given) {
+        Ok(()) => Ok(request),
+        Err(_) => Err(Status::unauthenticated(
+            "api.token is missing or differs from this Director's, and is not among its api.accepted_tokens",
+        )),
     }
 }
 

@@ -83,6 +83,6 @@ impl Directors {
     }
 
     pub async fn publisher(&self) -> Publisher {
-        Publisher::intake(&self.intake().await, None).unwrap()
+        Publisher::intake(&self.intake().await, None, &[]).unwrap()
     }
 }

@@ -8,8 +8,8 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
+use centrifuge_director::Tokens;
+use tokio::sync::watch;
 
 use super::dashboard;
 use super::problem::{MEDIA_TYPE, Problem};
@@ -29,24 +29,17 @@ const REPLY_HEADERS: [(HeaderName, &str); 5] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-/// Digests are compared, so that the time taken tells nothing of the token's length either.
-type TokenDigest = [u8; 32];
-
 /// Wraps all routes of a role in the access rules, and makes every error a [`Problem`].
 ///
 /// Without a token the listener must be on loopback, where the only strangers are other sites' pages in a browser.
-pub fn guard(routes: Router, token: Option<String>) -> Router {
-    let digest = token.map(|token| digest(token.as_bytes()));
-    routes.layer(middleware::from_fn_with_state(digest, serve))
+pub fn guard(routes: Router, tokens: watch::Receiver<Tokens>) -> Router {
+    routes.layer(middleware::from_fn_with_state(tokens, serve))
 }
 
-fn digest(token: &[u8]) -> TokenDigest {
-    Sha256::digest(token.trim_ascii()).into()
-}
-
-async fn serve(State(token): State<Option<TokenDigest>>, request: Request, next: Next) -> Response {
+async fn serve(State(tokens): State<watch::Receiver<Tokens>>, request: Request, next: Next) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let mut response = match admit(token.as_ref(), &request) {
+    let admitted = admit(&tokens.borrow(), &request);
+    let mut response = match admitted {
         Ok(()) => as_problem(next.run(request).await, &method, uri.path()).await,
         Err(problem) => problem.into_response(),
     };
@@ -59,31 +52,17 @@ async fn serve(State(token): State<Option<TokenDigest>>, request: Request, next:
     response
 }
 
-fn admit(token: Option<&TokenDigest>, request: &Request) -> Result<(), Problem> {
+fn admit(tokens: &Tokens, request: &Request) -> Result<(), Problem> {
     let path = request.uri().path();
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
     if reads && (matches!(path, "/healthz" | "/readyz") || dashboard::serves(path)) {
         return Ok(());
     }
-    match token {
-        Some(token) => check_token(token, request),
-        None => check_site(request),
+    if tokens.own().is_none() {
+        return check_site(request);
     }
-}
-
-fn check_token(token: &TokenDigest, request: &Request) -> Result<(), Problem> {
-    let refuse = |detail| Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
     let credentials = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes).unwrap_or_default();
-    match credentials.split_at_checked("bearer ".len()) {
-        Some((scheme, given)) if scheme.eq_ignore_ascii_case(b"bearer ") => {
-            if digest(given).ct_eq(token).into() {
-                Ok(())
-            } else {
-                refuse("the token is not the one in api.token")
-            }
-        }
-        _ => refuse("this API needs the token in api.token, as `Authorization: Bearer TOKEN`"),
-    }
+    tokens.check(credentials).map_err(|detail| Problem::new(StatusCode::UNAUTHORIZED, detail))
 }
 
 /// Browsers say where a request comes from, and pages cannot forge that. Other clients say nothing, and pass.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use centrifuge_schemas::{JobId, Name, Reason, State as JobState, StoredJob, Timestamp, Transition};
+use centrifuge_schemas::{JobId, Name, Reason, State as JobState, StoredJob, Timestamp, Transition, mask};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::JobDb;
 use centrifuge_storage::registry::Readers;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::gather::{PATIENCE, Unanswered, within};
-use super::{Api, Problem, Shared, mask};
+use super::{Api, Problem, Shared};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobView {

@@ -7,7 +7,6 @@ mod gather;
 mod guard;
 mod history;
 mod job;
-mod mask;
 mod openapi;
 mod problem;
 mod query;
@@ -34,7 +33,7 @@ pub use gather::Unanswered;
 pub use guard::guard;
 pub use job::{HeaderView, JobView};
 pub use problem::Problem;
-pub use query::MAX_PAGE;
+pub use query::{MAX_PAGE, without_parameters};
 pub use queues::{DestinationView, Destinations, Health, QueueView, Queues};
 pub use search::{JobRow, Jobs};
 pub use status::{DirectorView, JobDbView, LagView, Status};
@@ -86,19 +85,20 @@ pub fn router(parts: ApiParts, stop: CancellationToken) -> (axum::Router, impl F
         history: Mutex::default(),
     });
     let description = Arc::new(openapi::document(intake));
-    let routes = dashboard::routes()
+    let plain = dashboard::routes()
         .route("/openapi.json", get(async move || Json(description)))
         .route("/v1/status", get(status::show_status))
-        .route("/v1/history", get(history::show_history))
-        .route("/v1/queues", get(queues::list_queues))
-        .route("/v1/destinations", get(queues::list_destinations))
-        .route("/v1/jobs", get(search::search_jobs))
         .route("/v1/jobs/{id}", get(job::show_job))
         .route("/v1/pauses", get(actions::list_pauses))
         .route("/v1/pause", post(actions::pause))
         .route("/v1/resume", post(actions::resume))
         .route("/v1/retry", post(actions::retry))
-        .route("/v1/cancel", post(actions::cancel))
+        .route("/v1/cancel", post(actions::cancel));
+    let routes = without_parameters(plain)
+        .route("/v1/history", get(history::show_history))
+        .route("/v1/queues", get(queues::list_queues))
+        .route("/v1/destinations", get(queues::list_destinations))
+        .route("/v1/jobs", get(search::search_jobs))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .with_state(shared.clone());
     let sampler = async move {

@@ -3,6 +3,10 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::map_request;
+use centrifuge_schemas::parse::quoted;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Problem;
@@ -10,6 +14,16 @@ use super::Problem;
 const DEFAULT_PAGE: usize = 50;
 /// Keeps a reply to about a megabyte.
 pub const MAX_PAGE: usize = 1_000;
+
+/// Makes the routes refuse any parameter. A caller who gives one expects it to narrow the reply, or the action.
+pub fn without_parameters<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S> {
+    routes.route_layer(map_request(async |request: Request| {
+        let first = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).next();
+        let Some((name, _)) = first else { return Ok(request) };
+        let (name, method, path) = (quoted(&name), request.method(), request.uri().path());
+        Err(Problem::bad_request(format!("unknown query parameter {name}; {method} {path} takes none")))
+    }))
+}
 
 /// An empty parameter, as forms send it, is an absent one.
 pub(super) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {

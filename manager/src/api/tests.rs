@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderName, HeaderValue};
 use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, Phase, QueueInfo, Report, Wait};
+use centrifuge_schemas::mask;
 use centrifuge_schemas::{Destination, JobId, QueueKey, Selector, State, Tally, Timestamp, Transition};
 use centrifuge_storage::jobdb::{JobSummary, Page};
 use rand::rngs::StdRng;
@@ -13,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 use super::history::{History, SAMPLES};
 use super::queues::{merge_destinations, merge_queues};
 use super::search::merge_pages;
-use super::{Health, actions, mask, openapi};
+use super::{Health, actions, openapi};
 
 fn at(seconds: u64) -> Timestamp {
     Timestamp::ZERO + Duration::from_secs(seconds)

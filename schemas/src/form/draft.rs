@@ -19,6 +19,7 @@ pub struct Draft {
     encoding: Option<Encoding>,
     idempotency_key: Option<String>,
     trace: Option<TraceContext>,
+    tracestate: Option<String>,
     replay_of: Option<JobId>,
     overrides: Overrides,
 }
@@ -39,6 +40,7 @@ impl Draft {
             Field::Encoding => self.encoding = encoding(text)?,
             Field::IdempotencyKey => self.set_key(text)?,
             Field::Traceparent => self.trace = TraceContext::parse(text),
+            Field::Tracestate => self.tracestate = Some(text.to_owned()),
             Field::ReplayOf => self.replay_of = Some(text.parse::<JobId>().map_err(|e| Invalid(e.to_string()))?),
             Field::Timeout => overrides.timeout = Some(parse::duration(text)?),
             Field::BackoffMin => overrides.backoff_min = Some(parse::duration(text)?),
@@ -117,7 +119,7 @@ impl Draft {
         parse::check_overrides(&self.overrides)?;
         // One order, whatever the form, with a repeated header's values side by side and in their own order.
         self.headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
-        Ok(Job {
+        let mut job = Job {
             id,
             queue: QueueKey { source, destination },
             endpoint: self.endpoint,
@@ -130,7 +132,11 @@ impl Draft {
             replay_of: self.replay_of,
             overrides: self.overrides,
             origin: None,
-        })
+        };
+        if let Some(state) = self.tracestate {
+            job.keep_tracestate(state.as_bytes());
+        }
+        Ok(job)
     }
 }
 

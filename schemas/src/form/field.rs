@@ -37,6 +37,7 @@ fields! {
     Encoding "encoding",
     IdempotencyKey "idempotency_key",
     Traceparent "traceparent",
+    Tracestate "tracestate",
     ReplayOf "replay_of",
     Timeout "timeout",
     BackoffMin "backoff_min",

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{json, raw, routed};
 use crate::parse::{self, Invalid, quoted};
 use crate::route::Route;
-use crate::{Job, JobId, Name, Origin, Timestamp, TraceContext};
+use crate::{Job, JobId, Name, Origin, Timestamp};
 
 /// On a copy in the rejects topic: why the record is no valid job.
 pub const ERROR_HEADER: &str = "centrifuge-error";
@@ -69,7 +69,7 @@ impl<'a> Record<'a> {
 
     fn stamp(&self, mut job: Job) -> Job {
         job.origin = Some(Origin { topic: self.topic.clone(), partition: self.partition, offset: self.offset });
-        job.trace = job.trace.or_else(|| TraceContext::parse(str::from_utf8(self.header("traceparent")?).ok()?));
+        job.continue_trace(self.header("traceparent"), self.header("tracestate"));
         job
     }
 

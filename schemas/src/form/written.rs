@@ -34,6 +34,8 @@ pub fn field_text(job: &Job, field: Field) -> Option<Cow<'_, str>> {
     let (overrides, destination) = (&job.overrides, &job.queue.destination);
     Some(match field {
         Field::Payload | Field::PayloadText | Field::PayloadBase64 | Field::Headers => return None,
+        // It is among the headers.
+        Field::Tracestate => return None,
         Field::Source => Cow::Borrowed(&job.queue.source),
         Field::Destination => Cow::Borrowed(destination.is_named().then_some(destination.name())?),
         Field::Endpoint => job.endpoint.as_deref()?.into(),

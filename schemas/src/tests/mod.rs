@@ -4,8 +4,10 @@ mod archive;
 mod files;
 mod json;
 mod json_schema;
+mod mask;
 mod records;
 mod round_trips;
+mod traces;
 mod values;
 
 use crate::Job;

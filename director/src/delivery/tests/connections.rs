@@ -6,7 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn idle_connections_are_bounded_however_many_origins_there_are() {
-    let (courier, settings) = (HttpCourier { connections: Connections::new(4) }, Arc::new(allowing_loopback()));
+    let (courier, settings) =
+        (HttpCourier { connections: Connections::new(4, Lookups::system(1)) }, Arc::new(allowing_loopback()));
     let mut origins = Vec::new();
     for _ in 0..12 {
         let (port, closings) = echo().await;

@@ -1,4 +1,7 @@
+mod addresses;
 mod connections;
+mod endpoints;
+mod tls;
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -15,7 +18,9 @@ use super::*;
 fn the_guard_passes_only_public_addresses() {
     let passes = |text: &str| guard::check(text.parse().unwrap(), &[]).is_ok();
     let reserved = "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.2 169.254.1.1 172.31.255.255 192.168.0.1 198.18.0.1 224.0.0.1 \
-        255.255.255.255 :: ::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1 2001:db8::1 fd00::1 fe80::1 ff02::1";
+        255.255.255.255 :: ::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1 2001:db8::1 fd00::1 fe80::1 ff02::1 \
+        168.63.129.16 ::ffff:168.63.129.16 64:ff9b::a83f:8110 2002:a83f:8110:: 2a00::5efe:a83f:8110 100.100.100.200 \
+        192.0.0.192 161.26.0.10 fd00:ec2::254 64:ff9b:1::1";
     for address in reserved.split_whitespace() {
         assert!(!passes(address), "{address} passes");
     }
@@ -27,9 +32,18 @@ fn the_guard_passes_only_public_addresses() {
 #[test]
 fn allow_networks_opens_just_what_it_covers() {
     let allowed = ["10.0.0.0/8".parse().unwrap()];
-    let found = ["192.168.0.1:0", "10.0.0.1:0"].map(|address| address.parse().unwrap());
+    let found = ["192.168.0.1", "10.0.0.1"].map(|address| address.parse().unwrap());
     assert_eq!(guard::permitted(found.to_vec(), &allowed).unwrap(), found[1..]);
     assert!(guard::permitted(found[..1].to_vec(), &allowed).unwrap_err().to_string().contains("allow_networks"));
+}
+
+#[test]
+fn a_metadata_address_is_opened_only_by_an_entry_of_its_own() {
+    let wide = ["0.0.0.0/0", "::/0"].map(|network| network.parse().unwrap());
+    for address in ["169.254.169.254", "168.63.129.16", "100.100.100.200", "fd00:ec2::254"] {
+        let address: IpAddr = address.parse().unwrap();
+        assert!(guard::check(address, &wide).is_err() && guard::check(address, &[address.into()]).is_ok(), "{address}");
+    }
 }
 
 #[test]
@@ -99,20 +113,25 @@ fn allowing_loopback() -> Settings {
 
 #[tokio::test]
 async fn a_url_goes_out_as_it_was_given() {
-    let ((port, _closings), settings) = (echo().await, Arc::new(allowing_loopback()));
+    let (listener, settings) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(allowing_loopback()));
+    let address = listener.local_addr().unwrap();
     for (given, sent) in [
         ("", "/"),
         ("?a='b'", "/?a='b'"),
         ("/a/../%2e/{b}//?n=O'B&p=%2f+#part", "/a/../%2e/{b}//?n=O'B&p=%2f+"),
         ("/./\u{e9}?\"", "/./%C3%A9?%22"),
     ] {
-        let outcome = HttpCourier::new(1024)
-            .deliver(to_host(format!("http://user:p%2Fw@127.0.0.1:{port}{given}"), &settings))
-            .await;
-        assert!(
-            outcome.excerpt.as_ref().is_some_and(|head| head.starts_with(&format!("POST {sent} HTTP/1.1"))),
-            "{outcome:?}"
-        );
+        let serve = async {
+            let (mut stream, mut head) = (listener.accept().await.unwrap().0, vec![0; 4096]);
+            let length = stream.read(&mut head).await.unwrap();
+            head.truncate(length);
+            let start = format!("HTTP/1.1 401 No\r\ncontent-length: {length}\r\n\r\n");
+            stream.write_all(&[start.as_bytes(), &head].concat()).await.unwrap();
+            String::from_utf8(head).unwrap()
+        };
+        let (courier, url) = (HttpCourier::new(1024), format!("http://user:p%2Fw@{address}{given}"));
+        let (outcome, head) = tokio::join!(courier.deliver(to_host(url, &settings)), serve);
+        assert!(head.starts_with(&format!("POST {sent} HTTP/1.1")), "{head}");
         assert!(outcome.excerpt.unwrap().contains("Basic ***"));
     }
 }

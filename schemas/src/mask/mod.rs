@@ -1,6 +1,12 @@
 //! Hides what may be a credential. Any header or part of a URL can be one, so only what is known to be harmless shows.
+//!
+//! What [`header`] and [`url`] hide, [`Secrets`] cuts out of any text that may repeat it.
 
-use axum::http::{HeaderName, HeaderValue};
+mod secrets;
+
+use http::{HeaderName, HeaderValue};
+
+pub use secrets::Secrets;
 
 const MASK: &str = "***";
 
@@ -18,6 +24,7 @@ const HARMLESS_HEADERS: &[&str] = &[
     "content-type",
     "date",
     "traceparent",
+    "tracestate",
     "user-agent",
     "x-correlation-id",
     "x-request-id",
@@ -28,16 +35,16 @@ const WORD_LETTERS: usize = 15;
 /// The same, for numbers.
 const NUMBER_DIGITS: usize = 5;
 
-pub(super) fn header(name: &HeaderName, value: &HeaderValue) -> String {
-    if HARMLESS_HEADERS.contains(&name.as_str()) {
-        String::from_utf8_lossy(value.as_bytes()).into_owned()
-    } else {
-        MASK.to_owned()
-    }
+pub fn is_harmless(name: &HeaderName) -> bool {
+    HARMLESS_HEADERS.contains(&name.as_str())
+}
+
+pub fn header(name: &HeaderName, value: &HeaderValue) -> String {
+    if is_harmless(name) { String::from_utf8_lossy(value.as_bytes()).into_owned() } else { MASK.to_owned() }
 }
 
 /// Keeps the origin, the words of the path and the names in the query. Many services put the secret in the path.
-pub(super) fn url(text: &str) -> String {
+pub fn url(text: &str) -> String {
     let Ok(url) = url::Url::parse(text) else { return MASK.to_owned() };
     let user = if url.username().is_empty() && url.password().is_none() { String::new() } else { format!("{MASK}@") };
     let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
@@ -50,12 +57,16 @@ pub(super) fn url(text: &str) -> String {
     format!("{}://{user}{host}{path}{}", url.scheme(), query.unwrap_or_default())
 }
 
-/// Keeps `order-events`, `v2` and `17`.
 fn word(text: &str) -> &str {
+    if is_plain(text) { text } else { MASK }
+}
+
+/// Such as `order-events`, `v2` and `17`.
+fn is_plain(text: &str) -> bool {
     let plain = |part: &str| {
         let digits = part.strip_prefix('v').unwrap_or(part);
         (part.len() <= WORD_LETTERS && part.bytes().all(|byte| byte.is_ascii_lowercase()))
             || (digits.len() <= NUMBER_DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
-    if text.len() <= 2 * WORD_LETTERS && text.split(['-', '_', '.']).all(plain) { text } else { MASK }
+    text.len() <= 2 * WORD_LETTERS && text.split(['-', '_', '.']).all(plain)
 }

@@ -1,10 +1,12 @@
 //! `POST /v1/jobs`: jobs over HTTP, acknowledged once a JobDB has them.
 
+mod uploads;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -12,24 +14,20 @@ use centrifuge_director::{Router, Tracer};
 use centrifuge_schemas::form::{BadJob, JobFile};
 use centrifuge_schemas::parse::{self, nearest, quoted};
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp, TraceContext, limits};
-use futures_util::StreamExt;
+use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
 use utoipa::{OpenApi, ToSchema};
 
+use self::uploads::Uploads;
 use crate::batch;
 use crate::send::check_all;
 
-/// The bodies of all requests under way.
-const BUFFERED_BYTES: usize = 4 * limits::INTAKE_BYTES;
-/// How long a client may take over its body.
-const UPLOAD: Duration = Duration::from_secs(60);
-/// How long a request waits for memory, or a batch for a Director, before the client is told to try again.
+/// How long a batch waits for a Director before the client is told to try again.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A Director that has a batch gets this much longer to answer, because giving up leaves the outcome unknown.
 const GRACE: Duration = Duration::from_secs(20);
@@ -76,12 +74,6 @@ impl Problem {
         let errors = jobs.into_iter().map(|bad| InvalidJob { line: bad.line, job: bad.number, detail: bad.cause });
         Self { errors: errors.collect(), ..Self::new(StatusCode::BAD_REQUEST, format!("no job was taken: {first}")) }
     }
-
-    fn too_large() -> Self {
-        let detail =
-            format!("a request may have {} bytes (32 MiB); split the jobs among several", limits::INTAKE_BYTES);
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
-    }
 }
 
 impl IntoResponse for Problem {
@@ -99,7 +91,7 @@ struct Intake {
     router: Router,
     settings: watch::Receiver<Arc<Settings>>,
     tracer: Tracer,
-    memory: Semaphore,
+    uploads: Uploads,
     requests: Family<[(&'static str, u16); 1], Counter>,
     jobs: Counter,
 }
@@ -114,7 +106,7 @@ pub fn router(
     let (requests, jobs) = (Family::default(), Counter::default());
     metrics.register("intake_requests", "Requests to POST /v1/jobs, by the status of the reply", requests.clone());
     metrics.register("intake_jobs", "Jobs taken by POST /v1/jobs", jobs.clone());
-    let intake = Intake { router, settings, tracer, memory: Semaphore::new(BUFFERED_BYTES), requests, jobs };
+    let intake = Intake { router, settings, tracer, uploads: Uploads::default(), requests, jobs };
     axum::Router::new().route("/v1/jobs", axum::routing::post(submit_jobs)).with_state(Arc::new(intake))
 }
 
@@ -140,6 +132,7 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
     responses(
         (status = 202, description = "The jobs are durable", body = Accepted),
         (status = 400, description = "A job is invalid", body = Problem, content_type = "application/problem+json"),
+        (status = 408, description = "The body came too slowly", body = Problem, content_type = "application/problem+json"),
         (status = 413, description = "The request is too large", body = Problem, content_type = "application/problem+json"),
         (status = 503, description = "No Director takes jobs", body = Problem, content_type = "application/problem+json"),
     ),
@@ -157,14 +150,16 @@ impl Intake {
     /// Reads the text twice, to check it and to submit it, so that only one batch of jobs is in memory at a time.
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<Vec<JobId>, Problem> {
         let began = Timestamp::now();
-        let (body, _memory) = self.receive(body).await?;
+        let (body, _memory) = self.uploads.receive(body).await?;
         let text = self.check(body).await?;
-        let trace = headers.get("traceparent").and_then(|value| TraceContext::parse(value.to_str().ok()?));
+        let traceparent = headers.get("traceparent").map(HeaderValue::as_bytes);
+        let tracestate = Vec::from_iter(headers.get_all("tracestate").iter().map(HeaderValue::as_bytes)).join(&b',');
         // Ids that ascend within a request are the cheapest to insert.
         let mut unique = rand::random::<u128>() >> 1;
         let mut jobs = JobFile::new(&text).flatten().map(|mut job| {
             unique += 1;
-            (job.id, job.trace) = (JobId::new(began, unique.to_be_bytes()), job.trace.or(trace));
+            job.id = JobId::new(began, unique.to_be_bytes());
+            job.continue_trace(traceparent, Some(&tracestate));
             self.tracer.ingested(&mut job, began, None);
             job
         });
@@ -183,34 +178,6 @@ impl Intake {
             self.jobs.inc_by(batch_ids.len() as u64);
             ids.extend(batch_ids);
         }
-    }
-
-    /// Memory is reserved as the body arrives, so a client that only announces a large one holds none.
-    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Problem> {
-        if body.size_hint().lower() > limits::INTAKE_BYTES as u64 {
-            return Err(Problem::too_large());
-        }
-        let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), None);
-        let deadline = Instant::now() + UPLOAD;
-        let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive within a minute");
-        while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? {
-            let chunk: Bytes = chunk.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?;
-            if bytes.len() + chunk.len() > limits::INTAKE_BYTES {
-                return Err(Problem::too_large());
-            }
-            let Ok(Ok(permit)) = timeout(PATIENCE, self.memory.acquire_many(chunk.len() as u32)).await else {
-                return Err(Problem::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "too many large requests at once; try again",
-                ));
-            };
-            match &mut memory {
-                Some(held) => SemaphorePermit::merge(held, permit),
-                None => memory = Some(permit),
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok((bytes, memory))
     }
 
     async fn check(&self, body: Vec<u8>) -> Result<String, Problem> {

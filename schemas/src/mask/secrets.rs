@@ -1,0 +1,198 @@
+//! Cuts a request's secrets out of a text, however the text spells them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT};
+use http::{HeaderName, HeaderValue};
+use url::Url;
+
+use super::{MASK, is_harmless, is_plain};
+use crate::Job;
+use crate::settings::DestinationSettings;
+
+/// A shorter secret is cut only where it stands alone, as it would be found inside ordinary words.
+const INSIDE_WORDS: usize = 6;
+/// A shorter one that is also a plain word or number, such as the `1` of `page=1`, is cut only after a `=`.
+const ALONE: usize = 4;
+/// This much of a secret gives it away, also where the text has only its start.
+const TELLING: usize = 12;
+/// An escaped URL within an escaped URL within JSON.
+const LAYERS: usize = 3;
+
+#[derive(Default)]
+pub struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    pub fn of(job: &Job, destination: Option<&DestinationSettings>) -> Self {
+        let mut secrets = Self::default();
+        job.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
+        job.endpoint.iter().for_each(|url| secrets.add_url(url, |segment| !is_plain(segment)));
+        if let Some(destination) = destination {
+            destination.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
+            destination.signing_keys.iter().for_each(|key| secrets.add(&STANDARD_NO_PAD.encode(key)));
+            // No reply shows any part of this URL, and a passphrase is made of plain words.
+            let hidden = |segment: &str| !is_plain(segment) || segment.len() >= TELLING;
+            destination.url.iter().for_each(|url| secrets.add_url(url, hidden));
+        }
+        secrets
+    }
+
+    fn add(&mut self, secret: &str) {
+        self.0.extend(Spelling::all(secret).map(|spelling| spelling.folded()).filter(|secret| !secret.is_empty()));
+    }
+
+    /// Also each of its parts, as in a cookie, but for short words.
+    fn add_compound(&mut self, secret: &str, separators: &[char]) {
+        self.add(secret);
+        let parts = secret.split(separators).filter(|part| part.len() >= INSIDE_WORDS || !is_plain(part));
+        parts.filter(|part| (ALONE..secret.len()).contains(&part.len())).for_each(|part| self.add(part));
+    }
+
+    fn add_header(&mut self, name: &HeaderName, value: &HeaderValue) {
+        if is_harmless(name) {
+            return;
+        }
+        let value = String::from_utf8_lossy(value.as_bytes());
+        let is_scheme = |word: &str| ["basic", "bearer", "token"].iter().any(|known| word.eq_ignore_ascii_case(known));
+        let (scheme, credentials) = value.split_once(' ').filter(|(word, _)| is_scheme(word)).unwrap_or(("", &value));
+        self.add_compound(credentials, &[' ', ';', ',', '=', '"', ':']);
+        if scheme.eq_ignore_ascii_case("basic")
+            && let Ok(pair) = STANDARD_PAD_INDIFFERENT.decode(credentials.trim())
+        {
+            String::from_utf8_lossy(&pair).splitn(2, ':').for_each(|part| self.add(part));
+        }
+    }
+
+    fn add_url(&mut self, text: &str, hides_segment: impl Fn(&str) -> bool) {
+        let Ok(url) = Url::parse(text) else { return };
+        let credentials = [url.username(), url.password().unwrap_or_default()];
+        if credentials != ["", ""] {
+            credentials.iter().for_each(|part| self.add(part));
+            let sent = percent_encoding::percent_decode_str(&credentials.join(":")).collect::<Vec<u8>>();
+            self.add(&STANDARD_NO_PAD.encode(sent));
+        }
+        // The path as it is sent, with the segments that parsing drops before a `..`.
+        for segment in text.split(['?', '#']).next().unwrap_or_default().split('/').skip(3) {
+            if hides_segment(segment) {
+                self.add_compound(segment, &[';', ',', '=', ':']);
+            }
+        }
+        for pair in url.query().unwrap_or_default().split('&') {
+            let (name, value) = pair.split_once('=').unwrap_or(("", pair));
+            self.add(value);
+            if !is_plain(name) {
+                self.add(name);
+            }
+        }
+    }
+
+    pub fn cut_from(&self, text: &str) -> String {
+        let mut found: Vec<Range<usize>> = Vec::new();
+        for spelling in Spelling::all(text).take_while(|_| !self.0.is_empty()) {
+            let folded = spelling.folded();
+            let places = self.0.iter().flat_map(|secret| places(secret, &folded));
+            found.extend(places.map(|place| spelling.start_of(place.start)..spelling.start_of(place.end)));
+        }
+        found.sort_unstable_by_key(|place| place.start);
+        let (mut cut, mut done) = (String::new(), 0);
+        for place in found {
+            let start = text.floor_char_boundary(place.start);
+            if start > done || cut.is_empty() {
+                cut.extend([&text[done..start], MASK]);
+            }
+            done = done.max(text.ceil_char_boundary(place.end));
+        }
+        cut + &text[done..]
+    }
+}
+
+/// Both texts are folded, and so ASCII.
+fn places<'a>(secret: &'a str, text: &'a str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices(&secret[..secret.len().min(TELLING)]).filter_map(move |(start, _)| {
+        let end = start + text[start..].bytes().zip(secret.bytes()).take_while(|(a, b)| a == b).count();
+        let in_word = |c: char| c.is_ascii_alphanumeric();
+        let alone = !text[..start].ends_with(in_word) && !text[end..].starts_with(in_word);
+        let counts = match secret.len() {
+            INSIDE_WORDS.. => true,
+            ALONE.. => alone,
+            _ => alone && text[..start].ends_with(if is_plain(secret) { &['='][..] } else { &['=', '/'] }),
+        };
+        counts.then_some(start..end)
+    })
+}
+
+/// A text with some layers of escapes taken off.
+struct Spelling {
+    bytes: Vec<u8>,
+    /// Where each byte, and the end, stands in the text as it was written. Empty for that text itself.
+    starts: Vec<usize>,
+}
+
+impl Spelling {
+    fn all(text: &str) -> impl Iterator<Item = Self> {
+        let written = Self { bytes: text.into(), starts: Vec::new() };
+        std::iter::successors(Some(written), Self::unescaped).take(1 + LAYERS)
+    }
+
+    fn start_of(&self, index: usize) -> usize {
+        self.starts.get(index).copied().unwrap_or(index)
+    }
+
+    /// One ASCII character for each byte, without the differences that servers introduce: letter case, and `+` for
+    /// a space.
+    fn folded(&self) -> String {
+        let fold = |byte: &u8| if *byte == b'+' { ' ' } else { char::from(byte.to_ascii_lowercase() & 0x7f) };
+        self.bytes.iter().map(fold).collect()
+    }
+
+    /// `None` if it has no escape.
+    fn unescaped(&self) -> Option<Self> {
+        (0..self.bytes.len()).find_map(|at| escape(&self.bytes[at..]))?;
+        let (mut plain, mut at) = (Self { bytes: Vec::new(), starts: Vec::new() }, 0);
+        while let Some(&byte) = self.bytes.get(at) {
+            let (meant, length) = escape(&self.bytes[at..]).unwrap_or((Meant::Byte(byte), 1));
+            match meant {
+                Meant::Byte(byte) => plain.bytes.push(byte),
+                Meant::Char(c) => plain.bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+            }
+            plain.starts.resize(plain.bytes.len(), self.start_of(at));
+            at += length;
+        }
+        plain.starts.push(self.start_of(at));
+        Some(plain)
+    }
+}
+
+enum Meant {
+    Byte(u8),
+    Char(char),
+}
+
+/// What the escape of a URL, JSON or HTML at the start of `text` means, and its length.
+fn escape(text: &[u8]) -> Option<(Meant, usize)> {
+    const LONGEST_ENTITY: usize = 10;
+    let number = |digits: &[u8], radix| u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    let character = |digits, radix| char::from_u32(number(digits, radix)?).map(Meant::Char);
+    match text {
+        [b'%', rest @ ..] => Some((Meant::Byte(u8::try_from(number(rest.get(..2)?, 16)?).ok()?), 3)),
+        [b'\\', b'u', rest @ ..] => Some((character(rest.get(..4)?, 16)?, 6)),
+        [b'\\', byte @ (b'/' | b'\\' | b'"' | b'\''), ..] => Some((Meant::Byte(*byte), 2)),
+        [b'&', rest @ ..] => {
+            let name = &rest[..rest.iter().take(LONGEST_ENTITY).position(|byte| *byte == b';')?];
+            let meant = match name {
+                [b'#', b'x' | b'X', digits @ ..] => character(digits, 16)?,
+                [b'#', digits @ ..] => character(digits, 10)?,
+                b"amp" => Meant::Byte(b'&'),
+                b"lt" => Meant::Byte(b'<'),
+                b"gt" => Meant::Byte(b'>'),
+                b"quot" => Meant::Byte(b'"'),
+                b"apos" => Meant::Byte(b'\''),
+                _ => return None,
+            };
+            Some((meant, name.len() + 2))
+        }
+        _ => None,
+    }
+}
