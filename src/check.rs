@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::JobDbServer;
-use centrifuge_storage::registry::Fleet;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -99,8 +98,8 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));
     }
     trials.push(match registry.zip(config.consul.as_ref()) {
-        Some((registry, consul)) => {
-            let fleet = Fleet::new(registry, Vec::new(), storage::catalog(config)?);
+        Some((_, consul)) => {
+            let fleet = storage::fleet_to_inspect(config)?;
             trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
         }
         None => {
@@ -109,6 +108,10 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         }
     });
     trials.push(trial("archive", store.location().to_owned(), plain(async move { archive::check(&*store).await })));
+    if !config.jobdb.servers.is_empty() || config.catalog_url.is_some() {
+        let fleet = storage::fleet_to_inspect(config)?;
+        trials.push(trial("cluster", config.cluster.clone(), plain(async move { fleet.check_identity().await })));
+    }
     if let Some(endpoint) = config.tracing.endpoint.clone() {
         let target = endpoint.origin().ascii_serialization();
         trials.push(trial("tracing", target, plain(async move { collector::check(&endpoint).await })));

@@ -9,7 +9,7 @@ use crate::config::{Api, Log, Source};
 use crate::serve::{self, Role};
 use crate::telemetry::logs;
 use crate::terminal::say;
-use crate::{check, demo, operate, replay, send};
+use crate::{catalog, check, demo, operate, replay, send};
 
 /// Delivers events from Kafka to HTTP endpoints that fail, hang and throttle, and loses none.
 #[derive(Parser)]
@@ -50,6 +50,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Move the cluster to another Consul, or give up a lost MySQL server
+    Catalog(catalog::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -70,6 +72,7 @@ impl Cli {
             Command::Replay(arguments) => replay::run(arguments, &source).await,
             Command::Operate(command) => operate::run(command, &source.read(Api::read)?).await,
             Command::Check { json } => check::run(&source, json).await,
+            Command::Catalog(arguments) => catalog::run(arguments, &source).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "centrifuge", &mut script);

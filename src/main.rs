@@ -1,5 +1,6 @@
 //! The `centrifuge` command: arguments, the config file, telemetry, and the wiring of the roles.
 
+mod catalog;
 mod check;
 mod cli;
 mod config;

@@ -3,6 +3,7 @@
 /** Label, tone, explanation. */
 export const WAITS = {
   paused: ['Paused', 'info', 'An operator paused it. Expiry goes on.'],
+  moving: ['Moving', 'info', 'Its jobs are between Directors, and go on as soon as one has them.'],
   'unknown-destination': ['Unknown destination', 'bad', 'The config has no destination of this name.'],
   'retry-after': ['Retry-After', 'warn', 'The endpoint asked for a break.'],
   'rate-limit': ['Rate limit', 'plain', 'A configured rate limit paces it.'],

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::drain::Drainer;
+use crate::liveness::Liveness;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
-use crate::{pool, shares};
+use crate::{catalog, placements, pool, shares};
 
 /// A session also goes stale without any change in the registry.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -64,6 +65,11 @@ impl Manager {
         self.metrics.leader.get() == 1
     }
 
+    /// Only the leader shows them, so that a sum over the fleet is right.
+    pub(crate) fn show_moving_jobs(&self, jobs: u64) {
+        self.metrics.moving.set(if self.is_leader() { jobs.cast_signed() } else { 0 });
+    }
+
     /// What keeps the leading Manager, this one or another, from its work.
     pub fn problems(&self) -> Vec<String> {
         let view = self.fleet.watch().borrow().clone();
@@ -84,7 +90,8 @@ impl Manager {
         tokio::select! {
             biased;
             () = self.problems.follow(show) => {}
-            () = self.serve(&session, options, router, stop) => {}
+            () = self.serve(&session, options, router.clone(), stop) => {}
+            never = Liveness::watch(self.fleet.clone(), session.clone(), &router, &self.problems) => match never {},
         }
         session.close().await;
     }
@@ -114,7 +121,13 @@ impl Manager {
             term.over.cancel();
             self.metrics.leader.set(0);
         };
-        tokio::join!(deposed, pool::keep(term.clone(), options), term.over.run_until_cancelled(shares::keep(&term)));
+        tokio::join!(
+            deposed,
+            pool::keep(term.clone(), options),
+            placements::keep(&term),
+            term.over.run_until_cancelled(shares::keep(&term)),
+            term.over.run_until_cancelled(catalog::keep(&term, options.retiring.clone())),
+        );
         self.problems.clear();
         self.metrics.forget_jobdbs();
         tracing::info!(manager = options.id, "no longer leading");

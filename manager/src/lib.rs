@@ -3,11 +3,16 @@
 
 pub mod api;
 
+mod carry_over;
+mod catalog;
 mod drain;
 mod leadership;
+mod liveness;
 mod metrics;
+mod placements;
 mod pool;
 mod problems;
 mod shares;
 
+pub use carry_over::carry_over;
 pub use leadership::{Manager, ManagerOptions};

@@ -6,7 +6,10 @@ use tokio::sync::watch;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
+    Catalog,
+    Placements,
     Retiring,
+    Sessionless,
     Shares,
     Server(String),
     Spares(String),

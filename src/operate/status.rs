@@ -32,6 +32,8 @@ fn summary(status: &Status) -> String {
     let jobs = &status.jobs;
     let after_retry = count(jobs.succeeded_after_retry);
     let (in_flight, queues) = (count(status.in_flight), count(status.queues));
+    let moving =
+        if status.moving > 0 { format!(", {} between Directors", count(status.moving)) } else { String::new() };
     let mut rows = vec![
         ("Cluster", format!("{} (version {})", status.cluster, status.version)),
         ("Leader", or_none(status.leader.as_ref())),
@@ -39,7 +41,7 @@ fn summary(status: &Status) -> String {
         ("Succeeded", format!("{} ({after_retry} after a retry)", count(jobs.succeeded))),
         ("Discarded", count(jobs.discarded)),
         ("Archived", count(jobs.archived)),
-        ("Pending", format!("{} ({in_flight} in flight; queues: {queues})", count(jobs.pending))),
+        ("Pending", format!("{} ({in_flight} in flight{moving}; queues: {queues})", count(jobs.pending))),
         ("Kafka lag", or_none(status.kafka_lag.map(count))),
     ];
     rows.extend(status.pauses.iter().map(|pause| ("Paused", describe(pause))));

@@ -1,6 +1,7 @@
 //! A process that serves: `run`, `ingest`, `director` and `manager`, and the demo's Centrifuge.
 
 mod connections;
+mod former;
 mod front;
 pub mod https;
 mod places;

@@ -23,14 +23,12 @@ use crate::exit::Usage;
 pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     let Process { role, ref config, .. } = *process;
     let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
-    let Storage { fleet, unchecked, lock } = Storage::open(role, config, &process.front).await?;
+    let Storage { fleet, former, membership } = Storage::open(role, config, &process.front).await?;
     let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
-    process.tasks.spawn_background("the check of MySQL", async move {
+    if let Some(membership) = membership {
         // The cluster stays locked until the last stage has stopped.
-        let _lock = lock;
-        storage::check_later(unchecked).await?;
-        std::future::pending().await
-    });
+        process.tasks.spawn_background("the check of MySQL", membership.keep());
+    }
 
     let front = process.front.clone();
     let mut registry = front.metrics.write();
@@ -38,6 +36,10 @@ pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
     let dialer = rpc::GrpcDialer::new(process.security(), director.clone());
     let router = Router::new(fleet.watch_members(), Arc::new(dialer));
+    if let Some(former) = former {
+        let moving = former.carry_over(router.clone(), process.tasks.stop_of(Stage::Feeders));
+        process.tasks.spawn(Stage::Feeders, "the move from SQLite", moving.map(Ok));
+    }
     let (mut routes, mut consumer) = (axum::Router::new(), None);
     if role.includes(Role::Manager) {
         routes = routes.merge(process.manager(&fleet, &router, metrics));

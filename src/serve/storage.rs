@@ -1,4 +1,4 @@
-//! Opens the registry, the JobDB servers and the archive that a config names.
+//! Opens the registry, the catalog, the JobDB servers and the archive that a config names.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use futures_util::future::try_join_all;
 use tracing::{info, warn};
 
 use super::Role;
+use super::former::{self, FormerJobDbs};
 use super::front::Front;
 use crate::config::Config;
 
@@ -22,41 +23,99 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Storage {
     pub fleet: Fleet,
+    pub former: Option<FormerJobDbs>,
+    pub membership: Option<Membership>,
+}
+
+/// A process's right to the cluster's JobDBs.
+pub struct Membership {
+    fleet: Fleet,
     /// The MySQL servers that have not answered yet, so their settings are unchecked.
-    pub unchecked: Vec<Arc<MysqlServer>>,
-    pub lock: Option<ClusterLock>,
+    unchecked: Vec<Arc<MysqlServer>>,
+    _locks: Vec<ClusterLock>,
 }
 
 impl Storage {
     /// Waits for what says who owns a JobDB. The roles themselves ride out an outage of anything else.
     pub async fn open(role: Role, config: &Config, front: &Front) -> Result<Self> {
-        let mysql = if role == Role::Ingest { Vec::new() } else { mysql_servers(config)? };
-        let mut servers: Vec<_> = mysql.iter().map(|server| server.clone() as Arc<dyn JobDbServer>).collect();
-        if config.jobdb.servers.is_empty() {
-            servers.push(Arc::new(SqliteFolder::new(config.data_dir.join("jobdbs"), &config.cluster)?));
-        }
+        let mysql = mysql_servers(config)?;
         let registry: Arc<dyn Registry> = match consul(config)? {
             Some(consul) => consul,
             None => Arc::new(LocalRegistry::open(&config.data_dir, &config.cluster)?),
         };
-        let fleet = Fleet::new(registry, servers, catalog(config)?);
+        let fleet = Fleet::new(registry, jobdb_servers(config, &mysql)?, catalog(config)?);
         let report = |cause| front.not_ready(cause);
         until_available("the registry", || fleet.check(), report).await?;
-        let lock = match mysql.first().filter(|_| config.consul.is_none()) {
-            Some(server) => Some(until_available("MySQL", || server.lock_cluster(), report).await?),
-            None => None,
-        };
+        if role == Role::Ingest {
+            return Ok(Self { fleet, former: None, membership: None });
+        }
+        let locks = if config.consul.is_none() { lock_cluster(config, &mysql, report).await? } else { Vec::new() };
         let answered = try_join_all(mysql.iter().map(|server| first_look(server.name(), server.check()))).await?;
         let unchecked = mysql.into_iter().zip(answered).filter(|(_, answered)| !answered);
-        Ok(Self { fleet, unchecked: unchecked.map(|(server, _)| server).collect(), lock })
+        until_available("the catalog", || fleet.join(), report).await?;
+        let former = former::take_over(config, &fleet, report).await?;
+        let membership = Membership {
+            fleet: fleet.clone(),
+            unchecked: unchecked.map(|(server, _)| server).collect(),
+            _locks: locks,
+        };
+        Ok(Self { fleet, former, membership: Some(membership) })
     }
+}
+
+impl Membership {
+    /// Fails if a server that answers late turns out to be unfit, or the cluster to be another's.
+    pub async fn keep(self) -> Result<()> {
+        let checks = self.unchecked.iter().map(|server| until_available("MySQL", || server.check(), drop));
+        let identity = async {
+            until_available("the catalog", || self.fleet.sync(), drop).await?;
+            Err::<(), _>(self.fleet.refusal().await.into())
+        };
+        tokio::try_join!(try_join_all(checks), identity).map(drop)
+    }
+}
+
+/// On the first server for certain, and on every other that answers: another config may list them in another order.
+async fn lock_cluster(
+    config: &Config,
+    mysql: &[Arc<MysqlServer>],
+    report: impl Fn(String),
+) -> Result<Vec<ClusterLock>> {
+    let catalog = catalog_server(config)?.filter(|own| mysql.iter().all(|server| server.name() != own.name()));
+    let mut servers = mysql.iter().chain(&catalog);
+    let Some(first) = servers.next() else { return Ok(Vec::new()) };
+    let mut locks = vec![until_available("MySQL", || first.lock_cluster(), report).await?];
+    for server in servers {
+        first_look(server.name(), async { server.lock_cluster().await.map(|lock| locks.push(lock)) }).await?;
+    }
+    Ok(locks)
+}
+
+/// For a command beside the cluster's processes, so it leaves `data_dir` and its lock alone.
+pub fn fleet_to_inspect(config: &Config) -> Result<Fleet> {
+    let registry: Arc<dyn Registry> = match consul(config)? {
+        Some(consul) => consul,
+        None => Arc::new(LocalRegistry::in_memory()),
+    };
+    Ok(Fleet::new(registry, jobdb_servers(config, &mysql_servers(config)?)?, catalog(config)?))
+}
+
+fn jobdb_servers(config: &Config, mysql: &[Arc<MysqlServer>]) -> Result<Vec<Arc<dyn JobDbServer>>> {
+    Ok(match mysql {
+        [] => vec![Arc::new(SqliteFolder::new(config.data_dir.join("jobdbs"), &config.cluster)?)],
+        mysql => mysql.iter().map(|server| server.clone() as Arc<dyn JobDbServer>).collect(),
+    })
+}
+
+pub fn catalog_server(config: &Config) -> Result<Option<Arc<MysqlServer>>> {
+    config.catalog_url.as_ref().map(|url| Ok(Arc::new(MysqlServer::new(url, &config.cluster)?))).transpose()
 }
 
 pub fn mysql_servers(config: &Config) -> Result<Vec<Arc<MysqlServer>>> {
     config.jobdb.servers.iter().map(|url| Ok(Arc::new(MysqlServer::new(url, &config.cluster)?))).collect()
 }
 
-pub fn catalog(config: &Config) -> Result<Catalog> {
+fn catalog(config: &Config) -> Result<Catalog> {
     let on = |url: &String| -> Result<Arc<dyn CatalogStore>> {
         Ok(Arc::new(SqlCatalog::mysql(&MysqlServer::new(url, &config.cluster)?)))
     };
@@ -81,11 +140,6 @@ pub async fn open_archive(config: &Config) -> Result<Arc<dyn Archive>> {
     Ok(archive)
 }
 
-/// Fails if a server turns out to be unfit once it answers.
-pub async fn check_later(servers: Vec<Arc<MysqlServer>>) -> Result<()> {
-    try_join_all(servers.iter().map(|server| until_available("MySQL", || server.check(), drop))).await.map(drop)
-}
-
 /// Whether the service answered. An answer that a person must act on is an error.
 async fn first_look(service: &str, check: impl Future<Output = centrifuge_storage::Result<()>>) -> Result<bool> {
     let cause = match tokio::time::timeout(FIRST_LOOK, check).await {
@@ -98,7 +152,7 @@ async fn first_look(service: &str, check: impl Future<Output = centrifuge_storag
     Ok(false)
 }
 
-async fn until_available<T, F: Future<Output = centrifuge_storage::Result<T>>>(
+pub(super) async fn until_available<T, F: Future<Output = centrifuge_storage::Result<T>>>(
     service: &str,
     attempt: impl Fn() -> F,
     report: impl Fn(String),

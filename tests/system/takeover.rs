@@ -19,7 +19,7 @@ async fn wait_unlocked(cluster: &Cluster, jobdb: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn after_a_director_is_killed_new_jobs_flow_in_5_s_and_its_own_in_30() -> Result<()> {
+async fn after_a_director_is_killed_new_jobs_flow_in_5_s_and_its_own_in_8() -> Result<()> {
     let mut cluster = for_fleet(2).await?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::hang())?;
     let mut fleet = Fleet::start(&cluster, 1).await?;
@@ -37,10 +37,65 @@ async fn after_a_director_is_killed_new_jobs_flow_in_5_s_and_its_own_in_30() -> 
     endpoint.wait_delivered(80, PATIENCE).await?;
 
     for arrival in endpoint.arrivals().iter().filter(|arrival| arrival.succeeded()) {
-        let allowed = if arrival.job >= Some(40) { secs(5) } else { secs(30) };
+        let allowed = if arrival.job >= Some(40) { secs(5) } else { secs(8) };
         assert!(arrival.at - killed <= allowed, "job {:?} took {:?}", arrival.job, arrival.at - killed);
     }
     cluster.audit(&traffic, 80, &[&endpoint]).await?.check_all_delivered()
+}
+
+#[tokio::test]
+async fn the_jobs_of_a_killed_process_that_also_led_flow_in_8_s() -> Result<()> {
+    let mut cluster = local().await?;
+    cluster.use_mysql()?;
+    cluster.use_consul()?;
+    let endpoint = crm(&mut cluster, |_| Reply::hang())?;
+    let mut leader = cluster.start(Role::Run).await?;
+    submit(&leader, job("waiting")).await?;
+    endpoint.wait_requests(1, PATIENCE).await?;
+    let _standby = cluster.start(Role::Run).await?;
+
+    endpoint.set_script(|_| Reply::ok());
+    leader.kill()?;
+    let killed = Instant::now();
+    endpoint.wait_requests(2, PATIENCE).await?;
+    let took = endpoint.requests()[1].at - killed;
+    assert!(took <= secs(8), "it took {took:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_director_keeps_its_jobdb_while_its_consul_agent_restarts() -> Result<()> {
+    let consul = private(&[Service::Consul, Service::ConsulAgent]).await?;
+    let mut cluster = local().await?;
+    cluster.use_mysql()?;
+    cluster.configure(&format!("consul.url = {:?}", consul.consul_url))?;
+    let endpoint = crm(&mut cluster, |request| if request.body == "open" { Reply::hang() } else { Reply::ok() })?;
+    let mut director = cluster
+        .spawn_with(Role::Director, |command| _ = command.env("CENTRIFUGE__CONSUL__URL", &consul.consul_agent_url))?;
+    let fleet = Fleet::start(&cluster, 0).await?;
+    director.ready().await?;
+    submit(&fleet.ingest, job("open")).await?;
+    endpoint.wait_requests(1, PATIENCE).await?;
+    let jobdb = used_jobdbs(&cluster).await?.pop().context("no JobDB has the job")?;
+    let _other = cluster.start(Role::Director).await?;
+
+    consul.stop(Service::ConsulAgent).await?;
+    let has_problem =
+        async || anyhow::Ok(fleet.manager.api.get("/v1/status").await?["problems"] != serde_json::json!([]));
+    wait_for("the lost session to be a problem", PATIENCE, has_problem).await?;
+    // Twice the time after which a JobDB without an owner is drained.
+    tokio::time::sleep(secs(8)).await;
+    steer_crm(&fleet.manager, "pause").await?;
+    for source in 0..20 {
+        submit(&fleet.ingest, job_with("paused", serde_json::json!({"source": format!("shop-{source}")}))).await?;
+    }
+    consul.up(Service::ConsulAgent).await?;
+    wait_for("the session to be back", PATIENCE, async || Ok(!has_problem().await?)).await?;
+
+    assert_eq!(bodies(&endpoint), ["open"]);
+    assert!(count_rows(&cluster, &jobdb, "jobs").await? > 1, "it took no jobs meanwhile");
+    assert_eq!(director.api.metric("centrifuge_jobdb_fenced_total").await?, 0.0);
+    Ok(())
 }
 
 #[tokio::test]

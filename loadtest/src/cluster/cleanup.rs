@@ -35,7 +35,7 @@ impl Cluster {
     async fn drop_databases(&self) -> Result<()> {
         if self.config.get("jobdb").is_some_and(|jobdb| jobdb.get("servers").is_some()) {
             let mut mysql = self.stack.mysql().await?;
-            for name in self.databases().await? {
+            for name in self.databases_with_catalog().await? {
                 sqlx::raw_sql(AssertSqlSafe(format!("DROP DATABASE IF EXISTS `{name}`"))).execute(&mut mysql).await?;
             }
         }

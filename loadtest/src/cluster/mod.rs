@@ -209,6 +209,10 @@ impl Cluster {
 
     /// The names of its JobDBs on the stack's MySQL server.
     pub async fn databases(&self) -> Result<Vec<String>> {
+        Ok(self.databases_with_catalog().await?.into_iter().filter(|name| !name.ends_with("_catalog")).collect())
+    }
+
+    async fn databases_with_catalog(&self) -> Result<Vec<String>> {
         let query = "SELECT CAST(schema_name AS CHAR) FROM information_schema.schemata WHERE INSTR(schema_name, ?)";
         Ok(sqlx::query_scalar(query).bind(&self.name).fetch_all(&mut self.stack.mysql().await?).await?)
     }

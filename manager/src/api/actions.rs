@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
-use centrifuge_schemas::control::{Reply, Request};
+use centrifuge_schemas::control::{Reply, Request, Verb};
 use centrifuge_schemas::{Name, Selector, Timestamp, limits, parse};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::apply::apply;
 use super::gather::{PATIENCE, Unanswered, ask_all, within};
 use super::{Api, Problem, Shared};
 
@@ -75,7 +76,7 @@ pub(super) async fn resume(State(api): Api, body: Bytes) -> Result<Json<Outcome>
 #[utoipa::path(post, path = "/v1/retry", request_body = Selector, responses((status = 200, body = Outcome)))]
 pub(super) async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    let (jobs, mut unanswered) = apply(&api, Request::Retry(selector.clone())).await?;
+    let (jobs, mut unanswered) = apply(&api, Verb::Retry, &selector).await?;
     let pauses = holding(&api, &selector, &mut unanswered).await;
     let message =
         format!("Made {} of {} due now.{}", count(jobs), describe(&selector), still_paused(&pauses, &selector));
@@ -89,7 +90,7 @@ pub(super) async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>,
 pub(super) async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
     let since = Timestamp::now() - CLOCK_SKEW;
-    let (jobs, mut unanswered) = apply(&api, Request::Cancel(selector.clone())).await?;
+    let (jobs, mut unanswered) = apply(&api, Verb::Cancel, &selector).await?;
     let undo =
         if jobs > 0 { format!(" To send them again: {}", undo_command(&selector, since)) } else { String::new() };
     let message = format!("Cancelled {} of {}.{undo}", count(jobs), describe(&selector));
@@ -119,17 +120,7 @@ fn shell_word(text: &str) -> String {
 }
 
 async fn reload_pauses(api: &Shared) -> Vec<Unanswered> {
-    ask_all(&api.router, Request::ReloadPauses, |reply| (reply == Reply::Done).then_some(())).await.1
-}
-
-async fn apply(api: &Shared, request: Request) -> Result<(u64, Vec<Unanswered>), Problem> {
-    let expect = |reply| if let Reply::Jobs(jobs) = reply { Some(jobs) } else { None };
-    let (counts, unanswered) = ask_all(&api.router, request, expect).await;
-    if counts.is_empty() {
-        let cause = unanswered.first().map_or_else(|| "no Director is running".to_owned(), Unanswered::to_string);
-        return Err(Problem::unavailable(cause));
-    }
-    Ok((counts.iter().sum(), unanswered))
+    ask_all(&api.router, &[], Request::ReloadPauses, |reply| (reply == Reply::Done).then_some(())).await.1
 }
 
 /// The action is done by now, so a registry that does not answer must not make it look failed.

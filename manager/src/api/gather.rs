@@ -62,11 +62,13 @@ pub(super) async fn within<T>(
 /// Each Director's reply, of the kind that `expect` takes.
 pub(super) async fn ask_each<T>(
     router: &Router,
+    except: &[Member],
     request: Request,
     expect: fn(Reply) -> Option<T>,
 ) -> Vec<(Member, Result<T, String>)> {
     let patience = if matches!(request, Request::Retry(_) | Request::Cancel(_)) { PATIENCE_FOR_JOBS } else { PATIENCE };
-    let calls = router.links().into_iter().map(|(member, link)| {
+    let links = router.links().into_iter().filter(|(member, _)| except.iter().all(|other| other.id != member.id));
+    let calls = links.map(|(member, link)| {
         let request = request.clone();
         async move {
             let reply = within(patience, link.control(request)).await;
@@ -79,11 +81,12 @@ pub(super) async fn ask_each<T>(
 /// The replies that came, and the Directors from which none did.
 pub(super) async fn ask_all<T>(
     router: &Router,
+    except: &[Member],
     request: Request,
     expect: fn(Reply) -> Option<T>,
 ) -> (Vec<T>, Vec<Unanswered>) {
     let (mut replies, mut unanswered) = (Vec::new(), Vec::new());
-    for (member, reply) in ask_each(router, request, expect).await {
+    for (member, reply) in ask_each(router, except, request, expect).await {
         match reply {
             Ok(reply) => replies.push(reply),
             Err(error) => unanswered.push(Unanswered::director(&member.id, error)),

@@ -9,15 +9,18 @@ use axum::extract::{Query, State};
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::control::{Phase, Report};
 use serde::{Deserialize, Serialize};
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 use utoipa::{IntoParams, ToSchema};
 
 use super::gather::{PATIENCE, within};
-use super::status::{reports, total_lag};
+use super::status::total_lag;
+use super::whereabouts::{Scope, Whereabouts, reports};
 use super::{Api, Shared};
 
 /// Often enough to look live, and seldom enough to leave an idle process idle.
 const INTERVAL: Duration = Duration::from_secs(2);
+/// While every job is with a Director and no lock changes, the JobDB servers are asked only this often.
+const SURVEY_EVERY: Duration = Duration::from_secs(30);
 /// An hour.
 pub(super) const SAMPLES: usize = 1_800;
 
@@ -54,7 +57,13 @@ impl History {
         self.samples.iter().rev().take_while(|sample| sample.kafka_lag.is_none()).map(|sample| sample.at).min()
     }
 
-    pub(super) fn record(&mut self, at: Timestamp, reports: HashMap<String, Report>, kafka_lag: Option<u64>) {
+    pub(super) fn record(
+        &mut self,
+        at: Timestamp,
+        reports: HashMap<String, Report>,
+        moving: u64,
+        kafka_lag: Option<u64>,
+    ) {
         let seconds = self.samples.back().map_or(INTERVAL, |last| at.since(last.at)).as_secs_f32().max(0.001);
         let rate = |count: fn(&Report) -> u64| {
             let rise = |(id, report): (&String, &Report)| {
@@ -72,7 +81,7 @@ impl History {
             succeeded: rate(|report| report.jobs.succeeded),
             discarded: rate(|report| report.jobs.discarded),
             archived: rate(|report| report.jobs.archived),
-            pending: reports.values().map(|report| report.jobs.pending).sum(),
+            pending: moving + reports.values().map(|report| report.jobs.pending).sum::<u64>(),
             kafka_lag,
         };
         if self.samples.len() == SAMPLES {
@@ -87,12 +96,27 @@ impl History {
 pub(super) async fn sample(api: Arc<Shared>) {
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut settled = None;
     loop {
         ticks.tick().await;
-        let at = Timestamp::now();
-        let (reports, lag) = tokio::join!(reports(&api), within(PATIENCE, api.fleet.lag()));
+        let (at, locks) = (Timestamp::now(), api.fleet.watch().borrow().locks());
+        let jobs = async {
+            if settled.as_ref().is_some_and(|(before, until)| *before == locks && Instant::now() < *until) {
+                let reports = reports(&api, &[]).await;
+                if reports.iter().all(|(_, report)| report.is_ok()) {
+                    return (reports, 0);
+                }
+            }
+            let found = Whereabouts::find(&api, Scope::Totals).await;
+            let is_settled = found.between.is_empty() && found.unanswered.is_empty();
+            settled = is_settled.then(|| (locks, Instant::now() + SURVEY_EVERY));
+            let moving = found.jobs_between();
+            (found.reports, moving)
+        };
+        let ((reports, moving), lag) = tokio::join!(jobs, within(PATIENCE, api.fleet.lag()));
+        api.manager.show_moving_jobs(moving);
         let reports = reports.into_iter().filter_map(|(member, report)| Some((member.id, report.ok()?))).collect();
-        api.history.lock().record(at, reports, lag.ok().and_then(|partitions| total_lag(&partitions)));
+        api.history.lock().record(at, reports, moving, lag.ok().and_then(|partitions| total_lag(&partitions)));
     }
 }
 

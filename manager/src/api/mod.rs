@@ -2,11 +2,14 @@
 //! shows the rest and names that part.
 
 mod actions;
+mod apply;
+mod census;
 mod dashboard;
 mod gather;
 mod guard;
 mod history;
 mod job;
+mod moving;
 mod openapi;
 mod problem;
 mod query;
@@ -15,6 +18,7 @@ mod search;
 mod status;
 #[cfg(test)]
 mod tests;
+mod whereabouts;
 
 use std::sync::Arc;
 
@@ -67,6 +71,7 @@ struct Shared {
     config_refusal: watch::Receiver<Option<String>>,
     jaeger_url: Option<String>,
     history: Mutex<history::History>,
+    census: census::Census,
 }
 
 type Api = State<Arc<Shared>>;
@@ -83,6 +88,7 @@ pub fn router(parts: ApiParts, stop: CancellationToken) -> (axum::Router, impl F
         config_refusal,
         jaeger_url,
         history: Mutex::default(),
+        census: census::Census::default(),
     });
     let description = Arc::new(openapi::document(intake));
     let plain = dashboard::routes()

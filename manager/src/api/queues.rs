@@ -1,4 +1,4 @@
-//! Queues and destinations, merged over the Directors.
+//! Queues and destinations, merged over the Directors and the jobs that are between them.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,9 +13,11 @@ use centrifuge_schemas::{Name, Selector, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::census::Count;
 use super::gather::{Unanswered, ask_all};
 use super::query::{optional, page_size};
-use super::{Api, Problem};
+use super::whereabouts::{Scope, Whereabouts};
+use super::{Api, Problem, Shared, moving};
 
 /// An error this old no longer counts against a destination that has nothing failing in its queues.
 const RECENT: Duration = Duration::from_secs(300);
@@ -115,7 +117,8 @@ pub(super) async fn list_queues(State(api): Api, Query(query): Query<ListQuery>)
     let (query, offset) = query.for_directors()?;
     let (end, now) = (query.limit, Timestamp::now());
     let expect = |reply| if let Reply::Queues(listing) = reply { Some(listing) } else { None };
-    let (listings, unanswered) = ask_all(&api.router, Request::Queues(query), expect).await;
+    let (listings, unanswered) =
+        gather(&api, Request::Queues(query.clone()), expect, |count| moving::queues(count, &query)).await;
     let Listing { items, total } = merge_queues(listings);
     let view = |queue: QueueInfo| QueueView { oldest_seconds: age(queue.oldest_at, now), queue };
     Ok(Json(Queues { queues: items.into_iter().take(end).skip(offset).map(view).collect(), total, unanswered }))
@@ -129,11 +132,26 @@ pub(super) async fn list_destinations(
 ) -> Result<Json<Destinations>, Problem> {
     let (query, offset) = query.for_directors()?;
     let end = query.limit;
-    let request = Request::Destinations(QueueQuery { limit: end.max(RANKED_DESTINATIONS), ..query });
+    let request = Request::Destinations(QueueQuery { limit: end.max(RANKED_DESTINATIONS), ..query.clone() });
     let expect = |reply| if let Reply::Destinations(listing) = reply { Some(listing) } else { None };
-    let (listings, unanswered) = ask_all(&api.router, request, expect).await;
+    let (listings, unanswered) = gather(&api, request, expect, |count| moving::destinations(count, &query)).await;
     let Listing { items, total } = merge_destinations(listings, Timestamp::now());
     Ok(Json(Destinations { destinations: items.into_iter().take(end).skip(offset).collect(), total, unanswered }))
+}
+
+/// A listing from each Director, and from each JobDB that is between Directors.
+async fn gather<T>(
+    api: &Shared,
+    request: Request,
+    expect: fn(Reply) -> Option<T>,
+    list: impl Fn(&Count) -> T,
+) -> (Vec<T>, Vec<Unanswered>) {
+    let found = Whereabouts::find(api, Scope::Queues).await;
+    let (mut listings, mut unanswered) = ask_all(&api.router, &found.silent(), request, expect).await;
+    listings.extend(found.counts().map(list));
+    unanswered.extend(found.silent_directors());
+    unanswered.extend(found.unanswered);
+    (listings, unanswered)
 }
 
 pub(super) fn merge_queues(listings: Vec<Listing<QueueInfo>>) -> Listing<QueueInfo> {

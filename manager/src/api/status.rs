@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use centrifuge_schemas::control::{Member, Reply, Report, Request};
+use centrifuge_schemas::control::{Member, Report};
 use centrifuge_schemas::{Selector, Tally, Timestamp};
 use centrifuge_storage::registry::{JobDbInfo, JobDbState, PartitionLag};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::gather::{PATIENCE, Unanswered, ask_each, within};
-use super::{Api, Shared};
+use super::Api;
+use super::gather::{PATIENCE, Unanswered, within};
+use super::whereabouts::{Scope, Whereabouts};
 
 /// No lag is reported while ingests start or their group rebalances, which is no problem unless it lasts this long.
 const INGEST_SILENCE: Duration = Duration::from_secs(20);
@@ -23,8 +24,11 @@ pub struct Status {
     /// The release of the Manager that answered.
     pub version: String,
     pub at: Timestamp,
-    /// This and the next two are sums over the Directors that answered.
+    /// This, `in_flight` and `queues` are sums over the Directors that answered, with the jobs that are `moving`.
     pub jobs: Tally,
+    /// Pending jobs in JobDBs that no Director answers for, such as one that is being drained.
+    #[serde(default)]
+    pub moving: u64,
     pub in_flight: u64,
     pub queues: u64,
     pub directors: Vec<DirectorView>,
@@ -85,8 +89,9 @@ impl From<PartitionLag> for LagView {
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub(super) async fn show_status(State(api): Api) -> Json<Status> {
     let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.lag()) });
-    let (reports, inventory, registry) = tokio::join!(reports(&api), api.fleet.jobdbs(), registry);
-    let mut unanswered: Vec<_> = inventory.unreachable.into_iter().map(Unanswered::from).collect();
+    let (found, registry) = tokio::join!(Whereabouts::find(&api, Scope::Totals), registry);
+    let (moving, queues) = (found.jobs_between(), found.counts().map(|count| count.queues.len() as u64).sum());
+    let Whereabouts { reports, inventory, mut unanswered, .. } = found;
     let no_lag = registry.as_ref().is_ok_and(|(_, partitions)| partitions.is_empty());
     let (pauses, mut partitions) =
         registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
@@ -97,9 +102,10 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         cluster: api.cluster.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         at: Timestamp::now(),
-        jobs: Tally::default(),
+        jobs: Tally { pending: moving, ..Tally::default() },
+        moving,
         in_flight: 0,
-        queues: 0,
+        queues,
         directors: Vec::new(),
         jobdbs: inventory.jobdbs.into_iter().map(JobDbView::from).collect(),
         kafka_lag: total_lag(&partitions),
@@ -143,17 +149,9 @@ impl Status {
             self.problems.push("no Director is running, so nothing is accepted or delivered".to_owned());
         }
         for db in self.jobdbs.iter().filter(|db| db.state == JobDbState::Ownerless) {
-            self.problems.push(format!(
-                "JobDB {} has no owner: its jobs wait for a Director or the drainer, and are not counted here",
-                db.name
-            ));
+            self.problems.push(format!("JobDB {} has no owner: its jobs wait for a Director or the drainer", db.name));
         }
     }
-}
-
-pub(super) async fn reports(api: &Shared) -> Vec<(Member, Result<Report, String>)> {
-    let expect = |reply| if let Reply::Report(report) = reply { Some(report) } else { None };
-    ask_each(&api.router, Request::Report, expect).await
 }
 
 pub(super) fn total_lag(partitions: &[PartitionLag]) -> Option<u64> {

@@ -75,7 +75,7 @@ fn lag_is_unknown_since_the_first_sample_without_it() {
     let mut history = History::default();
     assert_eq!(history.lag_unknown_since(), None);
     for (second, lag, since) in [(0, None, Some(0)), (2, Some(0), None), (4, None, Some(4)), (6, None, Some(4))] {
-        history.record(at(second), HashMap::new(), lag);
+        history.record(at(second), HashMap::new(), 0, lag);
         assert_eq!(history.lag_unknown_since(), since.map(at));
     }
 }
@@ -204,13 +204,13 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
         (name.to_owned(), report)
     };
     let mut history = History::default();
-    history.record(at(0), [report("a", Phase::Ready, 500)].into(), None);
-    history.record(at(2), [report("a", Phase::Ready, 520), report("b", Phase::Recovering, 10)].into(), None);
-    history.record(at(4), [report("a", Phase::Ready, 540), report("b", Phase::Ready, 9_000)].into(), None);
-    history.record(at(8), [report("b", Phase::Ready, 9_020)].into(), None);
+    history.record(at(0), [report("a", Phase::Ready, 500)].into(), 0, None);
+    history.record(at(2), [report("a", Phase::Ready, 520), report("b", Phase::Recovering, 10)].into(), 0, None);
+    history.record(at(4), [report("a", Phase::Ready, 540), report("b", Phase::Ready, 9_000)].into(), 0, None);
+    history.record(at(8), [report("b", Phase::Ready, 9_020)].into(), 0, None);
     assert_eq!(history.samples.iter().map(|sample| sample.accepted).collect::<Vec<_>>(), [0.0, 10.0, 10.0, 5.0]);
 
-    (0..SAMPLES as u64).for_each(|second| history.record(at(10 + second), HashMap::new(), None));
+    (0..SAMPLES as u64).for_each(|second| history.record(at(10 + second), HashMap::new(), 0, None));
     assert_eq!((history.samples.len(), history.samples[0].at), (SAMPLES, at(10)));
 }
 

@@ -44,14 +44,14 @@ pub async fn operate(cluster: &mut Cluster) {
     }
 }
 
-pub fn inject_fault(cluster: &mut Cluster) {
+pub async fn inject_fault(cluster: &mut Cluster) {
     cluster.ledger.allow_duplicates();
     let world = cluster.world.clone();
     // Half are long enough for a session to lapse.
     let length: Duration = world.millis(500..40_000);
     let mishap = if world.pick(0..2) == 0 { Mishap::Kill } else { Mishap::Freeze(length) };
     let server = &cluster.servers[world.pick(0..2) as usize];
-    match world.pick(0..9) {
+    match world.pick(0..11) {
         0 | 1 => any(cluster, &cluster.running_directors())
             .iter()
             .for_each(|director| director.process.suffer_after(world.pick(0..20), mishap)),
@@ -79,6 +79,15 @@ pub fn inject_fault(cluster: &mut Cluster) {
             world.note(format_args!("{} loses replies for {length:?}", server.name));
             server.lossy.begin(length);
         }
+        8 => {
+            world.note(format_args!("the catalog is down for {length:?}"));
+            cluster.catalog.outage.begin(length);
+        }
+        9 => {
+            if let Some(node) = any(cluster, &[cluster.running_directors(), cluster.running_managers()].concat()) {
+                cluster.consul.restart_agent(&node.process, length).await;
+            }
+        }
         _ => cluster.outside.archive_outage.begin(length),
     }
 }
@@ -98,12 +107,13 @@ pub fn stop_faults(cluster: &mut Cluster) {
 
 pub async fn with_faults(seed: u64) {
     let mut cluster = fleet(seed).await;
+    cluster.hold(true).await;
     let traffic = cluster.traffic(Duration::from_millis(600));
     for _ in 0..16 {
         sleep(cluster.world.millis(0..10_000)).await;
         match cluster.world.pick(0..4) {
             0 => operate(&mut cluster).await,
-            _ => inject_fault(&mut cluster),
+            _ => inject_fault(&mut cluster).await,
         }
         if cluster.running_managers().len() < 2 && cluster.world.pick(0..2) == 0 {
             cluster.start_manager();
@@ -111,5 +121,6 @@ pub async fn with_faults(seed: u64) {
     }
     drop(traffic);
     stop_faults(&mut cluster);
+    cluster.hold(false).await;
     cluster.converge().await;
 }

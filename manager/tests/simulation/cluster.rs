@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts, Router, Tracer};
 use centrifuge_manager::{Manager, ManagerOptions};
-use centrifuge_schemas::Submission;
+use centrifuge_schemas::control::Request;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
+use centrifuge_schemas::{Selector, Submission};
 use centrifuge_storage::catalog::Catalog;
 use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
@@ -16,9 +17,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::catalog;
 use crate::consul::{self, Consul};
 use crate::jobdb::{self, Server};
-use crate::ledger::{Fate, Ledger};
+use crate::ledger::{Fate, HELD_SOURCE, Ledger};
 use crate::outside::{self, Outside};
 use crate::world::{Process, World, secs};
 
@@ -30,6 +32,7 @@ pub struct Cluster {
     pub world: Arc<World>,
     pub ledger: Arc<Ledger>,
     pub consul: Arc<Consul>,
+    pub catalog: Arc<catalog::Server>,
     pub servers: [Arc<Server>; 2],
     pub outside: Arc<Outside>,
     pub retiring: watch::Sender<BTreeSet<String>>,
@@ -80,11 +83,17 @@ fn settings() -> Settings {
     Settings { destinations: Fate::ALL.map(destination).into(), ..Settings::default() }
 }
 
-fn connect(process: &Arc<Process>, consul: &Arc<Consul>, servers: &[Arc<Server>]) -> Fleet {
+fn connect(
+    process: &Arc<Process>,
+    consul: &Arc<Consul>,
+    catalog: &Arc<catalog::Server>,
+    servers: &[Arc<Server>],
+) -> Fleet {
     let server =
         |server: &Arc<Server>| Arc::new(jobdb::Client { server: server.clone(), process: process.clone() }) as _;
     let registry = consul::Client { consul: consul.clone(), process: process.clone() };
-    Fleet::new(Arc::new(registry), servers.iter().map(server).collect(), Catalog::in_memory())
+    let catalog = catalog::Client { server: catalog.clone(), process: process.clone() };
+    Fleet::new(Arc::new(registry), servers.iter().map(server).collect(), Catalog::among(vec![Arc::new(catalog)]))
 }
 
 impl Cluster {
@@ -95,7 +104,8 @@ impl Cluster {
         let (archive_outage, listening, narrow) = Default::default();
         let outside = Arc::new(Outside { ledger: ledger.clone(), archive_outage, listening, narrow });
         let process = Process::new(&world, "ingest".into());
-        let fleet = connect(&process, &consul, &servers);
+        let catalog = Arc::default();
+        let fleet = connect(&process, &consul, &catalog, &servers);
         let router =
             Router::new(fleet.watch_members(), Arc::new(outside::Client { outside: outside.clone(), process }));
         let (retiring, directors, managers, started) = Default::default();
@@ -104,6 +114,7 @@ impl Cluster {
             world,
             ledger,
             consul,
+            catalog,
             servers,
             outside,
             retiring,
@@ -121,7 +132,7 @@ impl Cluster {
         let id = format!("{role}-{}", self.started);
         self.world.note(format_args!("{id} starts"));
         let process = Process::new(&self.world, id.clone());
-        let fleet = connect(&process, &self.consul, &self.servers);
+        let fleet = connect(&process, &self.consul, &self.catalog, &self.servers);
         let client = Arc::new(outside::Client { outside: self.outside.clone(), process: process.clone() });
         (Node { process, stop: CancellationToken::new(), address: address.unwrap_or(id) }, fleet, client)
     }
@@ -186,6 +197,21 @@ impl Cluster {
         let mut managers: Vec<_> = self.managers.iter().filter(|(node, _)| node.is_running()).collect();
         managers.sort_by_key(|(_, manager)| !manager.is_leader());
         managers.into_iter().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// Pauses or resumes `HELD_SOURCE` as the API does, and tries until that has worked.
+    pub async fn hold(&self, paused: bool) {
+        let (router, fleet) = &self.ingest;
+        let selector = Selector { source: Some(HELD_SOURCE.into()), destination: None };
+        self.ledger.set_held(false);
+        while if paused { fleet.pause(&selector).await } else { fleet.resume(&selector).await }.is_err() {
+            sleep(secs(1)).await;
+        }
+        for (_, link) in router.links() {
+            // One that is away reads the pauses before it takes a JobDB.
+            link.control(Request::ReloadPauses).await.ok();
+        }
+        self.ledger.set_held(paused);
     }
 
     /// Returns once Directors have taken all.

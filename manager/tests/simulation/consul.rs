@@ -21,6 +21,8 @@ pub struct Consul {
     /// Whether calls time out during the outage, rather than being refused.
     hangs: Mutex<bool>,
     went_down: Notify,
+    /// By the id of the process that uses each.
+    agent_outages: Mutex<BTreeMap<String, Outage>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +52,17 @@ impl Consul {
         }
     }
 
+    /// The agent leaves the cluster, which ends the sessions that were made through it.
+    pub async fn restart_agent(&self, process: &Process, length: Duration) {
+        process.world.note(format_args!("the agent of {} is away for {length:?}", process.id));
+        self.agent_outages.lock().entry(process.id.clone()).or_default().begin(length);
+        let holder = format!("{}@", process.id);
+        let ended: Vec<_> = self.renewed.lock().extract_if(.., |session, _| session.0.starts_with(&holder)).collect();
+        for (session, _) in ended {
+            self.store().close_session(&session).await.unwrap();
+        }
+    }
+
     pub fn store(&self) -> Arc<LocalRegistry> {
         self.store.lock().clone()
     }
@@ -75,6 +88,9 @@ pub struct Client {
 impl Client {
     async fn call<T, F: Future<Output = Result<T>>>(&self, call: impl FnOnce(Arc<LocalRegistry>) -> F) -> Result<T> {
         self.process.io().await;
+        if self.consul.agent_outages.lock().get(&self.process.id).is_some_and(Outage::is_on) {
+            return Err(StorageError::Unavailable("the agent is down".into()));
+        }
         let mut reply = None;
         if !self.consul.outage.is_on() {
             reply = tokio::select! {

@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use crate::world::{World, secs};
 
 pub const RETRY_AFTER: Duration = secs(12);
+/// One of the sources, which a test may pause.
+pub const HELD_SOURCE: &str = "shop-0";
 
 /// What a job's endpoint does with it. Each is a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +61,26 @@ pub struct Ledger {
     pub accounts: Mutex<BTreeMap<JobId, Account>>,
     /// Until a fault is injected, nothing may happen twice.
     faultless: AtomicBool,
+    held: AtomicBool,
 }
 
 impl Ledger {
     pub fn new(world: Arc<World>) -> Arc<Self> {
-        Arc::new(Self { world, accounts: Mutex::default(), faultless: AtomicBool::new(true) })
+        Arc::new(Self {
+            world,
+            accounts: Mutex::default(),
+            faultless: AtomicBool::new(true),
+            held: AtomicBool::new(false),
+        })
     }
 
     pub fn allow_duplicates(&self) {
         self.faultless.store(false, Ordering::Relaxed);
+    }
+
+    /// While it is set, no job of `HELD_SOURCE` may be attempted.
+    pub fn set_held(&self, held: bool) {
+        self.held.store(held, Ordering::Relaxed);
     }
 
     pub fn is_strict(&self) -> bool {
@@ -105,6 +118,7 @@ impl Ledger {
     /// An attempt has arrived. Returns its status.
     pub fn attempted(&self, job: &Job, number: u32) -> u16 {
         let now = self.world.now();
+        assert!(!(self.held.load(Ordering::Relaxed) && &*job.queue.source == HELD_SOURCE), "{} is paused", job.id);
         self.with(job, |account| {
             let Account { fate, attempts, .. } = account;
             if self.is_strict() {

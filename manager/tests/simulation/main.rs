@@ -1,8 +1,10 @@
 //! Ownership, cycling and draining on simulated time: real Directors, Managers and Routers over services in memory.
 //!
-//! Beside what each test asserts, every run fails when a job is altered or never ends, when a JobDB with a live job is
-//! dropped, and, unless a fault was injected, when anything happens twice, early, or changes in a move.
+//! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when a
+//! JobDB with a live job is dropped, and, unless a fault was injected, when anything happens twice, early, or changes
+//! in a move.
 
+mod catalog;
 mod chaos;
 mod cluster;
 mod consul;
@@ -133,7 +135,7 @@ fn a_thawed_former_manager_does_no_harm() {
     });
 }
 
-async fn a_lost_directors_jobs_flow_again(seed: u64, mishap: Mishap) {
+async fn a_lost_directors_jobs_flow_again(seed: u64, mishap: Mishap, within: Duration) {
     let mut cluster = Cluster::new(seed, NEVER);
     cluster.start_manager();
     let [victim, _]: [Node; 2] = [(); 2].map(|()| cluster.start_director(None));
@@ -146,22 +148,77 @@ async fn a_lost_directors_jobs_flow_again(seed: u64, mishap: Mishap) {
         tokio::time::timeout(secs(5), cluster.send(repeat_n(Fate::Healthy, 50))).await.expect("new jobs are taken");
     }
     let done = |cluster: &Cluster| cluster.count_jobdbs(|db| db.live() > 0) == 0;
-    cluster.until("every job has ended", secs(30) - lost_at.elapsed(), done).await;
+    cluster.until("every job has ended", within - lost_at.elapsed(), done).await;
     assert!(cluster.ledger.count(|account| account.moves > 0) > 0);
     cluster.converge().await;
 }
 
 #[test]
-fn a_killed_directors_jobs_flow_again_within_30_seconds() {
-    each_seed("a_killed_directors_jobs_flow_again_within_30_seconds", 0..2, async |seed| {
-        a_lost_directors_jobs_flow_again(seed, Mishap::Kill).await;
+fn a_killed_directors_jobs_flow_again_within_8_seconds() {
+    each_seed("a_killed_directors_jobs_flow_again_within_8_seconds", 0..2, async |seed| {
+        a_lost_directors_jobs_flow_again(seed, Mishap::Kill, secs(8)).await;
     });
 }
 
 #[test]
 fn a_frozen_director_loses_its_jobs_and_rejoins() {
     each_seed("a_frozen_director_loses_its_jobs_and_rejoins", 0..2, async |seed| {
-        a_lost_directors_jobs_flow_again(seed, Mishap::Freeze(secs(45))).await;
+        a_lost_directors_jobs_flow_again(seed, Mishap::Freeze(secs(45)), secs(30)).await;
+    });
+}
+
+#[test]
+fn a_director_whose_agent_restarts_keeps_its_jobdb_its_limits_and_the_pauses() {
+    each_seed("a_director_whose_agent_restarts_keeps_its_jobdb_its_limits_and_the_pauses", 0..2, async |seed| {
+        let mut cluster = Cluster::new(seed, NEVER);
+        cluster.start_manager();
+        let [cut_off, _]: [Node; 2] = [(); 2].map(|()| cluster.start_director(None));
+        sleep(secs(2)).await;
+        cluster.consul.restart_agent(&cut_off.process, secs(45)).await;
+        sleep(secs(10)).await;
+        cluster.hold(true).await;
+        let traffic = cluster.traffic(Duration::from_millis(400));
+        cluster.send(repeat_n(Fate::Paced, 400)).await;
+        cluster.start_director(None);
+        sleep(secs(20)).await;
+        assert!(cluster.managers[0].1.problems()[0].contains(&cut_off.process.id));
+        sleep(secs(20)).await;
+        drop(traffic);
+        cluster.hold(false).await;
+        cluster.converge().await;
+        assert_eq!(cluster.ledger.count(|account| account.moves > 0), 0);
+        let busiest = cluster.ledger.busiest(Fate::Paced, secs(5));
+        assert!(busiest as f64 <= PACED_RATE * 5.0 * 1.02, "{busiest} attempts in 5 s");
+    });
+}
+
+#[test]
+fn a_pause_holds_when_consul_loses_its_data_whoever_else_is_down() {
+    each_seed("a_pause_holds_when_consul_loses_its_data_whoever_else_is_down", 0..3, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let (catalog_is_down, all_restart) = (seed != 0, seed != 1);
+        if !all_restart {
+            cluster.catalog.outage.begin(secs(10));
+        }
+        cluster.hold(true).await;
+        cluster.send(repeat_n(Fate::Healthy, 400)).await;
+        sleep(secs(1)).await;
+        if catalog_is_down {
+            cluster.catalog.outage.begin(secs(40));
+        }
+        cluster.consul.fail(Failure::DataLoss, secs(1));
+        if all_restart {
+            let nodes = [cluster.running_directors(), cluster.running_managers()].concat();
+            nodes.iter().for_each(|node| node.process.suffer(Mishap::Kill));
+            chaos::stop_faults(&mut cluster);
+        }
+        cluster.ledger.allow_duplicates();
+        sleep(secs(80)).await;
+        cluster.send(repeat_n(Fate::Healthy, 400)).await;
+        sleep(secs(5)).await;
+        assert!((1..100).contains(&cluster.ledger.count(|account| !account.is_done())));
+        cluster.hold(false).await;
+        cluster.converge().await;
     });
 }
 

@@ -84,13 +84,13 @@ impl Archive for Client {
 
 impl Dialer for Client {
     fn dial(&self, member: &Member) -> Result<Arc<dyn Link>, LinkError> {
-        Ok(Arc::new(Connection { client: self.clone(), address: member.address.clone() }))
+        Ok(Arc::new(Connection { client: self.clone(), member: member.clone() }))
     }
 }
 
 struct Connection {
     client: Client,
-    address: String,
+    member: Member,
 }
 
 impl Connection {
@@ -100,9 +100,10 @@ impl Connection {
         T: Send + 'static,
         F: Future<Output = Result<T, LinkError>> + Send,
     {
-        let listening = self.client.outside.listening.lock().get(&self.address).cloned();
-        let Some((peer, director)) = listening.filter(|(peer, _)| !peer.dead.is_cancelled()) else {
-            return Err(LinkError::Gone(format!("nothing listens at {}", self.address)));
+        let Member { id, address, .. } = &self.member;
+        let listening = self.client.outside.listening.lock().get(address).cloned();
+        let Some((peer, director)) = listening.filter(|(peer, _)| peer.id == *id && !peer.dead.is_cancelled()) else {
+            return Err(LinkError::Gone(format!("nothing listens at {address}")));
         };
         let served = tokio::spawn(async move {
             let serve = async {
@@ -114,7 +115,7 @@ impl Connection {
             peer.dead.run_until_cancelled(serve).await
         });
         let reply = timeout(secs(10), served).await.ok().and_then(Result::unwrap);
-        reply.unwrap_or_else(|| Err(LinkError::Failed(format!("{} did not answer", self.address))))
+        reply.unwrap_or_else(|| Err(LinkError::Failed(format!("{address} did not answer"))))
     }
 }
 

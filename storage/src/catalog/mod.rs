@@ -110,6 +110,16 @@ impl Catalog {
         }
     }
 
+    /// Begins a catalog on the first store that answers, for a cluster that is known to be new while another is down.
+    pub async fn begin_anywhere(&self) -> Result<()> {
+        let stores = self.search().await.into_iter().take(if self.0.pinned { 1 } else { usize::MAX });
+        let answers: Vec<_> = stores.filter_map(|(store, logs)| Some((store, logs.ok()?))).collect();
+        match answers.first().filter(|_| answers.iter().all(|(_, logs)| logs.is_empty())) {
+            Some((store, _)) => Log::begin(&***store, 1, Entries::new()).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// The name of the store that has it.
     pub async fn location(&self) -> Result<Option<String>> {
         let mut current = self.0.current.lock().await;

@@ -58,7 +58,7 @@ impl Condition {
     }
 }
 
-async fn patiently<T>(server: &dyn JobDbServer, question: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn patiently<T>(server: &dyn JobDbServer, question: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(PATIENCE, question).await.unwrap_or_else(|_| {
         Err(StorageError::Unavailable(format!("{} did not answer within {PATIENCE:?}", server.name())))
     })
@@ -149,13 +149,13 @@ impl Fleet {
             view = self.look().await.unwrap_or(view);
         }
         let (locks, retiring) = (view.locks(), view.retiring());
-        let surveys = join_all(self.servers().iter().map(|server| Condition::survey(&**server, &locks))).await;
+        let surveys = join_all(self.servers_with_jobs().map(|server| Condition::survey(server, &locks))).await;
         let mut inventory = Inventory::default();
-        for (server, survey) in self.servers().iter().zip(surveys) {
-            let survey = survey.inspect_err(|error| inventory.unreachable.push(Unreachable::new(&**server, error)));
+        for (server, survey) in self.servers_with_jobs().zip(surveys) {
+            let survey = survey.inspect_err(|error| inventory.unreachable.push(Unreachable::new(server, error)));
             for (name, condition) in survey.unwrap_or_default() {
                 if let Some(Condition::Unreadable(error)) = &condition {
-                    inventory.unreachable.push(Unreachable::new(&**server, error));
+                    inventory.unreachable.push(Unreachable::new(server, error));
                 }
                 let holder = locks.get(&name);
                 inventory.jobdbs.push(JobDbInfo {
@@ -170,16 +170,22 @@ impl Fleet {
         inventory
     }
 
+    pub async fn open_jobdb(&self, jobdb: &JobDbInfo) -> Result<Arc<dyn JobDb>> {
+        let server = self.servers_with_jobs().find(|server| server.name() == jobdb.server);
+        let server = server.ok_or_else(|| StorageError::Missing(jobdb.server.clone()))?;
+        patiently(server, server.open(&jobdb.name)).await
+    }
+
     /// Readers on every JobDB that may hold jobs. It needs no registry.
     pub async fn open_jobdbs(&self) -> Readers {
-        let opened = join_all(self.servers().iter().map(|server| open_used(&**server))).await;
+        let opened = join_all(self.servers_with_jobs().map(open_used)).await;
         let mut readers = Readers::default();
-        for (server, results) in self.servers().iter().zip(opened) {
+        for (server, results) in self.servers_with_jobs().zip(opened) {
             for result in results {
                 match result {
                     Ok(db) => readers.jobdbs.extend(db),
                     Err(StorageError::Missing(_)) => {}
-                    Err(error) => readers.unreachable.push(Unreachable::new(&**server, &error)),
+                    Err(error) => readers.unreachable.push(Unreachable::new(server, &error)),
                 }
             }
         }
@@ -187,7 +193,7 @@ impl Fleet {
     }
 }
 
-async fn open_used(server: &dyn JobDbServer) -> Vec<Result<Option<Arc<dyn JobDb>>>> {
+pub(super) async fn open_used(server: &dyn JobDbServer) -> Vec<Result<Option<Arc<dyn JobDb>>>> {
     let open = |name: String| {
         patiently(server, async move {
             let db = server.open(&name).await?;

@@ -37,10 +37,15 @@ impl LocalRegistry {
         let data_dir = data_dir.as_ref();
         fs::create_dir_all(data_dir).map_err(|error| unusable(data_dir, &error))?;
         let lock = lock(data_dir, cluster)?;
-        let path = data_dir.join(format!("{cluster}.registry.json"));
+        let path = Self::file(data_dir, cluster);
         let entries = load(&path)?.into_iter().map(|(key, value)| (key, Entry { value, session: None })).collect();
         let state = watch::Sender::new(State { entries, ..State::default() });
         Ok(Self { state, disk: Mutex::new(Some(Disk { path, _lock: lock })) })
+    }
+
+    /// Where the keys that outlive the process are kept.
+    pub fn file(data_dir: &Path, cluster: &str) -> PathBuf {
+        data_dir.join(format!("{cluster}.registry.json"))
     }
 
     /// One that keeps nothing on disk.
@@ -101,7 +106,9 @@ fn load(path: &Path) -> Result<BTreeMap<String, String>> {
     match fs::read(path) {
         Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
             let path = path.display();
-            StorageError::Invalid(format!("{path} is damaged ({error}); deleting it forgets only the pauses"))
+            StorageError::Invalid(format!(
+                "{path} is damaged ({error}); delete it, and it is made again from the catalog"
+            ))
         }),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeMap::new()),
         Err(error) => Err(unusable(path, &error)),

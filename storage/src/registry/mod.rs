@@ -1,14 +1,18 @@
 //! The registry: locks, members, pauses and lag.
 //!
 //! Its locks are advisory. They keep processes out of each other's way; what keeps jobs safe is the JobDB's fence. The
-//! JobDB servers, not the registry, say which JobDBs exist, so a registry that loses its data loses only the pauses.
+//! JobDB servers say which JobDBs exist, and the catalog has the pauses, so a registry that loses its data loses nothing.
 
 mod consul;
+mod controls;
 mod fleet;
+mod identity;
 mod inventory;
 mod lag;
 mod local;
+mod mirror;
 mod ownership;
+mod placement;
 mod session;
 mod view;
 
@@ -16,15 +20,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 pub use consul::ConsulRegistry;
-pub use fleet::{Controls, Fleet};
+pub use controls::Controls;
+pub use fleet::Fleet;
 pub use inventory::{Condition, Inventory, JobDbInfo, JobDbState, Readers, Unreachable};
 pub use lag::PartitionLag;
 pub use local::LocalRegistry;
 pub use ownership::{Owned, Ownership, Want};
+pub use placement::Placement;
 pub use session::{Lock, Session};
-pub use view::{Holder, Role, View};
+pub use view::{DirectorRecord, Holder, Role, View};
 
 use crate::Result;
 
@@ -91,10 +98,26 @@ mod key {
     pub const RETIRING: &str = "fleet/retiring";
     pub const MEMBERS: &str = "fleet/members/";
     pub const JOBDBS: &str = "fleet/jobdbs/";
+    pub const DIRECTORS: &str = "fleet/directors/";
+    pub const IDENTITIES: &str = "fleet/identities/";
     pub const PAUSES: &str = "pauses/";
+    pub const ACTIONS: &str = "actions/";
+    pub const PLACEMENTS: &str = "placements/";
+    pub const NOTES: &str = "unsaved/";
     pub const LAG: &str = "lag/";
 }
 
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("the registry's values have only string keys")
+}
+
+/// Names are users' text, and a key is part of a URL's path.
+fn key_for(prefix: &str, names: &impl serde::Serialize) -> String {
+    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(to_json(names)))
+}
+
+/// The values under `prefix`. One that someone else wrote there is passed over.
+fn values<T: serde::de::DeserializeOwned>(facts: &mirror::Facts, prefix: &str) -> Vec<T> {
+    let under = facts.iter().filter(|(key, _)| key.starts_with(prefix));
+    under.filter_map(|(_, value)| serde_json::from_str(value).ok()).collect()
 }

@@ -1,6 +1,6 @@
 //! A Director's side of the protocol: being found, and coming by a JobDB.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use centrifuge_schemas::control::Member;
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::view::publish;
-use super::{Condition, Fleet, Holder, Lock, Role, Session, View, key};
+use super::{Condition, Fleet, Holder, Lock, Role, Session, View};
 use crate::jobdb::{Claim, JobDb, JobDbServer, JobDbWriter};
 use crate::{Result, StorageError};
 
@@ -121,12 +121,11 @@ impl Ownership {
     async fn evict_predecessor(&self) -> Result<()> {
         let Some(own) = self.newcomer.lock().clone().filter(|own| !own.address.is_empty()) else { return Ok(()) };
         let view = self.fleet.look().await?;
-        let dead = view
-            .held(key::MEMBERS)
-            .filter(|(_, member, _): &(_, Member, _)| member.address == own.address && member.id != own.id);
-        for (_, member, session) in dead.collect::<Vec<_>>() {
-            tracing::info!(director = member.id, "replacing the Director that had this address");
-            self.fleet.registry().close_session(session).await?;
+        let members = view.members().into_iter().chain(view.records().map(|record| record.member));
+        let dead = members.filter(|member| member.address == own.address && member.id != own.id);
+        for id in dead.map(|member| member.id).collect::<BTreeSet<_>>() {
+            tracing::info!(director = id, "replacing the Director that had this address");
+            self.fleet.evict(&id).await?;
         }
         *self.newcomer.lock() = None;
         Ok(())

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::view::RETRY;
-use super::{Fleet, Holder, SESSION_TTL, SessionId, View, key, to_json};
+use super::{DirectorRecord, Fleet, Holder, SESSION_TTL, SessionId, View, key, to_json};
 use crate::{Result, StorageError};
 
 /// Several renewals may fail before the session is at risk.
@@ -108,9 +108,17 @@ impl Session {
             state.closed = true;
             state.current.take()
         };
-        if let Some((session, _)) = current
-            && let Err(error) = self.shared.fleet.registry().close_session(&session).await
-        {
+        let registry = self.shared.fleet.registry();
+        let leave = async {
+            if let Some((key, _)) = self.shared.record() {
+                registry.delete(&key).await?;
+            }
+            match current {
+                Some((session, _)) => registry.close_session(&session).await,
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = leave.await {
             tracing::warn!(%error, "could not end the session; its locks will lapse by themselves");
         }
     }
@@ -140,6 +148,15 @@ impl Drop for Lock {
 impl Shared {
     fn session(&self) -> Option<SessionId> {
         self.state.lock().current.as_ref().map(|(session, _)| session.clone())
+    }
+
+    /// A Director's record, as a key and a value. Nobody else can ask after one whose registry is its own.
+    fn record(&self) -> Option<(String, String)> {
+        let wanted = &self.state.lock().wanted;
+        let member = serde_json::from_str(wanted.get(&format!("{}{}", key::MEMBERS, self.holder.id))?).ok()?;
+        let jobdbs = wanted.keys().filter_map(|key| Some(key.strip_prefix(key::JOBDBS)?.to_owned())).collect();
+        let record = (DirectorRecord::key(&self.holder.id), to_json(&DirectorRecord { member, jobdbs }));
+        self.fleet.registry().is_shared().then_some(record)
     }
 
     /// A process that was frozen has an old view; the age of its last renewal gives that away.
@@ -211,6 +228,11 @@ impl Shared {
             if due {
                 self.acquire(key, value).await?;
             }
+        }
+        if let Some((key, value)) = self.record()
+            && view.entries.get(&key).is_none_or(|entry| entry.value != value)
+        {
+            self.fleet.registry().put(&key, &value).await?;
         }
         let Some(session) = session else { return Ok(()) };
         for (key, entry) in &view.entries {

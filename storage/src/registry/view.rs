@@ -36,6 +36,20 @@ pub enum Role {
     Manager,
 }
 
+/// What a Director's session holds, in a key that outlives the session. A session ends when its Consul agent restarts,
+/// and the leading Manager then finds out whether the Director has ended too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DirectorRecord {
+    pub member: Member,
+    pub jobdbs: BTreeSet<String>,
+}
+
+impl DirectorRecord {
+    pub(super) fn key(id: &str) -> String {
+        format!("{}{id}", key::DIRECTORS)
+    }
+}
+
 /// The registry's members and locks when it last answered.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
@@ -63,14 +77,32 @@ impl View {
         })
     }
 
+    pub(super) fn records(&self) -> impl Iterator<Item = DirectorRecord> {
+        let records = self.entries.iter().filter(|(key, _)| key.starts_with(key::DIRECTORS));
+        records.filter_map(|(_, entry)| serde_json::from_str(&entry.value).ok())
+    }
+
+    /// The Directors that have lost their session without leaving. They count while a Manager leads, who asks them.
+    pub fn sessionless(&self) -> Vec<DirectorRecord> {
+        let has_session = |id: &str| self.entries.contains_key(&format!("{}{id}", key::MEMBERS));
+        self.records().filter(|record| !has_session(&record.member.id) && self.leader().is_some()).collect()
+    }
+
     /// Sorted by id.
     pub fn members(&self) -> Vec<Member> {
-        self.held(key::MEMBERS).map(|(_, member, _)| member).collect()
+        let sessionless = self.sessionless().into_iter().map(|record| record.member);
+        let mut members: Vec<Member> =
+            self.held(key::MEMBERS).map(|(_, member, _)| member).chain(sessionless).collect();
+        members.sort_by(|one, other| one.id.cmp(&other.id));
+        members
     }
 
     /// By the JobDB's name.
     pub fn locks(&self) -> BTreeMap<String, Holder> {
-        self.held(key::JOBDBS).map(|(name, holder, _)| (name.to_owned(), holder)).collect()
+        let recorded = self.sessionless().into_iter().flat_map(|DirectorRecord { member, jobdbs }| {
+            jobdbs.into_iter().map(move |name| (name, Holder { id: member.id.clone(), role: Role::Director }))
+        });
+        recorded.chain(self.held(key::JOBDBS).map(|(name, holder, _)| (name.to_owned(), holder))).collect()
     }
 
     /// The id of the leading Manager.

@@ -1,0 +1,85 @@
+//! Keeps a record of each server's JobDBs, and so notices a server that the config no longer names.
+
+use std::time::Duration;
+
+use centrifuge_storage::Result;
+use centrifuge_storage::registry::{Inventory, JobDbState, Placement};
+use tokio::time::{sleep, timeout};
+
+use crate::leadership::Term;
+use crate::problems::Subject;
+
+/// JobDBs come into use and go with a change of locks; only spares come without one.
+const EVERY: Duration = Duration::from_secs(10);
+const GAP: Duration = Duration::from_millis(250);
+const LAST_LOOK: Duration = Duration::from_secs(2);
+
+pub(crate) async fn keep(term: &Term) {
+    let follow = async {
+        let mut views = term.fleet.watch();
+        loop {
+            let locks = views.borrow_and_update().locks();
+            update(term).await;
+            sleep(GAP).await;
+            let _ = timeout(EVERY, async { views.wait_for(|view| view.locks() != locks).await.is_ok() }).await;
+        }
+    };
+    term.over.run_until_cancelled(follow).await;
+    // The config may be about to change. A look that takes too long leaves the record from a moment ago.
+    let _ = timeout(LAST_LOOK, update(term)).await;
+}
+
+async fn update(term: &Term) {
+    match record(term).await {
+        Ok(missing) => term.problems.set(Subject::Placements, describe(&missing)),
+        // The registry's outage is reported as such.
+        Err(error) => tracing::debug!(%error, "cannot record where the JobDBs are"),
+    }
+}
+
+/// Returns the placements of the servers that are missed.
+async fn record(term: &Term) -> Result<Vec<Placement>> {
+    let (inventory, mut recorded) = (term.fleet.jobdbs().await, term.fleet.placements().await?);
+    for server in term.fleet.servers() {
+        let before = recorded.extract_if(.., |placement| placement.server == server.name()).next();
+        let current = placement(server.name(), &inventory);
+        let answered = inventory.unreachable.iter().all(|silent| silent.server != server.name());
+        if server.is_shared() && answered && before.unwrap_or_else(|| empty(server.name())) != current {
+            term.fleet.set_placement(&current).await?;
+        }
+    }
+    // A JobDB's name is unique, so a server that has one of them is the same server under another name.
+    let found = |name: &String| inventory.jobdbs.iter().any(|jobdb| jobdb.name == *name);
+    let harmless = |old: &mut Placement| old.used.is_empty() || old.used.iter().chain(&old.spares).any(found);
+    for old in recorded.extract_if(.., harmless).collect::<Vec<_>>() {
+        term.fleet.set_placement(&empty(&old.server)).await?;
+    }
+    Ok(recorded)
+}
+
+fn empty(server: &str) -> Placement {
+    Placement { server: server.to_owned(), ..Placement::default() }
+}
+
+fn placement(server: &str, inventory: &Inventory) -> Placement {
+    let mut placement = empty(server);
+    for jobdb in inventory.jobdbs.iter().filter(|jobdb| jobdb.server == server) {
+        match jobdb.state {
+            JobDbState::Incomplete => false,
+            JobDbState::Spare => placement.spares.insert(jobdb.name.clone()),
+            _ => placement.used.insert(jobdb.name.clone()),
+        };
+    }
+    placement
+}
+
+fn describe(missing: &[Placement]) -> Option<String> {
+    let describe = |Placement { server, used, .. }: &Placement| {
+        let jobdbs = used.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        format!(
+            "MySQL at {server} is not in jobdb.servers, so any jobs that wait there (in {jobdbs}) are not delivered. \
+             Put it back and empty it with jobdb.retiring, or give it up with `centrifuge catalog forget {server}`"
+        )
+    };
+    missing.iter().map(describe).reduce(|all, one| format!("{all}; {one}"))
+}

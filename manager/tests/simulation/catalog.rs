@@ -1,0 +1,57 @@
+//! The catalog's server, which can be down by itself.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use centrifuge_storage::catalog::{CatalogStore, Change, MemoryCatalog};
+use centrifuge_storage::{Result, StorageError};
+
+use crate::world::{Outage, Process};
+
+#[derive(Default)]
+pub struct Server {
+    store: MemoryCatalog,
+    pub outage: Outage,
+}
+
+pub struct Client {
+    pub server: Arc<Server>,
+    pub process: Arc<Process>,
+}
+
+impl Client {
+    async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let down = || Err(StorageError::Unavailable("the catalog is down".into()));
+        self.process.io().await;
+        let reply = if self.server.outage.is_on() { down() } else { call.await };
+        self.process.io().await;
+        if self.server.outage.is_on() { down() } else { reply }
+    }
+}
+
+#[async_trait]
+impl CatalogStore for Client {
+    fn name(&self) -> &str {
+        self.server.store.name()
+    }
+
+    async fn logs(&self) -> Result<Vec<u64>> {
+        self.call(self.server.store.logs()).await
+    }
+
+    async fn create(&self, log: u64) -> Result<()> {
+        self.call(self.server.store.create(log)).await
+    }
+
+    async fn read(&self, log: u64, position: u64) -> Result<Vec<Change>> {
+        self.call(self.server.store.read(log, position)).await
+    }
+
+    async fn append(&self, log: u64, position: u64, changes: &[Change]) -> Result<bool> {
+        self.call(self.server.store.append(log, position, changes)).await
+    }
+
+    async fn remove(&self, log: u64) -> Result<()> {
+        self.call(self.server.store.remove(log)).await
+    }
+}
