@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use crate::fixture::*;
 
 /// Writes `NAME.pem` and `NAME.key`, in the way that most people make them.
-fn self_signed(cluster: &Cluster, name: &str) -> Result<()> {
+pub fn self_signed(cluster: &Cluster, name: &str) -> Result<()> {
     let arguments = format!("req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -out {name}.pem -keyout {name}.key");
     let made = Command::new("openssl").args(arguments.split(' ')).current_dir(cluster.directory()).output()?;
     ensure!(made.status.success(), "openssl failed: {}", String::from_utf8_lossy(&made.stderr));

@@ -6,6 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::fixture::*;
+use crate::listener::self_signed;
 
 #[tokio::test]
 async fn secrets_stay_below_the_url_and_out_of_excerpts() -> Result<()> {
@@ -36,6 +37,10 @@ async fn a_fleet_changes_its_token_one_process_at_a_time() -> Result<()> {
     cluster.use_mysql()?;
     cluster.use_consul()?;
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    self_signed(&cluster, "rpc")?;
+    cluster.configure(
+        "[director]\nadvertise = 'localhost'\ntls_cert = 'rpc.pem'\ntls_key = 'rpc.key'\ntls_ca = 'rpc.pem'",
+    )?;
     // Each process has its own files, as on machines of their own.
     let file = |role: Role, key: &str| cluster.directory().join(format!("{}-{key}", role.name()));
     let set = |role, own: &str, other: &str| {
