@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use centrifuge_schemas::sql::FORMAT_VERSION;
 use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp, Transition};
 
-use super::pool::Pool;
+use super::pool::{Pool, Proof};
 use super::rows::{HEAD_COLUMNS, TRANSITION_COLUMNS, decode_job, decode_transition};
 use super::scan::Scan;
 use super::sql::{IDS_PER_QUERY, among, damaged};
@@ -26,18 +26,21 @@ pub(super) struct Tables {
 pub(super) struct Database {
     name: String,
     tables: Tables,
-    readers: Arc<Pool>,
+    readers: Pool,
+    /// Kept by its writer, so that a read sees the claim, the seal and every commit since.
+    proof: Proof,
 }
 
 impl Database {
     /// `qualifier` goes before each table's name.
-    pub async fn open(name: &str, qualifier: &str, readers: Arc<Pool>) -> Result<Arc<dyn JobDb>> {
+    pub async fn open(name: &str, qualifier: &str, readers: &Pool) -> Result<Arc<dyn JobDb>> {
         let tables = Tables {
             jobs: format!("{qualifier}jobs"),
             transitions: format!("{qualifier}job_state_transitions"),
             commits: format!("{qualifier}commits"),
         };
-        let database = Self { name: name.to_owned(), tables, readers };
+        let proof = Proof::default();
+        let database = Self { name: name.to_owned(), tables, readers: readers.proven_by(proof.clone()), proof };
         database.named(database.check_format(qualifier).await)?;
         Ok(Arc::new(database))
     }
@@ -95,7 +98,8 @@ impl JobDb for Database {
     }
 
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
-        Ok(Box::new(self.named(Writer::claim(self.readers.dedicated(), self.tables.clone(), claim).await)?))
+        let writer = Writer::claim(self.readers.dedicated(), self.tables.clone(), self.proof.clone(), claim);
+        Ok(Box::new(self.named(writer.await)?))
     }
 
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {

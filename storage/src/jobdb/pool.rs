@@ -17,8 +17,19 @@ const TURN: Duration = Duration::from_secs(15);
 
 pub(crate) struct Pool {
     connector: Arc<dyn Connector>,
-    idle: Mutex<Vec<Box<dyn Session>>>,
-    turns: Semaphore,
+    idle: Arc<Mutex<Vec<Box<dyn Session>>>>,
+    turns: Arc<Semaphore>,
+    proof: Proof,
+}
+
+/// A query that counts a row which was committed. A server that lacks the row is behind, and is not read from.
+#[derive(Clone, Default)]
+pub(crate) struct Proof(Arc<Mutex<Option<String>>>);
+
+impl Proof {
+    pub fn set(&self, sql: String) {
+        *self.0.lock() = Some(sql);
+    }
 }
 
 #[async_trait::async_trait]
@@ -28,6 +39,7 @@ trait Call: Send {
 
 struct Query<'a, T, F> {
     sql: &'a str,
+    proof: Option<String>,
     decode: F,
     rows: Vec<T>,
 }
@@ -36,7 +48,18 @@ struct Query<'a, T, F> {
 impl<T: Send, F: FnMut(&dyn Row) -> Result<T> + Send> Call for Query<'_, T, F> {
     async fn on(&mut self, session: &mut dyn Session) -> Outcome<()> {
         self.rows.clear();
-        session.query(self.sql, &mut |row| (self.decode)(row).map(|value| self.rows.push(value))).await
+        let mut keep = |row: &dyn Row| (self.decode)(row).map(|value| self.rows.push(value));
+        let Some(proof) = &self.proof else { return session.query(self.sql, &mut keep).await };
+        // In one packet, so that both reach the same server whatever stands in between.
+        let (sql, mut proven) = (format!("{proof}; {}", self.sql), None);
+        let mut visit = |row: &dyn Row| match proven {
+            None => row.int(0).map(|count| proven = Some(count > 0)),
+            Some(true) => keep(row),
+            Some(false) => Ok(()),
+        };
+        session.query(&sql, &mut visit).await?;
+        let behind = "the JobDB's server lacks a commit that it has acknowledged; its name must lead to the primary";
+        if proven == Some(true) { Ok(()) } else { Err(Fault::Disconnected(behind.into())) }
     }
 }
 
@@ -49,7 +72,12 @@ impl Call for (&[Insert<'_>], Option<Gate>) {
 
 impl Pool {
     pub fn new(connector: Arc<dyn Connector>, size: usize) -> Self {
-        Self { connector, idle: Mutex::default(), turns: Semaphore::new(size) }
+        Self { connector, idle: Arc::default(), turns: Arc::new(Semaphore::new(size)), proof: Proof::default() }
+    }
+
+    /// The same connections, on which each `select` must first pass `proof`.
+    pub fn proven_by(&self, proof: Proof) -> Self {
+        Self { connector: self.connector.clone(), idle: self.idle.clone(), turns: self.turns.clone(), proof }
     }
 
     /// Up to two connections to the same database, which wait for none of this pool's callers.
@@ -62,25 +90,30 @@ impl Pool {
     }
 
     pub async fn select<T: Send>(&self, sql: &str, decode: impl FnMut(&dyn Row) -> Result<T> + Send) -> Result<Vec<T>> {
-        let mut query = Query { sql, decode, rows: Vec::new() };
+        let proof = self.proof.0.lock().clone();
+        let mut query = Query { sql, proof, decode, rows: Vec::new() };
         self.run(&mut query).await?;
         Ok(query.rows)
     }
 
     pub async fn execute(&self, sql: &str) -> Outcome<()> {
-        self.run(&mut Query { sql, decode: |_: &dyn Row| Ok(()), rows: Vec::new() }).await
+        self.run(&mut Query { sql, proof: None, decode: |_: &dyn Row| Ok(()), rows: Vec::new() }).await
     }
 
     pub async fn insert(&self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
         self.run(&mut (inserts, gate)).await
     }
 
-    /// The server may have closed an idle connection, so a call that finds its own gone runs once more on a new one.
-    /// Every call must therefore be safe to repeat.
+    /// An idle connection may be closed, or its server no longer the primary. A call that finds so runs once more on
+    /// a new one, so every call must be safe to repeat.
     async fn run(&self, call: &mut dyn Call) -> Outcome<()> {
         let busy = || StorageError::Unavailable(format!("every connection to the JobDB was busy for {TURN:?}"));
         let _turn = tokio::time::timeout(TURN, self.turns.acquire()).await.map_err(|_| busy())?;
-        let idle = self.idle.lock().pop();
+        let idle = {
+            let mut idle = self.idle.lock();
+            idle.retain(|session| !session.has_expired());
+            idle.pop()
+        };
         if let Some(session) = idle {
             match self.run_on(session, call).await {
                 Err(Fault::Disconnected(cause)) => {

@@ -25,6 +25,11 @@ pub(crate) trait Session: Send {
 
     /// Inserts everything in one transaction, in order. With a gate, the last insert waits until that opens.
     async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()>;
+
+    /// Whether it is too old for another call.
+    fn has_expired(&self) -> bool {
+        false
+    }
 }
 
 /// Opens when `true` is sent, and never if the sender is dropped first.
@@ -48,7 +53,7 @@ pub(crate) enum Fault {
     Duplicate,
     /// Another transaction was in the way. Nothing was written.
     Contended(String),
-    /// The connection is gone, perhaps since before the call.
+    /// The connection is gone or leads to the wrong server, perhaps since before the call.
     Disconnected(String),
     Other(StorageError),
 }

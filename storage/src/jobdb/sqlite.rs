@@ -87,7 +87,7 @@ impl JobDbServer for SqliteFolder {
 
     async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
         self.names.require(name)?;
-        Database::open(name, "", Arc::new(pool(self.file(name, COMPLETE).path))).await
+        Database::open(name, "", &pool(self.file(name, COMPLETE).path)).await
     }
 
     async fn remove(&self, name: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use centrifuge_schemas::{JobId, StoredJob, Transition};
 use tokio::sync::watch;
 
 use super::database::Tables;
-use super::pool::Pool;
+use super::pool::{Pool, Proof};
 use super::rows::{JOB_ROW, TRANSITION_ROW, encode_job, encode_transition};
 use super::sql::{Fault, Gate, IDS_PER_QUERY, Insert, Value, among, damaged};
 use super::{Batch, Claim, JobDbWriter};
@@ -57,6 +57,7 @@ pub(super) struct Writer {
     connection: Pool,
     tables: Tables,
     last: Commit,
+    proof: Proof,
     unsettled: Option<Plan>,
 }
 
@@ -115,7 +116,7 @@ fn shape(batch: &Batch) -> (usize, usize, bool) {
 }
 
 impl Writer {
-    pub async fn claim(connection: Pool, tables: Tables, claim: Claim) -> Result<Self> {
+    pub async fn claim(connection: Pool, tables: Tables, proof: Proof, claim: Claim) -> Result<Self> {
         let token = rand::random_range(1..=i64::MAX);
         let (sealed, condition) = match claim {
             Claim::Own => (0, "WHERE sealed = 0"),
@@ -138,7 +139,14 @@ impl Writer {
         if last.token != token {
             return Err(StorageError::Fenced);
         }
-        Ok(Self { connection, tables, last, unsettled: None })
+        let writer = Self { connection, tables, last, proof, unsettled: None };
+        writer.tell_readers();
+        Ok(writer)
+    }
+
+    fn tell_readers(&self) {
+        let (commits, Commit { number, token, .. }) = (&self.tables.commits, self.last);
+        self.proof.set(format!("SELECT COUNT(*) FROM {commits} WHERE number = {number} AND token = {token}"));
     }
 
     async fn write(&mut self, batch: &Batch, plan: &mut Plan) -> Result<()> {
@@ -235,6 +243,7 @@ impl JobDbWriter for Writer {
             self.unsettled.take().map_or_else(|| Plan::new(batch, self.connection.writes_in_parallel()), Ok)?;
         match self.write(batch, &mut plan).await {
             Ok(()) => {
+                self.tell_readers();
                 plan.left_out.sort_unstable();
                 Ok(plan.left_out)
             }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::session::{Address, MysqlSession};
+use super::session::{Address, LIFETIME, MysqlSession};
 use crate::jobdb::sql::Session;
 use crate::{Result, StorageError};
 
@@ -30,28 +31,40 @@ impl ClusterLock {
 }
 
 async fn acquire(address: &Address, name: &str) -> Result<MysqlSession> {
-    let mut session = address.open().await?;
-    let sql = format!("SET wait_timeout = {SILENCE_SECONDS}; SELECT GET_LOCK('{name}', {WAIT_SECONDS})");
-    let mut granted = None;
-    session.query(&sql, &mut |row| row.optional_int(0).map(|answer| granted = answer)).await?;
-    match granted {
-        Some(1) => Ok(session),
-        _ => Err(StorageError::Invalid(format!(
+    ask(address, name, WAIT_SECONDS).await?.ok_or_else(|| {
+        StorageError::Invalid(format!(
             "another process of this cluster is already using MySQL at {}; stop it, give this one another `cluster`, \
              or set consul.url to run several",
             address.name()
-        ))),
-    }
+        ))
+    })
+}
+
+/// A new connection that holds the lock, unless another one does.
+async fn ask(address: &Address, name: &str, wait_seconds: u32) -> Result<Option<MysqlSession>> {
+    let mut session = address.open().await?;
+    let sql = format!("SET wait_timeout = {SILENCE_SECONDS}; SELECT GET_LOCK('{name}', {wait_seconds})");
+    let mut granted = None;
+    session.query(&sql, &mut |row| row.optional_int(0).map(|answer| granted = answer)).await?;
+    Ok((granted == Some(1)).then_some(session))
 }
 
 /// While the lock is lost, fencing still keeps each JobDB to one writer.
 async fn keep(address: Arc<Address>, name: String, mut session: MysqlSession) {
+    let mut asked = Instant::now();
     loop {
         tokio::time::sleep(HEARTBEAT).await;
         if let Err(fault) = session.query("DO 0", &mut |_| Ok(())).await {
             tracing::warn!(error = %StorageError::from(fault), "lost the cluster's lock");
             session = regain(&address, &name).await;
             tracing::info!("took the cluster's lock again");
+        } else if asked.elapsed() >= LIFETIME {
+            // Closing this connection would free the lock. A second one gets it only if the name has moved.
+            asked = Instant::now();
+            match ask(&address, &name, 0).await {
+                Ok(moved) => session = moved.unwrap_or(session),
+                Err(error) => tracing::debug!(%error, "cannot tell whether MySQL's name has moved"),
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! JobDBs as databases on a MySQL server.
 
+mod location;
 mod lock;
 mod script;
 mod session;
@@ -25,14 +26,14 @@ const SMALLEST_PACKET: usize = centrifuge_schemas::limits::PAYLOAD_BYTES + (1 <<
 pub struct MysqlServer {
     address: Arc<Address>,
     names: Names,
-    pool: Arc<Pool>,
+    pool: Pool,
 }
 
 impl MysqlServer {
     /// Takes `mysql://user:password@host:port`, and connects only when it is used.
     pub fn new(url: &str, cluster: &str) -> Result<Self> {
         let address = Arc::new(Address::parse(url)?);
-        Ok(Self { pool: Arc::new(Pool::new(address.clone(), READERS)), address, names: Names::new(cluster)? })
+        Ok(Self { pool: Pool::new(address.clone(), READERS), address, names: Names::new(cluster)? })
     }
 
     /// Whether the server answers, keeps what it has acknowledged, and lets this user do all that a JobDB needs.
@@ -45,7 +46,21 @@ impl MysqlServer {
              INSERT INTO `{scratch}`.trial SELECT id FROM `{scratch}`.trial"
         );
         let tried = self.pool.execute(&trial).await.map_err(StorageError::from);
-        tried.and(self.drop_database(&scratch).await)
+        match tried.and(self.drop_database(&scratch).await) {
+            Err(StorageError::Invalid(refusal)) => {
+                Err(StorageError::Invalid(format!("{refusal}; {}", self.advice_on_grants().await?)))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn advice_on_grants(&self) -> Result<String> {
+        let literal = self.pool.select("SHOW VARIABLES LIKE 'partial_revokes'", |row| Ok(row.text(1)? == "ON")).await?;
+        let scope = match literal.contains(&true) {
+            true => "*.*, since with partial_revokes=ON a grant on a pattern grants nothing".to_owned(),
+            false => format!("`{}%`.*", self.names.prefix()),
+        };
+        Ok(format!("the user needs CREATE, DROP, INSERT and SELECT on {scope}"))
     }
 
     /// Keeps out the cluster's other processes where there is no Consul to share the work among them.
@@ -59,9 +74,9 @@ impl MysqlServer {
     }
 
     async fn check_settings(&self) -> Result<()> {
-        let sql = "SELECT @@innodb_flush_log_at_trx_commit = 1, NOT @@log_bin OR @@sync_binlog = 1, \
-                   @@max_allowed_packet, NOT @@read_only";
-        let rows = self.pool.select(sql, |row| Ok([row.int(0)?, row.int(1)?, row.int(2)?, row.int(3)?])).await?;
+        let sql =
+            "SELECT @@innodb_flush_log_at_trx_commit = 1, NOT @@log_bin OR @@sync_binlog = 1, @@max_allowed_packet";
+        let rows = self.pool.select(sql, |row| Ok([row.int(0)?, row.int(1)?, row.int(2)?])).await?;
         let problems: Vec<_> = rows.into_iter().flat_map(problems).collect();
         match problems.is_empty() {
             true => Ok(()),
@@ -74,14 +89,13 @@ impl MysqlServer {
     }
 }
 
-fn problems([flushes, syncs, packet, writable]: [i64; 4]) -> impl Iterator<Item = String> {
+fn problems([flushes, syncs, packet]: [i64; 3]) -> impl Iterator<Item = String> {
     let loses = |setting| format!("a crash can lose acknowledged jobs until {setting} is set to 1");
     let small = usize::try_from(packet).is_ok_and(|packet| packet < SMALLEST_PACKET);
     [
         (flushes == 0).then(|| loses("innodb_flush_log_at_trx_commit")),
         (syncs == 0).then(|| loses("sync_binlog")),
         small.then(|| format!("max_allowed_packet is {packet}, and the largest job needs {SMALLEST_PACKET}")),
-        (writable == 0).then(|| "read_only is set; name the primary".to_owned()),
     ]
     .into_iter()
     .flatten()
@@ -111,7 +125,7 @@ impl JobDbServer for MysqlServer {
 
     async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
         self.names.require(name)?;
-        Database::open(name, &format!("`{name}`."), self.pool.clone()).await
+        Database::open(name, &format!("`{name}`."), &self.pool).await
     }
 
     async fn remove(&self, name: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! One connection to MySQL, on which no wait is without a limit.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,9 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
-use url::Url;
+use tokio::time::Instant;
 
+use super::location;
 use super::script::{Abilities, Packet, Script};
 use crate::jobdb::sql::{Connector, Fault, Gate, Insert, Outcome, Row, Session, Value, Visit, placeholders};
 use crate::{Result, StorageError};
@@ -23,6 +25,11 @@ const LOCK_WAIT_SECONDS: u32 = 5;
 const IDLE_SECONDS: u32 = 60;
 /// The server's memory for parsing grows with a packet. A busy commit fits in one of these.
 const PACKET_BYTES: usize = 4 << 20;
+/// A name can move to another server while the first keeps its connections.
+pub(super) const LIFETIME: Duration = Duration::from_secs(60);
+/// A part of `SET` that changes nothing, but fails on a read-only server, and so keeps the rest of its packet from
+/// running. A former primary would answer reads with old rows, and take writes from a user who has `SUPER`.
+const ON_PRIMARY: &str = "completion_type = IF(@@read_only OR @@innodb_read_only, -1, 0)";
 
 #[derive(Clone)]
 pub(super) struct Address {
@@ -31,25 +38,11 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// The credentials are split off first, so that a password with `#`, `/` or `@` works without being encoded.
     pub fn parse(text: &str) -> Result<Self> {
-        let invalid = |cause: &str| {
-            StorageError::Invalid(format!("a JobDB server's URL {cause}; write mysql://user:password@host:port"))
-        };
-        let rest = text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("mysql"));
-        let (_, rest) = rest.ok_or_else(|| invalid("does not begin with mysql://"))?;
-        let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let (user, password) = credentials.split_once(':').map_or((credentials, None), |(a, b)| (a, Some(b)));
-        let mut url =
-            Url::parse(&format!("mysql://{place}")).map_err(|error| invalid(&format!("is invalid ({error})")))?;
-        url.set_username(user).and(url.set_password(password)).map_err(|()| invalid("has no host"))?;
-        // Each JobDB is a database of its own.
-        url.set_path("");
-        let name = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(3306)).into();
-        let options = MySqlConnectOptions::from_url(&url).map_err(|_| invalid("has an invalid option"))?;
+        let (name, options) = location::parse(text)?;
         // Statements hold payloads, so they are never logged. `open` makes all the session's settings at once.
         let options = options.disable_statement_logging().set_names(false).timezone(None);
-        Ok(Self { name, options: options.pipes_as_concat(false).no_engine_substitution(false) })
+        Ok(Self { name: name.into(), options: options.pipes_as_concat(false).no_engine_substitution(false) })
     }
 
     pub fn name(&self) -> &str {
@@ -58,11 +51,15 @@ impl Address {
 
     pub async fn open(&self) -> Outcome<MysqlSession> {
         let connection = patiently(&self.name, self.options.connect()).await?;
-        let mut session =
-            MysqlSession { server: self.name.clone(), connection: Some(connection), abilities: Abilities::default() };
+        let mut session = MysqlSession {
+            server: self.name.clone(),
+            connection: Some(connection),
+            abilities: Abilities::default(),
+            opened: Instant::now(),
+        };
         let settings = format!(
             "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
-             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0, \
+             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
              sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, \
              net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
              innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
@@ -98,6 +95,7 @@ pub(super) struct MysqlSession {
     /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
     connection: Option<MySqlConnection>,
     abilities: Abilities,
+    opened: Instant,
 }
 
 impl MysqlSession {
@@ -123,7 +121,7 @@ impl MysqlSession {
 
     /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
     async fn transact(&mut self, mut inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
-        let mut opening = format!("SET wait_timeout = {FROZEN_SECONDS}; BEGIN");
+        let mut opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
         if let Some(gate) = gate {
             let early;
             (early, inserts) = inserts.split_at(inserts.len().saturating_sub(1));
@@ -134,14 +132,15 @@ impl MysqlSession {
     }
 }
 
+/// A commit counts only if the server is still the primary afterwards.
 fn ending(verb: &str) -> String {
-    format!("{verb}; SET wait_timeout = {IDLE_SECONDS}")
+    format!("{verb}; SET wait_timeout = {IDLE_SECONDS}, {ON_PRIMARY}")
 }
 
 #[async_trait]
 impl Session for MysqlSession {
     async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()> {
-        self.send(Packet::Text(sql.to_owned()), visit).await?;
+        self.send(Packet::Text(format!("SET {ON_PRIMARY}; {sql}")), visit).await?;
         // Else every idle connection would keep room for the largest payload that it ever read.
         self.connection.iter_mut().for_each(Connection::shrink_buffers);
         Ok(())
@@ -157,6 +156,10 @@ impl Session for MysqlSession {
             self.connection = None;
         }
         outcome
+    }
+
+    fn has_expired(&self) -> bool {
+        self.opened.elapsed() >= LIFETIME
     }
 }
 
@@ -198,7 +201,22 @@ async fn patiently<T>(server: &str, step: impl Future<Output = sqlx::Result<T>>)
     }
 }
 
+/// The server has no TLS, or a certificate that is not trusted. rustls reports the second as invalid data.
+fn is_untrusted(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Tls(_) => true,
+        sqlx::Error::Io(cause) => cause.kind() == ErrorKind::InvalidData && cause.to_string().contains("certificate"),
+        _ => false,
+    }
+}
+
 fn fault(server: &str, error: &sqlx::Error) -> Fault {
+    if is_untrusted(error) {
+        return Fault::Other(StorageError::Invalid(format!(
+            "MySQL at {server} is not trusted ({error}); add ?ssl-ca=FILE to its URL for a private CA, or state a \
+             weaker ssl-mode: verify_ca takes any name, required any certificate, and disabled uses no TLS"
+        )));
+    }
     let Some(reply) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>()) else {
         return Fault::Disconnected(format!("MySQL at {server}: {error}"));
     };
@@ -209,10 +227,14 @@ fn fault(server: &str, error: &sqlx::Error) -> Fault {
         1205 | 1213 => Fault::Contended(message),
         // The server is stopping, or has ended the session.
         1053 | 1152 | 1158..=1161 | 1927 | 4031 => Fault::Disconnected(message),
+        // `ON_PRIMARY` has failed, or a write was refused. A new connection may lead to the new primary.
+        1231 | 1290 | 1792 | 1836 if reply.number() != 1231 || reply.message().contains("completion_type") => {
+            Fault::Disconnected(format!("MySQL at {server} has read_only set; its name must lead to the primary"))
+        }
         // No such database or table.
         1049 | 1146 => StorageError::Missing(format!("a JobDB on {server}")).into(),
-        // Access is denied; a packet or a value is too large.
-        1044 | 1045 | 1142 | 1143 | 1153 | 1227 | 1406 => StorageError::Invalid(message).into(),
+        // Access is denied; a packet or a value is too large; the server insists on TLS.
+        1044 | 1045 | 1142 | 1143 | 1153 | 1227 | 1406 | 3159 => StorageError::Invalid(message).into(),
         _ => StorageError::Unavailable(message).into(),
     }
 }

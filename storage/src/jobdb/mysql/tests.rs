@@ -4,12 +4,11 @@ use crate::jobdb::sql::{Insert, Value};
 
 #[test]
 fn each_harmful_setting_is_named() {
-    assert_eq!(problems([1, 1, 64 << 20, 1]).count(), 0);
+    assert_eq!(problems([1, 1, 64 << 20]).count(), 0);
     let cases = [
-        ([0, 1, 64 << 20, 1], "innodb_flush_log_at_trx_commit"),
-        ([1, 0, 64 << 20, 1], "sync_binlog"),
-        ([1, 1, 4 << 20, 1], "max_allowed_packet"),
-        ([1, 1, 64 << 20, 0], "read_only"),
+        ([0, 1, 64 << 20], "innodb_flush_log_at_trx_commit"),
+        ([1, 0, 64 << 20], "sync_binlog"),
+        ([1, 1, 4 << 20], "max_allowed_packet"),
     ];
     for (settings, name) in cases {
         let found: Vec<_> = problems(settings).collect();
@@ -25,6 +24,49 @@ fn a_url_gives_its_host_and_never_its_password() {
     for url in ["postgres://app:s3cret@db", "app:s3cret@db", "mysql://app:s3cret@", "mysql://app:s3cret"] {
         let error = name(url).unwrap_err().to_string();
         assert!(error.contains("mysql://user:password@host:port") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[test]
+fn only_loopback_or_the_urls_own_word_goes_without_a_verified_certificate() {
+    let ca = tempfile::NamedTempFile::new().unwrap();
+    for (place, mode) in [
+        ("db-1", "VerifyIdentity"),
+        ("10.0.0.5:3306/app", "VerifyIdentity"),
+        ("127.0.0.1.example.com", "VerifyIdentity"),
+        ("[2001:db8::1]", "VerifyIdentity"),
+        ("db-1?charset=utf8mb4&timezone=UTC", "VerifyIdentity"),
+        ("db-1?ssl-ca=CA", "VerifyIdentity"),
+        ("db-1?ssl-mode=required", "Required"),
+        ("db-1?ssl-mode=required&sslca=CA", "VerifyCa"),
+        ("db-1?sslmode=DISABLED", "Disabled"),
+        ("db-1?ssl_mode=verify-ca", "VerifyCa"),
+        ("db-1?socket=/run/mysqld.sock", "Preferred"),
+        ("127.0.0.2", "Preferred"),
+        ("[::1]:3307", "Preferred"),
+        ("LocalHost", "Preferred"),
+        ("localhost?ssl-ca=CA", "VerifyCa"),
+        ("localhost?sslMode=VERIFY_IDENTITY", "VerifyIdentity"),
+    ] {
+        let url = format!("mysql://app:pw@{}", place.replace("=CA", &format!("={}", ca.path().display())));
+        assert_eq!(format!("{:?}", location::parse(&url).unwrap().1.get_ssl_mode()), mode, "{place}");
+    }
+}
+
+#[test]
+fn an_option_that_would_not_be_obeyed_is_refused() {
+    for (options, cause) in [
+        ("useSSL=true", "\"useSSL\"; the options are ssl-mode"),
+        ("tls=true", "\"tls\""),
+        ("password=s3cret", "\"password\""),
+        ("ssl-mode=verify-full", "verify_identity"),
+        ("ssl-mode=verify_identity&sslMode=disabled", "ssl-mode twice"),
+        ("ssl-ca=/no/such/file", "ssl-ca that cannot be read"),
+        ("ssl-ca=Cargo.toml&ssl-mode=preferred", "would not use"),
+        ("ssl-cert=Cargo.toml", "ssl-key"),
+    ] {
+        let error = location::parse(&format!("mysql://app:s3cret@db-1?{options}")).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("s3cret"), "{options}: {error}");
     }
 }
 

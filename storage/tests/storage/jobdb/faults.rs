@@ -1,10 +1,11 @@
 //! What only a database on a network can do: lose a reply, stall, and keep a dead client's locks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use centrifuge_schemas::State;
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Batch, Claim, JobDb, JobDbServer, JobDbWriter, MysqlServer};
+use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, MysqlServer};
 use futures_util::future::join_all;
 
 use super::backend::{Backend, mysql, run};
@@ -177,6 +178,45 @@ async fn closed_connections_go_unnoticed_and_none_is_left() {
 }
 
 #[tokio::test]
+async fn a_connection_that_is_always_busy_is_still_replaced() {
+    let mut rig = Rig::new().await;
+    rig.proxy.statements();
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(61)).await;
+    tokio::time::resume();
+    for jobs in [[2], [3]] {
+        rig.writer.commit(&batch(jobs)).await.unwrap();
+    }
+    assert_eq!(rig.proxy.statements().iter().filter(|sql| sql.contains("character_set_client")).count(), 1);
+}
+
+#[tokio::test]
+async fn a_server_that_lacks_the_claim_or_a_later_commit_is_not_read_from() {
+    let backend = Backend::mysql();
+    for (claim, commits) in [(Claim::Seal, 0), (Claim::Own, 0), (Claim::Own, 1)] {
+        let db = backend.spare().await;
+        let mut writer = db.claim(claim).await.unwrap();
+        for _ in 0..commits {
+            writer.commit(&batch([1])).await.unwrap();
+        }
+        assert_eq!(db.scan(&Filter::default(), None, 10).await.unwrap().jobs.len(), commits);
+        backend.tamper(db.name(), &format!("DELETE FROM commits WHERE number > {commits}")).await;
+        for error in [db.scan(&Filter::default(), None, 10).await.err(), db.jobs(&[id(1)]).await.err()] {
+            assert!(matches!(&error, Some(StorageError::Unavailable(text)) if text.contains("lacks")), "{error:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_certificate_is_refused_with_the_way_out() {
+    let backend = Backend::mysql();
+    let server = |mode| MysqlServer::new(&format!("{}?sslMode={mode}", variable("MYSQL_URL")), &backend.cluster);
+    let error = server("VERIFY_IDENTITY").unwrap().list().await.unwrap_err();
+    assert!(matches!(&error, StorageError::Invalid(text) if text.contains("ssl-ca=FILE")), "{error}");
+    server("REQUIRED").unwrap().list().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_stalled_server_is_unavailable() {
     let mut rig = Rig::new().await;
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -208,7 +248,10 @@ async fn the_clusters_lock_refuses_a_second_process_and_is_taken_again() {
     proxy.cut();
     let retaken = async || proxy.statements().iter().any(|sql| sql.contains("GET_LOCK"));
     eventually("the lock is asked for again", retaken).await;
-    eventually("its holder goes on with heartbeats", async || proxy.statements().iter().any(|sql| sql == "DO 0")).await;
+    eventually("its holder goes on with heartbeats", async || {
+        proxy.statements().iter().any(|sql| sql.ends_with("DO 0"))
+    })
+    .await;
     let refusal = direct(&backend.cluster).lock_cluster().await;
     assert!(matches!(&refusal, Err(StorageError::Invalid(text)) if text.contains("another process")), "{refusal:?}");
 
