@@ -106,6 +106,18 @@ impl Kafka {
         Ok(())
     }
 
+    /// Deletes a group and its offsets, as Kafka does when it has been idle for long. Fails while it has a member.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        let (admin, options) = (self.admin()?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
+        for outcome in admin.delete_groups(&[group], &options).await? {
+            match outcome {
+                Ok(_) | Err((_, RDKafkaErrorCode::GroupIdNotFound)) => {}
+                Err((group, code)) => return Err(anyhow!("cannot delete group {group}: {code}")),
+            }
+        }
+        Ok(())
+    }
+
     /// Publishes `records` in order, and waits for their acknowledgements.
     pub async fn produce(&self, topic: &str, records: &[Record]) -> Result<()> {
         let producer: FutureProducer = self.client_config().set("enable.idempotence", "true").create()?;

@@ -87,6 +87,11 @@ impl Replication {
         self.routes.lock().primary.service
     }
 
+    /// A connection to the primary.
+    pub async fn connect(&self) -> Result<MySqlConnection> {
+        self.servers().0.connect().await
+    }
+
     /// Has the standby replicate from the primary, also after an error has stopped it.
     pub async fn follow(&self) -> Result<()> {
         let (primary, standby) = self.servers();

@@ -1,21 +1,30 @@
 //! A fleet under steady load and a schedule of faults; the same without faults; and one timed failover.
 
 mod failover;
+mod route;
 mod schedule;
+mod services;
+mod stranded;
 mod supervisor;
 mod transaction;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::fleet::Fleet;
 use super::measure::{self, settle};
 use super::{Bench, Part, Target};
 use crate::traffic::scramble;
-use crate::{Cluster, Endpoint, Queue, Reply, Request, Service, Stack, Traffic, Verdict, millis, secs};
+use crate::{Cluster, Endpoint, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
+use route::Route;
 use schedule::Event;
+use services::Services;
 use supervisor::Supervisor;
+
+/// The source that is paused until every fault is over.
+const PAUSED: &str = "paused";
 
 /// What becomes of a job.
 #[derive(PartialEq)]
@@ -24,6 +33,7 @@ enum Lot {
     FailsOnce,
     CutOffOnce,
     Slow,
+    Paused,
     Refused,
     Expires,
     Invalid,
@@ -37,6 +47,7 @@ fn lot_of(job: u64) -> Lot {
         10..20 => Lot::CutOffOnce,
         20..70 => Lot::FailsOnce,
         70..90 => Lot::Slow,
+        90..95 => Lot::Paused,
         _ => Lot::Delivered,
     }
 }
@@ -50,6 +61,7 @@ fn traffic() -> Traffic {
         // A name over the limit sends the record to the rejects topic.
         Lot::Invalid => Queue::new("x".repeat(300), "api"),
         Lot::Expires => Queue::new(format!("s{}", job % 10), "dead"),
+        Lot::Paused => Queue::new(PAUSED, "api"),
         _ => Queue::new(format!("s{}", job % 200), "api"),
     })
 }
@@ -74,8 +86,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 }
 
 async fn faults(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let services = [Service::Kafka, Service::Mysql, Service::Consul, Service::Minio];
-    let stack = Stack::private(bench.settings.instance, &services).await?;
+    let stack = Stack::private(bench.settings.instance, &services::NEEDED).await?;
     let events = schedule::with_faults(bench.settings.seed, bench.count(100) as usize);
     let faults = events.iter().filter(|event| event.is_fault()).count() as f64;
     let verdict = endure(bench, part, &stack, &events, bench.span(334)).await?;
@@ -106,13 +117,22 @@ async fn endure(
     cluster.use_mysql()?;
     cluster.use_consul()?;
     cluster.use_s3()?;
+    let services = if stack.is_private() { Some(Services::new(stack).await?) } else { None };
+    let mysql_url = services.as_ref().map_or(&stack.mysql_url, |services| &services.replication.url).clone();
+    if services.is_some() {
+        cluster.configure(&format!("jobdb.servers = [{mysql_url:?}]\nconsul.url = {:?}", stack.consul_agent_url))?;
+    }
     cluster.configure("jobdb.cycle_after = '10s'")?;
     cluster.add_destination("api", &endpoint.origin_url(0, "/"), "")?;
     cluster.add_destination("dead", &endpoint.origin_url(1, "/"), "expire_after = '5s'")?;
     let ballast = measure::endpoint(1, |_| Reply::ok())?;
     cluster.add_destination(transaction::BALLAST, &ballast.url("/"), "")?;
+    let route = Route::add(&mut cluster).await?;
     part.say(format!("the logs are in target/clusters/{}", cluster.name));
-    let mut supervisor = Supervisor::new(&cluster, Fleet::start(&cluster, 2, 3, 2).await?);
+    let mut supervisor = Supervisor::new(&cluster, Fleet::start(&cluster, 2, 3, 2).await?, services);
+    let paused = json!({"source": PAUSED});
+    supervisor.steer("/v1/pause", &paused).await?;
+    let trickle = route.begin().await?;
 
     let (generator, rate) = (cluster.generator(&traffic())?, bench.rate(3_000));
     let least_jobs = (rate * length.as_secs_f64()) as u64;
@@ -128,14 +148,23 @@ async fn endure(
     }
     supervisor.tend_until(|| generator.produced() >= least_jobs).await?;
     let jobs = paced.stop().await?.end;
+    trickle.stop().await?;
 
     let stopped = Instant::now();
-    let verdict = supervisor.tend_during(account(&cluster, &endpoint, jobs)).await??;
-    part.note("every job is accounted for, after the last is produced, in", stopped.elapsed().as_secs_f64(), "s");
-    // A thawed Director may yet repeat a job, so the verdict that counts is the one after all is repaired.
+    let is_paused = |job: &u64| lot_of(*job) == Lot::Paused;
+    let due = (0..jobs).filter(|job| !is_undeliverable(*job) && !is_paused(job)).count();
+    supervisor.tend_during(settle(&[&endpoint], due as u64)).await?;
+    part.note("the fleet catches up, after the last job is produced, in", stopped.elapsed().as_secs_f64(), "s");
+    // A thawed Director may yet repeat a job or send a paused one, so all is repaired before anything is judged.
     supervisor.repair_all().await?;
-    let verdict = if verdict.lost.is_empty() { account(&cluster, &endpoint, jobs).await? } else { verdict };
+    part.note("paused jobs", (0..jobs).filter(is_paused).count() as f64, "");
+    let sent = endpoint.arrivals().iter().filter_map(|arrival| arrival.job).filter(is_paused).count();
+    part.expect_none("paused, but sent", sent);
+    supervisor.steer("/v1/resume", &paused).await?;
+    let verdict = supervisor.tend_during(account(&cluster, &endpoint, jobs)).await??;
     part.audit_allowing(&verdict, is_undeliverable);
+    part.expect_none("skipped on the route", supervisor.tend_during(route.skipped()).await?);
+    part.expect_none("stranded in a JobDB", supervisor.tend_during(stranded::count(&mysql_url, &cluster.name)).await??);
     let repeats = (0..).zip(measure::each_second(&verdict.duplicates, started..Instant::now()));
     let repeats: Vec<_> = repeats.filter(|(_, count)| *count > 0.0).collect();
     part.say(format!("duplicates, as (second, count): {repeats:.0?}"));

@@ -14,6 +14,14 @@ pub enum Event {
     Freeze(Role),
     FreezeInTransaction,
     Restart(Service),
+    /// MySQL's replica becomes the primary, and the former primary stays up, read-only.
+    SwitchOver,
+    /// MySQL's disk has no room for a while.
+    FillDisk,
+    /// Consul comes back without its data.
+    WipeConsul,
+    /// Kafka forgets the consumer group, while no ingest runs.
+    LoseOffsets,
     /// Starts processes of a role, or sends them SIGTERM, until there are this many.
     Scale(Role, usize),
 }
@@ -24,8 +32,8 @@ impl Event {
     }
 }
 
-/// The first ten are one of each kind. A short run takes only those, with the freezes first, since they last longest.
-const DECK: [Event; 20] = [
+/// The first fifteen are one of each kind. A short run takes only those, with the freezes first, since they last longest.
+const DECK: [Event; 25] = [
     Event::FreezeInTransaction,
     Event::Freeze(Role::Manager),
     Event::Freeze(Role::Director),
@@ -36,6 +44,11 @@ const DECK: [Event; 20] = [
     Event::Restart(Service::Kafka),
     Event::Restart(Service::Consul),
     Event::Restart(Service::Minio),
+    Event::Restart(Service::ConsulAgent),
+    Event::SwitchOver,
+    Event::FillDisk,
+    Event::WipeConsul,
+    Event::LoseOffsets,
     Event::Kill(Role::Director),
     Event::Kill(Role::Director),
     Event::Kill(Role::Director),
@@ -47,7 +60,7 @@ const DECK: [Event; 20] = [
     Event::Kill(Role::Manager),
     Event::Kill(Role::Manager),
 ];
-const KINDS: usize = 10;
+const KINDS: usize = 15;
 const FREEZES: usize = 3;
 const DIRECTORS: [usize; 4] = [1, 4, 1, 3];
 

@@ -2,21 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use tokio::task::JoinHandle;
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::schedule::Event;
+use super::services::Services;
 use super::transaction::{Watch, ballast, has_socket};
 use crate::scenarios::fleet::Fleet;
-use crate::{Cluster, Node, Role, Service, millis, secs};
+use crate::{Cluster, Node, Role, Service, millis, secs, wait_for};
 
 /// Consul ends a session of 10 s after up to twice that.
 const FREEZE: Duration = secs(23);
 const RESTART_DELAY: Duration = secs(1);
 /// What an orchestrator allows between SIGTERM and SIGKILL.
 const GRACE: Duration = secs(60);
+/// An ingest that cannot settle its batches by then is killed, so that the schedule goes on.
+const STOP_BEFORE_LOSS: Duration = secs(5);
 /// Longer than any repair takes, even Kafka's on a busy machine.
 const PATIENCE: Duration = secs(300);
 
@@ -37,15 +40,16 @@ pub struct Supervisor<'a> {
     cluster: &'a Cluster,
     /// The next victim of a role is its first running member, which then goes to the end.
     members: Vec<Member>,
-    restarts: Vec<(Service, JoinHandle<Result<()>>)>,
+    /// `None` where the services are shared, and must not be harmed.
+    services: Option<Services>,
     pub own_exits: usize,
     pub frozen_in_transaction: usize,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(cluster: &'a Cluster, fleet: Fleet) -> Self {
+    pub fn new(cluster: &'a Cluster, fleet: Fleet, services: Option<Services>) -> Self {
         let members = fleet.into_nodes().into_iter().map(|node| Member { node, state: State::Running }).collect();
-        Self { cluster, members, restarts: Vec::new(), own_exits: 0, frozen_in_transaction: 0 }
+        Self { cluster, members, services, own_exits: 0, frozen_in_transaction: 0 }
     }
 
     pub async fn apply(&mut self, event: Event) -> Result<()> {
@@ -61,7 +65,11 @@ impl<'a> Supervisor<'a> {
                 victim.node.freeze()
             }
             Event::FreezeInTransaction => self.freeze_in_transaction().await,
-            Event::Restart(service) => self.restart(service).await,
+            Event::Restart(service) => self.repaired(service).await?.restart(service).await,
+            Event::SwitchOver => self.repaired(Service::Mysql).await.map(Services::switch_over),
+            Event::FillDisk => self.repaired(Service::Mysql).await?.fill_disk().await,
+            Event::WipeConsul => self.repaired(Service::Consul).await.map(Services::wipe_consul),
+            Event::LoseOffsets => self.lose_offsets().await,
             Event::Scale(role, count) => self.scale(role, count),
         }
     }
@@ -103,22 +111,40 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    async fn restart(&mut self, service: Service) -> Result<()> {
-        self.await_service(service).await?;
-        let stack = self.cluster.stack.clone();
-        stack.kill(service).await?;
-        self.restarts.push((service, tokio::spawn(async move { stack.up(service).await })));
-        Ok(())
+    /// Waits until `service` is over its last fault.
+    async fn repaired(&mut self, service: Service) -> Result<&mut Services> {
+        self.tend_while(|this| this.services.as_ref().is_some_and(|services| services.is_harmed(service))).await?;
+        self.services.as_mut().context("these services are shared")
     }
 
-    async fn await_service(&mut self, service: Service) -> Result<()> {
-        self.tend_while(|this| this.restarts.iter().any(|(restarting, _)| *restarting == service)).await
+    /// Kafka forgets only a group that has no member, so every ingest is replaced.
+    async fn lose_offsets(&mut self) -> Result<()> {
+        self.repaired(Service::Kafka).await?;
+        let mut ingests = 0;
+        for member in self.members.iter_mut().filter(|member| member.node.role == Role::Ingest) {
+            ingests += usize::from(!matches!(member.state, State::LeavingUntil(_)));
+            member.state = State::LeavingUntil(Instant::now() + STOP_BEFORE_LOSS);
+            if member.node.exited()?.is_none() {
+                member.node.signal(Signal::SIGTERM)?;
+            }
+        }
+        self.tend_while(|this| this.members.iter().any(|member| member.node.role == Role::Ingest)).await?;
+        let (kafka, group) = (self.cluster.stack.kafka(), self.cluster.group());
+        let delete = async || kafka.delete_group(&group).await.map(|()| true);
+        self.tend_during(wait_for("the group to be deleted", PATIENCE, delete)).await??;
+        self.scale(Role::Ingest, ingests)
+    }
+
+    /// Posts to a Manager until one takes it.
+    pub async fn steer(&mut self, path: &str, body: &Value) -> Result<()> {
+        let api = self.victim(Role::Manager).await?.node.api.clone();
+        let post = async || api.post(path, body).await.map(|_| true);
+        self.tend_during(wait_for(&format!("a Manager to take {path}"), PATIENCE, post)).await?
     }
 
     /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.
     async fn freeze_in_transaction(&mut self) -> Result<()> {
-        self.await_service(Service::Mysql).await?;
-        let (mut watch, ballast) = (Watch::new(&self.cluster.stack).await?, ballast());
+        let (mut watch, ballast) = (Watch::new(&self.repaired(Service::Mysql).await?.replication).await?, ballast());
         // A run needs one catch, however busy the machine is. Further ones are not worth holding up the schedule.
         let deadline = Instant::now() + secs(if self.frozen_in_transaction == 0 { 90 } else { 5 });
         while Instant::now() < deadline {
@@ -172,8 +198,8 @@ impl<'a> Supervisor<'a> {
         for index in gone.into_iter().rev() {
             self.members.remove(index);
         }
-        while let Some(index) = self.restarts.iter().position(|(_, task)| task.is_finished()) {
-            self.restarts.swap_remove(index).1.await??;
+        if let Some(services) = &mut self.services {
+            services.tend().await?;
         }
         Ok(())
     }
@@ -205,12 +231,7 @@ impl<'a> Supervisor<'a> {
     /// Waits until every service is back, and no process is frozen.
     pub async fn repair_all(&mut self) -> Result<()> {
         let frozen = |member: &Member| matches!(member.state, State::FrozenUntil(_));
-        self.tend_while(|this| !this.restarts.is_empty() || this.members.iter().any(frozen)).await
-    }
-}
-
-impl Drop for Supervisor<'_> {
-    fn drop(&mut self) {
-        self.restarts.iter().for_each(|(_, task)| task.abort());
+        let harmed = |this: &Self| this.services.as_ref().is_some_and(|services| !services.are_repaired());
+        self.tend_while(|this| harmed(this) || this.members.iter().any(frozen)).await
     }
 }

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use sqlx::MySqlConnection;
 
-use crate::{Queue, Stack, Traffic, millis};
+use crate::{Queue, Replication, Traffic, millis};
 
 /// The destination of the large jobs.
 pub const BALLAST: &str = "ballast";
@@ -19,7 +19,7 @@ pub fn ballast() -> Vec<u8> {
 /// A connection to MySQL.
 pub struct Writer {
     id: u64,
-    client_port: u64,
+    client_port: u16,
 }
 
 impl Writer {
@@ -46,11 +46,12 @@ pub fn has_socket(pid: u32, socket: Option<&str>) -> bool {
 
 pub struct Watch {
     mysql: MySqlConnection,
+    replication: Replication,
 }
 
 impl Watch {
-    pub async fn new(stack: &Stack) -> Result<Self> {
-        Ok(Self { mysql: stack.mysql().await? })
+    pub async fn new(replication: &Replication) -> Result<Self> {
+        Ok(Self { mysql: replication.connect().await?, replication: replication.clone() })
     }
 
     /// The first connection that is seen running a large statement.
@@ -59,7 +60,9 @@ impl Watch {
                      FROM information_schema.processlist WHERE LENGTH(info) > 60000 AND INSTR(info, ?)";
         while !too_late() {
             let row: Option<(u64, u64)> = sqlx::query_as(query).bind(BALLAST).fetch_optional(&mut self.mysql).await?;
-            if let Some((id, client_port)) = row {
+            if let Some((id, port)) = row
+                && let Some(client_port) = self.replication.client_port(port.try_into()?)
+            {
                 return Ok(Some(Writer { id, client_port }));
             }
             tokio::time::sleep(millis(5)).await;
