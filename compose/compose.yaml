@@ -98,13 +98,16 @@ services:
     image: hashicorp/consul:1.20
     command: [agent, -server, -bootstrap-expect=1, -client=0.0.0.0, -node=consul]
     volumes: ["consul:/consul/data"]
+    environment:
+      # Otherwise it refuses to start on a volume that was not used for a week.
+      CONSUL_LOCAL_CONFIG: '{"server_rejoin_age_max": "876000h"}'
     healthcheck:
       test: [CMD, consul, operator, raft, list-peers]
       interval: 5s
       start_period: 30s
 
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     # A folder that exists before the start is a bucket.
     entrypoint: [sh, -c, "mkdir -p /data/centrifuge && exec minio server /data"]
     ports: ["127.0.0.1:9000:9000"]

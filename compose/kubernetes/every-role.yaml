@@ -7,10 +7,6 @@ spec:
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
-    metadata:
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "7070"
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false

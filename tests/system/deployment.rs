@@ -25,6 +25,18 @@ async fn run_fleet_from(config: &str) -> Result<()> {
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
     let fleet = Fleet::start(&cluster, 2).await?;
 
+    // The scrape settings send this token to each role.
+    for scrape in [
+        include_str!("../../compose/kubernetes/monitoring/pod-monitor.yaml"),
+        include_str!("../../compose/kubernetes/monitoring/prometheus.yml"),
+    ] {
+        assert_mentions(scrape, &["authorization:", "API_TOKEN"]);
+    }
+    for node in [&fleet.manager, &fleet.ingest, &fleet.directors[0]] {
+        let scraper = Api::new(&node.api.url, Some("the-token-of-this-test"))?;
+        assert_mentions(&scraper.text("/metrics").await?, &["centrifuge_build_info"]);
+    }
+
     let first = cluster.databases().await?;
     // A burst, so that commits are large enough to go by column.
     cluster.produce(&vec![record("A"); 300]).await?;
