@@ -1,11 +1,12 @@
 //! `centrifuge check`: the config, and each service that it names.
 
+use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_storage::archive;
-use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -85,6 +86,7 @@ async fn plain(check: impl Future<Output = Result<(), impl Into<anyhow::Error>>>
 async fn trials(config: &Config) -> Result<Vec<Trial>> {
     // A trial starts at once, so whatever can fail comes first.
     let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
+    let catalog = config.catalog_url.as_ref().map(|url| MysqlServer::new(url, &config.cluster)).transpose()?;
     let store = config.archive.open().await?;
     let mut trials = Vec::new();
     if let Some(tls) = config.access.tls.clone() {
@@ -98,16 +100,25 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));
     }
     trials.push(match registry.zip(config.consul.as_ref()) {
-        Some((_, consul)) => {
+        Some((registry, consul)) => {
             let fleet = storage::fleet_to_inspect(config)?;
-            trial("consul", consul.url.origin().ascii_serialization(), plain(async move { fleet.check().await }))
+            let check = async move { registry.check().await.and(fleet.check().await) };
+            trial("consul", consul.url.origin().ascii_serialization(), plain(check))
         }
         None => {
-            let folder = config.data_dir.clone();
-            trial("data_dir", folder.display().to_string(), plain(async move { writable(&folder) }))
+            let (folder, cluster) = (config.data_dir.clone(), config.cluster.clone());
+            trial("data_dir", folder.display().to_string(), plain(async move { usable(&folder, &cluster) }))
         }
     });
-    trials.push(trial("archive", store.location().to_owned(), plain(async move { archive::check(&*store).await })));
+    if let Some(server) = catalog {
+        trials.push(trial("catalog", server.name().to_owned(), plain(async move { server.check_catalog().await })));
+    }
+    let location = store.location().to_owned();
+    let check = async move {
+        archive::check(&*store).await?;
+        store.check_reading().await
+    };
+    trials.push(trial("archive", location, plain(check)));
     if !config.jobdb.servers.is_empty() || config.catalog_url.is_some() {
         let fleet = storage::fleet_to_inspect(config)?;
         trials.push(trial("cluster", config.cluster.clone(), plain(async move { fleet.check_identity().await })));
@@ -117,6 +128,29 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         trials.push(trial("tracing", target, plain(async move { collector::check(&endpoint).await })));
     }
     Ok(trials)
+}
+
+/// A run by another user, such as root, may have left files that this one cannot write to.
+fn usable(data_dir: &Path, cluster: &str) -> Result<()> {
+    for folder in [data_dir.to_owned(), data_dir.join("jobdbs")] {
+        writable(&folder)?;
+        if !folder.exists() {
+            break;
+        }
+        for entry in fs::read_dir(&folder).with_context(|| format!("cannot list {}", folder.display()))? {
+            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;
+            let is_ours = name.starts_with(&format!("centrifuge_{cluster}_"))
+                || ["lock", "registry.json", "catalog.sqlite"].iter().any(|kind| name == format!("{cluster}.{kind}"));
+            // A running process may drop a JobDB meanwhile.
+            if is_ours
+                && let Err(error) = File::options().read(true).write(true).open(&path)
+                && path.exists()
+            {
+                return Err(error).with_context(|| format!("cannot write to {}", path.display()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Whether the folder can be written to or made, without making it.

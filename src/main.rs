@@ -17,11 +17,14 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use nix::sys::stat::{Mode, umask};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // What this process writes holds payloads and jobs' own credentials.
+    umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let cli = cli::Cli::parse();
     exit::report(tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(cli.run());

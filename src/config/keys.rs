@@ -24,7 +24,7 @@ pub const ROOT: Shape = Shape::Table(&[&[
     ("catalog", Shape::Table(&[&[("url", VALUE)]])),
     ("kafka", Shape::Table(&[KAFKA])),
     ("jobdb", Shape::Table(&[JOBDB])),
-    ("consul", Shape::Table(&[&[("url", VALUE), ("token", VALUE)]])),
+    ("consul", Shape::Table(&[CONSUL])),
     ("director", Shape::Table(&[DIRECTOR])),
     ("archive", Shape::Table(&[&[("url", VALUE), ("endpoint", VALUE)]])),
     ("tracing", Shape::Table(&[&[("endpoint", VALUE), ("sample_ratio", VALUE), ("jaeger_url", VALUE)]])),
@@ -48,6 +48,9 @@ const KAFKA: Keys = &[
 
 const JOBDB: Keys =
     &[("servers", VALUE), ("retiring", VALUE), ("cycle_after", VALUE), ("cycle_size", VALUE), ("spares", VALUE)];
+
+const CONSUL: Keys =
+    &[("url", VALUE), ("token", VALUE), ("ca_file", VALUE), ("client_cert", VALUE), ("client_key", VALUE)];
 
 const DIRECTOR: Keys = &[
     ("listen", VALUE),

@@ -8,10 +8,11 @@ use std::time::Duration;
 use centrifuge_schemas::parse;
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
+use centrifuge_storage::registry::ConsulRegistry;
 use url::Url;
 
-use super::reader::{Section, filled, size, whole};
-use super::{ConfigError, listeners};
+use super::reader::{Item, Section, filled, size, whole};
+use super::{ConfigError, certificates, listeners};
 
 pub fn http_url(text: &str) -> Result<Url, String> {
     parse::endpoint(text).map_err(|cause| cause.to_string())
@@ -77,17 +78,57 @@ pub fn catalog_url(root: &Section, cluster: &str) -> Result<Option<String>, Conf
 
 pub struct Consul {
     pub url: Url,
-    pub token: Option<String>,
+    token: Option<String>,
+    /// As DER; none for the system's.
+    roots: Vec<Vec<u8>>,
+    /// The client's certificate and key, as PEM.
+    identity: Option<Vec<u8>>,
 }
 
 impl Consul {
     pub fn read(root: &Section) -> Result<Option<Self>, ConfigError> {
         let section = root.section("consul")?;
-        match section.parse("url", service_url)? {
-            Some(url) => Ok(Some(Self { url, token: section.parse("token", listeners::token)? })),
-            None if section.is_empty() => Ok(None),
-            None => Err(section.error("url", "it is required with consul.token")),
+        let url = match section.parse("url", service_url)? {
+            Some(url) => url,
+            None if section.is_empty() => return Ok(None),
+            None => return Err(section.error("url", "it is required with the other keys of [consul]")),
+        };
+        let roots =
+            section.get("ca_file", |item| certificates::roots(&item.file()?).map_err(|cause| item.error(cause)))?;
+        let identity = client_identity(&section)?;
+        if url.scheme() != "https" && (roots.is_some() || identity.is_some()) {
+            return Err(section.error("url", "with ca_file or client_cert it must start with https://"));
         }
+        Ok(Some(Self {
+            url,
+            token: section.parse("token", listeners::token)?,
+            roots: roots.unwrap_or_default(),
+            identity,
+        }))
+    }
+
+    pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
+        ConsulRegistry::with_tls(
+            self.url.as_str(),
+            self.token.as_deref(),
+            cluster,
+            &self.roots,
+            self.identity.as_deref(),
+        )
+    }
+}
+
+fn client_identity(section: &Section) -> Result<Option<Vec<u8>>, ConfigError> {
+    let pem = |item: &Item| certificates::pem(&item.file()?).map_err(|cause| item.error(cause));
+    match (section.get("client_cert", pem)?, section.get("client_key", pem)?) {
+        (Some(certificate), Some(key)) => {
+            let renamed = |cause: String| section.invalid(cause.replace("tls_", "client_"));
+            certificates::server(&certificate, &key).map_err(renamed)?;
+            Ok(Some([certificate, key].join(&b'\n')))
+        }
+        (Some(_), None) => Err(section.error("client_key", "it is required with client_cert")),
+        (None, Some(_)) => Err(section.error("client_cert", "it is required with client_key")),
+        (None, None) => Ok(None),
     }
 }
 

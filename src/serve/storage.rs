@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use centrifuge_storage::StorageError;
-use centrifuge_storage::archive::{self, Archive};
+use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
 use centrifuge_storage::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
+use centrifuge_storage::{StorageError, privacy};
 use futures_util::future::try_join_all;
 use tracing::{info, warn};
 
@@ -38,9 +38,14 @@ pub struct Membership {
 impl Storage {
     /// Waits for what says who owns a JobDB. The roles themselves ride out an outage of anything else.
     pub async fn open(role: Role, config: &Config, front: &Front) -> Result<Self> {
+        let (data_dir, cluster) = (config.data_dir.clone(), config.cluster.clone());
+        tokio::task::spawn_blocking(move || privacy::restrict_data_dir(&data_dir, &cluster)).await?;
         let mysql = mysql_servers(config)?;
         let registry: Arc<dyn Registry> = match consul(config)? {
-            Some(consul) => consul,
+            Some(consul) => {
+                until_available("the registry", || consul.check(), |cause| front.not_ready(cause)).await?;
+                consul
+            }
             None => Arc::new(LocalRegistry::open(&config.data_dir, &config.cluster)?),
         };
         let fleet = Fleet::new(registry, jobdb_servers(config, &mysql)?, catalog(config)?);
@@ -131,12 +136,12 @@ fn catalog(config: &Config) -> Result<Catalog> {
 
 pub fn consul(config: &Config) -> Result<Option<Arc<ConsulRegistry>>> {
     let Some(consul) = &config.consul else { return Ok(None) };
-    Ok(Some(Arc::new(ConsulRegistry::new(consul.url.as_str(), consul.token.as_deref(), &config.cluster)?)))
+    Ok(Some(Arc::new(consul.open(&config.cluster)?)))
 }
 
 pub async fn open_archive(config: &Config) -> Result<Arc<dyn Archive>> {
     let archive = config.archive.open().await?;
-    first_look(archive.location(), archive::check(&*archive)).await?;
+    first_look(archive.location(), archive.prepare()).await?;
     Ok(archive)
 }
 

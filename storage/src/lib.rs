@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod catalog;
 pub mod jobdb;
+pub mod privacy;
 pub mod registry;
 
 mod disk;

@@ -2,8 +2,9 @@
 //! It is only appended to, so a kill can damage no more than its last line.
 
 use std::collections::HashSet;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use centrifuge_schemas::{JobId, Timestamp};
@@ -70,6 +71,10 @@ impl Checkpoint {
             })?;
             let (published, length) = load(&file, heading)?;
             file.set_len(length)?;
+            // Its filters name tenants. Not every file system has modes.
+            if let Err(error) = file.set_permissions(Permissions::from_mode(0o600)) {
+                tracing::warn!(%error, "cannot keep other users from reading the checkpoint");
+            }
             if length == 0 {
                 file.write_all(format!("{}\n", serde_json::to_string(heading)?).as_bytes())?;
             }

@@ -8,10 +8,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::Archive;
-use crate::{Result, StorageError, disk};
+use crate::{Result, StorageError, disk, privacy};
 
 /// Keys in one listing, as on S3.
 const PAGE: usize = 1000;
+/// The folder that all objects are in.
+const VERSION: &str = "v1";
 
 pub(super) struct FolderArchive {
     root: PathBuf,
@@ -56,8 +58,22 @@ impl Archive for FolderArchive {
         disk::run(self.path(key)?, |path| fs::read(path).map(Bytes::from)).await
     }
 
+    /// Makes no folder, which would be of no use to a Director that runs as another user.
     async fn check(&self) -> Result<()> {
-        disk::run(self.root.clone(), |root| fs::remove_file(write_draft(root, b"check")?)).await
+        disk::run(self.root.join(VERSION), |objects| {
+            let nearest = objects.ancestors().find(|path| path.exists()).unwrap_or(objects);
+            fs::remove_file(write_draft(nearest, b"check")?)
+        })
+        .await
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        self.check().await?;
+        disk::run(self.root.clone(), |root| {
+            privacy::restrict(root, |name| name == VERSION);
+            disk::create_folder(root)
+        })
+        .await
     }
 }
 

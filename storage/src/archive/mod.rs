@@ -26,9 +26,22 @@ pub trait Archive: Send + Sync {
 
     async fn get(&self, key: &str) -> Result<Bytes>;
 
-    /// Tries the archive, and leaves nothing in it.
+    /// Tries listing and writing, and leaves nothing in the archive.
     async fn check(&self) -> Result<()> {
         self.list("", None).await.map(drop)
+    }
+
+    /// Tries reading, which a replay needs and a Director does not.
+    async fn check_reading(&self) -> Result<()> {
+        match self.list("v1/", None).await?.first() {
+            Some(key) => self.get(key).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes it ready for a Director, and checks it.
+    async fn prepare(&self) -> Result<()> {
+        self.check().await
     }
 }
 

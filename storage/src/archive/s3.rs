@@ -8,11 +8,14 @@ use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
+use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation};
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_types::service_config::ServiceConfigKey;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
 use super::Archive;
@@ -22,6 +25,8 @@ use crate::{Result, StorageError};
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a request with its retries, and for downloading a body.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(45);
+/// The key that checks try. It is outside `v1/`, so no replay reads it.
+const TRIAL: &str = "check";
 
 pub(super) struct S3Archive {
     location: String,
@@ -29,8 +34,14 @@ pub(super) struct S3Archive {
     /// Empty, or ends in `/`.
     prefix: String,
     endpoint: Option<String>,
-    /// Made at first use, because finding the region can take a request.
-    client: OnceCell<Client>,
+    /// Made at first use, because finding the region and the way to name the bucket can take requests.
+    connection: OnceCell<Connection>,
+}
+
+struct Connection {
+    client: Client,
+    /// Whether the store is at an address other than AWS's usual one.
+    is_custom: bool,
 }
 
 impl S3Archive {
@@ -46,12 +57,59 @@ impl S3Archive {
             bucket: bucket.to_owned(),
             prefix,
             endpoint: endpoint.map(parse_endpoint).transpose()?,
-            client: OnceCell::new(),
+            connection: OnceCell::new(),
         })
     }
 
-    async fn client(&self) -> &Client {
-        self.client.get_or_init(|| Box::pin(connect(self.endpoint.as_deref()))).await
+    async fn connection(&self) -> Result<&Connection> {
+        self.connection.get_or_try_init(|| Box::pin(self.connect())).await
+    }
+
+    async fn client(&self) -> Result<&Client> {
+        Ok(&self.connection().await?.client)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        // The region of the machine that this runs on says nothing about another store.
+        let stated = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
+        let shared = load(stated.or_else(ProfileFileRegionProvider::new())).await;
+        let Some(endpoint) = self.endpoint.clone().or_else(|| configured_endpoint(&shared)) else {
+            let client = Client::new(&load(RegionProviderChain::default_provider()).await);
+            return Ok(Connection { client, is_custom: false });
+        };
+        // Other stores seldom have AWS's newer checksums.
+        let config = Builder::from(&shared)
+            .endpoint_url(&endpoint)
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+        let client = |in_path| Client::from_conf(config.clone().force_path_style(in_path).build());
+        let client = if has_domain(&endpoint) { self.choose(client(true), client(false)).await? } else { client(true) };
+        Ok(Connection { client, is_custom: true })
+    }
+
+    /// Most stores take the bucket in the path, and have no host name for it. Some take only the host name, and each of
+    /// those says so with an error code of its own.
+    async fn choose(&self, in_path: Client, in_host: Client) -> Result<Client> {
+        let list = |client: &Client| client.list_objects_v2().bucket(&self.bucket).prefix(&self.prefix).max_keys(1);
+        let Err(refusal) = list(&in_path).send().await else { return Ok(in_path) };
+        if refusal.raw_response().is_none_or(|reply| reply.status().is_server_error()) {
+            return Err(self.error("", &refusal));
+        }
+        match list(&in_host).send().await {
+            Ok(_) => Ok(in_host),
+            Err(second) if asks_for_host(&refusal) => Err(self.error("", &second)),
+            Err(_) => Err(self.error("", &refusal)),
+        }
+    }
+
+    /// An object that is gone, or is in cold storage, is refused only after the right to read it was found.
+    async fn try_reading(&self, key: &str) -> Result<()> {
+        match self.client().await?.get_object().bucket(&self.bucket).key(self.key(key)).send().await {
+            Err(error) if !matches!(error.code(), Some("NoSuchKey" | "InvalidObjectState")) => {
+                Err(needing("s3:GetObject", self.error(key, &error)))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn key(&self, key: &str) -> String {
@@ -92,27 +150,39 @@ fn parse_endpoint(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-async fn connect(endpoint: Option<&str>) -> Client {
+async fn load(region: RegionProviderChain) -> SdkConfig {
     let timeouts =
         TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).operation_timeout(OPERATION_TIMEOUT);
-    // The region of the machine that this runs on says nothing about another store.
-    let region = match endpoint {
-        Some(_) => RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
-            .or_else(ProfileFileRegionProvider::new()),
-        None => RegionProviderChain::default_provider(),
-    };
     let loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
-    let shared = loader.region(region.or_else(Region::new("us-east-1"))).load().await;
-    let mut config = Builder::from(&shared);
-    if let Some(endpoint) = endpoint.or(shared.endpoint_url()) {
-        // Other stores seldom have a host name for each bucket, or AWS's newer checksums.
-        config = config
-            .endpoint_url(endpoint)
-            .force_path_style(true)
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+    loader.region(region.or_else(Region::new("us-east-1"))).load().await
+}
+
+/// From `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` or the profile. The SDK finds it too, but does not tell.
+fn configured_endpoint(shared: &SdkConfig) -> Option<String> {
+    let key = ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
+    let for_s3 = key.ok().zip(shared.service_config()).and_then(|(key, config)| config.load_config(key));
+    for_s3.or_else(|| shared.endpoint_url().map(str::to_owned))
+}
+
+/// Whether `BUCKET.HOST` would be the same owner's. For a host such as `minio` it would be a stranger's.
+fn has_domain(endpoint: &str) -> bool {
+    let is_whole = |domain: &str| domain.trim_end_matches('.').contains('.') || domain == "localhost";
+    url::Url::parse(endpoint).is_ok_and(|url| url.domain().is_some_and(is_whole))
+}
+
+/// Only decides which of two refusals to show.
+fn asks_for_host(refusal: &impl ProvideErrorMetadata) -> bool {
+    let words = [refusal.code(), refusal.message()].map(Option::unwrap_or_default).concat().to_lowercase();
+    ["virtual", "path", "domain"].iter().any(|word| words.contains(word))
+}
+
+fn needing(right: &str, error: StorageError) -> StorageError {
+    match error {
+        StorageError::Invalid(text) if text.contains("AccessDenied") => {
+            StorageError::Invalid(format!("{text}; the credentials need {right}"))
+        }
+        other => other,
     }
-    Client::from_conf(config.build())
 }
 
 #[async_trait]
@@ -122,12 +192,15 @@ impl Archive for S3Archive {
     }
 
     async fn put(&self, key: &str, body: Bytes) -> Result<()> {
-        let request = self.client().await.put_object().bucket(&self.bucket).key(self.key(key)).body(body.into());
-        request.send().await.map(drop).map_err(|error| self.error(key, &error))
+        let Connection { client, is_custom } = self.connection().await?;
+        // A bucket with Object Lock takes no object without a checksum, and this is the one that every store knows.
+        let digest = is_custom.then(|| BASE64_STANDARD.encode(Md5::digest(&body)));
+        let request = client.put_object().bucket(&self.bucket).key(self.key(key)).set_content_md5(digest);
+        request.body(body.into()).send().await.map(drop).map_err(|error| self.error(key, &error))
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
-        let request = self.client().await.list_objects_v2().bucket(&self.bucket).prefix(self.key(prefix));
+        let request = self.client().await?.list_objects_v2().bucket(&self.bucket).prefix(self.key(prefix));
         let mut pages = request.set_start_after(after.map(|key| self.key(key))).into_paginator().send();
         // A page can be empty though more follow.
         while let Some(page) = pages.try_next().await.map_err(|error| self.error(prefix, &error))? {
@@ -142,7 +215,7 @@ impl Archive for S3Archive {
     }
 
     async fn get(&self, key: &str) -> Result<Bytes> {
-        let request = self.client().await.get_object().bucket(&self.bucket).key(self.key(key));
+        let request = self.client().await?.get_object().bucket(&self.bucket).key(self.key(key));
         let object = request.send().await.map_err(|error| self.error(key, &error))?;
         let body = tokio::time::timeout(OPERATION_TIMEOUT, object.body.collect()).await;
         Ok(body.map_err(|error| self.unreachable(&error))?.map_err(|error| self.unreachable(&error))?.into_bytes())
@@ -150,14 +223,33 @@ impl Archive for S3Archive {
 
     /// Beginning an upload takes the same right as writing an object, and leaves none.
     async fn check(&self) -> Result<()> {
-        self.list("", None).await?;
-        let (client, key) = (self.client().await, self.key("check"));
-        let begun = client.create_multipart_upload().bucket(&self.bucket).key(&key).send().await;
-        let upload = begun.map_err(|error| self.error("check", &error))?.upload_id;
+        self.list("", None).await.map_err(|error| needing("s3:ListBucket", error))?;
+        let (client, key) = (self.client().await?, self.key(TRIAL));
+        // The SDK states no length for an empty POST, and Google Cloud Storage refuses that.
+        let begin = client.create_multipart_upload().bucket(&self.bucket).key(&key).customize();
+        let begun = begin.mutate_request(|request| drop(request.headers_mut().insert("content-length", "0"))).send();
+        let upload = begun.await.map_err(|error| needing("s3:PutObject", self.error(TRIAL, &error)))?.upload_id;
         let abort = client.abort_multipart_upload().bucket(&self.bucket).key(&key).set_upload_id(upload);
         if let Err(error) = abort.send().await {
-            tracing::warn!(error = %self.error("check", &error), "could not withdraw the archive's empty trial upload");
+            tracing::warn!(error = %self.error(TRIAL, &error), "could not withdraw the archive's empty trial upload");
         }
         Ok(())
+    }
+
+    async fn check_reading(&self) -> Result<()> {
+        if let Some(key) = self.list("v1/", None).await?.first() {
+            return self.try_reading(key).await;
+        }
+        match self.try_reading(TRIAL).await {
+            // AWS also denies a missing key to one who may read it, but may list only the prefix.
+            Err(StorageError::Invalid(_)) => self.put(TRIAL, Bytes::from_static(b"check")).await?,
+            outcome => return outcome,
+        }
+        let outcome = self.try_reading(TRIAL).await;
+        if let Err(error) = self.client().await?.delete_object().bucket(&self.bucket).key(self.key(TRIAL)).send().await
+        {
+            tracing::debug!(error = %self.error(TRIAL, &error), "the trial object stays");
+        }
+        outcome
     }
 }

@@ -170,6 +170,8 @@ impl File {
 #[async_trait]
 impl Connector for File {
     async fn connect(&self) -> Outcome<Box<dyn Session>> {
+        // If it were made between a failed try and the look that follows, that failure would go unexplained.
+        self.require()?;
         let connection = self.outcome(self.options().connect().await)?;
         Ok(Box::new(SqliteSession { file: self.clone(), connection }))
     }

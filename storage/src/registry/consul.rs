@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -51,6 +51,17 @@ struct Pair {
 impl ConsulRegistry {
     /// Does no I/O. A bare `host:port`, as in `CONSUL_HTTP_ADDR`, means http.
     pub fn new(url: &str, token: Option<&str>, cluster: &str) -> Result<Self> {
+        Self::with_tls(url, token, cluster, &[], None)
+    }
+
+    /// `roots`, as DER, take the place of the system's. `identity` is a client's certificate and key, as PEM.
+    pub fn with_tls(
+        url: &str,
+        token: Option<&str>,
+        cluster: &str,
+        roots: &[Vec<u8>],
+        identity: Option<&[u8]>,
+    ) -> Result<Self> {
         let url = parse_url(url.trim())?;
         let mut headers = HeaderMap::new();
         if let Some(token) = token.map(str::trim).filter(|token| !token.is_empty()) {
@@ -62,14 +73,30 @@ impl ConsulRegistry {
         // A redirect would take the token elsewhere.
         let mut builder =
             Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).default_headers(headers);
-        if url.scheme() == "http" {
-            // Otherwise a machine without CA certificates could not make the client.
-            builder = builder.tls_certs_only([]);
+        let unfit = |error: reqwest::Error| {
+            StorageError::Invalid(format!("cannot make a client for Consul: {}", cause(&error)))
+        };
+        // Plain HTTP loads none, or a machine without CA certificates could not make the client.
+        if url.scheme() == "http" || !roots.is_empty() {
+            let roots: reqwest::Result<Vec<_>> = roots.iter().map(|root| Certificate::from_der(root)).collect();
+            builder = builder.tls_certs_only(roots.map_err(unfit)?);
         }
-        let client = builder
-            .build()
-            .map_err(|error| StorageError::Invalid(format!("cannot make a client for Consul: {}", cause(&error))))?;
-        Ok(Self { client, url, root: format!("centrifuge/{cluster}/") })
+        if let Some(pem) = identity {
+            builder = builder.identity(Identity::from_pem(pem).map_err(unfit)?);
+        }
+        Ok(Self { client: builder.build().map_err(unfit)?, url, root: format!("centrifuge/{cluster}/") })
+    }
+
+    /// Does what every role does, with a key that goes with its session. Reading alone proves nothing: Consul shows
+    /// a token without rights an empty list.
+    pub async fn check(&self) -> Result<()> {
+        let session = self.open_session("check").await?;
+        let held = self.acquire(&format!("checks/{:016x}", rand::random::<u64>()), "", &session).await;
+        let outcome = held.and(self.close_session(&session).await);
+        outcome.map_err(|error| match error {
+            StorageError::Missing(_) => StorageError::Unavailable(format!("{} ended a new session", self.name())),
+            other => other,
+        })
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -86,7 +113,13 @@ impl ConsulRegistry {
 
     async fn send(&self, request: RequestBuilder) -> Result<Reply> {
         let failed = |error: reqwest::Error| {
-            StorageError::Unavailable(format!("cannot reach {}: {}", self.name(), cause(&error.without_url())))
+            let cause = cause(&error.without_url());
+            let advice = match self.url.scheme() {
+                "https" if cause.contains("UnknownIssuer") => "; name its CA in consul.ca_file",
+                "https" if is_hang_up(&cause) => "; it may want consul.client_cert and client_key",
+                _ => "",
+            };
+            StorageError::Unavailable(format!("cannot reach {}: {cause}{advice}", self.name()))
         };
         let response = request.send().await.map_err(failed)?;
         let index = response.headers().get("x-consul-index").and_then(|index| index.to_str().ok()?.parse().ok());
@@ -145,6 +178,11 @@ fn cause(mut error: &dyn Error) -> String {
         error = source;
     }
     error.to_string()
+}
+
+/// With TLS 1.3 a server refuses a client's certificate after the handshake, so its alert may be lost in the close.
+fn is_hang_up(cause: &str) -> bool {
+    ["alert", "closed", "reset", "pipe", "not ready"].iter().any(|word| cause.contains(word))
 }
 
 fn ended() -> StorageError {

@@ -47,10 +47,33 @@ impl MysqlServer {
         );
         let tried = self.pool.execute(&trial).await.map_err(StorageError::from);
         match tried.and(self.drop_database(&scratch).await) {
-            Err(StorageError::Invalid(refusal)) => {
-                Err(StorageError::Invalid(format!("{refusal}; {}", self.advice_on_grants().await?)))
-            }
+            Err(error @ StorageError::Invalid(_)) => Err(self.with_advice(error).await),
             outcome => outcome,
+        }
+    }
+
+    /// Whether this user may keep the catalog here. It makes nothing: MySQL looks at rights before it looks for a table.
+    pub async fn check_catalog(&self) -> Result<()> {
+        let trial = format!("`{}catalog`.trial", self.names.prefix());
+        for sql in [
+            format!("CREATE TABLE {trial} LIKE {trial}_model"),
+            format!("INSERT INTO {trial} SELECT * FROM {trial}"),
+            format!("DROP TABLE IF EXISTS {trial}"),
+        ] {
+            match self.pool.execute(&sql).await.map_err(StorageError::from) {
+                Ok(()) | Err(StorageError::Missing(_)) => {}
+                Err(error @ StorageError::Invalid(_)) => return Err(self.with_advice(error).await),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn with_advice(&self, error: StorageError) -> StorageError {
+        match self.advice_on_grants().await {
+            Ok(advice) => StorageError::Invalid(format!("{error}; {advice}")),
+            // The login itself is refused.
+            Err(_) => error,
         }
     }
 

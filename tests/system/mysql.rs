@@ -1,0 +1,96 @@
+//! MySQL as it is run: with a replica, a disk that fills, and grants of its own.
+
+use anyhow::{Result, ensure};
+use centrifuge_loadtest::*;
+use sqlx::{AssertSqlSafe, MySqlConnection};
+
+use crate::fixture::*;
+
+async fn execute(mysql: &mut MySqlConnection, sql: &str) -> Result<()> {
+    Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(mysql).await.map(drop)?)
+}
+
+async fn jobdbs(replication: &Replication) -> Result<Vec<String>> {
+    let query = "SELECT CAST(table_schema AS CHAR) FROM information_schema.tables WHERE table_name = 'commits'";
+    Ok(sqlx::query_scalar(query).fetch_all(&mut replication.connect().await?).await?)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_job_arrives_after_a_switchover_and_after_a_full_disk() -> Result<()> {
+    let stack = private(&[Service::Mysql, Service::MysqlReplica, Service::Disk]).await?;
+    let replication = Replication::start(&stack).await?;
+    let mut cluster = local_on(&stack)?;
+    cluster.configure(&format!("[jobdb]\nservers = [{:?}]\ncycle_after = '2s'\nspares = 1", replication.url))?;
+    cluster.configure(QUICK_RETRIES)?;
+    // Some jobs wait in each JobDB when it is drained.
+    let is_held = |request: &Request| request.job().is_some_and(|job| job % 10 == 0);
+    let endpoint = busy_crm(&mut cluster, move |request| Reply::status(if is_held(request) { 503 } else { 200 }))?;
+    let mut run = cluster.start(Role::Run).await?;
+    let (traffic, api, mut produced) = (Traffic::spread(5, "crm", 2_000), run.api.clone(), 0);
+    let mut produce = async || api.submit(traffic.json_lines(produced..produced + 10)).await.map(|_| produced += 10);
+
+    produce().await?;
+    replication.switch_over().await?;
+    let before = jobdbs(&replication).await?;
+    wait_for("the JobDBs from before the switchover to be drained", PATIENCE, async || {
+        produce().await?;
+        Ok(!jobdbs(&replication).await?.iter().any(|jobdb| before.contains(jobdb)))
+    })
+    .await?;
+    wait_for("the cluster's lock to be held on the new primary", PATIENCE, async || {
+        let holder = sqlx::query_scalar("SELECT IS_USED_LOCK(?)").bind(format!("centrifuge_{}_", cluster.name));
+        let holder: Option<u64> = holder.fetch_one(&mut replication.connect().await?).await?;
+        Ok(holder.is_some())
+    })
+    .await?;
+
+    stack.leave_room(0).await?;
+    let filling = wait_for("MySQL to refuse a write", PATIENCE, async || {
+        // The intake may hold a request until there is room.
+        let _refused = tokio::time::timeout(secs(1), produce()).await;
+        Ok(run.log().contains("is full"))
+    });
+    filling.await?;
+    stack.free_disk().await?;
+    wait_for("jobs to be taken again", PATIENCE, async || produce().await.map(|()| true)).await?;
+
+    endpoint.set_script(|_| Reply::ok());
+    endpoint.wait_delivered(produced, PATIENCE).await?;
+    wait_count(&run, "pending", 0).await?;
+    ensure!(run.exited()?.is_none());
+
+    // This user has SUPER, so MySQL itself would let it write.
+    execute(&mut stack.mysql().await?, "SET GLOBAL super_read_only = OFF").await?;
+    cluster.use_mysql()?;
+    assert_mentions(&failure(&cluster, &["check"], 1).await?, &["read_only", "primary"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_partial_revokes_the_check_says_why_a_pattern_fails_and_the_other_grants_work() -> Result<()> {
+    let stack = private(&[Service::Mysql]).await?;
+    let (mut cluster, mut mysql) = (local_on(&stack)?, stack.mysql().await?);
+    let for_app = |grants: &str| grants.replace("'centrifuge'@", "'app'@");
+    execute(&mut mysql, "SET GLOBAL partial_revokes = ON; CREATE USER app IDENTIFIED BY 'pw'").await?;
+    execute(&mut mysql, &for_app(include_str!("../../compose/grants.sql"))).await?;
+    let url = format!("mysql://app:pw@{}", stack.mysql_url.rsplit('@').next().unwrap_or_default());
+
+    cluster.configure(&format!("catalog.url = {url:?}"))?;
+    assert_mentions(&failure(&cluster, &["check"], 1).await?, &["failed for catalog", "partial_revokes"]);
+    for right in ["CREATE", "SELECT", "INSERT", "DROP"] {
+        failure(&cluster, &["check"], 1).await?;
+        execute(&mut mysql, &format!("GRANT {right} ON `centrifuge_{}_catalog`.* TO app", cluster.name)).await?;
+    }
+    cluster.run(&["check"]).await?;
+    cluster.configure(&format!("jobdb.servers = [{url:?}]"))?;
+    assert_mentions(&failure(&cluster, &["check"], 1).await?, &["failed for mysql", "partial_revokes"]);
+
+    execute(&mut mysql, &for_app(include_str!("../../compose/grants-partial-revokes.sql"))).await?;
+    cluster.run(&["check"]).await?;
+    let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let run = cluster.start(Role::Run).await?;
+    steer_crm(&run, "pause").await?;
+    submit(&run, job("A")).await?;
+    steer_crm(&run, "resume").await?;
+    wait_body(&endpoint, "A").await.map(drop)
+}
