@@ -87,8 +87,7 @@ async fn a_server_that_is_taken_out_with_jobs_is_a_problem_and_one_that_is_renam
     cluster.configure(&format!("jobdb.servers = [{:?}]", url.replace("127.0.0.1", "localhost")))?;
     run.restart().await?;
     release_jobs(&cluster, &run, &traffic, &endpoint).await?;
-    assert_eq!(problems(&run).await?, "[]");
-    Ok(())
+    wait_for("no problem to be left", PATIENCE, async || Ok(problems(&run).await? == "[]")).await
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     let arrivals = endpoint.arrivals();
     let since_kill = |at: Option<Instant>| at.map_or(f64::INFINITY, |at| (at - killed).as_secs_f64());
     let last_old = delivery_times(&arrivals, earlier).into_iter().map(since_kill).fold(0.0, f64::max);
-    part.judge("the killed Director's last job is delivered after", last_old, "s", Target::AtMost(30.0));
+    part.judge("the killed Director's last job is delivered after", last_old, "s", Target::AtMost(8.0));
     let new = Latencies::new(&generator.sent(), &arrivals, |job| !needs_a_retry(job));
     part.judge("the slowest new job", new.quantile(killed..Instant::now(), 1.0) / 1e3, "s", Target::AtMost(5.0));
     let verdict = cluster.audit(&traffic, jobs, &[&endpoint]).await?;
