@@ -55,6 +55,30 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "No ingest is running, so jobs wait in Kafka." }
 
+  - name: lost records fire for an hour, be they found before the first scrape, and so does a lasting problem
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_kafka_records_lost_total{topic="orders"}', values: 900+0x100 }
+      - { series: 'centrifuge_kafka_records_lost_total{topic="jobs"}', values: 0+0x80 5+0x20 }
+      - { series: 'centrifuge_ingest_problems{instance="a"}', values: 1+0x10 }
+      - { series: 'centrifuge_ingest_problems{instance="b"}', values: 0+0x3 1 0+0x5 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: CentrifugeRecordsLost
+        exp_alerts:
+          - exp_labels: { severity: critical, topic: orders }
+            exp_annotations: { summary: Kafka deleted 900 records of orders before they were read. }
+      - eval_time: 90m
+        alertname: CentrifugeRecordsLost
+        exp_alerts:
+          - exp_labels: { severity: critical, topic: jobs }
+            exp_annotations: { summary: Kafka deleted 5 records of jobs before they were read. }
+      - eval_time: 5m
+        alertname: CentrifugeIngestProblem
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: Records wait in Kafka for a cause that `centrifuge status` names. }
+
   - name: discards and a nearly full Director fire, and a cancel does not
     interval: 1m
     input_series:

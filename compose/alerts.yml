@@ -73,6 +73,24 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} is {{ $value | humanize }} records behind, and falling further."
 
+      - alert: CentrifugeIngestProblem
+        expr: centrifuge_ingest_problems > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Records wait in Kafka for a cause that `centrifuge status` names.
+
+      # An ingest often finds a loss as it starts, and so before its first scrape, which `increase` would miss.
+      - alert: CentrifugeRecordsLost
+        expr: >
+          sum by (topic) (
+            (centrifuge_kafka_records_lost_total unless centrifuge_kafka_records_lost_total offset 1h)
+            or increase(centrifuge_kafka_records_lost_total[1h])
+          ) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Kafka deleted {{ $value | humanize }} records of {{ $labels.topic }} before they were read."
+
       - alert: CentrifugeConfigRefused
         expr: centrifuge_config_last_reload_successful == 0
         for: 1m

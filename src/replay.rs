@@ -28,7 +28,7 @@ Examples:
 pub struct Arguments {
     #[command(flatten)]
     filters: Filters,
-    /// Replay everything; needed when there is no filter
+    /// Replay everything but cancelled jobs; needed when there is no filter
     #[arg(long)]
     all: bool,
     /// Try rejected records again under today's config, in place of archived jobs
@@ -65,7 +65,7 @@ struct Filters {
     /// For this destination
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     destination: Vec<Name>,
-    /// Given up as refused, blocked, expired, exhausted, overflow or cancelled
+    /// Given up as refused, blocked, expired, exhausted, overflow or cancelled (which only this or --id picks)
     #[arg(long, value_delimiter = ',', help_heading = "Filters")]
     reason: Vec<Reason>,
     /// Last answered with this status
@@ -136,7 +136,7 @@ async fn replay(
     let report = if rejects {
         let config = source.read(Config::read)?;
         let Some(kafka) = &config.kafka else { bail!(Usage("--rejects needs kafka.brokers in the config".into())) };
-        replay::from_rejects(kafka, &config.routes, publisher, options, follow).await
+        replay::from_rejects(kafka, &config.routes, &config.settings, publisher, options, follow).await
     } else {
         replay::from_archive(source.read(config::archive)?.open().await?, publisher, options, follow).await
     };
@@ -171,21 +171,29 @@ fn print_json(report: &Report, dry_run: bool) {
         let counts = breakdown(report).map(|(by, counts)| (format!("by_{by}"), BTreeMap::from_iter(counts)));
         say!("{}", json!(BTreeMap::from(counts)));
     }
-    say!("{}", json!({"matched": report.matched, "published": report.published}));
+    let mut summary = json!({"matched": report.matched, "published": report.published});
+    if report.cancelled > 0 {
+        summary["cancelled"] = report.cancelled.into();
+    }
+    say!("{summary}");
 }
 
 fn print_text(report: &Report, published_to: Option<&str>) {
     let matched = plural(report.matched, "job");
+    let cancelled = match report.cancelled {
+        0 => String::new(),
+        jobs => format!(" Left out {}; --reason cancelled picks those.", plural(jobs, "cancelled job")),
+    };
     let Some(place) = published_to else {
         for (by, counts) in breakdown(report).into_iter().filter(|(_, counts)| !counts.is_empty()) {
             let rows = counts.into_iter().map(|(label, jobs)| vec![label, count(jobs)]).collect();
             say!("{}\n", table(&[&by.to_uppercase(), "JOBS"], rows));
         }
-        return say!("{matched} matched. Nothing was published, as this is a dry run.");
+        return say!("{matched} matched. Nothing was published, as this is a dry run.{cancelled}");
     };
     let earlier = match report.already_published {
         0 => String::new(),
         jobs => format!(" The checkpoint had {} already.", count(jobs)),
     };
-    say!("{matched} matched; {} published to {place}.{earlier}", count(report.published));
+    say!("{matched} matched; {} published to {place}.{earlier}{cancelled}", count(report.published));
 }

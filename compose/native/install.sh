@@ -69,6 +69,10 @@ need() {
 # Kafka 4 needs Java 17 or later.
 need_java() {
   [[ $(java -fullversion 2>&1) =~ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17)) && return
+  use_conda_java
+}
+
+use_conda_java() {
   from_conda java openjdk=21
   export JAVA_HOME=$tools/java/lib/jvm
   PATH=$JAVA_HOME/bin:$PATH

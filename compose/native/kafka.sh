@@ -43,9 +43,14 @@ kafka_make_certificates() {
 }
 
 kafka_start() {
-  seed_data "$kafka_home/data"
   render kafka.properties >server.properties
-  detach "${kafka_java[@]}" -Dorg.slf4j.simpleLogger.showDateTime=true \
+  kafka_launch
+}
+
+# kafka_launch [JAVA_OPTION...]
+kafka_launch() {
+  seed_data "$kafka_home/data"
+  detach "${kafka_java[@]}" "$@" -Dorg.slf4j.simpleLogger.showDateTime=true \
     -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info kafka.Kafka server.properties
 }
 
@@ -67,6 +72,7 @@ kafka_tool() {
     console-consumer) class=org.apache.kafka.tools.consumer.ConsoleConsumer ;;
     topics) class=org.apache.kafka.tools.TopicCommand ;;
     consumer-groups) class=org.apache.kafka.tools.consumer.group.ConsumerGroupCommand ;;
+    acls) class=org.apache.kafka.tools.AclCommand ;;
     configs) class=kafka.admin.ConfigCommand ;;
     get-offsets) class=org.apache.kafka.tools.GetOffsetShell ;;
     *) wrong_call "there is no Kafka tool '${1:-}'" ;;
@@ -76,3 +82,23 @@ kafka_tool() {
   kafka_install
   exec "${kafka_java[@]}" "$class" "$@"
 }
+
+# In place of that broker, and on its ports: one with ACLs, and with a policy for new topics.
+kafka_strict_port=$kafka_port
+
+kafka_strict_install() {
+  kafka_install
+  has javac || use_conda_java
+  install_once kafka-policy "five seconds" kafka_strict_build
+}
+
+kafka_strict_build() { javac --release 17 -proc:none -cp "$kafka_home/libs/*" -d "$1" "$native/TopicPolicy.java"; }
+
+kafka_strict_start() {
+  { render kafka.properties && render kafka-strict.properties; } >server.properties
+  kafka_launch -cp "$kafka_home/libs/*:$tools/kafka-policy"
+}
+
+kafka_strict_ready() { grep -q 'Kafka Server started' "$state/kafka_strict/log"; }
+
+kafka_strict_env() { :; }

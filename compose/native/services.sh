@@ -3,7 +3,7 @@
 # functions SERVICE_install, SERVICE_start (called in the service's own folder), SERVICE_ready and SERVICE_env.
 
 usual_services=(kafka mysql consul minio jaeger)
-extra_services=(consul_agent consul_secure mysql_replica disk)
+extra_services=(kafka_strict consul_agent consul_secure mysql_replica disk)
 all_services=("${usual_services[@]}" "${extra_services[@]}")
 
 # Twenty ports for each instance, all below the range from which the kernel picks for clients.

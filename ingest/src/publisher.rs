@@ -45,7 +45,7 @@ impl Publisher {
     pub async fn kafka(options: &KafkaOptions) -> Result<Self, Error> {
         let (options, producer) = (options.clone(), Producer::new(options.clone(), true));
         blocking(move || {
-            options.ensure_topic(&options.topic, |topic| producer.has_topic(topic))?;
+            options.jobs().ensure(|topic| producer.has_topic(topic))?;
             Ok(Self(Target::Kafka { producer: Box::new(producer), topic: options.topic.into() }))
         })
         .await

@@ -33,6 +33,8 @@ pub enum Service {
     Consul,
     Minio,
     Jaeger,
+    /// In place of `Kafka`: one with ACLs, and a policy that caps records at 8 MiB.
+    KafkaStrict,
     /// A client agent of `Consul`.
     ConsulAgent,
     /// In place of `Consul`: one with TLS, client certificates and ACLs.
@@ -51,6 +53,7 @@ impl Service {
             Self::Consul => "consul",
             Self::Minio => "minio",
             Self::Jaeger => "jaeger",
+            Self::KafkaStrict => "kafka_strict",
             Self::ConsulAgent => "consul_agent",
             Self::ConsulSecure => "consul_secure",
             Self::MysqlReplica => "mysql_replica",

@@ -17,6 +17,8 @@ pub struct Route {
     pub source: Option<Field>,
     /// Absent: the job's id.
     pub idempotency_key: Option<Field>,
+    /// For records that state none.
+    pub content_type: Option<String>,
 }
 
 /// Where reading begins in a partition for which the group has no offset yet.

@@ -104,7 +104,16 @@ fn route(section: &Section, settings: &Settings) -> Result<Route, ConfigError> {
         start,
         source: section.parse("source", str::parse)?,
         idempotency_key: section.parse("idempotency_key", str::parse)?,
+        content_type: section.parse("content_type", content_type)?,
     })
+}
+
+fn content_type(text: &str) -> Result<String, String> {
+    parse::header("content-type", text).map_err(|cause| cause.0)?;
+    match text.trim().split_once('/') {
+        Some((kind, rest)) if !kind.is_empty() && !rest.is_empty() => Ok(text.trim().to_owned()),
+        _ => Err(format!("{} is not a media type such as \"application/xml\"", parse::quoted(text))),
+    }
 }
 
 fn destination(name: &str, settings: &Settings) -> Result<Name, String> {

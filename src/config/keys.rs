@@ -87,8 +87,14 @@ const DESTINATION: Keys = &[
     ("sources", Shape::Named(&Shape::Table(&[&[("rate_limit", VALUE)]]))),
 ];
 
-const ROUTE: Keys =
-    &[("topic", VALUE), ("destinations", VALUE), ("start", VALUE), ("source", VALUE), ("idempotency_key", VALUE)];
+const ROUTE: Keys = &[
+    ("topic", VALUE),
+    ("destinations", VALUE),
+    ("start", VALUE),
+    ("source", VALUE),
+    ("idempotency_key", VALUE),
+    ("content_type", VALUE),
+];
 
 impl Shape {
     fn keys(self) -> impl Iterator<Item = (&'static str, Self)> {

@@ -149,6 +149,7 @@ impl Process {
         let parts = ConsumerParts {
             id: self.id.clone(),
             routes: self.config.routes.clone(),
+            settings: self.live.settings.clone(),
             router: router.clone(),
             tracer: self.spans.tracer.clone(),
             fleet: fleet.clone(),

@@ -4,6 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use centrifuge_loadtest::*;
+use tokio::process::Command;
 
 use crate::fixture::*;
 
@@ -46,6 +47,28 @@ async fn deliver_with(settings: &str) -> Result<()> {
 #[tokio::test]
 async fn tls() -> Result<()> {
     deliver_with(&tls_settings()?).await
+}
+
+#[tokio::test]
+async fn the_brokers_ca_may_be_among_the_systems_roots_or_where_openssls_variable_says() -> Result<()> {
+    let (mut cluster, ca) = (local().await?, variable("KAFKA_CA_FILE")?);
+    let brokers = variable("KAFKA_TLS_BROKERS")?;
+    cluster.configure(&format!("[kafka]\nbrokers = {brokers:?}\nproperties.'security.protocol' = 'SSL'"))?;
+    let check = async |prepare: &str| {
+        // The mounts of a namespace are its own, so the machine's roots stay as they are.
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-ec", &format!("{prepare}; exec \"$@\""), &ca]);
+        command.args([BINARY, "check", "--config"]).arg(cluster.config_path());
+        let output = command.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR").output().await?;
+        anyhow::Ok((output.status.code(), String::from_utf8(output.stdout)? + str::from_utf8(&output.stderr)?))
+    };
+    let install = "for roots in /etc/ssl /etc/pki; do [ ! -d $roots ] || mount -t tmpfs tmpfs $roots; done
+                   mkdir /etc/ssl/certs; cp \"$0\" /etc/ssl/certs/ca-certificates.crt";
+    for (prepare, expected) in [(install, 0), ("export SSL_CERT_FILE=\"$0\"", 0), ("true", 1)] {
+        let (code, printed) = check(prepare).await?;
+        assert_eq!(code, Some(expected), "{prepare}: {printed}");
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -17,6 +17,7 @@ mod deployment;
 mod draining;
 mod input;
 mod isolation;
+mod kafka_faults;
 mod kafka_security;
 mod listener;
 mod moving;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use centrifuge_loadtest::*;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
+use serde_json::json;
 
 use crate::fixture::*;
 
@@ -85,5 +86,26 @@ async fn a_route_goes_on_from_another_group() -> Result<()> {
     cluster.stack.kafka().offsets(&topic, &cluster.group())?.wait_caught_up(PATIENCE).await?;
     wait_count(&run, "pending", 0).await?;
     assert_eq!(bodies(&endpoint), ["3", "4"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_is_no_json_goes_out_under_the_destinations_type_and_what_has_no_body_without_one() -> Result<()> {
+    let mut cluster = on_kafka(1).await?;
+    let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    cluster.configure("destinations.crm.headers.Content-Type = 'application/xml'")?;
+    let event = Record::default().with_header("ce_specversion", "1.0").with_header("ce_subject", "5 €");
+    route(&mut cluster, &[Record::new("<order/>"), event], "destinations = ['crm']\nstart = 'earliest'").await?;
+    let run = cluster.start(Role::Run).await?;
+    assert_eq!(wait_body(&endpoint, "<order/>").await?.header("content-type"), Some("application/xml"));
+    assert_eq!(wait_body(&endpoint, "").await?.header("ce-subject"), Some("5%20%E2%82%AC"));
+
+    let delete = json!({"source": "shop", "destination": "crm", "method": "DELETE"});
+    cluster.produce(&[Record::new(delete.to_string())]).await?;
+    submit(&run, delete).await?;
+    wait_count(&run, "succeeded", 4).await?;
+    let deletes =
+        endpoint.requests().into_iter().filter(|request| request.method == "DELETE" && request.body.is_empty());
+    assert_eq!(deletes.count(), 2);
     Ok(())
 }

@@ -1,18 +1,24 @@
 //! Membership of the consumer group: taking partitions, pausing them, committing and giving them up.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
+use centrifuge_schemas::Name;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use super::faults::{self, Faults};
 use super::handover::{Batch, Handover};
 use super::ledger::Partition;
-use crate::kafka::{Context, Throttle, TopicIds, topics};
+use super::places::Place;
+use super::turns::Turns;
+use crate::kafka::{Context, Throttle, TopicId, TopicIds, topics};
 
 pub type GroupConsumer = BaseConsumer<Group>;
 
@@ -24,8 +30,11 @@ pub struct Group {
     pub batch: Mutex<Batch>,
     /// Whether the group has answered with an assignment, be it empty.
     pub joined: AtomicBool,
-    /// Changed only through [`Self::set_paused`].
-    paused: AtomicBool,
+    pub faults: Mutex<Faults>,
+    pub turns: Mutex<Turns>,
+    /// Whether all partitions are paused, because no more may be read.
+    held: AtomicBool,
+    paused: Mutex<BTreeSet<Partition>>,
     /// Held from choosing offsets until Kafka has them, so that none is committed after its partition has gone.
     committing: Mutex<()>,
     commit_warning: Throttle,
@@ -44,7 +53,10 @@ impl Group {
             context: Context::default(),
             batch: Mutex::default(),
             joined: AtomicBool::new(false),
-            paused: AtomicBool::new(false),
+            faults: Mutex::default(),
+            turns: Mutex::default(),
+            held: AtomicBool::new(false),
+            paused: Mutex::default(),
             committing: Mutex::default(),
             commit_warning: Throttle::default(),
             topic_ids: TopicIds::default(),
@@ -52,24 +64,39 @@ impl Group {
         }
     }
 
-    pub fn dispatch(&self) {
+    /// Returns whether anything had been read.
+    pub fn dispatch(&self) -> bool {
         let batch = mem::take(&mut *self.batch.lock());
-        if !batch.read.is_empty() {
+        let any = !batch.read.is_empty();
+        if any {
             self.handover.dispatch(batch);
         }
+        any
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.paused.load(Relaxed)
+    pub fn is_held(&self) -> bool {
+        self.held.load(Relaxed)
     }
 
-    /// Resuming a partition that is not paused would make librdkafka fetch old records again.
-    pub fn set_paused(&self, consumer: &GroupConsumer, paused: bool) {
-        if self.paused.swap(paused, Relaxed) != paused {
-            self.handover.metrics.paused.set(paused.into());
-            let assigned = self.handover.ledger.lock().assigned();
-            pause(consumer, &assigned, paused);
+    pub fn set_held(&self, consumer: &GroupConsumer, held: bool) {
+        if self.held.swap(held, Relaxed) != held {
+            self.handover.metrics.paused.set(held.into());
+            self.update_pauses(consumer);
         }
+    }
+
+    /// Pauses the partitions that must not be read now, and resumes the others. Only the reading thread may.
+    pub fn update_pauses(&self, consumer: &GroupConsumer) {
+        let wanted: BTreeSet<_> = {
+            let (ledger, turns) = (self.handover.ledger.lock(), self.turns.lock());
+            let waits = |it: &Partition| self.is_held() || ledger.next(it).is_none() || turns.yields(it);
+            ledger.assigned().into_iter().filter(waits).collect()
+        };
+        let mut paused = self.paused.lock();
+        pause(consumer, wanted.difference(&paused), true);
+        // Resuming a partition that is not paused would make librdkafka fetch old records again.
+        pause(consumer, paused.difference(&wanted), false);
+        *paused = wanted;
     }
 
     pub fn commit(&self, consumer: &GroupConsumer) {
@@ -109,19 +136,44 @@ impl Group {
         }
     }
 
-    /// Goes back to the beginning of the topics that were made again. Only the reading thread may, between batches.
-    pub fn rewind(&self, consumer: &GroupConsumer) {
-        let stale = self.handover.ledger.lock().stale();
-        for partition @ (topic, id) in &stale {
-            match consumer.seek(topic, *id, Offset::Beginning, topics::ANSWER) {
-                Ok(()) => self.handover.ledger.lock().start_over(partition),
-                Err(error) => tracing::debug!(%error, ?topic, partition = id, "cannot go back to the beginning yet"),
+    pub fn topic_id(&self, consumer: &GroupConsumer, topic: &str) -> KafkaResult<Option<TopicId>> {
+        Ok(self.topic_ids.read(consumer.client(), &[topic])?.pop().map(|(_, id)| id))
+    }
+
+    /// Moves the client to where the ledger has it start. Only the reading thread may, between batches.
+    pub fn seek(&self, consumer: &GroupConsumer) {
+        let seeks = self.handover.ledger.lock().seeks();
+        for (partition @ (topic, id), offset) in &seeks {
+            match consumer.seek(topic, *id, Offset::Offset(*offset), topics::ANSWER) {
+                Ok(()) => self.handover.ledger.lock().note_seek(partition, *offset),
+                Err(error) => tracing::debug!(%error, ?topic, partition = id, "cannot go to the partition's start yet"),
             }
         }
     }
 
-    /// Lets the batches of these partitions land and commits them, so that the next reader repeats nothing.
-    pub fn give_up(&self, consumer: &GroupConsumer, partitions: &[Partition]) {
+    /// Starts each partition at the group's offset. One without stays paused until the keeper has found its start.
+    fn take(&self, consumer: &GroupConsumer, list: &TopicPartitionList) {
+        let partitions = partitions_of(list);
+        if partitions.is_empty() {
+            return;
+        }
+        let committed = topics::committed(consumer, partitions.iter().map(|(topic, id)| (&**topic, *id)))
+            .inspect_err(|error| tracing::debug!(%error, "cannot read the group's offsets yet"))
+            .unwrap_or_default();
+        let mut ledger = self.handover.ledger.lock();
+        ledger.assign(&partitions);
+        for (mut element, partition @ (topic, id)) in list.elements().into_iter().zip(&partitions) {
+            let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok());
+            let offset = found.and_then(|found| found.offset().to_raw()).filter(|offset| *offset >= 0);
+            if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(offset.unwrap_or(0))).ok()) {
+                ledger.resume_at(partition, offset);
+            }
+        }
+    }
+
+    /// Lets the batches of these partitions land and commits them, so that the next reader repeats nothing. Returns
+    /// how far every topic had been read by then.
+    pub fn give_up(&self, consumer: &GroupConsumer, partitions: &[Partition]) -> BTreeMap<Name, Place> {
         self.dispatch();
         if !consumer.assignment_lost() {
             self.handover.settle(partitions);
@@ -130,15 +182,19 @@ impl Group {
             }
             self.commit(consumer);
         }
-        let _committing = self.committing.lock();
-        self.handover.ledger.lock().revoke(partitions);
+        let (_committing, mut ledger) = (self.committing.lock(), self.handover.ledger.lock());
+        let places = ledger.places();
+        ledger.revoke(partitions);
+        places
     }
 }
 
-fn pause(consumer: &GroupConsumer, partitions: &[Partition], paused: bool) {
+fn pause<'a>(consumer: &GroupConsumer, partitions: impl Iterator<Item = &'a Partition>, paused: bool) {
     let apply = || -> KafkaResult<()> {
-        let list = topics::list(partitions.iter().map(|(topic, id)| (&**topic, *id, Offset::Invalid)))?;
-        if paused { consumer.pause(&list) } else { consumer.resume(&list) }?;
+        let list = topics::list(partitions.map(|(topic, id)| (&**topic, *id, Offset::Invalid)))?;
+        if list.count() > 0 {
+            if paused { consumer.pause(&list) } else { consumer.resume(&list) }?;
+        }
         topics::offsets(&list).map(drop)
     };
     if let Err(error) = apply() {
@@ -148,37 +204,46 @@ fn pause(consumer: &GroupConsumer, partitions: &[Partition], paused: bool) {
 
 impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.context.log(level, facility, message);
+        let missed = faults::out_of_range(message);
+        if missed.is_none_or(|(partition, offset)| self.handover.ledger.lock().note_missed(&partition, offset)) {
+            self.context.log(level, facility, message);
+        }
     }
 
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) = error.rdkafka_error_code() {
+            self.faults.lock().note_error(code, reason, Instant::now());
+        }
         self.context.error(error, reason);
     }
 }
 
 impl ConsumerContext for Group {
     fn pre_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance) {
-        let Rebalance::Revoke(list) = rebalance else { return };
-        let partitions = partitions_of(list);
-        self.give_up(consumer, &partitions);
-        // A pause would outlive the assignment.
-        if self.is_paused() {
-            pause(consumer, &partitions, false);
+        match rebalance {
+            Rebalance::Assign(list) => self.take(consumer, list),
+            Rebalance::Revoke(list) => {
+                self.give_up(consumer, &partitions_of(list));
+                // A pause would outlive the assignment.
+                self.update_pauses(consumer);
+                tracing::info!(
+                    partitions = list.count(),
+                    lost = consumer.assignment_lost(),
+                    "gave up Kafka partitions"
+                );
+            }
+            Rebalance::Error(_) => {}
         }
-        tracing::info!(partitions = partitions.len(), lost = consumer.assignment_lost(), "gave up Kafka partitions");
     }
 
     fn post_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance) {
         let Rebalance::Assign(list) = rebalance else { return };
         let partitions = partitions_of(list);
-        self.handover.ledger.lock().assign(&partitions);
+        self.update_pauses(consumer);
         if !partitions.is_empty() {
             self.identify_topics(consumer);
-        }
-        if self.is_paused() {
-            pause(consumer, &partitions, true);
         }
         if !self.joined.swap(true, Relaxed) || !partitions.is_empty() {
             tracing::info!(partitions = partitions.len(), "took Kafka partitions");

@@ -52,6 +52,8 @@ pub struct Handover {
     rejects: RejectsTopic,
     /// Why the Directors have been refusing, once that has lasted.
     refusal: Mutex<Option<String>>,
+    /// Why the rejects topic cannot be written, while that lasts.
+    rejects_trouble: Mutex<Option<String>>,
     rejects_warning: Throttle,
 }
 
@@ -66,6 +68,7 @@ impl Handover {
             router,
             rejects: RejectsTopic::new(options),
             refusal: Mutex::default(),
+            rejects_trouble: Mutex::default(),
             rejects_warning: Throttle::default(),
         }
     }
@@ -74,6 +77,10 @@ impl Handover {
     pub fn refusal(&self) -> Option<String> {
         let missing = || (!self.router.has_director()).then(|| "no Director takes jobs".to_owned());
         self.refusal.lock().clone().or_else(missing)
+    }
+
+    pub fn rejects_trouble(&self) -> Option<String> {
+        self.rejects_trouble.lock().clone()
     }
 
     pub fn dispatch(self: &Arc<Self>, batch: Batch) {
@@ -139,13 +146,16 @@ impl Handover {
             let outcome = self.rejects.copy(&mut rejects).await;
             self.metrics.rejected.inc_by((before - rejects.len()) as u64);
             if let Err(error) = outcome {
+                let trouble = format!("{error}; offsets stay behind the rejected records");
                 if self.rejects_warning.due() {
-                    tracing::warn!("{error}; offsets stay behind the rejected records");
+                    tracing::warn!("{trouble}");
                 }
+                *self.rejects_trouble.lock() = Some(trouble);
                 let wanted = self.back_off(flight, &mut wait).await;
                 rejects.retain(|reject| wanted.contains(&reject.partition()));
             }
         }
+        *self.rejects_trouble.lock() = None;
     }
 
     async fn back_off(&self, flight: FlightId, wait: &mut Duration) -> Vec<Partition> {

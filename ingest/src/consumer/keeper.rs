@@ -1,6 +1,5 @@
-//! The rounds that wait for a broker, kept off the reading thread: commits, the subscription and lag.
+//! The rounds that wait for a broker, kept off the reading thread: starts, commits, the subscription, lag and problems.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -14,7 +13,11 @@ use tokio::sync::watch;
 
 use super::group::GroupConsumer;
 use super::ledger::Partition;
+use super::places::Places;
 use super::subscription::Subscription;
+use super::turns::Progress;
+use super::{faults, starts};
+use crate::kafka::rights::{self, Right};
 use crate::kafka::{Throttle, topics};
 use crate::{Error, KafkaOptions};
 
@@ -23,16 +26,24 @@ const ROUND: Duration = Duration::from_secs(1);
 /// How often to look whether the group has answered, so that readiness does not wait for a round.
 const JOINING: Duration = Duration::from_millis(50);
 
-/// The lag of the assigned partitions, and when it was measured.
-pub type Measured = (Vec<PartitionLag>, Instant);
+/// What the rounds have found, for `status`.
+#[derive(Clone)]
+pub struct Findings {
+    pub lag: Vec<PartitionLag>,
+    pub measured_at: Instant,
+    pub problems: Vec<String>,
+}
 
 pub struct Keeper {
     options: KafkaOptions,
+    places: Places,
     subscription: Subscription,
-    /// Where the partitions begin from which nothing has been read since they were assigned.
-    starts: BTreeMap<Partition, i64>,
-    problem: watch::Sender<Option<String>>,
-    lag: watch::Sender<Measured>,
+    needed: Vec<Right>,
+    lacking: Vec<Right>,
+    /// As last measured.
+    progress: Vec<(Partition, Progress)>,
+    unready: watch::Sender<Option<String>>,
+    findings: watch::Sender<Findings>,
     warning: Throttle,
 }
 
@@ -40,88 +51,148 @@ impl Keeper {
     pub fn new(
         options: KafkaOptions,
         routes: Vec<Route>,
-        problem: watch::Sender<Option<String>>,
-        lag: watch::Sender<Measured>,
+        places: Places,
+        unready: watch::Sender<Option<String>>,
+        findings: watch::Sender<Findings>,
     ) -> Self {
-        let subscription = Subscription::new(routes);
-        Self { options, subscription, starts: BTreeMap::new(), problem, lag, warning: Throttle::default() }
+        Self {
+            needed: Right::to_consume(&options, &routes),
+            subscription: Subscription::new(routes, places.clone()),
+            lacking: Vec::new(),
+            progress: Vec::new(),
+            warning: Throttle::default(),
+            options,
+            places,
+            unready,
+            findings,
+        }
     }
 
     /// Runs until the sender of `ended` is dropped.
     pub fn run(mut self, consumer: &GroupConsumer, ended: Receiver<()>) {
         let _runtime = consumer.context().handover.runtime.enter();
-        let (mut next_round, mut trouble) = (Instant::now(), None);
+        let (mut next_round, mut had_joined) = (Instant::now(), false);
         loop {
-            if Instant::now() >= next_round {
-                next_round = Instant::now() + ROUND;
-                trouble = self.round(consumer).err().map(|error| error.0);
+            let joined = consumer.context().joined.load(Relaxed);
+            if Instant::now() >= next_round || joined != had_joined {
+                (next_round, had_joined) = (Instant::now() + ROUND, joined);
+                let trouble = self.round(consumer).into_iter().next();
                 if let Some(trouble) = trouble.as_ref().filter(|_| self.warning.due()) {
                     tracing::warn!("{trouble}; trying again");
                 }
+                let waiting =
+                    || (!joined).then(|| format!("joining the Kafka consumer group {:?}", self.options.group));
+                self.unready.send_replace(trouble.or_else(waiting));
             }
-            let joining = !consumer.context().joined.load(Relaxed);
-            let waiting = || joining.then(|| format!("joining the Kafka consumer group {:?}", self.options.group));
-            self.problem.send_replace(trouble.clone().or_else(waiting));
-            let wait = if joining { JOINING } else { next_round.saturating_duration_since(Instant::now()) };
+            let wait = if joined { next_round.saturating_duration_since(Instant::now()) } else { JOINING };
             if ended.recv_timeout(wait) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
         }
     }
 
-    fn round(&mut self, consumer: &GroupConsumer) -> Result<(), Error> {
+    /// Returns why a record that is produced now may not be read.
+    fn round(&mut self, consumer: &GroupConsumer) -> Vec<String> {
         let group = consumer.context();
         group.identify_topics(consumer);
+        let started = starts::find(consumer, &self.places);
         group.commit(consumer);
-        // Lag also fails for one partition without a leader, which is no outage.
-        let measured = self.measure_lag(consumer).inspect_err(|error| tracing::debug!(%error, "cannot measure lag"));
-        let answer = match measured {
+        // The silence of an ingest that cannot reach Kafka is a problem and an alert already.
+        if let Err(outage) = self.measure(consumer) {
+            self.report(consumer, Vec::new());
+            return vec![outage.0];
+        }
+        let subscribed = self.subscription.complete(&self.options, consumer);
+        let troubles: Vec<_> = [started, subscribed].into_iter().filter_map(|outcome| Some(outcome.err()?.0)).collect();
+        let denied = std::mem::take(&mut group.faults.lock().denied);
+        if denied || !troubles.is_empty() || !self.lacking.is_empty() {
+            match rights::lacking(consumer.client(), &self.needed) {
+                Ok(lacking) => self.lacking = lacking,
+                Err(error) => {
+                    tracing::debug!(%error, "cannot ask Kafka which rights it grants");
+                    group.faults.lock().denied |= denied;
+                }
+            }
+        }
+        let troubles: Vec<_> = self.lacking.iter().map(|right| self.denial(right)).chain(troubles).collect();
+        self.report(consumer, troubles.clone());
+        troubles
+    }
+
+    fn denial(&self, right: &Right) -> String {
+        let held = self.progress.iter().filter(|((topic, _), _)| right.topic().is_none_or(|only| only == &**topic));
+        match held.map(|(_, progress)| progress.unread()).sum() {
+            ..=0_i64 => format!("Kafka's ACLs do not grant {right}, so records wait in Kafka"),
+            count => format!("Kafka's ACLs do not grant {right}, so {count} records wait in Kafka"),
+        }
+    }
+
+    fn report(&self, consumer: &GroupConsumer, mut problems: Vec<String>) {
+        let (group, now) = (consumer.context(), Instant::now());
+        problems.extend(group.handover.rejects_trouble());
+        problems.extend(group.faults.lock().unreadable(&self.progress, now));
+        group.handover.metrics.problems.set(problems.len() as i64);
+        // They are over, and have a metric of their own.
+        problems.extend(group.faults.lock().losses(now));
+        self.findings.send_if_modified(|known| std::mem::replace(&mut known.problems, problems) != known.problems);
+    }
+
+    /// Fails if Kafka does not answer.
+    fn measure(&mut self, consumer: &GroupConsumer) -> Result<(), Error> {
+        let group = consumer.context();
+        // These also fail for one partition without a leader, which is no outage.
+        let measured = count_losses(consumer).and_then(|()| self.measure_lag(consumer));
+        let answer = match measured.inspect_err(|error| tracing::debug!(%error, "cannot measure lag")) {
             Ok(partitions) if partitions > 0 => Ok(()),
             _ => consumer.fetch_metadata(Some(&self.options.topic), topics::ANSWER).map(drop),
         };
         group.handover.metrics.kafka_up.set(answer.is_ok().into());
         answer.map_err(|error| {
             Error(format!("Kafka at {} does not answer: {}", self.options.brokers, group.context.explain(&error)))
-        })?;
-        self.subscription.complete(&self.options, consumer)
+        })
     }
 
     /// Asks the brokers, because the client's own idea of a partition's end stands still during a pause.
     fn measure_lag(&mut self, consumer: &GroupConsumer) -> KafkaResult<usize> {
-        let handover = &consumer.context().handover;
+        let (group, handover) = (consumer.context(), &consumer.context().handover);
         let assigned = handover.ledger.lock().assigned();
-        let unread = assigned.iter().filter(|partition| handover.ledger.lock().safe(partition).is_none());
-        self.find_starts(consumer, &unread.cloned().collect::<Vec<_>>())?;
         let ends = topics::bounds(consumer, assigned.iter().map(|(topic, id)| (&**topic, *id)), Offset::End)?;
-        let ledger = handover.ledger.lock();
-        let lag_of = |(topic, partition, end): (String, i32, i64)| {
+        let (ledger, mut lags) = (handover.ledger.lock(), Vec::new());
+        self.progress.clear();
+        for (topic, partition, end) in ends {
             let key = (topic.as_str().into(), partition);
-            let safe = ledger.safe(&key).or_else(|| self.starts.get(&key).copied())?;
-            Some(PartitionLag { topic, partition, lag: u64::try_from(end - safe).unwrap_or(0) })
-        };
-        let lags: Vec<_> = ends.into_iter().filter_map(lag_of).collect();
+            let Some((safe, next)) = ledger.safe(&key).zip(ledger.next(&key)) else { continue };
+            lags.push(PartitionLag { topic, partition, lag: u64::try_from(end - safe).unwrap_or(0) });
+            self.progress.push((key, Progress { next, end }));
+        }
         drop(ledger);
+        group.turns.lock().round(self.progress.iter().cloned());
         for topic in self.subscription.topics() {
             let lag: u64 = lags.iter().filter(|lag| lag.topic == *topic).map(|lag| lag.lag).sum();
             handover.metrics.lag.get_or_create(&[("topic", topic.clone())]).set(lag.cast_signed());
         }
-        self.lag.send_if_modified(|known| std::mem::replace(known, (lags, Instant::now())).0 != known.0);
+        self.findings.send_if_modified(|known| {
+            known.measured_at = Instant::now();
+            std::mem::replace(&mut known.lag, lags) != known.lag
+        });
         Ok(assigned.len())
     }
+}
 
-    fn find_starts(&mut self, consumer: &GroupConsumer, unread: &[Partition]) -> KafkaResult<()> {
-        self.starts.retain(|partition, _| unread.contains(partition));
-        let unknown = unread.iter().filter(|partition| !self.starts.contains_key(partition));
-        let unknown: Vec<_> = unknown.map(|(topic, id)| (&**topic, *id)).collect();
-        if unknown.is_empty() {
-            return Ok(());
+/// Counts the records that were deleted unread, where a fetch has missed its offset or a pause keeps it from trying.
+fn count_losses(consumer: &GroupConsumer) -> KafkaResult<()> {
+    let (group, handover) = (consumer.context(), &consumer.context().handover);
+    let wanted = handover.ledger.lock().in_doubt(group.is_held());
+    let partitions = wanted.keys().map(|(topic, id)| (&**topic, *id));
+    for (topic, id, beginning) in topics::bounds(consumer, partitions, Offset::Beginning)? {
+        let partition = (topic.as_str().into(), id);
+        let Some(&offset) = wanted.get(&partition) else { continue };
+        let records = handover.ledger.lock().write_off(&partition, offset..beginning);
+        if records > 0 {
+            tracing::error!(partition = id, offset, "{}", faults::loss(&topic, records));
+            handover.metrics.lost.get_or_create(&[("topic", topic)]).inc_by(records);
+            group.faults.lock().note_loss(&partition.0, records, Instant::now());
         }
-        let wanted = topics::list(unknown.iter().map(|&(topic, id)| (topic, id, Offset::Invalid)))?;
-        let committed = topics::offsets(&consumer.committed_offsets(wanted, topics::ANSWER)?)?;
-        for (topic, id, offset) in topics::bounds(consumer, unknown, Offset::Beginning)?.into_iter().chain(committed) {
-            let start = self.starts.entry((topic.into(), id)).or_default();
-            *start = offset.max(*start);
-        }
-        Ok(())
     }
+    Ok(())
 }

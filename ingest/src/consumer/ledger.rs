@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use centrifuge_schemas::Name;
 
+use super::places::Place;
 use crate::kafka::TopicId;
 
 /// With this many batches under way, records gather in the prefetch queue, so the next batch is large.
@@ -50,12 +51,22 @@ struct Flight {
 
 #[derive(Default)]
 struct Position {
-    /// After the last record read.
+    /// Where reading goes on; `None` until it is known where the partition starts.
     next: Option<i64>,
     committed: Option<i64>,
     topic_id: Option<TopicId>,
-    /// Its topic was made again, so `next` may lie beyond records that were never read.
-    stale: bool,
+    /// The client is elsewhere, and must be moved to `next`.
+    astray: bool,
+    /// The offset that a fetch did not find.
+    missed: Option<i64>,
+    /// The offsets that were last deleted unread.
+    lost: Range<i64>,
+}
+
+impl Position {
+    fn move_to(&mut self, next: i64) {
+        self.next = Some(if self.lost.contains(&next) { self.lost.end } else { next });
+    }
 }
 
 #[derive(Default)]
@@ -70,6 +81,26 @@ impl Ledger {
         self.partitions.extend(partitions.iter().map(|partition| (partition.clone(), Position::default())));
     }
 
+    /// The client starts the partition at the group's offset.
+    pub fn resume_at(&mut self, partition: &Partition, committed: i64) {
+        if let Some(position) = self.partitions.get_mut(partition) {
+            (position.next, position.committed) = (Some(committed), Some(committed));
+        }
+    }
+
+    /// The partitions whose start is not known yet.
+    pub fn unplaced(&self) -> Vec<Partition> {
+        let unplaced = self.partitions.iter().filter(|(_, position)| position.next.is_none());
+        unplaced.map(|(partition, _)| partition.clone()).collect()
+    }
+
+    /// Gives one of [`Self::unplaced`] its start.
+    pub fn start_at(&mut self, partition: &Partition, offset: i64) {
+        if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.next.is_none()) {
+            (position.next, position.astray) = (Some(offset), true);
+        }
+    }
+
     /// What is still under way for these partitions no longer counts, even if they come back.
     pub fn revoke(&mut self, partitions: &[Partition]) {
         self.partitions.retain(|partition, _| !partitions.contains(partition));
@@ -82,27 +113,66 @@ impl Ledger {
         self.partitions.keys().cloned().collect()
     }
 
-    /// Returns whether the topic was made again since one of its partitions was assigned.
+    /// Returns whether the topic was made again since one of its partitions was assigned. Those then start at 0, and
+    /// their flights go on: the old topic's records are nowhere else.
     pub fn note_topic_id(&mut self, topic: &str, id: TopicId) -> bool {
         let mut changed = false;
         for (_, position) in self.partitions.iter_mut().filter(|((name, _), _)| **name == *topic) {
             if position.topic_id.replace(id).is_some_and(|known| known != id) {
-                (position.stale, changed) = (true, true);
+                *position = Position { next: Some(0), astray: true, topic_id: Some(id), ..Position::default() };
+                changed = true;
             }
         }
         changed
     }
 
-    /// The partitions that must be read from their beginning. Meanwhile their offset is 0, for whoever reads them next.
-    pub fn stale(&self) -> Vec<Partition> {
-        self.partitions.iter().filter(|(_, position)| position.stale).map(|(partition, _)| partition.clone()).collect()
+    /// The partitions that the client must be moved in, and to where.
+    pub fn seeks(&self) -> Vec<(Partition, i64)> {
+        let astray = self.partitions.iter().filter(|(_, position)| position.astray);
+        astray.filter_map(|(partition, position)| Some((partition.clone(), position.next?))).collect()
     }
 
-    /// The partition is now read from its beginning. Its flights go on: the old topic's records are nowhere else.
-    pub fn start_over(&mut self, partition: &Partition) {
-        if let Some(position) = self.partitions.get_mut(partition) {
-            *position = Position { next: Some(0), stale: false, ..*position };
+    pub fn note_seek(&mut self, partition: &Partition, offset: i64) {
+        if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.next == Some(offset)) {
+            position.astray = false;
         }
+    }
+
+    /// Where the client reads on in the partition; `None` while it must not.
+    pub fn next(&self, partition: &Partition) -> Option<i64> {
+        self.partitions.get(partition).filter(|position| !position.astray)?.next
+    }
+
+    /// Notes that a fetch did not find this offset. Returns false for a fetch from before the partition's start.
+    pub fn note_missed(&mut self, partition: &Partition, offset: i64) -> bool {
+        let current = self.next(partition).is_some_and(|next| next <= offset);
+        if let Some(position) = self.partitions.get_mut(partition).filter(|_| current) {
+            position.missed.get_or_insert(offset);
+        }
+        current
+    }
+
+    /// The offsets that may have been deleted unread. While reading is `paused`, nothing is prefetched or fetched.
+    pub fn in_doubt(&self, paused: bool) -> BTreeMap<Partition, i64> {
+        let doubt = |(partition, position): (&Partition, &Position)| {
+            Some((partition.clone(), self.next(partition).filter(|_| paused).or(position.missed)?))
+        };
+        self.partitions.iter().filter_map(doubt).collect()
+    }
+
+    /// Gives up offsets that Kafka no longer has. Returns how many of them were not given up before.
+    pub fn write_off(&mut self, partition: &Partition, gone: Range<i64>) -> u64 {
+        let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.astray) else { return 0 };
+        position.missed = None;
+        if gone.is_empty() {
+            return 0;
+        }
+        let known = (gone.end.min(position.lost.end) - gone.start.max(position.lost.start)).max(0);
+        position.lost = gone.clone();
+        if let Some(next) = position.next {
+            position.move_to(next);
+        }
+        (gone.end - gone.start - known).unsigned_abs()
     }
 
     /// Holds the offsets in `read` back until [`Self::land`].
@@ -115,8 +185,8 @@ impl Ledger {
 
     /// Every record before `next` is in a flight, or needs none.
     pub fn advance(&mut self, partition: &Partition, next: i64) {
-        if let Some(position) = self.partitions.get_mut(partition) {
-            position.next = Some(next);
+        if let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.astray) {
+            position.move_to(next);
         }
     }
 
@@ -131,12 +201,23 @@ impl Ledger {
         flight.starts.iter().map(|(partition, _)| partition.clone()).collect()
     }
 
-    /// The offset before which every record of the partition is safe; `None` until one has been read.
+    /// The offset before which every record of the partition is safe; `None` until its start is known.
     pub fn safe(&self, partition: &Partition) -> Option<i64> {
         let starts = self.flights.values().flat_map(|flight| &flight.starts);
         let open = starts.filter(|(other, _)| other == partition).map(|(_, start)| *start);
-        let position = self.partitions.get(partition)?;
-        Some(if position.stale { 0 } else { open.fold(position.next?, i64::min) })
+        Some(open.fold(self.partitions.get(partition)?.next?, i64::min))
+    }
+
+    /// The safe offsets, by topic.
+    pub fn places(&self) -> BTreeMap<Name, Place> {
+        let mut places = BTreeMap::<Name, Place>::new();
+        for (partition @ (topic, id), position) in &self.partitions {
+            let Some(safe) = self.safe(partition) else { continue };
+            let place = places.entry(topic.clone()).or_default();
+            place.topic_id = place.topic_id.or(position.topic_id);
+            place.offsets.insert(*id, safe);
+        }
+        places
     }
 
     pub fn uncommitted(&self) -> Vec<(Partition, i64)> {

@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 use super::ledger::Hold;
 
 type Label = [(&'static str, &'static str); 1];
+type Topic = [(&'static str, String); 1];
 type Seconds = Counter<f64, AtomicU64>;
 
 pub struct Metrics {
@@ -18,7 +19,9 @@ pub struct Metrics {
     pub commit_failures: Counter,
     pub paused: Gauge,
     pub kafka_up: Gauge,
-    pub lag: Family<[(&'static str, String); 1], Gauge>,
+    pub problems: Gauge,
+    pub lag: Family<Topic, Gauge>,
+    pub lost: Family<Topic, Counter>,
     no_director: Seconds,
     slow_director: Seconds,
     rejects_topic: Seconds,
@@ -36,7 +39,9 @@ impl Metrics {
             commit_failures: Counter::default(),
             paused: Gauge::default(),
             kafka_up: Gauge::default(),
+            problems: Gauge::default(),
             lag: Family::default(),
+            lost: Family::default(),
             no_director: reason("no_director"),
             slow_director: reason("slow_director"),
             rejects_topic: reason("rejects_topic"),
@@ -47,6 +52,8 @@ impl Metrics {
         registry.register("ingest_paused", "1 while the partitions are paused", metrics.paused.clone());
         registry.register("kafka_up", "1 while Kafka answers", metrics.kafka_up.clone());
         registry.register("kafka_lag", "Records in this ingest's partitions that no Director has", metrics.lag.clone());
+        registry.register("kafka_records_lost", "Records that Kafka deleted unread", metrics.lost.clone());
+        registry.register("ingest_problems", "Problems that keep records waiting in Kafka", metrics.problems.clone());
         metrics
     }
 

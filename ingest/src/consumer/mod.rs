@@ -1,14 +1,18 @@
 //! The Kafka consumer. One thread reads records into batches, async tasks hand the batches over, and a second thread
-//! does what blocks on a broker: commits, lag and the subscription. They meet in the ledger.
+//! does what blocks on a broker: starts, commits, lag and the subscription. They meet in the ledger.
 
+mod faults;
 mod group;
 mod handover;
 mod keeper;
 mod ledger;
 mod metrics;
+mod places;
 mod reader;
 mod rejects;
+mod starts;
 mod subscription;
+mod turns;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -16,17 +20,21 @@ use std::time::{Duration, Instant};
 
 use centrifuge_director::{Router, Tracer};
 use centrifuge_schemas::route::Route;
+use centrifuge_schemas::settings::Settings;
 use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
+use rdkafka::consumer::Consumer;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::group::{Group, GroupConsumer};
 use self::handover::Handover;
-use self::keeper::{Keeper, Measured};
+use self::keeper::{Findings, Keeper};
 use self::metrics::Metrics;
+use self::places::Places;
 use self::reader::Reader;
+use crate::kafka::Throttle;
 use crate::{Error, KafkaOptions};
 
 /// How long a stop waits for the last batches, the last commit and the goodbye to the group.
@@ -35,11 +43,14 @@ const STOP: Duration = Duration::from_secs(20);
 const REPORT_LAG: Duration = Duration::from_secs(3);
 /// Lag is measured every second. One this old is withdrawn, so that an outage of Kafka does not pass for no lag.
 const STALE_LAG: Duration = Duration::from_secs(15);
+/// If Kafka loses the group's offsets and ingest is killed, the records of about this long are read again.
+const SAVE_PLACES: Duration = Duration::from_secs(3);
 
 pub struct ConsumerParts {
     /// Names this process in its lag reports.
     pub id: String,
     pub routes: Vec<Route>,
+    pub settings: watch::Receiver<Arc<Settings>>,
     pub router: Router,
     pub tracer: Tracer,
     pub fleet: Fleet,
@@ -65,26 +76,30 @@ pub fn consume(
     stop: CancellationToken,
     metrics: &mut Registry,
 ) -> Result<(Readiness, impl Future<Output = Result<(), Error>> + use<>), Error> {
-    let ConsumerParts { id, routes, router, tracer, fleet } = parts;
+    let ConsumerParts { id, routes, settings, router, tracer, fleet } = parts;
     let handover = Arc::new(Handover::new(&options, router, Metrics::new(metrics), Handle::current()));
+    for topic in routes.iter().map(|route| route.topic.to_string()).chain([options.topic.clone()]) {
+        drop(handover.metrics.lost.get_or_create(&[("topic", topic)]));
+    }
+    let places = Places::new(fleet.catalog().clone(), options.group.clone());
     let (problem, problems) = watch::channel(Some("connecting to Kafka".to_owned()));
     let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&handover)))?;
     let readiness = Readiness(Arc::clone(&handover), problems);
     let running = async move {
         let stop = stop.child_token();
         let _guards = (stop.clone().drop_guard(), handover.abandoned.clone().drop_guard());
-        let (lag, lags) = watch::channel((Vec::new(), Instant::now()));
-        let (ended, end) = oneshot::channel();
-        let stopping = stop.clone();
-        let work = move || {
-            let (reader, keeper) = (Reader::new(&options, &routes, tracer), Keeper::new(options, routes, problem, lag));
-            // Nobody listens once the stop has timed out.
-            ended.send(run(consumer, reader, keeper, &stopping)).ok();
-        };
+        let nothing = Findings { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new() };
+        let ((found, findings), (ended, end)) = (watch::channel(nothing), oneshot::channel());
+        let reader = Reader::new(&options, &routes, settings, tracer);
+        let keeper = Keeper::new(options, routes, places.clone(), problem, found);
+        let (stopping, last_places) = (stop.clone(), places.clone());
+        // Nobody listens once the stop has timed out.
+        let work = move || drop(ended.send(run(consumer, reader, keeper, &last_places, &stopping)));
         thread::Builder::new().name("ingest".to_owned()).spawn(work).map_err(no_thread)?;
         tokio::select! {
             outcome = end => outcome.unwrap_or_else(|_| Err(Error("the Kafka consumer crashed".to_owned()))),
-            () = report_lag(&fleet, &id, &handover.metrics, lags) => Ok(()),
+            () = report(&fleet, &id, &handover.metrics, findings) => Ok(()),
+            () = save_places(&places, &handover) => Ok(()),
             () = async { stop.cancelled().await; tokio::time::sleep(STOP).await } => {
                 tracing::warn!("stopping without Kafka's answer; records since the last commit will be read again");
                 Ok(())
@@ -99,7 +114,13 @@ fn no_thread(error: std::io::Error) -> Error {
 }
 
 /// Dropping the consumer at the end leaves the group, so the others take over at once.
-fn run(consumer: GroupConsumer, reader: Reader, keeper: Keeper, stop: &CancellationToken) -> Result<(), Error> {
+fn run(
+    consumer: GroupConsumer,
+    reader: Reader,
+    keeper: Keeper,
+    places: &Places,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
     thread::scope(|scope| {
         let (_reading, ended) = mpsc::channel();
         let keep = || {
@@ -108,21 +129,39 @@ fn run(consumer: GroupConsumer, reader: Reader, keeper: Keeper, stop: &Cancellat
             keeper.run(&consumer, ended);
         };
         thread::Builder::new().name("ingest-keeper".to_owned()).spawn_scoped(scope, keep).map_err(no_thread)?;
-        reader.run(&consumer, stop)
+        let (last, outcome) = reader.run(&consumer, stop);
+        if !last.is_empty()
+            && let Err(error) = consumer.context().handover.runtime.block_on(places.save(|| last.clone()))
+        {
+            tracing::warn!("cannot record how far the topics were read: {error}");
+        }
+        outcome
     })
 }
 
-async fn report_lag(fleet: &Fleet, id: &str, metrics: &Metrics, mut lags: watch::Receiver<Measured>) {
+async fn save_places(places: &Places, handover: &Handover) {
+    let warning = Throttle::default();
     loop {
-        if let Ok(Err(_)) = tokio::time::timeout(REPORT_LAG, lags.changed()).await {
+        tokio::time::sleep(SAVE_PLACES).await;
+        if let Err(error) = places.save(|| handover.ledger.lock().places()).await
+            && warning.due()
+        {
+            tracing::warn!("only Kafka knows how far the topics are read, for now: {error}");
+        }
+    }
+}
+
+async fn report(fleet: &Fleet, id: &str, metrics: &Metrics, mut findings: watch::Receiver<Findings>) {
+    loop {
+        if let Ok(Err(_)) = tokio::time::timeout(REPORT_LAG, findings.changed()).await {
             return std::future::pending().await;
         }
-        let (mut lag, measured_at) = lags.borrow_and_update().clone();
+        let Findings { mut lag, measured_at, problems } = findings.borrow_and_update().clone();
         if measured_at.elapsed() > STALE_LAG {
             lag.clear();
             metrics.lag.clear();
         }
-        if let Err(error) = fleet.report_lag(id, lag).await {
+        if let Err(error) = fleet.report_ingest(id, lag, problems).await {
             tracing::debug!(%error, "cannot report Kafka lag");
         }
     }

@@ -1,77 +1,89 @@
 //! The polling loop: records become batches, as fast as the ledger allows.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use centrifuge_director::Tracer;
 use centrifuge_schemas::form::{Decoded, Record};
 use centrifuge_schemas::route::Route;
+use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Name, Origin, Submission, Timestamp};
 use rdkafka::Message;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::group::{Group, GroupConsumer};
 use super::handover::Batch;
+use super::places::Place;
 use super::rejects::Reject;
 use crate::kafka::{Throttle, topics, with_record};
 use crate::{Error, KafkaOptions};
 
 /// The longest that the loop blocks, and so how soon it notices a stop.
-const TURN: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_millis(250);
 /// A pause throws away what was prefetched, so a short hold is sat out without one.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Reader {
     /// The jobs topic has no route.
     topics: Vec<(Name, Option<Route>)>,
+    settings: watch::Receiver<Arc<Settings>>,
     group: String,
     tracer: Tracer,
     warning: Throttle,
 }
 
 impl Reader {
-    pub fn new(options: &KafkaOptions, routes: &[Route], tracer: Tracer) -> Self {
+    pub fn new(
+        options: &KafkaOptions,
+        routes: &[Route],
+        settings: watch::Receiver<Arc<Settings>>,
+        tracer: Tracer,
+    ) -> Self {
         let routed = routes.iter().map(|route| (route.topic.clone(), Some(route.clone())));
         let topics = [(options.topic.as_str().into(), None)].into_iter().chain(routed).collect();
-        Self { topics, group: options.group.clone(), tracer, warning: Throttle::default() }
+        Self { topics, settings, group: options.group.clone(), tracer, warning: Throttle::default() }
     }
 
-    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> Result<(), Error> {
+    /// Also returns how far each topic has been read at the end.
+    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> (BTreeMap<Name, Place>, Result<(), Error>) {
         let group: &Group = consumer.context();
-        let (mut outcome, mut caught_up) = (Ok(()), Instant::now());
+        let (mut outcome, mut caught_up, mut in_turn) = (Ok(()), Instant::now(), false);
         while outcome.is_ok() && !stop.is_cancelled() {
-            let held = group.handover.wait_for_room(if group.is_paused() { TURN } else { PAUSE_AFTER }).is_some();
-            group.set_paused(consumer, held);
+            let held = group.handover.wait_for_room(if group.is_held() { POLL } else { PAUSE_AFTER }).is_some();
+            group.set_held(consumer, held);
             // Polling goes on during a pause, or the group would drop this member.
-            outcome = self.read(consumer, if held { Duration::from_millis(1) } else { TURN });
-            group.dispatch();
-            if caught_up.elapsed() >= TURN {
+            outcome = self.read(consumer, if held { Duration::from_millis(1) } else { POLL });
+            let any = group.dispatch();
+            let turn_ended = in_turn && !turn_goes_on(group, any);
+            if turn_ended || caught_up.elapsed() >= POLL {
                 pass_markers(consumer);
-                if !held {
-                    group.rewind(consumer);
-                }
-                caught_up = Instant::now();
+                group.seek(consumer);
+                group.update_pauses(consumer);
+                (caught_up, in_turn) = (Instant::now(), group.turns.lock().is_on());
             }
         }
         let assigned = group.handover.ledger.lock().assigned();
-        group.give_up(consumer, &assigned);
-        outcome
+        (group.give_up(consumer, &assigned), outcome)
     }
 
     /// Waits for one record, and then takes only those that are already there.
     fn read(&self, consumer: &GroupConsumer, mut wait: Duration) -> Result<(), Error> {
         let group: &Group = consumer.context();
+        let mut settings = None;
         while let Some(polled) = consumer.poll(wait) {
             wait = Duration::ZERO;
             let message = match polled {
                 Ok(message) => message,
                 Err(error) => return self.bear(group, &error),
             };
+            let settings = settings.get_or_insert_with(|| self.settings.borrow().clone());
             let mut batch = group.batch.lock();
-            self.take(group, &mut batch, &message)?;
+            self.take(group, &mut batch, &message, settings)?;
             if batch.is_full() {
                 break;
             }
@@ -94,14 +106,20 @@ impl Reader {
         Ok(())
     }
 
-    fn take(&self, group: &Group, batch: &mut Batch, message: &BorrowedMessage) -> Result<(), Error> {
+    fn take(
+        &self,
+        group: &Group,
+        batch: &mut Batch,
+        message: &BorrowedMessage,
+        settings: &Settings,
+    ) -> Result<(), Error> {
         let (name, began) = (message.topic(), Timestamp::now());
         let Some((topic, route)) = self.topics.iter().find(|(topic, _)| **topic == *name) else {
             return Err(Error(format!("Kafka sent a record of {name:?}, a topic that is not subscribed to")));
         };
         with_record(topic, message, |record| {
             note_offset(batch, &record);
-            match record.decode(route.as_ref()) {
+            match record.decode(route.as_ref(), settings) {
                 Ok(Decoded::Tombstone) => drop(group.handover.metrics.tombstones.inc()),
                 Ok(decoded) => {
                     batch.job_records += 1;
@@ -120,6 +138,15 @@ impl Reader {
         });
         Ok(())
     }
+}
+
+fn turn_goes_on(group: &Group, anything_read: bool) -> bool {
+    let (ledger, mut turns) = (group.handover.ledger.lock(), group.turns.lock());
+    match anything_read {
+        true => turns.note_reading(|partition| ledger.next(partition)),
+        false => turns.note_silence(),
+    }
+    turns.is_on()
 }
 
 fn note_offset(batch: &mut Batch, record: &Record) {

@@ -1,32 +1,41 @@
-//! A topic joins the subscription once it exists and, if it is routed, once its start is pinned by a commit. From
-//! then on a partition without an offset is read from its beginning, so neither a restart nor a new partition skips
-//! a record.
+//! A topic joins the subscription once it exists and, if it is routed, once its start is in the catalog. From then on
+//! a partition that has neither an offset nor a place is read from its beginning, so that neither a restart nor a new
+//! partition skips a record.
 
 use centrifuge_schemas::route::{Route, Start};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 
 use super::group::GroupConsumer;
+use super::places::{Place, Places};
 use crate::kafka::{Context, topics};
 use crate::{Error, KafkaOptions};
 
 enum Wanted {
     Jobs,
     Rejects,
-    Routed(Route),
+    Routed(Routed),
+}
+
+struct Routed {
+    route: Route,
+    /// Kept while the catalog is away, so that `latest` means the end as it was first seen.
+    start: Option<Place>,
 }
 
 pub struct Subscription {
+    places: Places,
     pending: Vec<Wanted>,
     topics: Vec<String>,
     subscribed: usize,
 }
 
 impl Subscription {
-    pub fn new(routes: Vec<Route>) -> Self {
-        let pending = [Wanted::Jobs, Wanted::Rejects].into_iter().chain(routes.into_iter().map(Wanted::Routed));
-        Self { pending: pending.collect(), topics: Vec::new(), subscribed: 0 }
+    pub fn new(routes: Vec<Route>, places: Places) -> Self {
+        let routed = routes.into_iter().map(|route| Wanted::Routed(Routed { route, start: None }));
+        let pending = [Wanted::Jobs, Wanted::Rejects].into_iter().chain(routed).collect();
+        Self { places, pending, topics: Vec::new(), subscribed: 0 }
     }
 
     pub fn topics(&self) -> &[String] {
@@ -39,14 +48,14 @@ impl Subscription {
             Ok(found) => Ok(found.is_some()),
             Err(error) => Err(options.unanswered(topic, &consumer.context().context.explain(&error))),
         };
-        let ensure = |topic| options.ensure_topic(topic, exists);
         let mut outcome = Ok(());
         self.pending.retain_mut(|wanted| {
             let prepared = match wanted {
-                Wanted::Jobs => ensure(&options.topic).map(|()| self.topics.push(options.topic.clone())),
-                Wanted::Rejects => ensure(&options.rejects_topic),
-                Wanted::Routed(route) => {
-                    pin(options, consumer, route).map(|()| self.topics.push(route.topic.to_string()))
+                Wanted::Jobs => options.jobs().ensure(exists).map(|()| self.topics.push(options.topic.clone())),
+                Wanted::Rejects => options.rejects().ensure(exists),
+                Wanted::Routed(routed) => {
+                    let pinned = routed.pin(options, consumer, &self.places);
+                    pinned.map(|()| self.topics.push(routed.route.topic.to_string()))
                 }
             };
             prepared.map_err(|error| outcome = Err(error)).is_err()
@@ -60,37 +69,45 @@ impl Subscription {
     }
 }
 
-/// Commits the route's start for all partitions at once, unless the group has been reading the topic. Where the
-/// group is already active the commit fails until this consumer has joined it, and a later round succeeds.
-fn pin(options: &KafkaOptions, consumer: &GroupConsumer, route: &mut Route) -> Result<(), Error> {
-    let topic = route.topic.clone();
-    let failed = |error: KafkaError| {
-        let cause = consumer.context().context.explain(&error);
-        Error(format!("cannot set where the routed topic {topic:?} starts: {cause}"))
-    };
-    let Some(partitions) = topics::partitions(consumer.client(), &topic).map_err(failed)? else {
-        // Whatever it holds when it appears is newer than this start.
-        if route.start == Start::Latest {
-            route.start = Start::Earliest;
+impl Routed {
+    /// Records the route's start for all partitions at once, unless the group has been reading the topic.
+    fn pin(&mut self, options: &KafkaOptions, consumer: &GroupConsumer, places: &Places) -> Result<(), Error> {
+        let (topic, group) = (self.route.topic.clone(), consumer.context());
+        let unset = |cause: Error| Error(format!("cannot set where the routed topic {topic:?} starts: {cause}"));
+        let failed = |error: KafkaError| unset(Error(group.context.explain(&error)));
+        let partitions = topics::partitions(consumer.client(), &topic).map_err(failed)?;
+        if self.start.is_none() {
+            let offsets = match (&self.route.start, &partitions) {
+                (Start::Earliest, _) | (Start::Group(_), None) => None,
+                // Whatever it holds when it appears is newer than this start.
+                (Start::Latest, None) => Some(Vec::new()),
+                (_, Some(ids)) if !committed(consumer, &topic, ids).map_err(failed)?.is_empty() => None,
+                (Start::Latest, Some(ids)) => {
+                    Some(topics::bounds(consumer, ids.iter().map(|id| (&*topic, *id)), Offset::End).map_err(failed)?)
+                }
+                _ if group.handover.runtime.block_on(places.get(&topic)).map_err(unset)?.is_some() => None,
+                (start @ Start::Group(other), Some(ids)) => {
+                    let reader: BaseConsumer<Context> = options.consumer(&[("group.id", other)], Context::default())?;
+                    let offsets = committed(&reader, &topic, ids).map_err(failed)?;
+                    if offsets.is_empty() {
+                        return Err(Error(format!(
+                            "the route of {topic:?} starts at {start}, which has no offset in it"
+                        )));
+                    }
+                    Some(offsets)
+                }
+            };
+            if let Some(offsets) = offsets {
+                let topic_id = group.topic_id(consumer, &topic).map_err(failed)?;
+                let offsets = offsets.into_iter().map(|(_, id, offset)| (id, offset)).collect();
+                self.start = Some(Place { topic_id, offsets });
+            }
         }
-        return Err(Error(format!("the routed Kafka topic {topic:?} does not exist")));
-    };
-    if route.start == Start::Earliest || !committed(consumer, &topic, &partitions).map_err(failed)?.is_empty() {
-        return Ok(());
+        if let Some(start) = &self.start {
+            group.handover.runtime.block_on(places.begin(&topic, start)).map_err(unset)?;
+        }
+        partitions.map(drop).ok_or_else(|| Error(format!("the routed Kafka topic {topic:?} does not exist")))
     }
-    let starts = if let Start::Group(other) = &route.start {
-        let reader: BaseConsumer<Context> = options.consumer(&[("group.id", other)], Context::default())?;
-        committed(&reader, &topic, &partitions).map_err(failed)?
-    } else {
-        topics::bounds(consumer, partitions.iter().map(|id| (&*topic, *id)), Offset::End).map_err(failed)?
-    };
-    if starts.is_empty() {
-        return Err(Error(format!("the route of {topic:?} starts at {}, which has no offset in it", route.start)));
-    }
-    let list = topics::list(starts.iter().map(|(_, id, offset)| (&*topic, *id, Offset::Offset(*offset))));
-    list.and_then(|list| consumer.commit(&list, CommitMode::Sync)).map_err(failed)?;
-    tracing::info!(?topic, start = %route.start, "pinned the start of a routed topic");
-    Ok(())
 }
 
 fn committed<C: ConsumerContext>(
@@ -98,6 +115,5 @@ fn committed<C: ConsumerContext>(
     topic: &str,
     partitions: &[i32],
 ) -> KafkaResult<Vec<(String, i32, i64)>> {
-    let wanted = topics::list(partitions.iter().map(|id| (topic, *id, Offset::Invalid)))?;
-    topics::offsets(&consumer.committed_offsets(wanted, topics::ANSWER)?)
+    topics::offsets(&topics::committed(consumer, partitions.iter().map(|id| (topic, *id)))?)
 }

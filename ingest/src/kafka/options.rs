@@ -65,6 +65,10 @@ const EVERY_CLIENT: Properties = &[
     ("topic.metadata.refresh.interval.ms", "10000"),
 ];
 
+/// librdkafka decompresses a whole fetch at once, and zstd can shrink repetitive JSON 10,000 times, so only this bounds
+/// its memory. A batch that is larger still comes, alone.
+const FETCH_BYTES: &str = "16384";
+
 const CONSUMER: Properties = &[
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -75,9 +79,11 @@ const CONSUMER: Properties = &[
     // The shortest session that brokers allow by default: a killed ingest keeps its partitions this long.
     ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
-    // A fetch can add as much again, so prefetching takes at most about 32 MiB.
+    ("fetch.max.bytes", FETCH_BYTES),
+    // The longest that a resumed partition waits for the fetch that is under way.
+    ("fetch.wait.max.ms", "100"),
     ("queued.max.messages.kbytes", "16384"),
-    ("queued.min.messages", "20000"),
+    ("queued.min.messages", "10000"),
     // A full prefetch queue must be refilled before it runs dry.
     ("fetch.queue.backoff.ms", "10"),
 ];
@@ -120,6 +126,10 @@ impl KafkaOptions {
         let mut config = ClientConfig::new();
         // The level at which a context hears that a broker hung up.
         config.set_log_level(RDKafkaLogLevel::Info);
+        // The OpenSSL that is built in looks for the system's roots only where these variables say.
+        if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none_or(|it| it.is_empty())) {
+            config.set("ssl.ca.location", "probe");
+        }
         for (name, value) in EVERY_CLIENT.iter().chain(defaults).copied().chain(given).chain(forced.iter().copied()) {
             config.set(name, value);
         }
@@ -131,6 +141,8 @@ impl KafkaOptions {
         forced: Properties,
         context: C,
     ) -> Result<T, Error> {
-        self.client(&[CONSUMER, &[("group.id", &self.group)]].concat(), forced, context)
+        // `message.max.bytes` is meant for producers, but librdkafka allows no fetch that is smaller.
+        let forced = [&[("message.max.bytes", FETCH_BYTES)], forced].concat();
+        self.client(&[CONSUMER, &[("group.id", &self.group)]].concat(), &forced, context)
     }
 }

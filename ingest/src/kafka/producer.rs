@@ -8,7 +8,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::future_producer::{Delivery, FutureProducerContext};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
-use super::topics::{FIRST_ANSWER, REJECT_BYTES, partitions};
+use super::own_topic::REJECT_BYTES;
+use super::topics::{FIRST_ANSWER, partitions};
 use super::{Context, KafkaOptions};
 use crate::Error;
 

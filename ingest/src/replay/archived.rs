@@ -12,6 +12,7 @@ use centrifuge_storage::StorageError;
 use centrifuge_storage::archive::Archive;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::cancelled::Cancelled;
 use super::run::Run;
 use super::{Event, Filter, Options, Report};
 use crate::{Error, Publisher};
@@ -44,42 +45,42 @@ async fn read_objects<F: FnMut(Event)>(
     while keys.next().await?.is_some() {
         run.report.total += 1;
     }
-    let (mut keys, mut fetching) = (Keys::new(archive.as_ref(), &run.window), VecDeque::new());
+    let mut cancelled = match filter.wants_cancelled() {
+        true => None,
+        false => Some(find_cancelled(archive, &run.window).await?),
+    };
+    let mut objects = Objects::new(archive, &run.window);
     loop {
         run.progress();
-        while fetching.len() < PREFETCH
-            && let Some(key) = keys.next().await?
-        {
-            let (archive, wanted) = (Arc::clone(archive), key.clone());
-            let fetch = tokio::spawn(async move { patiently(|| archive.get(&wanted)).await });
-            fetching.push_back((key, AbortOnDropHandle::new(fetch)));
-        }
-        let Some((key, fetch)) = fetching.pop_front() else { return Ok(()) };
-        match fetch.await.map_err(|error| Error(error.to_string()))? {
-            Ok(object) => read_object(&key, object, filter, run).await?,
-            Err(StorageError::Unavailable(cause)) => return Err(Error(format!("cannot read {key}: {cause}"))),
-            Err(error) => run.problem(&format!("{key}: {error}")),
+        let Some((key, object)) = objects.next().await? else { return Ok(()) };
+        match object {
+            Ok(lines) => read_object(&key, lines, filter, &mut cancelled, run).await?,
+            Err(problem) => run.problem(&format!("{key}: {problem}")),
         }
         run.report.read += 1;
         run.report.total = run.report.total.max(run.report.read);
     }
 }
 
+/// A reading of its own, because a cancel comes after the lines that it overrules. The next one names any damage.
+async fn find_cancelled(archive: &Arc<dyn Archive>, window: &Range<Timestamp>) -> Result<Cancelled, Error> {
+    let (mut objects, mut cancelled) = (Objects::new(archive, window), Cancelled::default());
+    while let Some((_, object)) = objects.next().await? {
+        let lines = object.into_iter().flatten().flatten();
+        lines.filter(|line| window.contains(&line.archived_at)).for_each(|line| cancelled.note(&line));
+    }
+    Ok(cancelled)
+}
+
 async fn read_object<F: FnMut(Event)>(
     key: &str,
-    object: Bytes,
+    lines: ObjectReader,
     filter: &Filter,
+    cancelled: &mut Option<Cancelled>,
     run: &mut Run<'_, F>,
 ) -> Result<(), Error> {
-    let lines = match ObjectReader::new(object) {
-        Ok(lines) => lines,
-        Err(damage) => {
-            run.problem(&format!("{key}: {damage}"));
-            return Ok(());
-        }
-    };
     for line in lines {
-        match line.and_then(|line| pick(&line, filter, run)) {
+        match line.and_then(|line| pick(&line, filter, cancelled, run)) {
             Ok(Some(job)) => run.offer(job).await?,
             Ok(None) => {}
             Err(damage) => run.problem(&format!("{key}: {damage}")),
@@ -88,15 +89,30 @@ async fn read_object<F: FnMut(Event)>(
     Ok(())
 }
 
-/// The job to publish for a line, under its first id, unless the filter or an earlier line rules it out.
-fn pick<F: FnMut(Event)>(line: &Line, filter: &Filter, run: &mut Run<'_, F>) -> Result<Option<Job>, Damage> {
+/// The job to publish for a line, under its first id, unless the filter, a cancel or an earlier line rules it out.
+fn pick<F: FnMut(Event)>(
+    line: &Line,
+    filter: &Filter,
+    cancelled: &mut Option<Cancelled>,
+    run: &mut Run<'_, F>,
+) -> Result<Option<Job>, Damage> {
     if !run.window.contains(&line.archived_at) || !filter.allows_line(line) {
         return Ok(None);
     }
     let (job, first_id) = (line.job()?, line.replay_of.unwrap_or(line.id));
-    if !filter.allows_queue(&job.queue) || !run.is_new(first_id) {
+    if !filter.allows_queue(&job.queue) || run.has_met(first_id) {
         return Ok(None);
     }
+    if let Some(cancelled) = cancelled {
+        let covered = cancelled.covers(line, first_id);
+        // A job that was cancelled, replayed and then given up is no longer cancelled.
+        _ = if covered { cancelled.left_out.insert(first_id) } else { cancelled.left_out.remove(&first_id) };
+        run.report.cancelled = cancelled.left_out.len() as u64;
+        if covered {
+            return Ok(None);
+        }
+    }
+    run.meet(first_id);
     *run.report.by_reason.entry(line.reason).or_default() += 1;
     *run.report.by_status.entry(line.last_status).or_default() += 1;
     Ok(Some(Job { id: first_id, replay_of: Some(first_id), ..job }))
@@ -110,6 +126,37 @@ async fn patiently<T, R: Future<Output = Result<T, StorageError>>>(call: impl Fn
         }
     }
     call().await
+}
+
+/// The objects in a window's hours, in order.
+struct Objects<'a> {
+    archive: &'a Arc<dyn Archive>,
+    keys: Keys<'a>,
+    fetching: VecDeque<(String, AbortOnDropHandle<Result<Bytes, StorageError>>)>,
+}
+
+impl<'a> Objects<'a> {
+    fn new(archive: &'a Arc<dyn Archive>, window: &Range<Timestamp>) -> Self {
+        Self { archive, keys: Keys::new(archive.as_ref(), window), fetching: VecDeque::new() }
+    }
+
+    /// An object's key, and its lines or why it is passed over.
+    async fn next(&mut self) -> Result<Option<(String, Result<ObjectReader, String>)>, Error> {
+        while self.fetching.len() < PREFETCH
+            && let Some(key) = self.keys.next().await?
+        {
+            let (archive, wanted) = (Arc::clone(self.archive), key.clone());
+            let fetch = tokio::spawn(async move { patiently(|| archive.get(&wanted)).await });
+            self.fetching.push_back((key, AbortOnDropHandle::new(fetch)));
+        }
+        let Some((key, fetch)) = self.fetching.pop_front() else { return Ok(None) };
+        let lines = match fetch.await.map_err(|error| Error(error.to_string()))? {
+            Ok(object) => ObjectReader::new(object).map_err(|damage| damage.to_string()),
+            Err(StorageError::Unavailable(cause)) => return Err(Error(format!("cannot read {key}: {cause}"))),
+            Err(error) => Err(error.to_string()),
+        };
+        Ok(Some((key, lines)))
+    }
 }
 
 /// The keys of the objects in a window's hours, in order.

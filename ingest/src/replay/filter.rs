@@ -94,6 +94,11 @@ impl Filter {
             && (allows(&self.ids, Some(&line.id)) || allows(&self.ids, line.replay_of.as_ref()))
     }
 
+    /// Somebody has decided against a cancelled job, so it goes out only when it is asked for.
+    pub(super) fn wants_cancelled(&self) -> bool {
+        self.reasons.contains(&Reason::Cancelled) || !self.ids.is_empty()
+    }
+
     pub(super) fn allows_queue(&self, queue: &QueueKey) -> bool {
         allows(&self.sources, Some(&queue.source)) && allows(&self.destinations, Some(queue.destination.name()))
     }

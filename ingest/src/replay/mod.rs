@@ -1,6 +1,7 @@
 //! `centrifuge replay`: publishes archived jobs, or rejected records, again.
 
 mod archived;
+mod cancelled;
 mod checkpoint;
 mod filter;
 mod rejected;
@@ -39,6 +40,8 @@ pub struct Report {
     pub published: u64,
     /// Matched, but the checkpoint has them from an earlier run.
     pub already_published: u64,
+    /// Jobs that the filter would pick, had they not been cancelled.
+    pub cancelled: u64,
     pub problems: u64,
     /// Objects, or rejected records, gone through so far and in all.
     pub read: u64,

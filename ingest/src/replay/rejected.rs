@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::form::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record};
 use centrifuge_schemas::route::Route;
+use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Job, JobId, Name, Timestamp};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -25,6 +26,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 pub async fn from_rejects(
     kafka: &KafkaOptions,
     routes: &[Route],
+    settings: &Settings,
     publisher: Option<&Publisher>,
     options: &Options,
     observe: impl FnMut(Event),
@@ -36,13 +38,14 @@ pub async fn from_rejects(
         ));
     }
     let mut run = Run::new(format!("kafka:{}", kafka.rejects_topic), publisher, options, observe)?;
-    let reading = Rejects { kafka, routes, filter }.read(&mut run).await;
+    let reading = Rejects { kafka, routes, settings, filter }.read(&mut run).await;
     Ok(run.finish(reading).await)
 }
 
 struct Rejects<'a> {
     kafka: &'a KafkaOptions,
     routes: &'a [Route],
+    settings: &'a Settings,
     filter: &'a Filter,
 }
 
@@ -90,9 +93,10 @@ impl Rejects<'_> {
     }
 
     async fn offer<F: FnMut(Event)>(&self, retried: Retried, run: &mut Run<'_, F>) -> Result<(), Error> {
-        if !run.is_new(retried.id) {
+        if run.has_met(retried.id) {
             return Ok(());
         }
+        run.meet(retried.id);
         match retried.jobs {
             Err(problem) => run.problem(&problem),
             Ok(jobs) => {
@@ -119,7 +123,8 @@ impl Rejects<'_> {
         } else if route.is_none() && *topic != *self.kafka.topic {
             Err("its topic has no route".to_owned())
         } else {
-            let decoded = original.decode(route).map_err(|cause| format!("it is still invalid: {cause}"));
+            let decoded =
+                original.decode(route, self.settings).map_err(|cause| format!("it is still invalid: {cause}"));
             decoded.map(|decoded| decoded.into_jobs().collect())
         };
         let name = |cause| format!("record {}/{partition}/{offset} was not published: {cause}", topic.escape_debug());

@@ -73,12 +73,15 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         (self.observe)(Event::Progress(&self.report));
     }
 
-    /// Whether this run meets the id for the first time.
-    pub fn is_new(&mut self, first_id: JobId) -> bool {
-        self.seen.insert(first_id)
+    pub fn has_met(&self, first_id: JobId) -> bool {
+        self.seen.contains(&first_id)
     }
 
-    /// Takes a job that the filter picks, and whose id [`Self::is_new`].
+    pub fn meet(&mut self, first_id: JobId) {
+        self.seen.insert(first_id);
+    }
+
+    /// Takes a job that the filter picks, and that this run had not met.
     pub async fn offer(&mut self, mut job: Job) -> Result<(), Error> {
         self.report.matched += 1;
         *self.report.by_destination.entry(job.queue.destination.name().clone()).or_default() += 1;

@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use centrifuge_schemas::route::{Route, Start};
+use centrifuge_schemas::settings::Settings;
+use centrifuge_storage::catalog::{Catalog, SqlCatalog};
 use rdkafka::admin::{AdminOptions, NewPartitions};
 
 use super::directors::{Directors, Mood};
@@ -24,7 +27,14 @@ async fn all_arrive_once(directors: &Directors, expected: Range<usize>) {
 }
 
 fn route(topic: &str, start: Start) -> Route {
-    Route { topic: topic.into(), destinations: vec!["d".into()], start, source: None, idempotency_key: None }
+    Route {
+        topic: topic.into(),
+        destinations: vec!["d".into()],
+        start,
+        source: None,
+        idempotency_key: None,
+        content_type: None,
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,10 +115,10 @@ async fn a_latest_route_that_joins_a_running_group_reads_new_partitions_from_the
     let topic = format!("{}.orders", kafka.options.group);
     kafka.create(&topic, 2, ROOMY).await;
     kafka.produce(&topic, [(0, "900".into()), (1, "901".into())]).await;
-    let routes = [route(&topic, Start::Latest)];
+    let (routes, catalog) = ([route(&topic, Start::Latest)], Catalog::in_memory());
     let without_route = Ingest::start(&kafka.options, &[], &directors);
     without_route.ready().await;
-    let ingest = Ingest::start(&kafka.options, &routes, &directors);
+    let ingest = Ingest::start_on(catalog.clone(), &kafka.options, &routes, &directors);
     ingest.ready().await;
     tokio::join!(ingest.stop(), without_route.stop());
 
@@ -120,8 +130,59 @@ async fn a_latest_route_that_joins_a_running_group_reads_new_partitions_from_the
     .await;
     let fresh = Kafka::new(1, ROOMY).await;
     fresh.produce(&topic, (0..3).map(|partition| (partition, partition.to_string()))).await;
-    let ingest = Ingest::start(&kafka.options, &routes, &directors);
+    let ingest = Ingest::start_on(catalog, &kafka.options, &routes, &directors);
     all_arrive_once(&directors, 0..3).await;
+    ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_the_catalog_only_a_partition_that_has_no_offset_waits() {
+    let (kafka, directors) = (Kafka::new(1, ROOMY).await, Directors::new(1));
+    let ingest = Ingest::start(&kafka.options, &[], &directors);
+    produce(&kafka, 0..1, 1).await;
+    until("the jobs topic has an offset", async || kafka.committed(1) == 1).await;
+    ingest.stop().await;
+
+    let (topic, folder) = (format!("{}.orders", kafka.options.group), tempfile::tempdir().unwrap());
+    kafka.create(&topic, 1, ROOMY).await;
+    kafka.produce(&topic, [(0, "2".into())]).await;
+    produce(&kafka, 1..2, 1).await;
+    // A file stands where the catalog's folder should be.
+    let data = folder.path().join("data");
+    std::fs::write(&data, "").unwrap();
+    let catalog = Catalog::among(vec![Arc::new(SqlCatalog::sqlite(&data, "test").unwrap())]);
+    let ingest = Ingest::start_on(catalog, &kafka.options, &[route(&topic, Start::Earliest)], &directors);
+    until("the jobs topic goes on", async || kafka.committed(1) == 2).await;
+    let named = |why: String| why.contains(&topic) && why.contains("catalog");
+    until("readiness names the cause", async || ingest.readiness.ready().is_err_and(named)).await;
+    assert_eq!(numbers(&directors.jobs()), [0, 1]);
+
+    std::fs::remove_file(&data).unwrap();
+    all_arrive_once(&directors, 0..3).await;
+    ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_in_one_partition_keeps_no_other_waiting() {
+    let (kafka, directors) = (Kafka::new(3, ROOMY).await, Directors::new(1));
+    let padded = |number| (0, job_line("busy", number) + &" ".repeat(200));
+    kafka.produce(&kafka.options.topic, (2..30_000).map(padded)).await;
+    let mut options = kafka.options.clone();
+    // One fetch fills the prefetch queue, as it does when the Directors are the bottleneck.
+    options.properties.insert("queued.min.messages".into(), "1".into());
+    options.properties.insert("fetch.queue.backoff.ms".into(), "1000".into());
+    let ingest = Ingest::start(&options, &[], &directors);
+    until("the backlog flows", async || directors.count() > 0).await;
+    kafka.produce(&options.topic, [(1, job_line("quiet", 0)), (2, job_line("quiet", 1))]).await;
+    until("the quiet jobs arrive", async || numbers(&directors.jobs()).starts_with(&[0, 1])).await;
+    let mut arrived = numbers(&directors.jobs());
+    let count = arrived.len();
+    arrived.dedup();
+    assert!(
+        count < 30_000 && arrived == (0..count).collect::<Vec<_>>(),
+        "{count} jobs, {} of them once",
+        arrived.len()
+    );
     ingest.stop().await;
 }
 
@@ -181,7 +242,7 @@ async fn rejects_wait_for_their_topic_and_only_a_copy_that_is_too_large_loses_it
             problems.push(problem.to_owned());
         }
     };
-    from_rejects(&options, &[], None, &Options::default(), observe).await.unwrap();
+    from_rejects(&options, &[], &Settings::default(), None, &Options::default(), observe).await.unwrap();
     let (omitted, whole): (Vec<_>, Vec<_>) = problems.iter().partition(|problem| problem.contains("too large to copy"));
     assert!(whole.len() == 30 && omitted.len() == 1 && omitted[0].contains("/0/30 "), "{problems:?}");
 }

@@ -11,6 +11,7 @@ use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::FutureRecord;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -80,11 +81,21 @@ pub struct Ingest {
 
 impl Ingest {
     pub fn start(options: &KafkaOptions, routes: &[Route], directors: &Directors) -> Self {
+        Self::start_on(Catalog::in_memory(), options, routes, directors)
+    }
+
+    pub fn start_on(catalog: Catalog, options: &KafkaOptions, routes: &[Route], directors: &Directors) -> Self {
         let (data, stop, mut metrics) = (tempfile::tempdir().unwrap(), CancellationToken::new(), Registry::default());
-        let fleet =
-            Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new(), Catalog::in_memory());
-        let (routes, router) = (routes.to_vec(), directors.router());
-        let parts = ConsumerParts { id: "ingest".into(), routes, router, tracer: Tracer::off(), fleet: fleet.clone() };
+        let fleet = Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new(), catalog);
+        let (routes, settings, router) = (routes.to_vec(), watch::channel(Arc::default()).1, directors.router());
+        let parts = ConsumerParts {
+            id: "ingest".into(),
+            routes,
+            settings,
+            router,
+            tracer: Tracer::off(),
+            fleet: fleet.clone(),
+        };
         let (readiness, running) = consume(options.clone(), parts, stop.clone(), &mut metrics).unwrap();
         Self { fleet, readiness, metrics, stop, running: tokio::spawn(running), _data: data }
     }

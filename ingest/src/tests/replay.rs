@@ -126,6 +126,30 @@ async fn a_job_goes_out_once_under_its_first_id_and_damage_stops_nothing() {
 }
 
 #[tokio::test]
+async fn cancelled_jobs_are_left_out_and_counted_unless_they_are_asked_for() {
+    let (folder, later) =
+        (Folder::new().await, |hour: u64| time("2024-02-28T12:00:00Z") + Duration::from_secs(hour * 3600));
+    let again = |number| Job { replay_of: Some(job(number).id), id: job(number + 10).id, ..job(number) };
+    folder.expired(later(0), 0..2).await;
+    folder.put(later(0), Reason::Cancelled, None, [job(2), job(3)]).await;
+    // What counts is how a job's last replay ended.
+    folder.put(later(1), Reason::Cancelled, None, [again(1)]).await;
+    folder.put(later(1), Reason::Expired, None, [again(3)]).await;
+    let all = Filter::default;
+    let cases = [
+        (all(), vec![0, 3], 2),
+        (Filter { sources: vec!["s0".into()], ..all() }, vec![0], 1),
+        (Filter { reasons: vec![Reason::Cancelled], ..all() }, vec![1, 2, 3], 0),
+        (Filter { ids: vec![job(2).id], ..all() }, vec![2], 0),
+    ];
+    for (filter, expected, left_out) in cases {
+        let (directors, options) = (Directors::new(1), Options { filter, ..Options::default() });
+        let (report, _) = folder.replay(Some(&directors.publisher().await), &options).await;
+        assert_eq!((numbers(&directors.jobs()), report.cancelled), (expected, left_out), "{options:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_killed_replay_goes_on_from_its_checkpoint() {
     let (folder, directors) = (Folder::new().await, Directors::new(1));
     let (publisher, path) = (directors.publisher().await, folder.root.path().join("checkpoint"));

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::measure::{self, MIB, settle};
 use super::{Bench, Part, Target};
@@ -13,6 +14,7 @@ const KIB: usize = 1024;
 pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     match part.name {
         "million" => million(bench, part).await,
+        "compressed" => compressed(bench, part).await,
         _ => payload(bench, part).await,
     }
 }
@@ -51,6 +53,34 @@ async fn payload(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         peaks.push(peak);
     }
     part.judge("memory, large payloads over small", peaks[1] / peaks[0], "", Target::AtMost(1.1));
+    Ok(())
+}
+
+/// Records that shrink up to 5,000 times, behind small ones that give no warning of it.
+async fn compressed(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+    let job = |items: usize| {
+        format!(
+            r#"{{"source":"shop","destination":"up","payload":[{}0]}}"#,
+            r#"{"sku":"A-1","count":1},"#.repeat(items)
+        )
+    };
+    let (small, large, count) = (job(1), job(37_500), bench.count(2_500));
+    for (codec, partitions) in [("zstd", 1), ("zstd", 48), ("gzip", 48), ("lz4", 48)] {
+        let endpoint = measure::endpoint(1, |_| Reply::ok())?;
+        let mut cluster = bench.mysql_cluster(partitions).await?;
+        cluster.add_destination("up", &endpoint.url("/"), "")?;
+        let mut config = cluster.stack.kafka().client_config();
+        let producer: FutureProducer = config.set("compression.type", codec).set("linger.ms", "0").create()?;
+        let (topic, records) = (cluster.topic(), [&small, &large].map(|job| (0..count).map(move |_| job)));
+        for (job, partition) in records.into_iter().flatten().zip((0..partitions).cycle()) {
+            let record = FutureRecord::<(), _>::to(&topic).partition(partition).payload(job);
+            producer.send(record, secs(60)).await.map_err(|(error, _)| error)?;
+        }
+        let run = cluster.start(Role::Run).await?;
+        wait_for("every job to arrive", secs(1800), async || Ok(endpoint.calls() as u64 >= 2 * count)).await?;
+        let name = format!("{count} records of 900 kB, {codec}, partitions: {partitions}: peak memory");
+        part.judge(name, run.usage()?.peak_rss_bytes as f64 / MIB, "MiB", Target::AtMost(600.0));
+    }
     Ok(())
 }
 

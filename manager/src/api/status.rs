@@ -93,6 +93,7 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
     let (moving, queues) = (found.jobs_between(), found.counts().map(|count| count.queues.len() as u64).sum());
     let Whereabouts { reports, inventory, mut unanswered, .. } = found;
     let no_lag = registry.as_ref().is_ok_and(|(_, partitions)| partitions.is_empty());
+    let answered = registry.is_ok();
     let (pauses, mut partitions) =
         registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
     partitions.sort_by_key(|partition| Reverse(partition.lag));
@@ -124,6 +125,9 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         let problem = "no ingest reports on Kafka, so jobs may be waiting there: none is running, or Kafka does not \
                        answer (an ingest's /readyz says why)";
         status.problems.push(problem.to_owned());
+    }
+    if api.uses_kafka && answered {
+        status.problems.extend(within(PATIENCE, api.fleet.ingest_problems()).await.into_iter().flatten());
     }
     if let Some(cause) = api.config_refusal.borrow().as_deref() {
         status.problems.push(format!("the new config was refused, and the old one stays in force: {cause}"));

@@ -6,6 +6,7 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 use bytes::Bytes;
+use http::Method;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -92,8 +93,11 @@ impl Members<'_> {
         }
         let missing = body.is_none();
         let job = draft.finish(id, body.map(|(_, bytes)| bytes).unwrap_or_default())?;
-        if missing {
-            refuse!("payload: is missing or null; for an empty body write \"payload_text\": \"\"");
+        if missing && !job.method.as_ref().is_some_and(|method| method.is_safe() || method == Method::DELETE) {
+            refuse!(
+                "payload: is missing or null; for an empty body write \"payload_text\": \"\", or give a method that \
+                 has none, such as DELETE"
+            );
         }
         Ok(job)
     }

@@ -1,5 +1,6 @@
 //! The forms in which producers write jobs: JSON, raw Kafka records, and the records of routed topics.
 
+mod cloudevents;
 mod draft;
 mod field;
 mod file;

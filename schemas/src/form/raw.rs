@@ -76,7 +76,7 @@ fn field(name: &str, rest: &str) -> Result<Field, Invalid> {
     }
 }
 
-pub fn pass_content_type(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
+fn pass_content_type(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
     const NAME: &str = "content-type";
     match record.header(NAME) {
         Some(value) if !value.is_empty() && !draft.has_content_type() => {

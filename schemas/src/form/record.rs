@@ -2,9 +2,10 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{json, raw, routed};
+use super::{cloudevents, json, raw, routed};
 use crate::parse::{self, Invalid, quoted};
 use crate::route::Route;
+use crate::settings::Settings;
 use crate::{Job, JobId, Name, Origin, Timestamp};
 
 /// On a copy in the rejects topic: why the record is no valid job.
@@ -50,15 +51,15 @@ impl Decoded {
 
 impl<'a> Record<'a> {
     /// Reads a record of the jobs topic or, given its route, of a routed topic.
-    pub fn decode(&self, route: Option<&Route>) -> Result<Decoded, Invalid> {
+    pub fn decode(&self, route: Option<&Route>, settings: &Settings) -> Result<Decoded, Invalid> {
         let job = match (route, self.value) {
             (None, _) if raw::is_raw(self) => raw::job(self, self.job_id())?,
-            (_, None) => return Ok(Decoded::Tombstone),
             (None, Some(value)) => self.json_job(value).map_err(|cause| raw::with_hint(self, cause))?,
-            (Some(route), Some(value)) => {
-                let jobs = routed::jobs(self, value, route)?;
+            (Some(route), value) if value.is_some() || cloudevents::is_binary(self) => {
+                let jobs = routed::jobs(self, value.unwrap_or_default(), route, settings)?;
                 return Ok(Decoded::Routed(jobs.into_iter().map(|job| self.stamp(job)).collect()));
             }
+            _ => return Ok(Decoded::Tombstone),
         };
         Ok(Decoded::One(self.stamp(job)))
     }

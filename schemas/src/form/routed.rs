@@ -3,23 +3,26 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use http::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::draft::Draft;
 use super::field::Field;
 use super::record::{Record, header_text};
-use super::{json, raw};
+use super::{cloudevents, json};
 use crate::Job;
 use crate::parse::{Invalid, refuse};
 use crate::route::{Field as Part, Route};
+use crate::settings::Settings;
 
-pub fn jobs(record: &Record, value: &[u8], route: &Route) -> Result<Vec<Job>, Invalid> {
+const JSON: &str = "application/json";
+
+pub fn jobs(record: &Record, value: &[u8], route: &Route, settings: &Settings) -> Result<Vec<Job>, Invalid> {
     let mut draft = Draft::default();
-    pass_headers(record, &mut draft)?;
-    if !draft.has_content_type() {
-        document(value).map_err(|cause| Invalid(format!("{cause}; give the record a content-type header")))?;
-        draft.default_to_json()?;
+    cloudevents::pass_attributes(record, &mut draft)?;
+    if let Some(content_type) = content_type(record, value, route, settings)? {
+        draft.add_header(CONTENT_TYPE.as_str(), content_type)?;
     }
     if route.source.is_none() {
         draft.set(Field::Source, record.topic)?;
@@ -38,14 +41,28 @@ pub fn jobs(record: &Record, value: &[u8], route: &Route) -> Result<Vec<Job>, In
     route.destinations.iter().map(job).collect()
 }
 
-fn pass_headers(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
-    for &(name, value) in record.headers {
-        if let Some((attribute, value)) = raw::after("ce", name).zip(value) {
-            let name = format!("ce-{}", String::from_utf8_lossy(attribute));
-            draft.add_header(&name, header_text(&name, value)?)?;
-        }
-    }
-    raw::pass_content_type(record, draft)
+/// The job's own, if it has one. A destination's is added to each attempt, as all of its headers are.
+fn content_type<'a>(
+    record: &Record<'a>,
+    value: &[u8],
+    route: &'a Route,
+    settings: &Settings,
+) -> Result<Option<&'a str>, Invalid> {
+    let stated = [record.header(CONTENT_TYPE.as_str()), cloudevents::content_type(record)];
+    let stated = stated.into_iter().flatten().find(|stated| !stated.is_empty());
+    let stated = stated.map(|stated| header_text(CONTENT_TYPE.as_str(), stated)).transpose()?;
+    let binary_event = cloudevents::is_binary(record);
+    let structured_event = || !binary_event && cloudevents::is_structured(value);
+    let has_type = |name| settings.destinations.get(name).is_some_and(|known| known.headers.contains_key(CONTENT_TYPE));
+    Ok(match (stated, route.content_type.as_deref()) {
+        (Some(stated), _) if !stated.contains("cloudevents") && structured_event() => Some(cloudevents::STRUCTURED),
+        (Some(given), _) | (None, Some(given)) => Some(given),
+        (None, None) => match document(value) {
+            Ok(_) => Some(if structured_event() { cloudevents::STRUCTURED } else { JSON }),
+            Err(_) if binary_event || route.destinations.iter().all(has_type) => None,
+            Err(cause) => refuse!("{cause}; give the record a content-type header, or the route a content_type"),
+        },
+    })
 }
 
 /// The value as JSON text.

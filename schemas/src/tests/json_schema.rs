@@ -40,6 +40,17 @@ fn it_has_the_parsers_fields_and_valid_examples() {
 }
 
 #[test]
+fn the_methods_that_it_takes_without_a_body_are_the_parsers() {
+    let bodiless = |method: &Value| read(&json!({"source": "s", "destination": "d", "method": method}).to_string());
+    for method in schema()["oneOf"][3]["properties"]["method"]["examples"].as_array().unwrap() {
+        assert_eq!(bodiless(method).map(|job| (job.payload.len(), job.headers.len())), Ok((0, 0)), "{method}");
+    }
+    for method in [json!("POST"), json!("PUT"), json!("PATCH"), Value::Null] {
+        super::assert_refused(bodiless(&method), "payload: is missing");
+    }
+}
+
+#[test]
 fn its_bounds_are_the_parsers() {
     let mut checked = 0;
     for (name, property) in properties() {

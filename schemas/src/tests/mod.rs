@@ -13,6 +13,7 @@ mod values;
 use crate::Job;
 use crate::form::{Decoded, Header, Record};
 use crate::route::Route;
+use crate::settings::Settings;
 
 fn decode(value: Option<&[u8]>, headers: &[Header], route: Option<&Route>) -> Result<Decoded, String> {
     let topic = "orders".into();
@@ -25,7 +26,7 @@ fn decode(value: Option<&[u8]>, headers: &[Header], route: Option<&Route>) -> Re
         value,
         headers,
     };
-    record.decode(route).map_err(|cause| cause.0)
+    record.decode(route, &Settings::default()).map_err(|cause| cause.0)
 }
 
 fn only_job(decoded: Decoded) -> Job {

@@ -23,6 +23,7 @@ fn route(source: Option<&str>, key: Option<&str>) -> Route {
         start: Start::Latest,
         source: source.map(|part| part.parse().unwrap()),
         idempotency_key: key.map(|part| part.parse().unwrap()),
+        content_type: None,
     }
 }
 
@@ -117,6 +118,64 @@ fn a_routed_value_needs_a_content_type_unless_it_is_json() {
     assert_refused(decode(Some(b"\0\0\0\0\x01\x02"), &[], Some(&route)), "schema registry");
     let job = only_job(decode(Some(b"a=1"), &headers(&[("content-type", "text/plain")]), Some(&route)).unwrap());
     assert_eq!(headers_of(&job), [("content-type", "text/plain")]);
+}
+
+/// The headers and the body of the job that a routed record becomes.
+fn routed(route: &Route, given: &[(&str, &str)], value: Option<&str>) -> (String, String) {
+    let job = only_job(decode(value.map(str::as_bytes), &headers(given), Some(route)).unwrap());
+    let lines: Vec<_> = headers_of(&job).iter().map(|(name, value)| format!("{name}: {value}")).collect();
+    (lines.join(", "), String::from_utf8(job.payload.to_vec()).unwrap())
+}
+
+#[test]
+fn a_routes_content_type_is_for_records_that_state_none() {
+    let xml = Route { content_type: Some("application/xml".into()), ..route(None, None) };
+    for value in ["<a/>", "1", ""] {
+        assert_eq!(routed(&xml, &[], Some(value)), ("content-type: application/xml".into(), value.into()));
+    }
+    assert_eq!(routed(&xml, &[("Content-Type", "text/csv")], Some("a,b")).0, "content-type: text/csv");
+}
+
+#[test]
+fn a_binary_cloudevent_follows_the_http_binding() {
+    let (xml, encoded) = ("content-type: text/xml", "Euro%20%E2%82%AC%20%22100%25%22%0A/a+b");
+    let cases = [
+        (&[][..], None, "ce-specversion: 1.0".to_owned()),
+        (&[], Some(""), "ce-specversion: 1.0".to_owned()),
+        (&[], Some("text"), "ce-specversion: 1.0".to_owned()),
+        (&[("content-type", "text/xml")], None, format!("ce-specversion: 1.0, {xml}")),
+        (&[("ce_datacontenttype", "text/xml")], Some("<a/>"), format!("ce-specversion: 1.0, {xml}")),
+        (
+            &[("content-type", "text/xml"), ("ce_datacontenttype", "text/xml")],
+            None,
+            format!("ce-specversion: 1.0, {xml}"),
+        ),
+        (&[("ce_subject", "Euro € \"100%\"\n/a+b")], None, format!("ce-specversion: 1.0, ce-subject: {encoded}")),
+        (&[("ce_id", "old"), ("ce-Id", "new")], None, "ce-id: new, ce-specversion: 1.0".to_owned()),
+    ];
+    for (more, value, expected) in cases {
+        for version in ["ce_specversion", "ce-specversion"] {
+            let given = [&[(version, "1.0")], more].concat();
+            assert_eq!(routed(&route(None, None), &given, value), (expected.clone(), value.unwrap_or("").into()));
+        }
+    }
+}
+
+#[test]
+fn a_structured_cloudevent_has_the_type_of_an_event_and_not_of_its_data() {
+    let event = r#"{"type": "t", "source": "/s", "id": "1", "specversion": "1.0", "data": "<a/>"}"#;
+    let (own, with_charset) = ("application/cloudevents+json", "application/cloudevents+json; charset=utf-8");
+    let cases = [
+        (&[("content-type", with_charset)][..], event, with_charset),
+        (&[("content-type", "application/xml")], event, own),
+        (&[], event, own),
+        (&[], r#"{"specversion": "1.0", "order": {"id": "1", "source": "web", "type": "new"}}"#, "application/json"),
+        (&[("ce_specversion", "1.0")], event, "application/json"),
+    ];
+    for (given, value, expected) in cases {
+        let (headers, body) = routed(&route(None, None), given, Some(value));
+        assert!(headers.ends_with(&format!("content-type: {expected}")) && body == value, "{given:?}: {headers}");
+    }
 }
 
 #[test]

@@ -57,11 +57,11 @@ fn a_topic_with_a_new_id_has_offset_0_until_it_is_read_from_its_beginning() {
     assert!(!ledger.note_topic_id("jobs", (1, 1)) && !ledger.note_topic_id("other", (2, 2)));
     assert!(ledger.note_topic_id("jobs", (2, 2)));
     let old = read(&mut ledger, 0, 20..30, 1, now);
-    assert_eq!((ledger.uncommitted(), ledger.stale()), (vec![(partition(0), 0)], vec![partition(0)]));
+    assert_eq!((ledger.uncommitted(), ledger.seeks()), (vec![(partition(0), 0)], vec![(partition(0), 0)]));
 
-    ledger.start_over(&partition(0));
+    ledger.note_seek(&partition(0), 0);
     assert_eq!(
-        (ledger.refuse(old, now), ledger.safe(&partition(0)), ledger.stale()),
+        (ledger.refuse(old, now), ledger.safe(&partition(0)), ledger.seeks()),
         (vec![partition(0)], Some(0), vec![])
     );
     let landed = read(&mut ledger, 0, 0..3, 1, now);
@@ -72,6 +72,24 @@ fn a_topic_with_a_new_id_has_offset_0_until_it_is_read_from_its_beginning() {
     ledger.revoke(&[partition(0)]);
     ledger.assign(&[partition(0)]);
     assert!(!ledger.note_topic_id("jobs", (3, 3)));
+}
+
+#[test]
+fn deleted_records_are_counted_once_and_passed_only_after_those_before_them() {
+    let mut ledger = ledger();
+    assert!(!ledger.note_missed(&partition(0), 0));
+    ledger.resume_at(&partition(0), 40);
+    assert!(ledger.note_missed(&partition(0), 100));
+    assert_eq!(ledger.in_doubt(false), [(partition(0), 100)].into());
+    assert_eq!(ledger.write_off(&partition(0), 100..1_000), 900);
+    assert_eq!((ledger.safe(&partition(0)), ledger.in_doubt(false)), (Some(40), [].into()));
+
+    // A pause throws away the prefetched records, which are then lost too.
+    ledger.advance(&partition(0), 70);
+    assert_eq!(ledger.in_doubt(true), [(partition(0), 70)].into());
+    assert_eq!(ledger.write_off(&partition(0), 70..1_000), 30);
+    ledger.advance(&partition(0), 70);
+    assert_eq!(ledger.uncommitted(), [(partition(0), 1_000)]);
 }
 
 #[test]

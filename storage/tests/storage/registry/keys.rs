@@ -89,15 +89,15 @@ async fn a_newer_format_is_refused(cluster: &Cluster) {
 
 async fn the_newer_report_of_a_partitions_lag_counts(cluster: &Cluster) {
     let lag = |partition, lag| PartitionLag { topic: "jobs".into(), partition, lag };
-    cluster.fleet().report_lag("b", vec![lag(0, 10), lag(1, 11)]).await.unwrap();
+    cluster.fleet().report_ingest("b", vec![lag(0, 10), lag(1, 11)], Vec::new()).await.unwrap();
     let ingest = cluster.fleet();
-    ingest.report_lag("a", vec![lag(1, 5)]).await.unwrap();
+    ingest.report_ingest("a", vec![lag(1, 5)], Vec::new()).await.unwrap();
     assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 5)]);
 
     let session = cluster.registry.list("lag/a", None).await.unwrap().entries["lag/a"].session.clone().unwrap();
     cluster.registry.close_session(&session).await.unwrap();
     assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 11)]);
-    ingest.report_lag("a", vec![lag(1, 0)]).await.unwrap();
+    ingest.report_ingest("a", vec![lag(1, 0)], Vec::new()).await.unwrap();
     assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 0)]);
 }
 

@@ -1,0 +1,130 @@
+//! How far each topic has been read, kept in the catalog for when Kafka forgets the group's offsets.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use centrifuge_schemas::Name;
+use centrifuge_storage::StorageError;
+use centrifuge_storage::catalog::{Catalog, Entries, Snapshot};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::kafka::TopicId;
+
+/// Longer than the catalog waits for one of its servers.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The next offset to read in partitions of one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// Brokers have one from Kafka 2.8.
+    pub topic_id: Option<TopicId>,
+    pub offsets: BTreeMap<i32, i64>,
+}
+
+impl Place {
+    /// Whether the offsets are those of an earlier topic of the same name.
+    pub fn is_outdated_by(&self, topic_id: Option<TopicId>) -> bool {
+        self.topic_id.zip(topic_id).is_some_and(|(own, other)| own != other)
+    }
+
+    /// Keeps the partitions that other ingests read.
+    fn update(&mut self, newer: Self) {
+        if self.is_outdated_by(newer.topic_id) {
+            self.offsets.clear();
+        }
+        self.topic_id = newer.topic_id.or(self.topic_id);
+        self.offsets.extend(newer.offsets);
+    }
+}
+
+/// A topic is one entry, so that a write adds one row to the catalog however many partitions have moved.
+#[derive(Clone)]
+pub struct Places {
+    catalog: Catalog,
+    /// Another group starts afresh, as it does in Kafka.
+    group: String,
+}
+
+impl Places {
+    pub fn new(catalog: Catalog, group: String) -> Self {
+        Self { catalog, group }
+    }
+
+    fn key(&self, topic: &str) -> String {
+        format!("places/{topic}/{}", self.group)
+    }
+
+    /// `None` if this group has never read the topic.
+    pub async fn get(&self, topic: &str) -> Result<Option<Place>, Error> {
+        let (snapshot, key) = (in_time(self.catalog.load()).await?, self.key(topic));
+        snapshot.get(&key).map(serde_json::from_str).transpose().map_err(|error| {
+            Error(format!("the catalog's {key:?} is no place ({error}); set the group's offsets in Kafka"))
+        })
+    }
+
+    /// Records where a topic starts, unless it has a place.
+    pub async fn begin(&self, topic: &str, start: &Place) -> Result<(), Error> {
+        let key = self.key(topic);
+        self.change(|seen| seen.get(&key).is_none().then(|| (key.clone(), start.clone())).into_iter().collect()).await
+    }
+
+    /// Writes what differs from the catalog. `current` is asked at each try, so that a slow write moves no place back.
+    pub async fn save(&self, current: impl Fn() -> BTreeMap<Name, Place>) -> Result<(), Error> {
+        self.change(|seen| {
+            let updated = |(topic, newer): (Name, Place)| {
+                let key = self.key(&topic);
+                let stored: Option<Place> = seen.get(&key).and_then(|text| serde_json::from_str(text).ok());
+                let mut place = stored.clone().unwrap_or_default();
+                place.update(newer);
+                (stored.as_ref() != Some(&place)).then_some((key, place))
+            };
+            current().into_iter().filter_map(updated).collect()
+        })
+        .await
+    }
+
+    async fn change(&self, changes: impl Fn(&Snapshot) -> Vec<(String, Place)>) -> Result<(), Error> {
+        in_time(async {
+            loop {
+                let seen = self.catalog.load().await?;
+                let entry = |(key, place)| (key, Some(serde_json::json!(place).to_string()));
+                let changes: Entries = changes(&seen).into_iter().map(entry).collect();
+                if changes.is_empty() || self.catalog.commit(&seen, changes).await? {
+                    return Ok(());
+                }
+            }
+        })
+        .await
+    }
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, StorageError>>) -> Result<T, Error> {
+    match tokio::time::timeout(TIMEOUT, call).await {
+        Ok(outcome) => outcome.map_err(|error| Error(format!("the catalog is not available: {error}"))),
+        Err(_) => Err(Error(format!("the catalog did not answer within {} s", TIMEOUT.as_secs()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(id: i64, offsets: &[(i32, i64)]) -> Place {
+        Place { topic_id: Some((id, id)), offsets: offsets.iter().copied().collect() }
+    }
+
+    #[tokio::test]
+    async fn the_first_start_stands_and_ingests_share_a_place_until_its_topic_is_made_again() {
+        let catalog = Catalog::in_memory();
+        let places = Places::new(catalog.clone(), "group".into());
+        let save = async |place: Place| places.save(|| [("orders".into(), place.clone())].into()).await.unwrap();
+        places.begin("orders", &place(1, &[(0, 5), (1, 6)])).await.unwrap();
+        places.begin("orders", &place(1, &[(0, 8), (1, 8)])).await.unwrap();
+        save(place(1, &[(1, 9)])).await;
+        assert_eq!(places.get("orders").await, Ok(Some(place(1, &[(0, 5), (1, 9)]))));
+        assert_eq!(Places::new(catalog, "other".into()).get("orders").await, Ok(None));
+        save(place(2, &[(1, 1)])).await;
+        assert_eq!(places.get("orders").await, Ok(Some(place(2, &[(1, 1)]))));
+    }
+}

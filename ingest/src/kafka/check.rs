@@ -1,0 +1,120 @@
+//! Kafka's part of `centrifuge check`: what `run` will need, asked for without using any of it.
+
+use centrifuge_schemas::route::{Route, Start};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use tokio::runtime::Handle;
+
+use super::own_topic::{OwnTopic, REPLICAS, TopicSettings};
+use super::rights::{self, Right};
+use super::topics::{ANSWER, FIRST_ANSWER};
+use super::{Context, KafkaOptions, Producer, blocking};
+use crate::Error;
+
+impl KafkaOptions {
+    /// Tries the brokers, every topic and the group, and changes nothing. Returns what is worth a warning.
+    pub async fn check(&self, routes: &[Route]) -> Result<Vec<String>, Error> {
+        let (options, routes) = (self.clone(), routes.to_vec());
+        blocking(move || {
+            let admin = options.client(&[], &[], Context::default())?;
+            Check { options: &options, routes: &routes, asker: Producer::new(options.clone(), false), admin }.run()
+        })
+        .await
+    }
+}
+
+struct Check<'a> {
+    options: &'a KafkaOptions,
+    routes: &'a [Route],
+    asker: Producer,
+    admin: AdminClient<Context>,
+}
+
+impl Check<'_> {
+    fn run(&self) -> Result<Vec<String>, Error> {
+        let jobs = &self.options.topic;
+        let brokers = self.asker.ask(jobs, |client| client.fetch_metadata(Some(jobs), ANSWER))?.brokers().len();
+        let mut warnings = self.rights()?;
+        for topic in [self.options.jobs(), self.options.rejects()] {
+            if self.asker.has_topic(topic.name)? {
+                warnings.extend(self.settings(topic).into_iter().chain(self.replicas(topic.name, brokers)?));
+            } else {
+                let planned = topic.shortfalls(&topic.plan(&self.admin)?.settings);
+                warnings
+                    .extend(planned.iter().map(|shortfall| format!("as the brokers allow it to be made, {shortfall}")));
+            }
+        }
+        for route in self.routes {
+            if !self.asker.has_topic(&route.topic)? {
+                return Err(Error(format!("the routed Kafka topic {:?} does not exist", route.topic)));
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// A right that `run` needs is an error, and one that only some other step needs a warning.
+    fn rights(&self) -> Result<Vec<String>, Error> {
+        let KafkaOptions { topic, rejects_topic, .. } = self.options;
+        let mut needed = Right::to_consume(self.options, self.routes);
+        needed.push(Right::WriteTopic(rejects_topic.clone()));
+        let mut useful = vec![
+            (Right::WriteTopic(topic.clone()), "`send` and `replay` need"),
+            (Right::ReadTopic(rejects_topic.clone()), "`replay --rejects` needs"),
+        ];
+        for route in self.routes {
+            if let Start::Group(other) = &route.start {
+                useful.push((Right::DescribeGroup(other.clone()), "a route needs to start from that group"));
+            }
+        }
+        let all: Vec<_> = needed.iter().chain(useful.iter().map(|(right, _)| right)).cloned().collect();
+        let lacking = match self.asker.ask(topic, |client| rights::lacking(client, &all)) {
+            Ok(lacking) => lacking,
+            Err(error) => return Ok(vec![format!("Kafka does not say which rights it grants: {error}")]),
+        };
+        let needed: Vec<_> = needed.iter().filter(|right| lacking.contains(right)).map(Right::to_string).collect();
+        if !needed.is_empty() {
+            return Err(Error(format!("Kafka's ACLs do not grant {}", needed.join(", or "))));
+        }
+        useful.retain(|(right, _)| lacking.contains(right));
+        Ok(useful
+            .iter()
+            .map(|(right, purpose)| format!("Kafka's ACLs do not grant {right}, which {purpose}"))
+            .collect())
+    }
+
+    fn replicas(&self, topic: &str, brokers: usize) -> Result<Option<String>, Error> {
+        let metadata = self.asker.ask(topic, |client| client.fetch_metadata(Some(topic), ANSWER))?;
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        let (fewest, wanted) = (partitions.map(|part| part.replicas().len()).min(), brokers.min(REPLICAS as usize));
+        Ok(fewest.filter(|fewest| *fewest < wanted).map(|fewest| {
+            format!(
+                "the topic {topic:?} has a replication factor of {fewest} on {brokers} brokers, so its records can be \
+                 lost with a broker; give it {wanted} replicas"
+            )
+        }))
+    }
+
+    fn settings(&self, topic: OwnTopic) -> Vec<String> {
+        let (name, options) = (topic.name, AdminOptions::new().request_timeout(Some(FIRST_ANSWER)));
+        let wanted = [ResourceSpecifier::Topic(name)];
+        let asking = self.admin.describe_configs(&wanted, &options);
+        let described = Handle::current().block_on(asking).ok().and_then(|mut all| all.pop()?.ok());
+        // A refusal comes as a topic without settings.
+        let Some(described) = described.filter(|described| !described.entries.is_empty()) else {
+            return vec![format!("the settings of the topic {name:?} are unchecked; that needs DescribeConfigs on it")];
+        };
+        let text = |setting| described.get(setting)?.value.as_deref();
+        let number = |setting| text(setting)?.parse().ok();
+        let mut warnings = topic.shortfalls(&TopicSettings {
+            record_bytes: number("max.message.bytes"),
+            retention_ms: number("retention.ms"),
+            retention_bytes: number("retention.bytes"),
+        });
+        if text("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+            warnings.push(format!(
+                "the topic {name:?} is compacted, which deletes all but the last record of each key; \
+                 set cleanup.policy=delete"
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,74 @@
+//! The rights that Centrifuge needs of Kafka, and which of them it lacks.
+
+use std::fmt;
+
+use centrifuge_schemas::route::Route;
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
+use rdkafka::error::KafkaResult;
+
+use super::KafkaOptions;
+use super::describe::{self, Operation, Question};
+use super::topics::ANSWER;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Right {
+    ReadTopic(String),
+    WriteTopic(String),
+    ReadGroup(String),
+    DescribeGroup(String),
+}
+
+impl Right {
+    /// What it takes to read the jobs topic and the routed ones.
+    pub fn to_consume(options: &KafkaOptions, routes: &[Route]) -> Vec<Self> {
+        let topics = [options.topic.clone()].into_iter().chain(routes.iter().map(|route| route.topic.to_string()));
+        topics.map(Self::ReadTopic).chain([Self::ReadGroup(options.group.clone())]).collect()
+    }
+
+    pub fn topic(&self) -> Option<&str> {
+        match self {
+            Self::ReadTopic(topic) | Self::WriteTopic(topic) => Some(topic),
+            Self::ReadGroup(_) | Self::DescribeGroup(_) => None,
+        }
+    }
+
+    fn operation(&self) -> Operation {
+        match self {
+            Self::ReadTopic(_) | Self::ReadGroup(_) => Operation::RD_KAFKA_ACL_OPERATION_READ,
+            Self::WriteTopic(_) => Operation::RD_KAFKA_ACL_OPERATION_WRITE,
+            Self::DescribeGroup(_) => Operation::RD_KAFKA_ACL_OPERATION_DESCRIBE,
+        }
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ReadTopic(topic) => write!(f, "Read on the topic {topic:?}"),
+            Self::WriteTopic(topic) => write!(f, "Write on the topic {topic:?}"),
+            Self::ReadGroup(group) => write!(f, "Read on the group {group:?}"),
+            Self::DescribeGroup(group) => write!(f, "Describe on the group {group:?}"),
+        }
+    }
+}
+
+/// Those of `wanted` that Kafka says this client lacks. Asking uses none of them. It blocks.
+pub fn lacking<C: ClientContext>(client: &Client<C>, wanted: &[Right]) -> KafkaResult<Vec<Right>> {
+    let mut names: Vec<_> = wanted.iter().filter_map(Right::topic).collect();
+    names.sort_unstable();
+    names.dedup();
+    let (topics, mut lacking) = (describe::topics(client, &names, Question::Rights, ANSWER)?, Vec::new());
+    for right in wanted {
+        let granted = match right {
+            Right::ReadGroup(group) | Right::DescribeGroup(group) => describe::group_rights(client, group, ANSWER)?,
+            Right::ReadTopic(name) | Right::WriteTopic(name) => {
+                topics.iter().find(|topic| topic.name == *name).and_then(|topic| topic.rights.clone())
+            }
+        };
+        if granted.is_some_and(|granted| !granted.contains(&right.operation())) {
+            lacking.push(right.clone());
+        }
+    }
+    Ok(lacking)
+}
