@@ -129,11 +129,19 @@ groups:
           summary: "A job has waited for over an hour at {{ $labels.instance }}."
 
       - alert: CentrifugeBacklogNearLimit
-        expr: centrifuge_jobs_pending / centrifuge_director_max_jobs > 0.8
+        expr: >-
+          centrifuge_jobs_pending / centrifuge_director_max_jobs > 0.8
+          or centrifuge_jobs_waiting_bytes / centrifuge_director_max_bytes > 0.8
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "The Director at {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+
+      - alert: CentrifugeJobsSetAside
+        expr: max(centrifuge_jobs_set_aside) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} damaged jobs were set aside; centrifuge status says where."
 
       - alert: CentrifugeOverflow
         expr: increase(centrifuge_jobs_archived_total{reason="overflow"}[10m]) > 0

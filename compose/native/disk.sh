@@ -23,7 +23,7 @@ disk_find() {
 
 disk_ready() (disk_find && [[ -e $disk_path/mounted ]])
 
-disk_env() { :; }
+disk_env() { exported DISK_FOLDER "$disk_mount" DISK_PID "$(pid_of disk || true)"; }
 
 # As seed_data, but the copy is on this file system, and `data` links to it.
 disk_link_data() {

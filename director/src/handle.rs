@@ -12,9 +12,11 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::Offset;
 use crate::engine::{Call, Engine};
 use crate::metrics::Metrics;
 use crate::scheduler::{DestinationSurvey, QueueSurvey, Scheduler, Survey};
+use crate::set_aside::SetAside;
 use crate::{DirectorError, DirectorOptions, DirectorParts, Link, LinkError};
 
 /// Calls that wait for the engine's next turn, which is never far off.
@@ -35,6 +37,7 @@ struct Shared {
     readiness: watch::Receiver<Result<(), String>>,
     /// Locked from reading the pauses until they hold, so that an older list never replaces a newer one.
     fleet: Mutex<Fleet>,
+    set_aside: SetAside,
 }
 
 fn stopped<T>(_: T) -> LinkError {
@@ -52,8 +55,10 @@ impl Director {
         let (calls, inbox) = mpsc::channel(CALLS);
         let (announce, readiness) = watch::channel(Err("the Director is starting".to_owned()));
         let fleet = Mutex::new(parts.fleet.clone());
-        let director = Self(Arc::new(Shared { id: options.id.clone(), calls, readiness, fleet }));
-        let (metrics, handle) = (Metrics::register(metrics), director.clone());
+        let metrics = Metrics::register(metrics);
+        let set_aside = SetAside::new(parts.archive.clone(), metrics.set_aside.clone());
+        let director = Self(Arc::new(Shared { id: options.id.clone(), calls, readiness, fleet, set_aside }));
+        let handle = director.clone();
         metrics.max_jobs.set(i64::try_from(options.max_jobs).unwrap_or(i64::MAX));
         let run = async move {
             let engine = Engine::new(options, parts, metrics, announce);
@@ -61,6 +66,7 @@ impl Director {
                 biased;
                 ended = engine.run(inbox, stop) => ended,
                 never = handle.follow_pauses() => match never {},
+                never = handle.0.set_aside.follow() => match never {},
             }
         };
         (director, run)
@@ -103,7 +109,7 @@ impl Director {
     async fn reload_pauses(&self) -> Result<(), LinkError> {
         let fleet = self.0.fleet.lock().await;
         let controls = fleet.latest_controls().await.map_err(|error| LinkError::Refused(error.to_string()))?;
-        self.call(|engine, now| engine.set_controls(controls, now)).await
+        self.call(|engine, _| engine.set_controls(controls)).await
     }
 
     /// Answers once the cancellations are durable.
@@ -128,12 +134,12 @@ impl Director {
         &self,
         mut survey: Survey<T>,
         step: fn(&mut Survey<T>, &Scheduler, Timestamp) -> bool,
-    ) -> Result<Survey<T>, LinkError> {
+    ) -> Result<(Survey<T>, Offset), LinkError> {
         loop {
             let (done, rest) =
                 self.call(move |engine, now| (step(&mut survey, &engine.scheduler, now), survey)).await?;
             if done {
-                return Ok(rest);
+                return Ok((rest, self.call(|engine, _| engine.clock.offset()).await?));
             }
             survey = rest;
             // Leaves the thread to deliveries, however often someone lists the queues.
@@ -156,14 +162,20 @@ impl Link for Director {
 
     async fn control(&self, request: Request) -> Result<Reply, LinkError> {
         Ok(match request {
-            Request::Report => Reply::Report(self.call(|engine, now| engine.report(now)).await?),
+            Request::Report => {
+                let mut report = self.call(|engine, now| engine.report(now)).await?;
+                report.problems.extend(self.0.set_aside.problem());
+                Reply::Report(report)
+            }
             Request::Demand => Reply::Demand(self.call(|engine, now| engine.demand(now)).await?),
             Request::Queues(query) => {
-                Reply::Queues(self.survey(Survey::new(query), Survey::<QueueSurvey>::step).await?.finish())
+                let (survey, offset) = self.survey(Survey::new(query), Survey::<QueueSurvey>::step).await?;
+                Reply::Queues(survey.finish(offset))
             }
             Request::Destinations(query) => {
                 let step = |survey: &mut Survey<DestinationSurvey>, scheduler: &Scheduler, _| survey.step(scheduler);
-                Reply::Destinations(self.survey(Survey::new(query), step).await?.finish())
+                let (survey, offset) = self.survey(Survey::new(query), step).await?;
+                Reply::Destinations(survey.finish(offset))
             }
             Request::Retry(selector) => {
                 Reply::Jobs(self.call(move |engine, _| engine.scheduler.retry(&selector)).await? as u64)
@@ -177,6 +189,10 @@ impl Link for Director {
             Request::ConfirmShares(epoch) => {
                 let known = self.call(move |engine, now| engine.scheduler.confirm_shares(epoch, now)).await?;
                 known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?
+            }
+            Request::SetAside { jobdb, job, rows } => {
+                let put = self.0.set_aside.put(&jobdb, &job, rows).await;
+                put.map(|()| Reply::Done).map_err(|error| LinkError::Failed(error.to_string()))?
             }
         })
     }

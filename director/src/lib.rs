@@ -15,6 +15,7 @@ mod metrics;
 mod options;
 mod router;
 mod scheduler;
+mod set_aside;
 #[expect(clippy::disallowed_methods, reason = "spans decide nothing")]
 mod spans;
 mod tokens;

@@ -40,6 +40,9 @@ pub struct Metrics {
     cache_bytes: Gauge,
     ready: Gauge,
     pub max_jobs: Gauge,
+    pub max_bytes: Gauge,
+    pub waiting_bytes: Gauge,
+    pub set_aside: Gauge,
     pub oldest_job: Gauge,
 }
 
@@ -70,6 +73,9 @@ impl Metrics {
             refusals: add(r, "director_refusals", "Batches of jobs refused, by reason", Family::default()),
             pending: add(r, "jobs_pending", "Jobs that are not finished", Gauge::default()),
             max_jobs: add(r, "director_max_jobs", "Waiting jobs beyond which some overflow", Gauge::default()),
+            max_bytes: add(r, "director_max_bytes", "Waiting bytes beyond which jobs overflow", Gauge::default()),
+            waiting_bytes: add(r, "jobs_waiting_bytes", "The size of the waiting jobs", Gauge::default()),
+            set_aside: add(r, "jobs_set_aside", "Damaged jobs that lie beside the archive", Gauge::default()),
             oldest_job: add(r, "oldest_job_seconds", "The age of the oldest waiting job", Gauge::default()),
             archiving: add(r, "jobs_archiving", "Jobs that wait for the archive", Gauge::default()),
             in_flight: add(r, "attempts_in_flight", "Attempts that are open", Gauge::default()),

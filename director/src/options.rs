@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,23 +19,25 @@ const MOST_IDLE_CONNECTIONS: u64 = 4096;
 /// Enough to keep a core busy.
 const YOUNG_PER_CORE: usize = 128;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct DirectorOptions {
     pub id: String,
     /// The URL of its RPC server, or empty.
     pub address: String,
     pub payload_cache: u64,
     pub max_jobs: u64,
+    pub max_bytes: u64,
+    /// Where its JobDBs are, if they are files.
+    pub jobdb_folder: Option<PathBuf>,
     pub cycle_after: Duration,
     pub cycle_bytes: u64,
     /// How long a job waits for others to share its archive object.
     pub archive_delay: Duration,
     /// The process's limit on open descriptors.
     pub descriptors: u64,
-    /// With `started_at`, all that a simulation must fix for a run to repeat.
+    /// With `wall_clock`, all that a simulation must fix for a run to repeat.
     pub seed: u64,
-    /// The time now, by the wall clock.
-    pub started_at: Timestamp,
+    pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
 impl Default for DirectorOptions {
@@ -45,12 +48,14 @@ impl Default for DirectorOptions {
             address: String::new(),
             payload_cache: 128 << 20,
             max_jobs: 5_000_000,
+            max_bytes: 16 << 30,
+            jobdb_folder: None,
             cycle_after: Duration::from_secs(30 * 60),
             cycle_bytes: 4 << 30,
             archive_delay: Duration::from_secs(5),
             descriptors: 1024,
             seed: rand::random(),
-            started_at: Timestamp::now(),
+            wall_clock: Arc::new(Timestamp::now),
         }
     }
 }

@@ -2,15 +2,18 @@
 //!
 //! It may be killed or frozen at any step. Once sealed, a JobDB gains no job; a job is marked `moved` only after a
 //! Director has it; and the JobDB is dropped only after a whole scan, begun after the seal, has found nothing live.
-//! None of that depends on still holding the lock.
+//! None of that depends on still holding the lock. Jobs that cannot be decoded are set aside last, before the drop.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_director::Router;
-use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition};
-use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary};
+use centrifuge_schemas::control::Request;
+use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
+use centrifuge_storage::jobdb::{
+    Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, RowKey, read_around_damage,
+};
 use centrifuge_storage::registry::Condition;
 use centrifuge_storage::{Result, StorageError};
 use prometheus_client::metrics::counter::Counter;
@@ -26,8 +29,6 @@ const BATCH_JOBS: usize = 1_000;
 const BATCH_BYTES: u64 = 2 << 20;
 /// Enough to keep reading while the Directors commit.
 const BATCHES_IN_FLIGHT: usize = 4;
-/// About what one failed attempt adds to a job's history.
-const ATTEMPT_BYTES: u64 = 1 << 10;
 /// The pause before jobs that no Director took are offered again, or a commit is repeated.
 const RETRY: Duration = Duration::from_millis(500);
 /// Refusals of one batch before it is a problem; a Director that is cycling refuses for a moment.
@@ -71,12 +72,13 @@ pub(crate) async fn dispose(
 pub(crate) async fn drain(drainer: &Arc<Drainer>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
-    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0 };
+    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0, damaged: Damaged::new() };
     while drain.pass().await? {
         if drainer.stop.is_cancelled() {
             return Ok(Ending::Left);
         }
     }
+    drain.set_aside().await?;
     let moved = drain.moved;
     // Open connections would hold up the drop.
     drop(drain);
@@ -90,6 +92,13 @@ struct Drain {
     db: Arc<dyn JobDb>,
     writer: Box<dyn JobDbWriter>,
     moved: u64,
+    damaged: Damaged,
+}
+
+type Damaged = BTreeMap<RowKey, Damage>;
+
+fn note(damaged: &mut Damaged, found: Vec<Damage>) {
+    damaged.extend(found.into_iter().map(|damage| (damage.key.clone(), damage)));
 }
 
 /// How one offer of a batch to the Directors went.
@@ -98,6 +107,7 @@ struct Handover {
     taken: Vec<(JobId, u32)>,
     refused: Vec<Submission>,
     refusals: u32,
+    damaged: Vec<Damage>,
 }
 
 impl Drain {
@@ -110,7 +120,7 @@ impl Drain {
         loop {
             let going = failure.is_none() && !self.drainer.stop.is_cancelled();
             if going && !scan.is_done() && handovers.len() < BATCHES_IN_FLIGHT {
-                match scan.next_batch().await {
+                match scan.next_batch(&mut self.damaged).await {
                     Ok(ids) if ids.is_empty() => {}
                     Ok(ids) => drop(handovers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
                     Err(error) => failure = Some(error),
@@ -119,7 +129,8 @@ impl Drain {
             }
             let Some(joined) = handovers.join_next().await else { break };
             match joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-                Ok(Handover { taken, refused, refusals }) => {
+                Ok(Handover { taken, refused, refusals, damaged }) => {
+                    note(&mut self.damaged, damaged);
                     self.mark_moved(taken).await?;
                     if going && !refused.is_empty() {
                         handovers.spawn(offer_again(self.drainer.clone(), self.db.clone(), refused, refusals));
@@ -129,6 +140,27 @@ impl Drain {
             }
         }
         failure.map_or(Ok(scan.found_live || !scan.is_done()), Err)
+    }
+
+    /// Has a Director keep each damaged job's rows beside the archive.
+    async fn set_aside(&mut self) -> Result<()> {
+        if !self.damaged.is_empty() {
+            note(&mut self.damaged, self.db.without_transitions().await?);
+        }
+        for damage in self.damaged.values() {
+            let (jobdb, job) = (self.db.name().to_owned(), damage.key.to_string());
+            let request = Request::SetAside { jobdb, job, rows: self.db.raw_rows(damage).await? };
+            let mut outcome = Err("no Director is running".to_owned());
+            for (_, link) in self.drainer.router.links() {
+                outcome = link.control(request.clone()).await.map_err(|error| error.to_string());
+                if outcome.is_ok() {
+                    break;
+                }
+            }
+            outcome
+                .map_err(|cause| StorageError::Unavailable(format!("{damage}; nor can it be set aside: {cause}")))?;
+        }
+        Ok(())
     }
 
     async fn mark_moved(&mut self, jobs: Vec<(JobId, u32)>) -> Result<()> {
@@ -171,16 +203,19 @@ impl Scan {
     }
 
     /// Reads one page at most, so the batch may be empty though more follow.
-    async fn next_batch(&mut self) -> Result<Vec<JobId>> {
+    async fn next_batch(&mut self, damaged: &mut Damaged) -> Result<Vec<JobId>> {
         if self.page.is_empty() {
-            let page = self.db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
+            let mut page =
+                self.db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
             (self.after, self.last_page) = (page.next, page.next.is_none());
+            note(damaged, page.damaged);
+            page.jobs.retain(|job| damaged.is_empty() || !damaged.contains_key(&job.id.into()));
             self.found_live |= !page.jobs.is_empty();
             self.page = page.jobs.into();
         }
         let (mut ids, mut bytes) = (Vec::new(), 0);
         while let Some(job) = self.page.front() {
-            bytes += u64::from(job.size) + u64::from(job.last.attempt) * ATTEMPT_BYTES;
+            bytes += u64::from(job.size) + u64::from(limits::history_bytes(job.last.attempt));
             if bytes > BATCH_BYTES && !ids.is_empty() {
                 break;
             }
@@ -192,15 +227,15 @@ impl Scan {
 }
 
 async fn read_and_offer(drainer: Arc<Drainer>, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Handover> {
-    let mut jobs = db.histories(&ids).await?;
-    if jobs.len() < ids.len() {
+    let (mut jobs, damaged) = read_around_damage(&*db, &ids, |ids| db.histories(ids)).await?;
+    if jobs.len() + damaged.len() < ids.len() {
         return Err(StorageError::Invalid("it lists live jobs that cannot be read".into()));
     }
     // Another drainer may have moved some since the scan.
     jobs.retain(|stored| stored.last().is_some_and(|last| last.state.is_live()));
     jobs.sort_by_key(|stored| stored.job.id);
-    Ok(offer(&drainer, db.name(), jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect(), 0)
-        .await)
+    let jobs = jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect();
+    Ok(Handover { damaged, ..offer(&drainer, db.name(), jobs, 0).await })
 }
 
 async fn offer_again(
@@ -221,7 +256,7 @@ async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: 
     let mut taken: Vec<_> = jobs.iter().map(|job| (job.job().id, attempts(job))).collect();
     let Err(untaken) = drainer.router.submit(jobs).await else {
         drainer.problems.set(Subject::Drain(jobdb.to_owned()), None);
-        return Handover { taken, refused: Vec::new(), refusals };
+        return Handover { taken, refused: Vec::new(), refusals, damaged: Vec::new() };
     };
     if refusals >= QUIET_REFUSALS {
         let problem = format!("the jobs of {jobdb} wait for a Director to take them: {}", untaken.cause);
@@ -229,5 +264,5 @@ async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: 
     }
     let refused: BTreeSet<_> = untaken.jobs.iter().map(|job| job.job().id).collect();
     taken.retain(|(id, _)| !refused.contains(id));
-    Handover { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1) }
+    Handover { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1), damaged: Vec::new() }
 }

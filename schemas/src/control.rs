@@ -39,6 +39,12 @@ pub enum Request {
     ProposeShares(Shares),
     /// Every Director has taken the proposal with this epoch, so it may be used in full.
     ConfirmShares(u64),
+    /// Keeps the rows of a job that cannot be decoded beside the archive; the reply comes once they are durable.
+    SetAside {
+        jobdb: String,
+        job: String,
+        rows: String,
+    },
 }
 
 /// A retry or cancel that stays in the registry until it has reached the jobs that were between Directors.

@@ -18,3 +18,11 @@ pub const INTAKE_BYTES: usize = 32 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(300);
 /// The part of a failed attempt's reply that is kept.
 pub const EXCERPT_BYTES: usize = 512;
+/// Of a longer history, so many of the first attempts and of the latest are kept.
+pub const FIRST_ATTEMPTS: u32 = 10;
+pub const LATEST_ATTEMPTS: u32 = 90;
+
+/// About the most that the history of a job with so many attempts takes.
+pub fn history_bytes(attempts: u32) -> u32 {
+    attempts.min(FIRST_ATTEMPTS + LATEST_ATTEMPTS) << 10
+}

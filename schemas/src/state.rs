@@ -128,6 +128,12 @@ impl Transition {
             traced: false,
         }
     }
+
+    /// About the bytes that it takes in a JobDB.
+    pub fn size(&self) -> u64 {
+        const FIXED: usize = 80;
+        (FIXED + self.error.as_ref().map_or(0, String::len) + self.excerpt.as_ref().map_or(0, String::len)) as u64
+    }
 }
 
 /// Jobs by how they ended.

@@ -57,6 +57,7 @@ const DIRECTOR: Keys = &[
     ("advertise", VALUE),
     ("payload_cache", VALUE),
     ("max_jobs", VALUE),
+    ("max_bytes", VALUE),
     ("tls_cert", VALUE),
     ("tls_key", VALUE),
     ("tls_ca", VALUE),

@@ -84,6 +84,7 @@ pub struct Director {
     advertise: Option<(String, Option<u16>)>,
     pub payload_cache: u64,
     pub max_jobs: u64,
+    pub max_bytes: u64,
     /// The certificate and key, as PEM.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
     /// The certificates of `tls_ca`, as DER.
@@ -100,6 +101,7 @@ impl Director {
             advertise: section.parse("advertise", |text| advertised(text, scheme(identity.is_some())))?,
             payload_cache: section.parse("payload_cache", size)?.unwrap_or(128 << 20),
             max_jobs: section.parse("max_jobs", whole(1..=u32::MAX.into()))?.unwrap_or(5_000_000),
+            max_bytes: section.parse("max_bytes", size)?.unwrap_or(16 << 30),
             identity,
             ca,
         })

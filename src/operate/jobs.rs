@@ -38,7 +38,7 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
 /// The API hands back after a second of reading; this goes on until the page is full or the JobDBs end.
 pub async fn search(arguments: &Arguments, api: &Api) -> Result<()> {
     let client = arguments.call.client(api)?;
-    let mut found = Jobs { jobs: Vec::new(), next: arguments.after, unanswered: Vec::new() };
+    let mut found = Jobs { next: arguments.after, ..Jobs::default() };
     loop {
         let wanted = arguments.limit - found.jobs.len() as u64;
         let filters = [
@@ -51,12 +51,16 @@ pub async fn search(arguments: &Arguments, api: &Api) -> Result<()> {
         page.unanswered.retain(|silent| !found.unanswered.contains(silent));
         found.unanswered.extend(page.unanswered);
         found.jobs.extend(page.jobs);
+        found.damaged.extend(page.damaged);
         found.next = page.next;
         if found.next.is_none() || found.jobs.len() as u64 >= arguments.limit {
             break;
         }
     }
     arguments.call.print(&found, &found.unanswered, || job_table(&found.jobs))?;
+    for damage in found.damaged.iter().filter(|_| !arguments.call.json) {
+        note!("Left out: {damage}");
+    }
     if let (Some(next), false) = (found.next, arguments.call.json) {
         note!("--after {next} shows older jobs.");
     }
@@ -88,7 +92,15 @@ pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {
     let step = |step: &Transition| {
         vec![moment(step.at), state(step.state, step.reason), step.attempt.to_string(), detail(step)]
     };
-    let history = || table(&["TIME", "STATE", "ATTEMPT", "OUTCOME"], job.transitions.iter().map(step).collect());
+    let history = || {
+        let mut rows: Vec<_> = job.transitions.iter().map(step).collect();
+        let skipped = |pair: &[Transition]| pair[1].attempt.saturating_sub(pair[0].attempt) > 1;
+        if let Some(last) = job.transitions.windows(2).position(skipped) {
+            let (from, to) = (job.transitions[last].attempt + 1, job.transitions[last + 1].attempt - 1);
+            rows.insert(last + 1, vec![String::new(), "not kept".to_owned(), format!("{from} to {to}"), String::new()]);
+        }
+        table(&["TIME", "STATE", "ATTEMPT", "OUTCOME"], rows)
+    };
     call.print(&job, &job.unanswered, || format!("{}\n\n{}", facts(&job), history()))
 }
 

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
-use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition};
+use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition, limits};
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::{Filter, JobDb, Page};
+use centrifuge_storage::jobdb::{Damage, Filter, JobDb, Page, read_around_damage};
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::RngExt;
 
 use super::holding::{Holding, Stage};
 use super::patience::Trouble;
-use super::reading::read;
 use super::{Engine, Event};
 use crate::Tracer;
 use crate::clock::Clock;
@@ -30,7 +29,7 @@ const STALE: Duration = Duration::from_secs(30);
 
 /// The most memory that a job and its history take while its object is made.
 pub fn weight(size: u32, attempts: u32) -> u32 {
-    size.saturating_add(attempts.saturating_mul(1024))
+    size.saturating_add(limits::history_bytes(attempts))
 }
 
 pub struct Pile {
@@ -50,8 +49,11 @@ pub struct Pile {
     pub trouble: Trouble,
 }
 
-/// The jobs that one object holds: each one's size and final transition.
-pub type Uploaded = Vec<(JobId, u32, Transition)>;
+pub struct Uploaded {
+    /// Those that the object holds: each one's size and final transition.
+    jobs: Vec<(JobId, u32, Transition)>,
+    damaged: Vec<Damage>,
+}
 
 impl Pile {
     pub fn new(trouble: Trouble) -> Self {
@@ -122,11 +124,12 @@ struct Upload {
 
 impl Upload {
     async fn run(self, ids: Vec<JobId>) -> Stored<Uploaded> {
-        let found = read(&*self.db, &self.reading, &ids, |ids| self.db.histories(ids)).await?;
+        let read = || read_around_damage(&*self.db, &ids, |ids| self.db.histories(ids));
+        let (found, damaged) = self.reading.persist(read).await?;
         let reason = |stored: &StoredJob| stored.last().filter(|last| last.state == State::Archiving)?.reason;
         let mut jobs: Vec<_> = found.into_iter().filter_map(|stored| Some((reason(&stored)?, stored))).collect();
         if jobs.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Uploaded { jobs: Vec::new(), damaged });
         }
         jobs.sort_by_key(|(_, stored)| stored.created_at);
         let (jobs, began) = (Arc::new(jobs), self.clock.now());
@@ -138,14 +141,14 @@ impl Upload {
             let step = Transition::new(reason.final_state(), now, stored.last().map_or(0, |last| last.attempt));
             (stored.job.id, stored.job.size(), Transition { reason: Some(*reason), ..step })
         };
-        Ok(jobs.iter().map(finish).collect())
+        Ok(Uploaded { jobs: jobs.iter().map(finish).collect(), damaged })
     }
 
     /// Returns the object's key.
     async fn store(&self, jobs: &Arc<Vec<(Reason, StoredJob)>>) -> Stored<String> {
         let mut patience = self.writing.patience();
         loop {
-            let at = self.clock.now();
+            let (made, at) = (self.clock.now(), self.clock.wall());
             let (key, object) = (object_key(at, self.unique), encode(jobs.clone(), at).await?);
             let mut fresh = true;
             while fresh {
@@ -154,7 +157,7 @@ impl Upload {
                 if patience.judge(put.map_err(|error| StorageError::Unavailable(error.to_string()))).await.is_some() {
                     return Ok(key);
                 }
-                fresh = self.clock.now().since(at) < STALE;
+                fresh = self.clock.now().since(made) < STALE;
             }
         }
     }
@@ -180,6 +183,7 @@ impl Engine {
             let delay = match holding.stage {
                 Stage::Flushing { since } if now.since(since) > super::tenure::ARCHIVE_GRACE => continue,
                 Stage::Closing | Stage::Flushing { .. } => Duration::ZERO,
+                _ if self.room.is_short() => Duration::ZERO,
                 _ => self.options.archive_delay,
             };
             if !pile.is_full() && (pile.spilled || pile.scan.is_some()) && holding.stage != Stage::Recovering {
@@ -193,7 +197,7 @@ impl Engine {
                     reading: holding.reading.clone(),
                     writing: pile.trouble.clone(),
                     tracer: self.tracer.clone(),
-                    clock: self.clock,
+                    clock: self.clock.clone(),
                     unique: self.random.random(),
                 };
                 self.tasks.spawn(holding.guard(async move { Event::Archived(generation, upload.run(ids).await) }));
@@ -203,10 +207,11 @@ impl Engine {
 
     pub(super) fn on_archived(&mut self, generation: Generation, uploaded: Stored<Uploaded>, now: Timestamp) {
         let Some(holding) = self.holdings.get_mut(&generation) else { return };
-        let jobs = match uploaded {
-            Ok(jobs) => jobs,
+        let Uploaded { jobs, damaged } = match uploaded {
+            Ok(uploaded) => uploaded,
             Err(error) => return self.lose(generation, &error, now),
         };
+        holding.note_damage(damaged);
         (holding.pile.busy, holding.pile.unconfirmed) = (false, jobs.len());
         for (id, size, step) in jobs {
             holding.live_bytes = holding.live_bytes.saturating_sub(size.into());
@@ -215,9 +220,11 @@ impl Engine {
     }
 
     pub(super) fn on_rescanned(&mut self, generation: Generation, page: Stored<Page>, now: Timestamp) {
-        let Some(Holding { pile, .. }) = self.holdings.get_mut(&generation) else { return };
+        let Some(holding) = self.holdings.get_mut(&generation) else { return };
         match page {
             Ok(page) => {
+                holding.note_damage(page.damaged);
+                let pile = &mut holding.pile;
                 (pile.busy, pile.scan) = (false, page.next.map(Some));
                 page.jobs
                     .iter()

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use centrifuge_schemas::{Job, JobId, Timestamp};
 use centrifuge_storage::Result as Stored;
+use centrifuge_storage::jobdb::{Damage, read_around_damage};
 
-use super::reading::read;
 use super::{Engine, Event};
 use crate::cache::{Cache, Claim};
 use crate::scheduler::{Entry, Generation, Start};
@@ -31,7 +31,7 @@ pub struct Fetches {
 
 pub struct Fetched {
     asked: Vec<JobId>,
-    jobs: Stored<Vec<Job>>,
+    jobs: Stored<(Vec<Job>, Vec<Damage>)>,
 }
 
 impl Fetches {
@@ -92,7 +92,7 @@ impl Engine {
                 holding.fetches.reads += 1;
                 let (db, trouble) = (holding.db.clone(), holding.reading.clone());
                 self.tasks.spawn(holding.guard(async move {
-                    let jobs = read(&*db, &trouble, &asked, |ids| db.jobs(ids)).await;
+                    let jobs = trouble.persist(|| read_around_damage(&*db, &asked, |ids| db.jobs(ids))).await;
                     Event::Fetched(generation, Fetched { asked, jobs })
                 }));
             }
@@ -102,11 +102,12 @@ impl Engine {
     pub(super) fn on_fetched(&mut self, generation: Generation, fetched: Fetched, now: Timestamp) {
         let Some(holding) = self.holdings.get_mut(&generation) else { return };
         holding.fetches.reads -= 1;
-        let jobs = match fetched.jobs {
-            Ok(jobs) => jobs,
+        let (jobs, damaged) = match fetched.jobs {
+            Ok(read) => read,
             Err(error) => return self.lose(generation, &error, now),
         };
         self.metrics.fetched.inc_by(jobs.len() as u64);
+        holding.note_damage(damaged);
         let mut ready = Vec::new();
         for job in jobs.into_iter().map(Arc::new) {
             match holding.fetches.starts.remove(&job.id) {
@@ -114,8 +115,11 @@ impl Engine {
                 None => self.cache.fill(job),
             }
         }
-        for start in fetched.asked.iter().filter_map(|id| holding.fetches.starts.remove(id)) {
-            tracing::error!(job = %start.entry.id, jobdb = holding.db.name(), "setting aside a job that has no readable row");
+        for id in &fetched.asked {
+            let Some(start) = holding.fetches.starts.remove(id) else { continue };
+            if holding.damage.is_none() {
+                holding.note_damage([Damage::new(*id, "it has no row in jobs")]);
+            }
             self.scheduler.abandon(start.ticket, now);
         }
         for (start, job) in ready {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use centrifuge_schemas::{State, Timestamp, Transition};
-use centrifuge_storage::jobdb::JobDb;
+use centrifuge_storage::jobdb::{Damage, JobDb};
 use centrifuge_storage::registry::Owned;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
@@ -16,8 +16,8 @@ use super::patience::Trouble;
 use crate::metrics::Metrics;
 use crate::scheduler::Entry;
 
-/// About what a transition takes in a JobDB.
-pub const TRANSITION_BYTES: u64 = 80;
+/// About what a job's first transition takes in a JobDB.
+const TRANSITION_BYTES: u64 = 80;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -54,6 +54,10 @@ pub struct Holding {
     pub live_jobs: u64,
     pub live_bytes: u64,
     pub total_bytes: u64,
+    /// It was adopted, so `total_bytes` is a guess until its file has been measured.
+    pub unmeasured: bool,
+    /// The first thing in it that could not be read, as a problem. The drainer deals with that, so it is cycled.
+    pub damage: Option<String>,
     /// Ends the tasks that work on it.
     released: CancellationToken,
 }
@@ -73,6 +77,8 @@ impl Holding {
             live_jobs: 0,
             live_bytes: 0,
             total_bytes: 0,
+            unmeasured: owned.adopted,
+            damage: None,
             released: CancellationToken::new(),
             db: owned.db,
         }
@@ -82,6 +88,15 @@ impl Holding {
         self.live_jobs += 1;
         self.live_bytes += u64::from(size);
         self.total_bytes += u64::from(size) + TRANSITION_BYTES;
+    }
+
+    pub fn note_damage(&mut self, damaged: impl IntoIterator<Item = Damage>) {
+        for damage in damaged {
+            let name = self.db.name();
+            tracing::error!(jobdb = name, "{damage}");
+            let problem = || format!("{damage}. It stays in the JobDB {name} until a Manager sets it aside");
+            self.damage.get_or_insert_with(problem);
+        }
     }
 
     /// Writes a transition behind.

@@ -7,11 +7,12 @@ use centrifuge_schemas::{JobId, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Batch, JobDb, JobDbWriter};
 use centrifuge_storage::{Result as Stored, StorageError};
 
-use super::holding::{Stage, TRANSITION_BYTES};
+use super::holding::Stage;
 use super::intake::{Receipt, answer};
 use super::patience::Trouble;
 use super::{DirectorError, Engine, Event};
 use crate::LinkError;
+use crate::clock::Offset;
 use crate::scheduler::Generation;
 
 /// Attempts start only this long after the last successful commit began, so a fenced or cut-off Director stops by itself.
@@ -30,6 +31,7 @@ const STALL: Duration = Duration::from_secs(4);
 pub struct Journal {
     /// `None` while a commit has it.
     writer: Option<Box<dyn JobDbWriter>>,
+    /// In steady time.
     tail: Vec<(JobId, Transition)>,
     /// Jobs, with their weights, whose `archiving` is in the tail.
     pub for_archive: Vec<(JobId, u32)>,
@@ -46,6 +48,8 @@ pub struct Commit {
     pub moved: Vec<bool>,
     pub receipts: Vec<Receipt>,
     pub began: Timestamp,
+    /// What its times were stamped with.
+    pub offset: Offset,
     for_archive: Vec<(JobId, u32)>,
     writer: Box<dyn JobDbWriter>,
     result: Stored<Vec<usize>>,
@@ -105,12 +109,14 @@ impl Journal {
         Some(self.began + spacing)
     }
 
-    fn begin(&mut self, db: Arc<dyn JobDb>, now: Timestamp) -> Option<Box<Commit>> {
+    fn begin(&mut self, db: Arc<dyn JobDb>, offset: Offset, now: Timestamp) -> Option<Box<Commit>> {
         let writer = self.writer.take()?;
         self.began = now;
+        self.tail.iter_mut().for_each(|(_, step)| offset.stamp(step));
         let batch = Batch { jobs: Vec::new(), transitions: std::mem::take(&mut self.tail), seal: self.seal };
         let (moved, receipts, for_archive) = (Vec::new(), Vec::new(), std::mem::take(&mut self.for_archive));
-        Some(Box::new(Commit { db, batch, moved, receipts, began: now, for_archive, writer, result: Ok(Vec::new()) }))
+        let result = Ok(Vec::new());
+        Some(Box::new(Commit { db, batch, moved, receipts, began: now, offset, for_archive, writer, result }))
     }
 }
 
@@ -127,7 +133,7 @@ async fn write(generation: Generation, mut commit: Box<Commit>, trouble: Trouble
 impl Engine {
     /// Begins the commits that are due, and returns when the next is.
     pub(super) fn commit(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let has_offer = self.has_admissible_offer();
+        let has_offer = self.admissible_offer().is_some();
         loop {
             let dues = self.holdings.iter().filter_map(|(generation, holding)| {
                 let awaited = holding.pile.awaits_commit() || matches!(holding.stage, Stage::Flushing { .. });
@@ -144,7 +150,7 @@ impl Engine {
 
     fn begin_commit(&mut self, generation: Generation, now: Timestamp) -> Option<()> {
         let holding = self.holdings.get_mut(&generation)?;
-        let mut commit = holding.journal.begin(holding.db.clone(), now)?;
+        let mut commit = holding.journal.begin(holding.db.clone(), self.clock.offset(), now)?;
         if holding.stage == Stage::Active {
             self.admit_offers(&mut commit, now);
         }
@@ -176,7 +182,7 @@ impl Engine {
         holding.journal.writer = Some(commit.writer);
         holding.journal.lease_until = commit.began + LEASE;
         holding.journal.seal &= !commit.batch.seal;
-        holding.total_bytes += commit.batch.transitions.len() as u64 * TRANSITION_BYTES;
+        holding.total_bytes += commit.batch.transitions.iter().map(|(_, step)| step.size()).sum::<u64>();
         for (_, step) in commit.batch.transitions.iter().filter(|(_, step)| !step.state.is_live()) {
             holding.live_jobs = holding.live_jobs.saturating_sub(1);
             self.tally.advance(step.state, step.attempt);

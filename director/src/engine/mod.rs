@@ -9,8 +9,8 @@ mod holding;
 mod intake;
 mod journal;
 mod patience;
-mod reading;
 mod recovery;
+mod room;
 mod status;
 mod tenure;
 
@@ -22,7 +22,7 @@ use centrifuge_schemas::control::Member;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Tally, Timestamp};
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::Page;
+use centrifuge_storage::jobdb::{Page, Space};
 use centrifuge_storage::registry::{Controls, Owned, Ownership};
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
@@ -63,16 +63,18 @@ enum Event {
     Rescanned(Generation, Stored<Page>),
     Recovered(Generation, Stored<Page>),
     Took(Stored<Option<Owned>>),
+    Measured(Generation, Stored<Space>),
     Released,
 }
 
 pub struct Engine {
     pub scheduler: Scheduler,
     pub actions: actions::Actions,
+    pub clock: Clock,
     options: DirectorOptions,
-    clock: Clock,
     random: SmallRng,
     cache: Cache,
+    room: room::Room,
     /// The active JobDB, and those on their way out.
     holdings: BTreeMap<Generation, Holding>,
     active: Option<Generation>,
@@ -115,9 +117,10 @@ impl Engine {
         Self {
             scheduler,
             actions: actions::Actions::default(),
-            clock: Clock::starting_at(options.started_at),
+            clock: Clock::new(options.wall_clock.clone()),
             random,
             cache: Cache::new(options.payload_cache),
+            room: room::Room::new(options.max_bytes),
             holdings: BTreeMap::new(),
             active: None,
             tenure: tenure::Tenure::default(),
@@ -147,7 +150,7 @@ impl Engine {
         let alarm = tokio::time::sleep(Duration::ZERO);
         let stop = stop.cancelled();
         tokio::pin!(alarm, stop);
-        let clock = self.clock;
+        let clock = self.clock.clone();
         while !(self.stopping && self.holdings.is_empty()) {
             let deadline = clock.instant(self.step(clock.now()));
             if alarm.is_elapsed() || deadline < alarm.deadline() {
@@ -169,8 +172,8 @@ impl Engine {
         self.tenure.unwritten.map_or(Ok(()), |cause| Err(DirectorError::Unwritten(cause)))
     }
 
-    pub fn set_controls(&mut self, controls: Controls, now: Timestamp) {
-        self.scheduler.set_pauses(controls.pauses, now);
+    pub fn set_controls(&mut self, controls: Controls) {
+        self.scheduler.set_pauses(controls.pauses);
         self.actions.set(controls.actions);
         self.knows_pauses = true;
         self.tick_soon();
@@ -183,8 +186,9 @@ impl Engine {
             Event::Fetched(generation, fetched) => self.on_fetched(generation, fetched, now),
             Event::Archived(generation, uploaded) => self.on_archived(generation, uploaded, now),
             Event::Rescanned(generation, page) => self.on_rescanned(generation, page, now),
-            Event::Recovered(generation, page) => self.on_recovered(generation, page, now)?,
+            Event::Recovered(generation, page) => self.on_recovered(generation, page, now),
             Event::Took(owned) => self.on_took(owned, now)?,
+            Event::Measured(generation, space) => self.on_measured(generation, space, now),
             Event::Released => {}
         }
         Ok(())
@@ -218,6 +222,7 @@ impl Engine {
 
     fn tick(&mut self, now: Timestamp) {
         self.cache.sweep(now);
+        self.tend_room(now);
         self.refuse_stale_offers(now);
         self.archive(now);
         // Recovery must know what was cancelled meanwhile.

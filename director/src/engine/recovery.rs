@@ -6,7 +6,7 @@ use centrifuge_storage::jobdb::{Filter, Page};
 use centrifuge_storage::{Result as Stored, StorageError};
 
 use super::holding::Stage;
-use super::{DirectorError, Engine, Event};
+use super::{Engine, Event};
 use crate::scheduler::Generation;
 
 const PAGE_JOBS: usize = 8192;
@@ -23,22 +23,20 @@ impl Engine {
         }));
     }
 
-    pub(super) fn on_recovered(
-        &mut self,
-        generation: Generation,
-        page: Stored<Page>,
-        now: Timestamp,
-    ) -> Result<(), DirectorError> {
+    pub(super) fn on_recovered(&mut self, generation: Generation, page: Stored<Page>, now: Timestamp) {
+        let recovering = self.holdings.get_mut(&generation).filter(|holding| holding.stage == Stage::Recovering);
+        let Some(holding) = recovering else { return };
         let page = match page {
             Ok(page) => page,
-            Err(error @ StorageError::Invalid(_)) => return Err(error.into()),
-            Err(error) => {
-                self.lose(generation, &error, now);
-                return Ok(());
+            // Such as a damaged file. New jobs go to the next JobDB, and the drainer saves what it can of this one.
+            Err(StorageError::Invalid(cause)) => {
+                tracing::error!(cause, "cannot recover all of a JobDB");
+                holding.damage = Some(format!("cannot recover all of its jobs: {cause}"));
+                return;
             }
+            Err(error) => return self.lose(generation, &error, now),
         };
-        let recovering = self.holdings.get_mut(&generation).filter(|holding| holding.stage == Stage::Recovering);
-        let Some(holding) = recovering else { return Ok(()) };
+        holding.note_damage(page.damaged);
         holding.total_bytes += page.finished.accepted * FINISHED_BYTES;
         if page.next.is_some() {
             self.recover(generation, page.next);
@@ -53,9 +51,9 @@ impl Engine {
             self.tally += page.finished;
             self.tally.accepted += page.jobs.len() as u64;
         }
+        let offset = self.clock.offset();
         for job in &page.jobs {
-            self.resume(generation, job, true, now);
+            self.resume(generation, job, true, offset, now);
         }
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use super::Engine;
 use super::holding::{Holding, Stage};
 
 impl Engine {
-    fn active_holding(&self) -> Option<&Holding> {
+    pub(super) fn active_holding(&self) -> Option<&Holding> {
         self.holdings.get(&self.active?)
     }
 
@@ -38,14 +38,17 @@ impl Engine {
         Err((reason, trouble.unwrap_or_else(|| otherwise.to_owned())))
     }
 
-    pub fn report(&self, now: Timestamp) -> Report {
+    pub fn report(&mut self, now: Timestamp) -> Report {
+        let offset = self.clock.offset();
         let holdings = || self.holdings.values();
         let troubles =
             holdings().flat_map(|holding| [&holding.journal.trouble, &holding.reading, &holding.pile.trouble]);
         let closing = self.holdings.iter().filter(|(generation, _)| Some(**generation) != self.active);
+        let troubles = troubles.chain([&self.tenure.trouble]).filter_map(|trouble| trouble.describe());
+        let damage = holdings().filter_map(|holding| holding.damage.clone());
         Report {
             phase: self.phase(now),
-            started_at: self.clock.started_at(),
+            started_at: offset.wall(self.clock.started_at()),
             jobdb: self.active_holding().map(|holding| holding.db.name().to_owned()),
             closing: closing
                 .map(|(_, holding)| ClosingJobDb {
@@ -60,7 +63,7 @@ impl Engine {
             archiving: holdings().map(|holding| holding.pile.waiting).sum(),
             queues: self.scheduler.queue_count() as u64,
             cache_bytes: self.cache.bytes(),
-            problems: troubles.chain([&self.tenure.trouble]).filter_map(|trouble| trouble.describe()).collect(),
+            problems: troubles.chain(damage).chain(self.room.problem(now)).collect(),
         }
     }
 
@@ -72,7 +75,10 @@ impl Engine {
     }
 
     pub(super) fn publish(&mut self, now: Timestamp) {
-        self.metrics.show(&self.report(now));
+        let report = self.report(now);
+        self.metrics.show(&report);
+        self.metrics.max_bytes.set(i64::try_from(self.room.max_bytes()).unwrap_or(i64::MAX));
+        self.metrics.waiting_bytes.set(self.scheduler.waiting_bytes().cast_signed());
         self.metrics.oldest_job.set(self.scheduler.oldest_age(now).as_secs().cast_signed());
         let readiness = self.availability(now).map_err(|(_, cause)| cause);
         let (accepting, has_share) = (readiness.is_ok() && self.scheduler.can_deliver(), self.scheduler.has_share());

@@ -78,9 +78,14 @@ impl Engine {
         // Otherwise a backlog would be copied again and again.
         let mostly_finished = holding.live_bytes * 2 <= holding.total_bytes;
         let stuck = holding.journal.stalled_for(now).is_some_and(|stalled| stalled > MOVE_ON);
-        let wanted = (worn && mostly_finished) || stuck || *holding.retiring.borrow();
-        let has_manager = now.since(self.tenure.manager_at) < MANAGER_SEEN;
-        (wanted && has_manager && holding.stage == Stage::Active && self.holdings.len() < HOLDINGS)
+        let (live, finished) = (holding.live_bytes, holding.total_bytes.saturating_sub(holding.live_bytes));
+        let crowded = self.room.needs_cycle(live, finished, self.lacks_room());
+        let damaged = holding.damage.is_some();
+        let due = ((worn && mostly_finished) || crowded || damaged) && self.room.can_copy(live);
+        let wanted = due || stuck || *holding.retiring.borrow();
+        // The Manager of JobDBs on a disk is in this process.
+        let has_manager = crowded || now.since(self.tenure.manager_at) < MANAGER_SEEN;
+        (wanted && has_manager && (holding.stage == Stage::Active || damaged) && self.holdings.len() < HOLDINGS)
             .then_some(if stuck { Want::SpareElsewhere } else { Want::Spare })
     }
 

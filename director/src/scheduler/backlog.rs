@@ -44,6 +44,13 @@ struct Resting {
     not_before: Timestamp,
 }
 
+/// What a backlog's length is counted in.
+#[derive(Clone, Copy, Debug)]
+pub enum Measure {
+    Jobs,
+    Bytes,
+}
+
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// Never attempted.
@@ -51,6 +58,7 @@ pub struct Backlog {
     /// Retries whose backoff is over.
     due: BinaryHeap<Entry>,
     resting: BinaryHeap<Resting>,
+    bytes: u64,
     /// No job expires before this. It may be earlier than need be.
     pub first_expiry: Timestamp,
 }
@@ -58,6 +66,17 @@ pub struct Backlog {
 impl Backlog {
     pub fn len(&self) -> usize {
         self.fresh.len() + self.retrying()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn length(&self, measure: Measure) -> u64 {
+        match measure {
+            Measure::Jobs => self.len() as u64,
+            Measure::Bytes => self.bytes,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,17 +101,18 @@ impl Backlog {
         [self.fresh.peek(), self.due.peek(), resting].into_iter().flatten().map(|entry| entry.created_at).min()
     }
 
-    fn note_expiry(&mut self, entry: &Entry) {
+    fn note(&mut self, entry: &Entry) {
+        self.bytes += u64::from(entry.size);
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
     }
 
     pub fn push(&mut self, entry: Entry) {
-        self.note_expiry(&entry);
+        self.note(&entry);
         if entry.attempts == 0 { &mut self.fresh } else { &mut self.due }.push(entry);
     }
 
     pub fn rest(&mut self, entry: Entry, due: Timestamp, not_before: Timestamp) {
-        self.note_expiry(&entry);
+        self.note(&entry);
         self.resting.push(Resting { due: std::cmp::Reverse(due), entry, not_before });
     }
 
@@ -121,7 +141,9 @@ impl Backlog {
 
     pub fn pop(&mut self, may_retry: bool) -> Option<Entry> {
         let first = self.peek(may_retry)?.attempts == 0;
-        if first { &mut self.fresh } else { &mut self.due }.pop()
+        let entry = if first { &mut self.fresh } else { &mut self.due }.pop()?;
+        self.bytes -= u64::from(entry.size);
+        Some(entry)
     }
 
     /// The next `count` first attempts, or the next `count` retries.
@@ -132,18 +154,30 @@ impl Backlog {
         entries
     }
 
-    /// Removes up to `count` jobs, those with the longest wait ahead of them first.
-    pub fn shed(&mut self, count: usize) -> Vec<Entry> {
-        fn cut_tail<T: Ord>(heap: &mut BinaryHeap<T>, count: usize) -> Vec<T> {
+    /// Removes jobs until `amount` is freed, those with the longest wait ahead of them first.
+    pub fn shed(&mut self, amount: u64, measure: Measure) -> Vec<Entry> {
+        /// A heap's tail holds its least urgent items, and what is left is still a heap.
+        fn cut_tail<T: Ord>(heap: &mut BinaryHeap<T>, mut take: impl FnMut(&T) -> bool) {
             let mut items = std::mem::take(heap).into_vec();
-            // A heap's tail holds its least urgent items, and what is left is still a heap.
-            let tail = items.split_off(items.len().saturating_sub(count));
+            while items.pop_if(|item| take(item)).is_some() {}
             *heap = items.into();
-            tail
         }
-        let mut shed = cut_tail(&mut self.fresh, count);
-        shed.extend(cut_tail(&mut self.resting, count - shed.len()).into_iter().map(|resting| resting.entry));
-        shed.extend(cut_tail(&mut self.due, count - shed.len()));
+        let (mut shed, mut freed) = (Vec::new(), 0);
+        let mut take = |entry: &Entry| {
+            if freed >= amount {
+                return false;
+            }
+            freed += match measure {
+                Measure::Jobs => 1,
+                Measure::Bytes => u64::from(entry.size),
+            };
+            shed.push(*entry);
+            true
+        };
+        cut_tail(&mut self.fresh, &mut take);
+        cut_tail(&mut self.resting, |resting| take(&resting.entry));
+        cut_tail(&mut self.due, &mut take);
+        self.bytes -= bytes(&shed);
         shed
     }
 
@@ -163,6 +197,7 @@ impl Backlog {
         self.due.retain(&mut keep);
         self.resting.retain(|resting| keep(&resting.entry));
         self.first_expiry = first_expiry;
+        self.bytes -= bytes(&extracted);
         extracted
     }
 
@@ -177,4 +212,8 @@ impl Backlog {
         shrink(&mut self.due);
         shrink(&mut self.resting);
     }
+}
+
+fn bytes(entries: &[Entry]) -> u64 {
+    entries.iter().map(|entry| u64::from(entry.size)).sum()
 }

@@ -41,13 +41,15 @@ impl Scheduler {
     pub(super) fn call_up(&mut self, bench: Bench, target: usize, all: bool) {
         while let Some(id) = self.seats(bench, target).pop_front() {
             self.queues[id].lines.benched[bench as usize] = false;
-            let was_ready = self.ready.len();
-            self.wake(Turn::Queue(id));
-            if !all {
-                // Before the queues whose attempts have just ended, or they would take their slots back.
-                let added = self.ready.len() - was_ready;
-                return self.ready.rotate_right(added);
+            if all {
+                self.wake(Turn::Queue(id));
+                continue;
             }
+            // Before the queues whose attempts have just ended, or they would take their slots back.
+            if self.make_ready(Turn::Queue(id)) {
+                self.groups.push_first(Turn::Queue(id));
+            }
+            return;
         }
     }
 }

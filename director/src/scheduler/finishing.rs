@@ -64,7 +64,8 @@ impl Scheduler {
 
     /// Frees an attempt's slots, and wakes whoever waits for them.
     pub(super) fn close(&mut self, ticket: Ticket, now: Timestamp) -> Option<Flight> {
-        let flight = self.pool.close(ticket)?;
+        let group = self.queues[self.pool.get(ticket)?.queue].group;
+        let flight = self.pool.close(ticket, &mut self.groups[group].share)?;
         let queue = &mut self.queues[flight.queue];
         let target_id = queue.target;
         let target = &mut self.targets[target_id];
@@ -83,6 +84,7 @@ impl Scheduler {
             self.call_up(Bench::Large, target_id, false);
         }
         // Those that have waited come before the queue whose slot this was.
+        self.wake(Turn::Share(group));
         if has_slots {
             self.wake(Turn::Limit(target_id));
             self.call_up(Bench::Crowded, target_id, false);
@@ -98,7 +100,15 @@ impl Scheduler {
     fn learn(&mut self, flight: &Flight, outcome: &Outcome, not_before: Option<Timestamp>, now: Timestamp) {
         let queue = &mut self.queues[flight.queue];
         let target = &mut self.targets[queue.target];
-        if outcome.status.is_some() {
+        let replied = outcome.status.is_some();
+        if !replied || queue.overdue == 0 {
+            let was_prompt = std::mem::replace(&mut queue.prompt, replied && !flight.overdue);
+            // One slow spell does not put a healthy queue in line with those that hang.
+            if replied && was_prompt {
+                target.suspect_queues -= u32::from(std::mem::take(&mut queue.suspect));
+            }
+        }
+        if replied {
             let took = now.since(flight.started);
             self.pool.replied(took, target.quickest.add(took, now.as_secs() / QUICKEST_SECONDS), now);
         }

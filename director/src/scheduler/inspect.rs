@@ -7,6 +7,7 @@ use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, QueueInfo
 use centrifuge_schemas::{Name, QueueKey, Timestamp};
 
 use super::{Queue, Scheduler};
+use crate::clock::Offset;
 
 /// Queues looked at in one go: a fraction of a millisecond.
 const SLICE: usize = 512;
@@ -75,8 +76,19 @@ impl Survey<QueueSurvey> {
         })
     }
 
-    pub fn finish(self) -> Listing<QueueInfo> {
-        Listing { items: self.found.best.into_values().collect(), total: self.found.total }
+    pub fn finish(self, offset: Offset) -> Listing<QueueInfo> {
+        let mut items: Vec<QueueInfo> = self.found.best.into_values().collect();
+        for info in &mut items {
+            to_wall(offset, &mut info.oldest_at, &mut info.last_error);
+            info.waiting_until = info.waiting_until.map(|until| offset.wall(until));
+        }
+        Listing { items, total: self.found.total }
+    }
+}
+
+fn to_wall(offset: Offset, oldest_at: &mut Option<Timestamp>, last_error: &mut Option<LastError>) {
+    for time in oldest_at.iter_mut().chain(last_error.iter_mut().map(|error| &mut error.at)) {
+        *time = offset.wall(*time);
     }
 }
 
@@ -128,11 +140,12 @@ impl Survey<DestinationSurvey> {
         })
     }
 
-    pub fn finish(self) -> Listing<DestinationInfo> {
+    pub fn finish(self, offset: Offset) -> Listing<DestinationInfo> {
         let mut items: Vec<DestinationInfo> = self.found.destinations.into_values().map(|(info, _)| info).collect();
         let total = items.len() as u64;
         items.sort_by_cached_key(|info| (Reverse((info.failing_queues > 0, info.length)), info.destination.clone()));
         items.truncate(self.query.limit);
+        items.iter_mut().for_each(|info| to_wall(offset, &mut info.oldest_at, &mut info.last_error));
         Listing { items, total }
     }
 }

@@ -7,9 +7,11 @@ mod bench;
 mod budget;
 mod concurrency;
 mod finishing;
+mod groups;
 mod inspect;
 mod least;
 mod norm;
+mod overflow;
 mod pace;
 mod pool;
 mod queue;
@@ -38,6 +40,7 @@ pub use inspect::{DestinationSurvey, QueueSurvey, Survey};
 pub use pool::{Capacity, Ticket};
 pub use starting::Start;
 
+use groups::Groups;
 use pool::Pool;
 use queue::Queue;
 use split::Split;
@@ -52,6 +55,8 @@ enum Turn {
     Queue(usize),
     Limit(usize),
     Budget(usize, Lane),
+    /// A group's share of the pool.
+    Share(usize),
     Suspects,
 }
 
@@ -76,14 +81,24 @@ pub struct Scheduler {
     targets: Slab<Target>,
     target_index: HashMap<Destination, usize>,
     pool: Pool,
-    ready: VecDeque<Turn>,
+    groups: Groups,
+    /// When to go on with the turns that one `poll` left.
+    resume_at: Option<Timestamp>,
     suspects: Gate,
+    /// The group in which that gate takes its turns.
+    suspects_group: usize,
     /// Queues whose next job is large, and found no room.
     large: VecDeque<usize>,
     benches_due: bool,
     timers: BTreeSet<(Timestamp, Turn)>,
     /// Jobs in backlogs.
     waiting: usize,
+    waiting_bytes: u64,
+    max_bytes: u64,
+    /// No search for jobs to shed begins before this.
+    shed_at: Timestamp,
+    /// The latest of any queue.
+    long_until: Timestamp,
     leaving: VecDeque<(Exit, Vec<Entry>)>,
     /// Suspects start no job of a generation before this, and nobody does of one in `forgotten`.
     newest: Generation,
@@ -97,18 +112,25 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(director: String, capacity: Capacity, settings: Arc<Settings>, seed: u64) -> Self {
+        let mut groups = Groups::default();
         Self {
             queues: Slab::new(),
             queue_index: HashMap::default(),
             targets: Slab::new(),
             target_index: HashMap::default(),
             pool: Pool::new(capacity),
-            ready: VecDeque::new(),
+            suspects_group: groups.add(),
+            groups,
+            resume_at: None,
             suspects: Gate::default(),
             large: VecDeque::new(),
             benches_due: false,
             timers: BTreeSet::new(),
             waiting: 0,
+            waiting_bytes: 0,
+            max_bytes: u64::MAX,
+            shed_at: Timestamp::ZERO,
+            long_until: Timestamp::ZERO,
             leaving: VecDeque::new(),
             newest: Generation(0),
             forgotten: BTreeSet::new(),
@@ -136,18 +158,14 @@ impl Scheduler {
 
     /// When `poll` or `upkeep` next has something to do, if no event comes first.
     pub fn next_deadline(&self, may_start: bool) -> Option<Timestamp> {
-        let starts = [self.timers.first().map(|(at, _)| *at), self.pool.next_deadline()];
+        let starts = [self.timers.first().map(|(at, _)| *at), self.pool.next_deadline(), self.resume_at];
         let sweep = (!self.targets.is_empty()).then_some(self.sweep.next_at);
         starts.into_iter().flatten().filter(|_| may_start).chain(sweep).min()
     }
 
     /// Whether jobs are waiting only for the Director itself.
     pub fn is_saturated(&self) -> bool {
-        !self.ready.is_empty()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.waiting > self.pool.capacity.jobs
+        self.groups.has_turns()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -166,7 +184,8 @@ impl Scheduler {
         self.targets[target].queues += 1;
         // Tens of thousands of queues share one copy of their destination's name.
         let key = QueueKey { source: key.source.clone(), destination: self.targets[target].destination.clone() };
-        let id = self.queues.insert(Queue::new(key.clone(), target, now));
+        let group = self.groups.join(&key, &self.targets[target]);
+        let id = self.queues.insert(Queue::new(key.clone(), target, group, now));
         self.queue_index.insert(key, id);
         self.apply_rules_to_queue(id, now);
         id
@@ -176,7 +195,7 @@ impl Scheduler {
         if let Some(&id) = self.target_index.get(destination) {
             return id;
         }
-        let id = self.targets.insert(Target::new(destination.clone()));
+        let id = self.targets.insert(Target::new(destination.clone(), self.groups.add()));
         self.target_index.insert(destination.clone(), id);
         self.apply_rules_to_target(id, now);
         id
@@ -192,6 +211,7 @@ impl Scheduler {
             None => backlog.push(entry),
         }
         self.waiting += 1;
+        self.waiting_bytes += u64::from(entry.size);
         self.wake(Turn::Queue(id));
     }
 
@@ -206,6 +226,7 @@ impl Scheduler {
             Turn::Queue(_) => None,
             Turn::Limit(target) => Some(&mut self.targets[target].limit),
             Turn::Budget(target, lane) => Some(&mut self.targets[target].budgets[lane as usize].1),
+            Turn::Share(group) => Some(&mut self.groups[group].gate),
             Turn::Suspects => Some(&mut self.suspects),
         }
     }
@@ -219,16 +240,28 @@ impl Scheduler {
             }
             Turn::Limit(target) => &mut self.targets[target].limit,
             Turn::Budget(target, lane) => &mut self.targets[target].budgets[lane as usize].1,
+            Turn::Share(group) => &mut self.groups[group].gate,
             Turn::Suspects => &mut self.suspects,
         };
         let has_work = !gate.is_empty();
         (&mut gate.ready, has_work, &mut gate.timer)
     }
 
-    fn wake(&mut self, turn: Turn) {
+    /// Whether it must now be given a turn: it has something to do, and none is coming.
+    fn make_ready(&mut self, turn: Turn) -> bool {
         let (ready, has_work, _) = self.standing(turn);
-        if has_work && !std::mem::replace(ready, true) {
-            self.ready.push_back(turn);
+        has_work && !std::mem::replace(ready, true)
+    }
+
+    fn wake(&mut self, turn: Turn) {
+        if self.make_ready(turn) {
+            let group = match turn {
+                Turn::Queue(id) => self.queues[id].group,
+                Turn::Limit(target) | Turn::Budget(target, _) => self.targets[target].group,
+                Turn::Share(group) => group,
+                Turn::Suspects => self.suspects_group,
+            };
+            self.groups.push(group, turn);
         }
     }
 

@@ -9,6 +9,7 @@ use slab::Slab;
 
 use super::backlog::Entry;
 use super::least::Least;
+use super::queue::Queue;
 use super::target::Lane;
 
 /// An attempt is young for this long. Few may be young at once, which keeps the Director from starting work faster
@@ -24,6 +25,23 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub const OVERDUE: Duration = Duration::from_secs(1);
 /// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
 pub const LARGE: u32 = 16 << 10;
+
+/// Parts of the pool are given in these.
+const SIXTEENTHS: usize = 16;
+const SUSPECTS: usize = 8;
+/// What is left above this is for the small jobs of healthy queues that have no attempt open.
+const SPARE: usize = 12;
+const LARGE_OF_SOURCE: usize = 4;
+/// Leaves room under `SPARE` for another group's job of the largest size.
+const LARGE_OF_GROUP: usize = 9;
+/// Below `SUSPECTS`, as these become suspects' attempts if they hang.
+const UNTRIED_OF_GROUP: usize = 6;
+/// Beyond this, a group's queues get one attempt each. It is below `SPARE`, so other groups' queues still get more.
+const SPARE_OF_GROUP: usize = 10;
+/// The quarter above `SPARE_OF_GROUP` does for a group's healthy queues what the pool's last quarter does for all.
+const ALL_OF_GROUP: usize = 14;
+/// Slots that a group holds beyond this do not count towards `SPARE`.
+const COUNTED_OF_GROUP: usize = 11;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -52,6 +70,7 @@ pub struct Flight {
     pub suspect: bool,
     pub overdue: bool,
     pub cancelled: bool,
+    untried: bool,
     young: bool,
     serial: u64,
 }
@@ -63,18 +82,55 @@ struct Usage {
 }
 
 impl Usage {
-    fn add(&mut self, entry: &Entry) {
+    fn add(&mut self, size: u32) {
         self.slots += 1;
-        self.bytes += u64::from(entry.size);
+        self.bytes += u64::from(size);
     }
 
-    fn remove(&mut self, entry: &Entry) {
+    fn remove(&mut self, size: u32) {
         self.slots -= 1;
-        self.bytes -= u64::from(entry.size);
+        self.bytes -= u64::from(size);
     }
 
-    fn is_below(self, capacity: &Capacity, quarters: usize) -> bool {
-        self.slots * 4 < capacity.slots * quarters && self.bytes * 4 < capacity.bytes * quarters as u64
+    fn is_below(self, capacity: &Capacity, part: usize) -> bool {
+        self.slots * SIXTEENTHS < capacity.slots * part
+            && self.bytes * (SIXTEENTHS as u64) < capacity.bytes * part as u64
+    }
+}
+
+/// What one group of queues holds of the pool.
+#[derive(Debug, Default)]
+pub struct Share {
+    /// This and `untried` leave out the bytes of large jobs.
+    all: Usage,
+    untried: Usage,
+    large_bytes: u64,
+}
+
+impl Share {
+    fn add(&mut self, flight: &Flight) {
+        let small = self.count_large(&flight.entry, 1);
+        self.all.add(small);
+        if flight.untried {
+            self.untried.add(small);
+        }
+    }
+
+    fn remove(&mut self, flight: &Flight) {
+        let small = self.count_large(&flight.entry, -1);
+        self.all.remove(small);
+        if flight.untried {
+            self.untried.remove(small);
+        }
+    }
+
+    /// Returns the bytes that are left to count.
+    fn count_large(&mut self, entry: &Entry, sign: i64) -> u32 {
+        if entry.size <= LARGE {
+            return entry.size;
+        }
+        self.large_bytes = self.large_bytes.saturating_add_signed(sign * i64::from(entry.size));
+        0
     }
 }
 
@@ -104,6 +160,8 @@ pub struct Pool {
     pub flights: Slab<Flight>,
     all: Usage,
     suspects: Usage,
+    /// Slots beyond `COUNTED_OF_GROUP`.
+    uncounted: usize,
     /// The bytes of large jobs, by source.
     large: HashMap<Name, u64>,
     young: usize,
@@ -124,6 +182,7 @@ impl Pool {
             flights: Slab::new(),
             all: Usage::default(),
             suspects: Usage::default(),
+            uncounted: 0,
             large: HashMap::default(),
             young: 0,
             youth: (YOUNG, Timestamp::ZERO),
@@ -136,28 +195,42 @@ impl Pool {
     }
 
     pub fn has_room(&self) -> bool {
-        self.young < self.capacity.young && self.all.is_below(&self.capacity, 4)
+        self.young < self.capacity.young && self.all.is_below(&self.capacity, SIXTEENTHS)
     }
 
     pub fn has_room_for_suspects(&self) -> bool {
-        self.suspects.is_below(&self.capacity, 2)
+        self.suspects.is_below(&self.capacity, SUSPECTS)
     }
 
-    /// The last quarter of the pool is kept for the small jobs of healthy queues that have no attempt open.
     pub fn has_room_to_spare(&self) -> bool {
-        self.all.is_below(&self.capacity, 3)
+        self.all.is_below(&self.capacity, SPARE)
+    }
+
+    /// For a queue that has no attempt open.
+    pub fn has_room_for_first(&self, queue: &Queue, share: &Share) -> bool {
+        share.all.is_below(&self.capacity, ALL_OF_GROUP)
+            && (!queue.is_untried() || share.untried.is_below(&self.capacity, UNTRIED_OF_GROUP))
     }
 
     /// No queue gets more than half of the slots.
-    pub fn has_room_for_another(&self, in_flight: u32) -> bool {
-        in_flight as usize * 2 < self.capacity.slots && self.has_room_to_spare()
+    pub fn has_room_for_another(&self, in_flight: u32, share: &Share) -> bool {
+        in_flight as usize * 2 < self.capacity.slots
+            && share.all.is_below(&self.capacity, SPARE_OF_GROUP)
+            && Usage { slots: self.all.slots - self.uncounted, ..self.all }.is_below(&self.capacity, SPARE)
     }
 
-    /// A source's large jobs get a quarter of the bytes, however many queues it has.
-    pub fn has_room_for_large(&self, source: &Name, size: u32) -> bool {
-        let fits =
-            |used: u64, quarters: u64| used == 0 || (used + u64::from(size)) * 4 <= self.capacity.bytes * quarters;
-        fits(self.all.bytes, 3) && fits(self.large.get(source).copied().unwrap_or(0), 1)
+    /// Neither a source nor a group can take all the bytes that large jobs have, however many queues it has.
+    pub fn has_room_for_large(&self, source: &Name, share: &Share, size: u32) -> bool {
+        let fits = |used: u64, part: usize| {
+            used == 0 || (used + u64::from(size)) * SIXTEENTHS as u64 <= self.capacity.bytes * part as u64
+        };
+        fits(self.all.bytes, SPARE)
+            && fits(share.large_bytes, LARGE_OF_GROUP)
+            && fits(self.large.get(source).copied().unwrap_or(0), LARGE_OF_SOURCE)
+    }
+
+    fn is_uncounted(&self, share: &Share) -> bool {
+        share.all.slots * SIXTEENTHS > self.capacity.slots * COUNTED_OF_GROUP
     }
 
     pub fn count_large(&mut self, source: &Name, bytes: i64) {
@@ -168,17 +241,36 @@ impl Pool {
         }
     }
 
-    pub fn open(&mut self, queue: usize, entry: Entry, lane: Option<Lane>, suspect: bool, now: Timestamp) -> Ticket {
+    /// `queue`, whose number is `id`, does not count the attempt yet.
+    pub fn open(
+        &mut self,
+        (id, queue): (usize, &Queue),
+        share: &mut Share,
+        entry: Entry,
+        lane: Option<Lane>,
+        now: Timestamp,
+    ) -> Ticket {
         self.serial += 1;
         self.young += 1;
-        self.all.add(&entry);
-        if suspect {
-            self.suspects.add(&entry);
+        self.all.add(entry.size);
+        if queue.suspect {
+            self.suspects.add(entry.size);
         }
-        let serial = self.serial;
-        let flight =
-            Flight { queue, entry, started: now, lane, suspect, overdue: false, cancelled: false, young: true, serial };
-        let ticket = Ticket { slot: self.flights.insert(flight), serial };
+        let flight = Flight {
+            queue: id,
+            entry,
+            started: now,
+            lane,
+            suspect: queue.suspect,
+            overdue: false,
+            cancelled: false,
+            untried: queue.is_untried(),
+            young: true,
+            serial: self.serial,
+        };
+        share.add(&flight);
+        self.uncounted += usize::from(self.is_uncounted(share));
+        let ticket = Ticket { slot: self.flights.insert(flight), serial: self.serial };
         self.growing_up.push_back((now, ticket));
         ticket
     }
@@ -187,13 +279,15 @@ impl Pool {
         self.flights.get(ticket.slot).filter(|flight| flight.serial == ticket.serial)
     }
 
-    pub fn close(&mut self, ticket: Ticket) -> Option<Flight> {
+    pub fn close(&mut self, ticket: Ticket, share: &mut Share) -> Option<Flight> {
         self.get(ticket)?;
         let flight = self.flights.remove(ticket.slot);
         self.young -= usize::from(flight.young);
-        self.all.remove(&flight.entry);
+        self.uncounted -= usize::from(self.is_uncounted(share));
+        share.remove(&flight);
+        self.all.remove(flight.entry.size);
         if flight.suspect {
-            self.suspects.remove(&flight.entry);
+            self.suspects.remove(flight.entry.size);
         }
         Some(flight)
     }
@@ -241,7 +335,7 @@ impl Pool {
                 flight.overdue = true;
                 let newly = !std::mem::replace(&mut flight.suspect, true);
                 if newly {
-                    self.suspects.add(&flight.entry);
+                    self.suspects.add(flight.entry.size);
                 }
                 return Some((flight.queue, newly));
             }

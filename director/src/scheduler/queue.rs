@@ -27,6 +27,7 @@ pub struct Lines {
     pub ready: bool,
     pub limit: bool,
     pub suspects: bool,
+    pub share: bool,
     pub budget: [bool; 2],
     /// The express line of the healthy queues' budget.
     pub express: bool,
@@ -38,11 +39,14 @@ pub struct Lines {
 pub struct Queue {
     pub key: QueueKey,
     pub target: usize,
+    pub group: usize,
     pub backlog: Backlog,
     pub in_flight: u32,
     pub overdue: u32,
     /// It has an overdue attempt, or has had no prompt reply since one.
     pub suspect: bool,
+    /// Its latest attempt got a prompt reply.
+    pub prompt: bool,
     pub paused: bool,
     /// This Director's part of the limit per source.
     pub rate_limit: Option<Ceiling>,
@@ -69,6 +73,8 @@ pub struct Queue {
     pub until_prefetch: [u16; 2],
     /// Searching a long backlog for expired jobs is slow, so it is done less often.
     pub next_search: Timestamp,
+    /// Until then it counts as having a large part of the waiting bytes.
+    pub long_until: Timestamp,
     /// Recoveries of its destination up to this time have been acted on.
     pub told_until: Timestamp,
     recovery: Recovery,
@@ -82,14 +88,16 @@ struct Recovery {
 }
 
 impl Queue {
-    pub fn new(key: QueueKey, target: usize, now: Timestamp) -> Self {
+    pub fn new(key: QueueKey, target: usize, group: usize, now: Timestamp) -> Self {
         Self {
             key,
             target,
+            group,
             backlog: Backlog::default(),
             in_flight: 0,
             overdue: 0,
             suspect: false,
+            prompt: false,
             paused: false,
             rate_limit: None,
             starts: Meter::default(),
@@ -108,6 +116,7 @@ impl Queue {
             erred: false,
             until_prefetch: [0; 2],
             next_search: Timestamp::ZERO,
+            long_until: Timestamp::ZERO,
             told_until: now,
             recovery: Recovery::default(),
         }
@@ -115,6 +124,11 @@ impl Queue {
 
     pub fn len(&self) -> usize {
         self.backlog.len() + self.in_flight as usize
+    }
+
+    /// Whether nothing tells yet if its next attempt will hang.
+    pub fn is_untried(&self) -> bool {
+        self.in_flight == 0 && !self.prompt && !self.suspect
     }
 
     pub fn lane(&self) -> Lane {

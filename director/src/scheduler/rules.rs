@@ -9,6 +9,9 @@ use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 use super::pace::Ceiling;
 use super::{Scheduler, Turn};
 
+/// Comparing a queue with this many pauses is quicker than looking up all that could cover it.
+const FEW_PAUSES: usize = 16;
+
 impl Scheduler {
     pub fn settings(&self) -> &Arc<Settings> {
         &self.settings
@@ -19,11 +22,18 @@ impl Scheduler {
         self.apply_rules(true, now);
     }
 
-    pub fn set_pauses(&mut self, pauses: Vec<Selector>, now: Timestamp) {
-        let pauses = pauses.into_iter().collect();
-        if self.pauses != pauses {
-            self.pauses = pauses;
-            self.apply_rules(true, now);
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
+        let before = std::mem::replace(&mut self.pauses, pauses.into_iter().collect());
+        let changed: Vec<Selector> = before.symmetric_difference(&self.pauses).cloned().collect();
+        if changed.is_empty() {
+            return;
+        }
+        let may_change = |key: &QueueKey| changed.len() > FEW_PAUSES || changed.iter().any(|pause| pause.matches(key));
+        for id in 0..self.queues.capacity() {
+            if let Some(queue) = self.queues.get(id).filter(|queue| may_change(&queue.key)) {
+                self.queues[id].paused = self.is_paused(&queue.key);
+                self.wake(Turn::Queue(id));
+            }
         }
     }
 
@@ -73,7 +83,8 @@ impl Scheduler {
             }
             demand.destinations.insert(name.clone(), wanted);
         }
-        let limited = self.queues.iter().filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
+        let queues = self.queues.iter().take(if self.settings.has_limits() { usize::MAX } else { 0 });
+        let limited = queues.filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
         for (_, queue) in limited.filter(|(_, queue)| self.split.is_shared(&queue.key)) {
             let rate_limit = self.source_limit(&queue.key).unwrap_or_default();
             let held = queue.wait == Some(Wait::RateLimit);
@@ -90,8 +101,11 @@ impl Scheduler {
             }
         }
         for id in (0..self.queues.capacity()).take_while(|_| to_queues) {
-            if self.queues.contains(id) {
-                self.apply_rules_to_queue(id, now);
+            let Some(queue) = self.queues.get(id) else { continue };
+            // Nothing else that a queue can wait for ends here without a gate or a bench calling it.
+            let may_go_on = queue.rate_limit.is_some() || queue.wait == Some(Wait::UnknownDestination);
+            self.apply_limit_to_queue(id, now);
+            if may_go_on {
                 self.wake(Turn::Queue(id));
             }
         }
@@ -111,12 +125,14 @@ impl Scheduler {
     }
 
     pub(super) fn apply_rules_to_queue(&mut self, id: usize, now: Timestamp) {
+        self.queues[id].paused = self.is_paused(&self.queues[id].key);
+        self.apply_limit_to_queue(id, now);
+    }
+
+    fn apply_limit_to_queue(&mut self, id: usize, now: Timestamp) {
         let key = &self.queues[id].key;
         let rate_limit = self.source_limit(key).map(|rate| rate * self.split.of_queue(key));
-        let paused = self.is_paused(key);
-        let queue = &mut self.queues[id];
-        Ceiling::set(&mut queue.rate_limit, rate_limit, now);
-        queue.paused = paused;
+        Ceiling::set(&mut self.queues[id].rate_limit, rate_limit, now);
     }
 
     fn source_limit(&self, key: &QueueKey) -> Option<f64> {

@@ -1,9 +1,12 @@
 //! Handing out turns, and what a queue must pass to start an attempt.
 
+use std::time::Duration;
+
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::{Reason, Timestamp};
 
 use super::bench::Bench;
+use super::groups::Group;
 use super::pool::LARGE;
 use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 
@@ -11,6 +14,11 @@ use super::{Entry, Exit, Lane, Scheduler, Ticket, Turn};
 /// those last 100 ms, which covers a slow read now and then.
 const PREFETCH_SECONDS: f64 = 0.5;
 const PREFETCH_JOBS: usize = 4096;
+/// Turns in one `poll`, a millisecond or two. When many queues wake only to wait again, replies are taken up in between.
+const TURNS: usize = 4096;
+const BETWEEN_POLLS: Duration = Duration::from_micros(1);
+/// Queues that a gate lets through in one turn of its group.
+const THROUGH_GATE: usize = 16;
 
 /// An attempt to make. `entry.attempts` counts it.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +29,7 @@ pub struct Start {
 }
 
 impl Scheduler {
-    /// Adds to `starts` every attempt that may start now.
+    /// Adds to `starts` the attempts that may start now.
     pub fn poll(&mut self, now: Timestamp, starts: &mut Vec<Start>) {
         self.notice_overdue(now);
         while self.timers.first().is_some_and(|(at, _)| *at <= now)
@@ -39,15 +47,19 @@ impl Scheduler {
     }
 
     fn hand_out_turns(&mut self, now: Timestamp, starts: &mut Vec<Start>) {
-        while self.pool.has_room()
-            && let Some(turn) = self.ready.pop_front()
+        let mut turns = 0;
+        while turns < TURNS
+            && self.pool.has_room()
+            && let Some(turn) = self.groups.pop()
         {
             *self.standing(turn).0 = false;
             match turn {
                 Turn::Queue(id) => starts.extend(self.take_turn(id, turn, now)),
-                gate => self.open_gate(gate, now, starts),
+                gate => turns += self.open_gate(gate, now, starts),
             }
+            turns += 1;
         }
+        self.resume_at = (turns >= TURNS).then_some(now + BETWEEN_POLLS);
     }
 
     /// The jobs that follow an open attempt in its queue, when it is time to fetch their payloads.
@@ -84,19 +96,24 @@ impl Scheduler {
         }
     }
 
-    /// Gives each queue at the gate one turn, for as long as the gate is open.
-    fn open_gate(&mut self, gate: Turn, now: Timestamp, starts: &mut Vec<Start>) {
-        for _ in 0..self.gate(gate).map_or(0, |gate| gate.len()) {
+    /// Gives the first queues at the gate one turn each, for as long as the gate is open. Returns at most how many.
+    fn open_gate(&mut self, gate: Turn, now: Timestamp, starts: &mut Vec<Start>) -> usize {
+        let turns = self.gate(gate).map_or(0, |gate| gate.len()).min(THROUGH_GATE);
+        for turn in 0..turns {
             if !self.pool.has_room() {
                 break;
             }
             match self.admit(gate, now) {
                 Ok(Some(id)) => starts.extend(self.take_turn(id, gate, now)),
                 Ok(None) => {}
-                Err(opens_at) => return self.wake_at(gate, opens_at),
+                Err(opens_at) => {
+                    self.wake_at(gate, opens_at);
+                    return turn;
+                }
             }
         }
         self.wake(gate);
+        turns
     }
 
     /// Lets the first queue through, or says when the gate opens.
@@ -107,6 +124,10 @@ impl Scheduler {
         match gate {
             Turn::Suspects if !self.pool.has_room_for_suspects() => return Err(Timestamp::NEVER),
             Turn::Suspects => queue.lines.suspects = false,
+            Turn::Share(group) if !self.pool.has_room_for_first(queue, &self.groups[group].share) => {
+                return Err(Timestamp::NEVER);
+            }
+            Turn::Share(_) => queue.lines.share = false,
             Turn::Limit(_) if target.opens_at() > now => {
                 target.held_at = now;
                 return Err(target.opens_at());
@@ -191,19 +212,27 @@ impl Scheduler {
 
     fn clear_own_slots(&mut self, id: usize, size: u32) -> Result<(), Wait> {
         let queue = &mut self.queues[id];
-        let target = &self.targets[queue.target];
+        let (target, Group { share, gate, .. }) = (&self.targets[queue.target], &mut self.groups[queue.group]);
         // The end of one of its own attempts wakes a queue that fails these.
         if queue.in_flight >= queue.concurrency.limit() {
             queue.concurrency.reach();
             return Err(Wait::Concurrency);
-        } else if queue.in_flight > 0 && !self.pool.has_room_for_another(queue.in_flight) {
+        } else if queue.in_flight > 0 && !self.pool.has_room_for_another(queue.in_flight, share) {
             return Err(Wait::Concurrency);
+        } else if queue.in_flight == 0 && !self.pool.has_room_for_first(queue, share) {
+            // The end of one of its group's attempts opens the gate, sooner for a queue that has been tried.
+            match std::mem::replace(&mut queue.lines.share, true) {
+                true => {}
+                false if queue.prompt => gate.waiters.push_front(id),
+                false => gate.waiters.push_back(id),
+            }
+            return Err(Wait::SlowEndpoint);
         }
         let (bench, wait) = if queue.suspect && target.is_full_of_suspects() {
             (Bench::Suspects, Wait::MaxConcurrency)
         } else if queue.in_flight > 0 && target.is_crowded() {
             (Bench::Crowded, Wait::MaxConcurrency)
-        } else if size > LARGE && !self.pool.has_room_for_large(&queue.key.source, size) {
+        } else if size > LARGE && !self.pool.has_room_for_large(&queue.key.source, share, size) {
             (Bench::Large, Wait::Concurrency)
         } else {
             return Ok(());
@@ -217,14 +246,16 @@ impl Scheduler {
         let queue = &mut self.queues[id];
         let limit = Turn::Limit(queue.target);
         let target = &mut self.targets[queue.target];
-        let is_next = self.suspects.waiters.is_empty() || through == Turn::Suspects;
+        let is_next = self.suspects.is_empty() || through == Turn::Suspects;
         // Its turn among the suspects keeps, or it would seldom find both gates open at once.
         queue.passed_suspects = queue.suspect
             && ((is_next && self.pool.has_room_for_suspects())
                 || (queue.passed_suspects && self.pool.has_room_to_spare()));
         if queue.suspect && !queue.passed_suspects {
             if !std::mem::replace(&mut queue.lines.suspects, true) {
-                self.suspects.waiters.push_back(id);
+                // A queue that is only slow does not wait behind all of those that hang.
+                let answers = queue.overdue == 0 && queue.failures_in_a_row == 0;
+                if answers { &mut self.suspects.express } else { &mut self.suspects.waiters }.push_back(id);
                 self.wake(Turn::Suspects);
             }
             return Err(Wait::SlowEndpoint);
@@ -246,6 +277,7 @@ impl Scheduler {
         let queue = &mut self.queues[id];
         let mut entry = queue.backlog.pop(queue.permit.is_some())?;
         self.waiting -= 1;
+        self.waiting_bytes -= u64::from(entry.size);
         if entry.expire_at <= now {
             self.dismiss(Exit::Archive(Reason::Expired), vec![entry]);
             return None;
@@ -270,10 +302,11 @@ impl Scheduler {
         }
         queue.throttle.take(now);
         queue.starts.count(now);
+        let ticket = self.pool.open((id, queue), &mut self.groups[queue.group].share, entry, lane, now);
         queue.in_flight += 1;
         target.starts.count(now);
         target.in_flight += 1;
         target.suspect_in_flight += u32::from(queue.suspect);
-        Some(Start { ticket: self.pool.open(id, entry, lane, queue.suspect, now), entry, at: now })
+        Some(Start { ticket, entry, at: now })
     }
 }

@@ -58,6 +58,7 @@ impl Gate {
 #[derive(Debug)]
 pub struct Target {
     pub destination: Destination,
+    pub group: usize,
     /// False while the config lacks the name.
     pub known: bool,
     /// This Director's parts of `rate_limit` and `max_concurrency`.
@@ -85,9 +86,10 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(destination: Destination) -> Self {
+    pub fn new(destination: Destination, group: usize) -> Self {
         Self {
             destination,
+            group,
             known: true,
             rate_limit: None,
             slots: None,

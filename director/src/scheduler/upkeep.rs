@@ -1,4 +1,4 @@
-//! Jobs that leave without an attempt (expiry, overflow, cancelling, cycling), and queues that are forgotten.
+//! Jobs that leave without an attempt (expiry, cancelling, cycling), and queues that are forgotten.
 
 use std::time::Duration;
 
@@ -37,6 +37,7 @@ impl Scheduler {
         let (count, pause) = if slots <= FEW { (slots, STEP * STEPS as u32 / 2) } else { (slots / STEPS + 1, STEP) };
         let from = self.sweep.cursor;
         for id in from..(from + count).min(slots) {
+            self.note_length(id, now);
             self.tend(id, now);
         }
         self.sweep.next_at = now + pause;
@@ -71,6 +72,7 @@ impl Scheduler {
         } else if queue.can_be_forgotten(crowd, now) {
             let queue = self.queues.remove(id);
             self.queue_index.remove(&queue.key);
+            self.groups.leave(&queue.key);
             if let Some(at) = queue.timer {
                 self.timers.remove(&(at, Turn::Queue(id)));
             }
@@ -91,36 +93,21 @@ impl Scheduler {
             let forget = target.can_be_forgotten(now);
             if forget {
                 self.target_index.remove(&target.destination);
+                self.groups.remove(target.group);
             }
             !forget
         });
     }
 
-    fn remove(&mut self, id: usize, exit: Exit, pick: impl FnOnce(&mut Backlog) -> Vec<Entry>) -> usize {
-        let entries = pick(&mut self.queues[id].backlog);
+    pub(super) fn remove(&mut self, id: usize, exit: Exit, pick: impl FnOnce(&mut Backlog) -> Vec<Entry>) -> usize {
+        let backlog = &mut self.queues[id].backlog;
+        let bytes = backlog.bytes();
+        let entries = pick(backlog);
         let count = entries.len();
         self.waiting -= count;
+        self.waiting_bytes -= bytes - backlog.bytes();
         self.dismiss(exit, entries);
         count
-    }
-
-    /// Makes room in a full Director, from the longest queues that something else than the Director holds back. They
-    /// keep half of the room: if the rest does not fit, the Director is the bottleneck, and pushes back.
-    pub fn shed(&mut self, now: Timestamp) {
-        if !self.is_full() {
-            return;
-        }
-        let held = self.queues.iter().filter(|(_, queue)| !queue.backlog.is_empty() && queue.is_held(now));
-        let mut lengths: Vec<(usize, usize)> = held.map(|(id, queue)| (queue.backlog.len(), id)).collect();
-        let (room, held_jobs) = (self.pool.capacity.jobs, lengths.iter().map(|(length, _)| length).sum::<usize>());
-        // A little more than is needed, as the search is slow.
-        let mut excess = (self.waiting - room + room / 200).min(held_jobs.saturating_sub(room / 2));
-        lengths.sort_unstable_by(|a, b| b.cmp(a));
-        let level = level(&lengths, excess);
-        for (length, id) in lengths.into_iter().take_while(|(length, _)| *length > level) {
-            let count = (length - level).min(excess);
-            excess -= self.remove(id, Exit::Archive(Reason::Overflow), |backlog| backlog.shed(count));
-        }
     }
 
     /// Archives the waiting jobs, and those in flight if their attempt fails.
@@ -189,17 +176,4 @@ impl Scheduler {
 
 fn selected(queues: &slab::Slab<super::Queue>, selector: &Selector) -> Vec<usize> {
     queues.iter().filter(|(_, queue)| selector.matches(&queue.key)).map(|(id, _)| id).collect()
-}
-
-/// The length to which the longest queues must be cut to free `excess` jobs. `lengths` is longest first.
-fn level(lengths: &[(usize, usize)], excess: usize) -> usize {
-    let mut total = 0;
-    for (index, (length, _)) in lengths.iter().enumerate() {
-        total += length;
-        let level = total.saturating_sub(excess) / (index + 1);
-        if lengths.get(index + 1).is_none_or(|(next, _)| level >= *next) {
-            return level;
-        }
-    }
-    0
 }

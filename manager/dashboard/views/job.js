@@ -29,9 +29,12 @@ function label({ state, attempt, status, error }, before) {
 
 function step(transition, index, all) {
   const { state, at, status, error, reason, retry_at: retryAt, not_before: notBefore } = transition;
-  // An attempt that has an outcome needs no entry for its start.
-  if (state === 'executing' && (all[index + 1]?.status || all[index + 1]?.error)) return null;
   const before = all[index - 1];
+  // An attempt that has an outcome needs no entry for its start, but the attempts that a long history lacks do.
+  if (state === 'executing' && (all[index + 1]?.status || all[index + 1]?.error)) {
+    const missing = before ? transition.attempt - before.attempt - 1 : 0;
+    return missing > 0 ? h('li.plain', h('p.muted', `${counted(missing, 'attempt')} in between, not kept`)) : null;
+  }
   const elapsed = before && Date.parse(at) - Date.parse(before.at);
   const took = before?.state === 'executing' && (elapsed < 1000 ? `took ${elapsed} ms` : `took ${compact(elapsed / 1000)} s`);
   const due = retryAt && (index === all.length - 1 ? when(retryAt) : `after ${duration((Date.parse(retryAt) - Date.parse(at)) / 1000)}`);

@@ -49,9 +49,20 @@ pub(super) struct History {
     pub(super) samples: VecDeque<Sample>,
     /// Rates are worked out for each Director, so one that joins or leaves with its counts makes no spike.
     previous: HashMap<String, Report>,
+    /// What both clocks said last.
+    clocks: Option<(Timestamp, Instant)>,
 }
 
 impl History {
+    /// When the wall clock has been set, the earlier samples move with it, so that rates and order stay true.
+    pub(super) fn follow_clock(&mut self, wall: Timestamp, steady: Instant) {
+        let Some((last_wall, last_steady)) = self.clocks.replace((wall, steady)) else { return };
+        let step = wall.as_micros() - (last_wall + (steady - last_steady)).as_micros();
+        if Duration::from_micros(step.unsigned_abs()) > INTERVAL / 2 {
+            self.samples.iter_mut().for_each(|sample| sample.at = Timestamp::from_micros(sample.at.as_micros() + step));
+        }
+    }
+
     /// When the latest run of samples without a Kafka lag began.
     pub(super) fn lag_unknown_since(&self) -> Option<Timestamp> {
         self.samples.iter().rev().take_while(|sample| sample.kafka_lag.is_none()).map(|sample| sample.at).min()
@@ -100,6 +111,7 @@ pub(super) async fn sample(api: Arc<Shared>) {
     loop {
         ticks.tick().await;
         let (at, locks) = (Timestamp::now(), api.fleet.watch().borrow().locks());
+        api.history.lock().follow_clock(at, Instant::now());
         let jobs = async {
             if settled.as_ref().is_some_and(|(before, until)| *before == locks && Instant::now() < *until) {
                 let reports = reports(&api, &[]).await;

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use centrifuge_schemas::{JobId, Name, Reason, State as JobState, StoredJob, Timestamp, Transition, mask};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::JobDb;
+use centrifuge_storage::jobdb::{JobDb, read_around_damage};
 use centrifuge_storage::registry::Readers;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -66,11 +66,16 @@ pub(super) async fn show_job(State(api): Api, Path(id): Path<String>) -> Result<
 }
 
 async fn find(api: &Shared, id: JobId) -> Result<JobView, Problem> {
-    let (found, unanswered) = read_each(api, |db| async move { db.histories(&[id]).await }).await;
-    let copies = found.into_iter().flat_map(|(jobdb, jobs)| jobs.into_iter().map(move |job| (jobdb.clone(), job)));
+    let read = |db: Arc<dyn JobDb>| async move { read_around_damage(&*db, &[id], |ids| db.histories(ids)).await };
+    let (found, unanswered) = read_each(api, read).await;
+    let damage = found.iter().find_map(|(_, (_, damaged))| damaged.first().cloned());
+    let copies = found.into_iter().flat_map(|(jobdb, (jobs, _))| jobs.into_iter().map(move |job| (jobdb.clone(), job)));
     let live =
         copies.filter_map(|(jobdb, job)| Some((job.last()?.clone(), jobdb, job))).max_by_key(|copy| rank(&copy.0));
-    let (last, jobdb, stored) = live.ok_or_else(|| not_found(id, &unanswered))?;
+    let (last, jobdb, stored) = live.ok_or_else(|| match damage {
+        Some(damage) => Problem::new(StatusCode::INTERNAL_SERVER_ERROR, damage.to_string()),
+        None => not_found(id, &unanswered),
+    })?;
     Ok(JobView { unanswered, ..view(stored, &last, jobdb, api.jaeger_url.as_deref()) })
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use centrifuge_schemas::{JobId, Name, Reason, Selector, State as JobState, Timestamp};
+use centrifuge_schemas::{JobId, Name, Reason, Selector, State as JobState, Timestamp, limits};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Filter, JobDb, JobSummary, Page};
+use centrifuge_storage::jobdb::{Filter, JobDb, JobSummary, Page, read_around_damage};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
@@ -45,12 +45,15 @@ pub(super) struct JobQuery {
     limit: Option<usize>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Jobs {
     /// Newest first, by the time in their ids.
     pub jobs: Vec<JobRow>,
     /// Pass it as `after` to go on. A page may be short or empty though more follow; the search is over when this is null.
     pub next: Option<JobId>,
+    /// Jobs that are left out because they cannot be read, in words.
+    #[serde(default)]
+    pub damaged: Vec<String>,
     pub unanswered: Vec<Unanswered>,
 }
 
@@ -99,8 +102,9 @@ pub(super) async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) 
     let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
     let filter = Filter { selector, state, idempotency_key, newest_first: true, ..Filter::default() };
     let (pages, unanswered) = read_each(&api, |db| fill_page(db, &filter, after, limit)).await;
+    let damaged = pages.iter().flat_map(|(_, page)| &page.damaged).take(limit).map(ToString::to_string).collect();
     let (jobs, next) = merge_pages(pages.into_iter().map(|(_, page)| page).collect(), limit);
-    Ok(Json(Jobs { jobs: jobs.into_iter().map(JobRow::from).collect(), next, unanswered }))
+    Ok(Json(Jobs { jobs: jobs.into_iter().map(JobRow::from).collect(), next, damaged, unanswered }))
 }
 
 async fn fill_page(
@@ -114,6 +118,7 @@ async fn fill_page(
     while page.next.is_some() && page.jobs.len() < limit && Instant::now() < deadline {
         let more = db.scan(filter, page.next, limit - page.jobs.len()).await?;
         page.jobs.extend(more.jobs);
+        page.damaged.extend(more.damaged);
         page.next = more.next;
     }
     recall_outcomes(&*db, &mut page.jobs).await?;
@@ -123,10 +128,14 @@ async fn fill_page(
 /// The last transition of a job that was given up does not say how its last attempt ended; its history does.
 async fn recall_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
     let mut room = RECALLED_BYTES;
-    let fits = |job: &&JobSummary| room.checked_sub(job.size).map(|left| room = left).is_some();
+    let fits = |job: &&JobSummary| {
+        room.checked_sub(job.size + limits::history_bytes(job.last.attempt)).map(|left| room = left).is_some()
+    };
     let given_up = jobs.iter().filter(|job| job.last.reason.is_some() && job.last.error.is_none());
     let ids: Vec<_> = given_up.filter(fits).map(|job| job.id).collect();
-    for stored in db.histories(&ids).await? {
+    // A job whose history is damaged is listed without its outcome.
+    let (sound, _) = read_around_damage(db, &ids, |ids| db.histories(ids)).await?;
+    for stored in sound {
         if let Some((job, outcome)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
             (job.last.status, job.last.error) = (outcome.status, outcome.error.clone());
         }

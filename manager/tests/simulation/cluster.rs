@@ -147,7 +147,10 @@ impl Cluster {
             // A few jobs' worth, so that payloads are also read back from the JobDB.
             payload_cache: 64 << 10,
             seed: self.world.pick(0..u64::MAX),
-            started_at: self.world.now(),
+            wall_clock: {
+                let world = self.world.clone();
+                Arc::new(move || world.now())
+            },
             ..DirectorOptions::default()
         };
         let (settings, tracer) = (self.settings.subscribe(), Tracer::off());

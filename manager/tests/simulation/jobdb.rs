@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::{Job, JobId, StoredJob};
-use centrifuge_storage::jobdb::{Batch, Claim, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page};
+use centrifuge_storage::jobdb::{
+    Batch, Claim, Damage, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page,
+};
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
 
@@ -180,6 +182,14 @@ impl JobDb for Handle {
 
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
         self.client.with(&self.name, |db| Ok(ids.iter().filter_map(|id| db.jobs.get(id).cloned()).collect())).await
+    }
+
+    async fn without_transitions(&self) -> Result<Vec<Damage>> {
+        unreachable!("no row is damaged here")
+    }
+
+    async fn raw_rows(&self, _damage: &Damage) -> Result<String> {
+        unreachable!("no row is damaged here")
     }
 }
 

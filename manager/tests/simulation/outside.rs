@@ -74,7 +74,8 @@ impl Archive for Client {
     }
 
     async fn list(&self, _prefix: &str, _after: Option<&str>) -> Result<Vec<String>, StorageError> {
-        unreachable!("only a replay reads the archive")
+        // A Director looks for jobs that were set aside, and no row is damaged here.
+        Ok(Vec::new())
     }
 
     async fn get(&self, _key: &str) -> Result<Bytes, StorageError> {

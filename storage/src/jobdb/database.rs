@@ -1,18 +1,17 @@
 //! An open JobDB, on either database.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::sql::FORMAT_VERSION;
-use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp, Transition};
+use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp};
 
 use super::pool::{Pool, Proof};
-use super::rows::{HEAD_COLUMNS, TRANSITION_COLUMNS, decode_job, decode_transition};
+use super::rows::{HEAD_COLUMNS, decode_job};
 use super::scan::Scan;
 use super::sql::{IDS_PER_QUERY, among, damaged};
 use super::writer::{Commit, Writer};
-use super::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
+use super::{Claim, Damage, Description, Filter, JobDb, JobDbWriter, Page, damage, history};
 use crate::{Result, StorageError};
 
 /// The tables' names as statements spell them.
@@ -70,16 +69,6 @@ impl Database {
         let sql = format!("SELECT {HEAD_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
         self.named(self.readers.select(&sql, decode_job).await)
     }
-
-    async fn select_histories(&self, ids: &[JobId]) -> Result<HashMap<JobId, Vec<Transition>>> {
-        let (table, wanted) = (&self.tables.transitions, among("job_id", ids));
-        let sql = format!("SELECT {TRANSITION_COLUMNS} FROM {table} WHERE {wanted} ORDER BY job_id, seq");
-        let mut histories = HashMap::<_, Vec<_>>::with_capacity(ids.len());
-        for (id, step) in self.named(self.readers.select(&sql, decode_transition).await)? {
-            histories.entry(id).or_default().push(step);
-        }
-        Ok(histories)
-    }
 }
 
 #[async_trait]
@@ -119,7 +108,7 @@ impl JobDb for Database {
         for ids in distinct(ids).chunks(IDS_PER_QUERY) {
             // Jobs first: one that is there was committed with its history.
             let jobs = self.select_jobs(ids).await?;
-            let mut histories = self.select_histories(ids).await?;
+            let mut histories = self.named(history::select(&self.readers, &self.tables, ids).await)?;
             for (job, created_at, expire_at) in jobs {
                 let history = histories.remove(&job.id);
                 let history = history.ok_or_else(|| damaged(format_args!("job {} has no transition", job.id)))?;
@@ -127,6 +116,14 @@ impl JobDb for Database {
             }
         }
         Ok(stored)
+    }
+
+    async fn without_transitions(&self) -> Result<Vec<Damage>> {
+        self.named(damage::without_transitions(&self.readers, &self.tables).await)
+    }
+
+    async fn raw_rows(&self, damage: &Damage) -> Result<String> {
+        self.named(damage::raw_rows(&self.readers, &self.tables, &self.name, damage).await)
     }
 }
 

@@ -1,11 +1,14 @@
 //! A JobDB: jobs and their transitions, only ever inserted, by one fenced owner at a time.
 
+mod damage;
 mod database;
+mod history;
 mod mysql;
 mod names;
 pub(crate) mod pool;
 mod rows;
 mod scan;
+mod space;
 pub(crate) mod sql;
 pub(crate) mod sqlite;
 mod writer;
@@ -15,8 +18,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use centrifuge_schemas::{Job, JobId, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
 
+pub use self::damage::{Damage, RowKey, read_around_damage};
 pub use self::mysql::{ClusterLock, MysqlServer};
 pub use self::names::created_at;
+pub use self::space::Space;
 pub use self::sqlite::SqliteFolder;
 use crate::Result;
 
@@ -61,11 +66,17 @@ pub trait JobDb: Send + Sync {
     /// though more follow.
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page>;
 
-    /// Those of the jobs that it has, in any order.
+    /// Those of the jobs that it has, in any order. `Invalid` if one is damaged; see [`read_around_damage`].
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>>;
 
-    /// The same, with their histories.
+    /// The same, with their histories. Of a long one, the first and the latest attempts.
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>>;
+
+    /// The jobs that no scan finds, because a damaged id has parted them from their transitions. It reads every job.
+    async fn without_transitions(&self) -> Result<Vec<Damage>>;
+
+    /// A damaged job's rows as they are, in JSON.
+    async fn raw_rows(&self, damage: &Damage) -> Result<String>;
 }
 
 #[async_trait]
@@ -123,6 +134,8 @@ pub struct Filter {
 #[derive(Clone, Debug, Default)]
 pub struct Page {
     pub jobs: Vec<JobSummary>,
+    /// Jobs that might have matched, could they be read.
+    pub damaged: Vec<Damage>,
     /// With `live_only`, the finished jobs that this page passed over.
     pub finished: Tally,
     /// Where the next page starts; `None` at the end.

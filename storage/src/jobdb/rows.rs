@@ -1,15 +1,18 @@
 //! Jobs and transitions as rows, and back.
 
-use std::fmt::Display;
-
 use bytes::Bytes;
 use centrifuge_schemas::wire::proto;
-use centrifuge_schemas::{Destination, Job, JobId, QueueKey, StoredJob, Timestamp, Transition};
+use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Timestamp, Transition, limits};
 use prost::Message;
 
 use super::JobSummary;
 use super::sql::{Row, Value, damaged};
-use crate::{Result, StorageError};
+use crate::Result;
+
+/// What MySQL's columns take. A longer name from SQLite would fail every commit that it is part of.
+const NAME_BYTES: usize = 1024;
+/// Well above the size of any job within the limits.
+const SIZE: u32 = 2 * limits::PAYLOAD_BYTES as u32;
 
 pub(super) const JOB_ROW: [&str; 10] =
     ["id", "source", "destination", "named", "idempotency_key", "created_at", "expire_at", "size", "spec", "payload"];
@@ -51,7 +54,7 @@ pub(super) fn encode_transition<'a>(id: &'a JobId, seq: i64, step: &Transition) 
 
 /// The narrow columns of a job.
 pub(super) struct Head {
-    pub id: JobId,
+    id: JobId,
     queue: QueueKey,
     idempotency_key: Option<String>,
     created_at: Timestamp,
@@ -61,15 +64,17 @@ pub(super) struct Head {
 
 impl Head {
     pub fn decode(row: &dyn Row) -> Result<Self> {
-        let destination = Destination::new(row.text(2)?.into(), row.int(3)? != 0);
-        let key = row.optional_bytes(4)?.map(str::from_utf8).transpose().map_err(damaged)?;
+        let destination = Destination::new(name(row, 2)?.into(), number(row, 3)? != 0);
         Ok(Self {
             id: row.id(0)?,
-            queue: QueueKey { source: row.text(1)?.into(), destination },
-            idempotency_key: key.map(str::to_owned),
-            created_at: Timestamp::from_micros(row.int(5)?),
-            expire_at: Timestamp::from_micros(row.int(6)?),
-            size: narrow(row.int(7)?)?,
+            queue: QueueKey { source: name(row, 1)?.into(), destination },
+            idempotency_key: row.optional_bytes(4)?.map(|_| name(row, 4).map(str::to_owned)).transpose()?,
+            created_at: Timestamp::from_micros(number(row, 5)?),
+            expire_at: Timestamp::from_micros(number(row, 6)?),
+            size: narrow(number(row, 7)?)
+                .ok()
+                .filter(|size| *size <= SIZE)
+                .ok_or_else(|| damaged("no job has its size"))?,
         })
     }
 
@@ -84,25 +89,34 @@ pub(super) fn decode_job(row: &dyn Row) -> Result<(Job, Timestamp, Timestamp)> {
     let head = Head::decode(row)?;
     let mut job = Job::new(head.id, head.queue, Bytes::copy_from_slice(row.bytes(9)?));
     job.idempotency_key = head.idempotency_key;
-    let spec = proto::Spec::decode(row.bytes(8)?).map_err(in_job(head.id))?;
-    let job = spec.complete(job).map_err(in_job(head.id))?;
+    let job = proto::Spec::decode(row.bytes(8)?).map_err(damaged)?.complete(job).map_err(damaged)?;
     Ok((job, head.created_at, head.expire_at))
 }
 
-pub(super) fn decode_transition(row: &dyn Row) -> Result<(JobId, Transition)> {
-    let id = row.id(0)?;
+pub(super) fn decode_transition(row: &dyn Row) -> Result<Transition> {
     let step = proto::Transition {
-        state: narrow(row.int(1)?)?,
-        at: row.int(2)?,
-        attempt: narrow(row.int(3)?)?,
-        status: row.optional_int(4)?.map(narrow).transpose()?,
-        detail: row.optional_bytes(5)?.map(proto::Detail::decode).transpose().map_err(in_job(id))?,
+        state: narrow(number(row, 1)?)?,
+        at: number(row, 2)?,
+        attempt: narrow(number(row, 3)?)?,
+        status: row.optional_int(4)?.map(|_| narrow(number(row, 4)?)).transpose()?,
+        detail: row.optional_bytes(5)?.map(proto::Detail::decode).transpose().map_err(damaged)?,
     };
-    Ok((id, step.try_into().map_err(in_job(id))?))
+    match Transition::try_from(step).map_err(damaged)? {
+        Transition { state: State::Archiving, reason: None, .. } => Err(damaged("it is given up for no reason")),
+        step => Ok(step),
+    }
 }
 
-fn in_job<E: Display>(id: JobId) -> impl Fn(E) -> StorageError {
-    move |cause| damaged(format_args!("job {id}: {cause}"))
+/// SQLite lets a column of numbers hold anything, and reads that as 0.
+pub(super) fn number(row: &dyn Row, column: usize) -> Result<i64> {
+    match row.int(column)? {
+        0 if row.bytes(column)? != b"0" => Err(damaged("something else stands for a number")),
+        number => Ok(number),
+    }
+}
+
+fn name(row: &dyn Row, column: usize) -> Result<&str> {
+    Some(row.text(column)?).filter(|name| name.len() <= NAME_BYTES).ok_or_else(|| damaged("a name is too long"))
 }
 
 fn narrow(number: i64) -> Result<u32> {

@@ -3,14 +3,16 @@
 //! A page is read in windows: ranges of ids that hold a known number of transitions. Only each job's last transition
 //! leaves the database, and no payload does.
 
+use std::collections::HashMap;
+
 use centrifuge_schemas::{JobId, Name, Transition};
 use futures_util::future::try_join_all;
 
 use super::database::Tables;
 use super::pool::Pool;
 use super::rows::{HEAD_COLUMNS, Head, TRANSITION_COLUMNS, decode_transition};
-use super::sql::{IDS_PER_QUERY, among, hex};
-use super::{Filter, Page};
+use super::sql::{IDS_PER_QUERY, Row, among, hex};
+use super::{Damage, Filter, Page, RowKey};
 use crate::Result;
 
 /// Transitions in a window: enough to be worth its round trips, and few enough to hold in memory.
@@ -30,6 +32,9 @@ pub(super) struct Scan<'a> {
     /// The filter's conditions on `jobs`, each after an `AND`.
     on_jobs: String,
 }
+
+/// What was read of a job, or why it cannot be.
+type Decoded<T> = (JobId, Result<T>);
 
 #[derive(Clone, Copy)]
 struct Window {
@@ -77,7 +82,7 @@ impl<'a> Scan<'a> {
             self.fill(&mut page, window, limit).await?;
             passed += transitions;
             // Past half, most of a further window would be read only to be cut off.
-            if page.next.is_none() || page.jobs.len() * 2 > limit || passed >= BUDGET {
+            if page.next.is_none() || (page.jobs.len() + page.damaged.len()) * 2 > limit || passed >= BUDGET {
                 return Ok(page);
             }
             transitions = (transitions * 2).min(LARGEST_WINDOW);
@@ -88,24 +93,34 @@ impl<'a> Scan<'a> {
         let rest = Window { after, through: None, transitions, descending: self.filter.newest_first };
         let (table, range, skip) = (&self.tables.transitions, rest.range("job_id"), transitions - 1);
         let order = if rest.descending { "DESC" } else { "ASC" };
-        let sql = format!("SELECT job_id FROM {table} WHERE {range} ORDER BY job_id {order} LIMIT 1 OFFSET {skip}");
+        // A damaged id cannot end a window. The `+` keeps SQLite from taking this bound for the range's.
+        let sql = format!(
+            "SELECT job_id FROM {table} WHERE {range} AND LENGTH(job_id) = 20 AND +job_id >= x'' \
+             ORDER BY job_id {order} LIMIT 1 OFFSET {skip}"
+        );
         Ok(Window { through: self.pool.select(&sql, |row| row.id(0)).await?.pop(), ..rest })
     }
 
     /// Adds the window's jobs to the page until it is full, and moves `page.next` past what was looked at.
     async fn fill(&self, page: &mut Page, window: Window, limit: usize) -> Result<()> {
-        let (heads, lasts) = self.read(window, limit - page.jobs.len()).await?;
-        let mut heads = heads.into_iter().peekable();
+        let mut room = limit - page.jobs.len();
+        let (mut heads, lasts) = self.read(window, room, &mut page.damaged).await?;
         for (id, last) in lasts {
-            while heads.next_if(|head| head.id != id && (head.id > id) == window.descending).is_some() {}
-            let head = heads.next_if(|head| head.id == id);
-            if self.wants(&last) {
-                if page.jobs.len() == limit {
-                    return Ok(());
+            match last {
+                Ok(last) if self.wants(&last) => {
+                    let Some(left) = room.checked_sub(1) else { return Ok(()) };
+                    room = left;
+                    match heads.remove(&id) {
+                        Some(Ok(head)) => page.jobs.push(head.summary(last)),
+                        Some(Err(error)) => page.damaged.push(Damage::new(id, error)),
+                        None => page.damaged.push(Damage::new(id, "it has transitions, but no row in jobs")),
+                    }
                 }
-                page.jobs.extend(head.map(|head| head.summary(last)));
-            } else if self.filter.live_only && !last.state.is_live() {
-                page.finished.count(last.state, last.attempt);
+                Ok(last) if self.filter.live_only && !last.state.is_live() => {
+                    page.finished.count(last.state, last.attempt);
+                }
+                Ok(_) => {}
+                Err(error) => page.damaged.push(Damage::new(id, error)),
             }
             page.next = Some(id);
         }
@@ -115,21 +130,26 @@ impl<'a> Scan<'a> {
 
     /// The last transitions of the window's jobs that meet `on_jobs`, and the heads of at least the first `room` of
     /// them that are wanted. Whichever table the filter narrows is read first.
-    async fn read(&self, window: Window, room: usize) -> Result<(Vec<Head>, Vec<(JobId, Transition)>)> {
+    async fn read(
+        &self,
+        window: Window,
+        room: usize,
+        damaged: &mut Vec<Damage>,
+    ) -> Result<(HashMap<JobId, Result<Head>>, Vec<Decoded<Transition>>)> {
         if self.on_jobs.is_empty() {
-            let lasts = self.lasts(Some(window.range("job_id"))).await?;
-            let ids: Vec<_> = lasts.iter().filter(|(_, last)| self.wants(last)).map(|(id, _)| *id).take(room).collect();
+            let lasts = self.lasts(Some(window.range("job_id")), damaged).await?;
+            let wanted = lasts.iter().filter(|(_, last)| last.as_ref().is_ok_and(|last| self.wants(last)));
+            let ids: Vec<_> = wanted.map(|(id, _)| *id).take(room).collect();
             let reads = if ids.len() < SMALLEST_WINDOW { 1 } else { READS };
             let parts = ids.chunks(ids.len().div_ceil(reads).max(1));
             let window = Window { transitions: window.transitions / reads, ..window };
             let heads = try_join_all(parts.map(|part| self.heads(window.covering("id", part)))).await?;
             return Ok((heads.into_iter().flatten().collect(), lasts));
         }
-        let heads = self.heads(Some(window.range("id"))).await?;
-        let mut ids: Vec<_> = heads.iter().map(|head| head.id).collect();
-        ids.sort_unstable();
-        let mut lasts = self.lasts(window.covering("job_id", &ids)).await?;
-        lasts.retain(|(id, _)| ids.binary_search(id).is_ok());
+        let heads: HashMap<_, _> = self.heads(Some(window.range("id"))).await?.into_iter().collect();
+        let ids: Vec<_> = heads.keys().copied().collect();
+        let mut lasts = self.lasts(window.covering("job_id", &ids), &mut Vec::new()).await?;
+        lasts.retain(|(id, _)| heads.contains_key(id));
         Ok((heads, lasts))
     }
 
@@ -137,34 +157,43 @@ impl<'a> Scan<'a> {
         (!self.filter.live_only || last.state.is_live()) && self.filter.state.is_none_or(|state| state == last.state)
     }
 
-    async fn heads(&self, condition: Option<String>) -> Result<Vec<Head>> {
+    /// Leaves out a row whose id is damaged: its transitions tell of it.
+    async fn heads(&self, condition: Option<String>) -> Result<Vec<Decoded<Head>>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let (table, on_jobs) = (&self.tables.jobs, &self.on_jobs);
-        let sql = format!("SELECT {HEAD_COLUMNS} FROM {table} WHERE {condition}{on_jobs} ORDER BY id");
-        Ok(self.in_order(self.pool.select(&sql, Head::decode).await?))
+        let sql = format!("SELECT {HEAD_COLUMNS} FROM {table} WHERE {condition}{on_jobs}");
+        let rows = self.pool.select(&sql, |row| Ok(row.id(0).ok().map(|id| (id, Head::decode(row))))).await?;
+        Ok(rows.into_iter().flatten().collect())
     }
 
     /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once; `+ 0` keeps both databases to plain
-    /// range scans, which are faster here than a lookup for each job.
-    async fn lasts(&self, condition: Option<String>) -> Result<Vec<(JobId, Transition)>> {
+    /// range scans, which are faster here than a lookup for each job. What is below `x''` is no bytes at all.
+    async fn lasts(&self, condition: Option<String>, damaged: &mut Vec<Damage>) -> Result<Vec<Decoded<Transition>>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let table = &self.tables.transitions;
         let state = self.filter.state.filter(|_| !self.filter.live_only);
         let in_state = state.map(|state| format!(" AND state = {}", state.code())).unwrap_or_default();
         let sql = format!(
-            "SELECT {TRANSITION_COLUMNS} FROM {table} WHERE {condition}{in_state} AND seq + 0 IN \
+            "SELECT {TRANSITION_COLUMNS}, job_id < x'' FROM {table} WHERE {condition}{in_state} AND seq + 0 IN \
              (SELECT /*+ SUBQUERY(MATERIALIZATION) */ MAX(seq + 0) FROM {table} WHERE {condition} GROUP BY job_id) \
              ORDER BY job_id"
         );
-        Ok(self.in_order(self.pool.select(&sql, decode_transition).await?))
-    }
-
-    /// Both databases read forwards faster, so a window is turned round here.
-    fn in_order<T>(&self, mut ascending: Vec<T>) -> Vec<T> {
-        if self.filter.newest_first {
-            ascending.reverse();
+        let decode = |row: &dyn Row| match row.id(0) {
+            Ok(id) if row.int(6)? == 0 => Ok(Ok((id, decode_transition(row)))),
+            _ => Ok(Err(Damage::new(RowKey::of(row)?, "a transition has no job's id"))),
+        };
+        let mut lasts = Vec::new();
+        for row in self.pool.select(&sql, decode).await? {
+            match row {
+                Ok(last) => lasts.push(last),
+                Err(damage) => damaged.push(damage),
+            }
         }
-        ascending
+        // Both databases read forwards faster, so a window is turned round here.
+        if self.filter.newest_first {
+            lasts.reverse();
+        }
+        Ok(lasts)
     }
 }
 

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::control::{QueueQuery, Wait};
 use centrifuge_schemas::settings::Limits;
+use centrifuge_schemas::{Destination, QueueKey, Selector};
 
 use super::world::{CAPACITY, World, answer, answer_after, expect, hang, key};
 use crate::scheduler::{Capacity, SHALLOW};
@@ -246,4 +247,91 @@ fn slow_endpoints_behind_one_bottleneck_do_not_fill_the_pool() {
     assert_eq!(world.calls.len(), 40_000);
     expect("most open", world.calls.iter().map(|call| call.open).max().unwrap().into(), ..=6000.0);
     expect("done", world.done_at(|_| true), ..=41.0);
+}
+
+/// A Director that has room for 256 attempts at a time, of 20 ms each, takes 4 s to try each of these once.
+const CROWD: u32 = 50_000;
+
+#[test]
+fn a_destinations_turns_do_not_grow_with_its_queues() {
+    let mut world = World::new(|call| if call.destination == 1 { answer(503, 20) } else { answer(200, 5) });
+    world.scheduler.set_pauses(vec![Selector { source: None, destination: Some("d1".into()) }]);
+    (1..=CROWD).for_each(|source| world.produce(source, 1, 1));
+    world.run(0.1);
+    world.scheduler.set_pauses(Vec::new());
+    world.run_with(1.0, 0.1, |world| world.produce(0, 0, 20));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.07);
+}
+
+#[test]
+fn a_sources_turns_do_not_grow_with_its_hosts() {
+    let mut world = World::new(|call| if call.source == 1 { hang() } else { answer(200, 5) });
+    let send = |world: &mut World, source, host| {
+        let destination = Destination::Host(format!("h{host}.example.com").into());
+        let entry = world.entry(source, host);
+        world.scheduler.accept(&QueueKey { destination, ..key(source, 0) }, entry, None, world.now);
+    };
+    (1..=CROWD).for_each(|host| send(&mut world, 1, host));
+    world.run_with(2.0, 0.1, |world| send(world, 0, 0));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.06);
+}
+
+#[test]
+fn a_destination_that_hangs_for_any_number_of_sources_leaves_others_their_concurrency() {
+    let capacity = Capacity { slots: 1024, ..CAPACITY };
+    for (sources, jobs) in [(5000, 1), (200, 50), (5000, 4)] {
+        let endpoint = |call: &super::world::Call| if call.source > 0 { hang() } else { answer(200, 50) };
+        let mut world = World::with(Limits::default(), capacity, endpoint);
+        (1..=sources).for_each(|source| world.produce(source, 1, jobs));
+        world.run_with(25.0, 0.2, |world| world.produce(0, 0, 8));
+        expect("latency", world.worst_latency(|job| job.source == 0), ..=0.11);
+    }
+}
+
+#[test]
+fn a_source_that_answers_passes_any_number_that_hang_at_its_destination() {
+    let capacity = Capacity { slots: 1024, ..CAPACITY };
+    let mut world =
+        World::with(Limits::default(), capacity, |call| if call.source > 0 { hang() } else { answer(200, 5) });
+    world.run_with(0.2, 0.2, |world| world.produce(0, 0, 1));
+    (1..=5000).for_each(|source| world.produce(source, 0, 1));
+    world.run(0.5);
+    world.run_with(25.0, 0.2, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.06);
+}
+
+#[test]
+fn one_destinations_large_jobs_that_hang_leave_room_for_anothers() {
+    let mut world = World::new(|call| if call.source > 0 { hang() } else { answer(200, 5) });
+    world.size = 1 << 20;
+    (1..100).for_each(|source| world.produce(source, 1, 10));
+    world.run(0.5);
+    world.size = 10 << 20;
+    world.run_with(25.0, 0.5, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=0.006);
+}
+
+#[test]
+fn one_late_reply_does_not_put_a_healthy_queue_behind_those_that_hang() {
+    let capacity = Capacity { slots: 100, ..CAPACITY };
+    let mut world = World::with(Limits::default(), capacity, |call| match call.source {
+        0 => answer(200, if (15.0..15.1).contains(&call.at) { 1500 } else { 5 }),
+        _ => hang(),
+    });
+    (1..200).for_each(|source| world.produce(source, 1, 100));
+    world.run_with(40.0, 2.5, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0 && job.produced > 16.0), ..=0.006);
+}
+
+#[test]
+fn queues_that_wake_only_to_wait_are_gone_through_in_slices() {
+    let mut world = World::new(|_| answer(200, 5));
+    world.scheduler.set_pauses(vec![Selector { source: None, destination: Some("d1".into()) }]);
+    (1..=10_000).for_each(|source| world.produce(source, 1, 1));
+    world.scheduler.poll(world.now, &mut Vec::new());
+    assert!(world.scheduler.is_saturated());
+    world.run(0.01);
+    assert!(!world.scheduler.is_saturated());
+    world.scheduler.set_settings(super::world::settings(Limits::default()), world.now);
+    assert!(!world.scheduler.is_saturated(), "a reload that changes nothing for them wakes none");
 }

@@ -6,7 +6,7 @@ use centrifuge_schemas::{Reason, Selector};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::world::{CAPACITY, World, answer, answer_after, expect, hang, settings};
+use super::world::{CAPACITY, World, answer, answer_after, expect, hang, key, settings};
 use crate::scheduler::{Capacity, Exit, Generation};
 
 fn source(number: u32) -> Selector {
@@ -16,12 +16,12 @@ fn source(number: u32) -> Selector {
 #[test]
 fn a_pause_holds_until_it_is_lifted_and_expiry_runs_meanwhile() {
     let mut world = World::new(|_| answer(200, 1));
-    world.scheduler.set_pauses(vec![source(0)], world.now);
+    world.scheduler.set_pauses(vec![source(0)]);
     world.timing.expire_after = Duration::from_secs(10);
     world.run_with(12.0, 6.0, |world| (0..2).for_each(|source| world.produce(source, 0, 3)));
     assert!(world.calls.iter().all(|call| call.source == 1));
     assert_eq!((world.archived(0, Reason::Expired), world.longest().waiting), (3, Some(Wait::Paused)));
-    world.scheduler.set_pauses(Vec::new(), world.now);
+    world.scheduler.set_pauses(Vec::new());
     world.run(0.1);
     assert_eq!(world.calls.len(), 9);
 }
@@ -53,9 +53,27 @@ fn a_full_director_sheds_from_the_longest_held_queue_only() {
 }
 
 #[test]
+fn bytes_overflow_from_the_held_queue_that_has_most_of_them() {
+    let mut world = World::new(|_| answer(503, 1));
+    world.scheduler.set_max_bytes(10_000_000);
+    world.produce(1, 0, 1000);
+    world.size = 100_000;
+    world.run_with(10.0, 0.1, |world| world.produce(0, 0, 5));
+    world.run(1.0);
+    expect("shed", world.archived(0, Reason::Overflow) as f64, 409.0..=412.0);
+    assert_eq!(world.archived(1, Reason::Overflow), 0);
+    let long = |world: &World| [0, 1].map(|source| world.scheduler.has_long_queue([key(source, 0)].iter(), world.now));
+    assert_eq!(long(&world), [true, false]);
+    world.scheduler.forget(Generation(0));
+    assert_eq!(long(&world), [true, false], "while its jobs are moved");
+    world.run(11.0);
+    assert_eq!(long(&world), [false, false]);
+}
+
+#[test]
 fn a_director_that_is_itself_the_bottleneck_stays_full() {
     let mut world = World::with(Limits::default(), Capacity { jobs: 1000, ..CAPACITY }, |_| answer(200, 1));
-    world.scheduler.set_pauses(vec![source(1)], world.now);
+    world.scheduler.set_pauses(vec![source(1)]);
     world.produce(1, 0, 100);
     world.run(0.1);
     world.produce(0, 0, 5000);
@@ -126,18 +144,23 @@ fn after_any_mix_of_events_everything_converges() {
             _ => answer(200, chance.random_range(1..1500)),
         });
         world.run_with(60.0, 0.25, |world| disturb(world, &mut events));
-        world.scheduler.set_pauses(Vec::new(), world.now);
+        world.scheduler.set_pauses(Vec::new());
         world.run(3000.0);
         assert!(world.jobs.iter().all(|job| job.delivered.is_some() != job.left.is_some()), "seed {seed}");
         assert!(world.jobs.iter().all(|job| job.left != Some(Exit::Archive(Reason::Expired))), "seed {seed}");
-        assert_eq!((world.scheduler.waiting, world.scheduler.next_deadline(true)), (0, None), "seed {seed}");
+        let scheduler = &world.scheduler;
+        assert_eq!(
+            (scheduler.waiting, scheduler.waiting_bytes, scheduler.next_deadline(true)),
+            (0, 0, None),
+            "seed {seed}"
+        );
     }
 }
 
 fn disturb(world: &mut World, chance: &mut SmallRng) {
     let who = chance.random_range(0..12);
     match chance.random_range(0..30) {
-        0 => world.scheduler.set_pauses(vec![source(who)], world.now),
+        0 => world.scheduler.set_pauses(vec![source(who)]),
         1 => drop(world.scheduler.cancel(&source(who))),
         2 => drop(world.scheduler.retry(&source(who))),
         3 => {

@@ -218,7 +218,7 @@ impl World {
     pub fn queues(&self, query: QueueQuery) -> Vec<QueueInfo> {
         let mut survey = Survey::<QueueSurvey>::new(query);
         while !survey.step(&self.scheduler, self.now) {}
-        survey.finish().items
+        survey.finish(Default::default()).items
     }
 
     pub fn longest(&self) -> QueueInfo {

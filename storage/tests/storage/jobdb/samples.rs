@@ -18,7 +18,8 @@ pub fn id(number: u32) -> JobId {
 }
 
 pub fn step(state: State, attempt: u32) -> Transition {
-    Transition::new(state, Timestamp::from_micros(1000 + 1000 * i64::from(attempt)), attempt)
+    let reason = (state == State::Archiving).then_some(Reason::Expired);
+    Transition { reason, ..Transition::new(state, Timestamp::from_micros(1000 + 1000 * i64::from(attempt)), attempt) }
 }
 
 pub fn job(number: u32, change: impl FnOnce(&mut Job)) -> StoredJob {

@@ -7,9 +7,14 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::backend::Backend;
-use super::samples::{batch, id, job, step};
+use super::samples::{batch, id, job, step, stored};
 
-super::suite!(every_filter_finds_exactly_its_jobs, a_long_history_counts_by_its_last_step, an_empty_jobdb_has_one_page);
+super::suite!(
+    every_filter_finds_exactly_its_jobs,
+    a_long_history_counts_by_its_last_step,
+    a_long_history_is_read_by_its_ends,
+    an_empty_jobdb_has_one_page
+);
 
 async fn scan_all(db: &dyn JobDb, filter: &Filter, limit: usize) -> (Vec<JobSummary>, Tally) {
     let (mut jobs, mut finished, mut after) = (Vec::new(), Tally::default(), None);
@@ -107,6 +112,22 @@ async fn a_long_history_counts_by_its_last_step(backend: &Backend) {
         let filter = Filter { live_only: true, newest_first, ..Filter::default() };
         assert_eq!(scan_all(&*db, &filter, 1).await, expected(&jobs, &filter));
     }
+}
+
+async fn a_long_history_is_read_by_its_ends(backend: &Backend) {
+    let with_attempts = |attempts: [Vec<u32>; 4]| {
+        let mut jobs = batch(1..=4).jobs;
+        for (stored, attempts) in jobs.iter_mut().zip(attempts) {
+            let steps = |attempt| [step(State::Executing, attempt), step(State::AwaitingRetry, attempt)];
+            stored.history.extend(attempts.into_iter().flat_map(steps));
+        }
+        jobs
+    };
+    let (db, mut writer) = backend.owned().await;
+    let jobs = with_attempts([100, 101, 9000, 300].map(|attempts| (1..=attempts).collect()));
+    writer.commit(&Batch { jobs, ..Batch::default() }).await.unwrap();
+    let kept = with_attempts([100, 101, 9000, 300].map(|attempts| (1..=10).chain(attempts - 89..=attempts).collect()));
+    assert!(stored(&*db, 1..=4).await == kept);
 }
 
 async fn an_empty_jobdb_has_one_page(backend: &Backend) {

@@ -1,0 +1,127 @@
+//! Rows that cannot be decoded. They cost no other job anything, and are kept as they are.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use centrifuge_schemas::JobId;
+use serde_json::{Map, Value, json};
+
+use super::JobDb;
+use super::database::Tables;
+use super::history::ends;
+use super::pool::Pool;
+use super::rows::{JOB_ROW, TRANSITION_ROW};
+use super::sql::{Row, hex};
+use crate::{Result, StorageError};
+
+/// A job that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub key: RowKey,
+    pub cause: String,
+}
+
+/// What a row has where a job's id belongs, which may itself be damaged.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey(Vec<u8>);
+
+impl RowKey {
+    pub(super) fn of(row: &dyn Row) -> Result<Self> {
+        Ok(Self(row.bytes(0)?.to_vec()))
+    }
+
+    /// SQLite lets a column hold text or numbers too. Those equal no bytes, and sort before all of them.
+    fn condition(&self, column: &str) -> String {
+        let digits: String = self.0.iter().map(|byte| format!("{byte:02X}")).collect();
+        format!("({column} = {} OR ({column} < x'' AND HEX({column}) = '{digits}'))", hex(&self.0))
+    }
+}
+
+impl From<JobId> for RowKey {
+    fn from(id: JobId) -> Self {
+        Self(id.as_bytes().to_vec())
+    }
+}
+
+/// The job's id, or else a digest. Either can name a file.
+impl fmt::Display for RowKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match JobId::try_from(self.0.as_slice()) {
+            Ok(id) => id.fmt(f),
+            Err(_) => write!(f, "unknown-{:032x}", xxhash_rust::xxh3::xxh3_128(&self.0)),
+        }
+    }
+}
+
+impl Damage {
+    pub fn new(key: impl Into<RowKey>, cause: impl fmt::Display) -> Self {
+        Self { key: key.into(), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "job {} cannot be read: {}", self.key, self.cause)
+    }
+}
+
+/// What `read` finds of `ids`, and the jobs that make it fail.
+pub async fn read_around_damage<'a, T, F: Future<Output = Result<Vec<T>>>>(
+    db: &dyn JobDb,
+    ids: &'a [JobId],
+    read: impl Fn(&'a [JobId]) -> F,
+) -> Result<(Vec<T>, Vec<Damage>)> {
+    let (mut found, mut damaged, mut parts) = (Vec::new(), Vec::new(), vec![ids]);
+    while let Some(part) = parts.pop() {
+        match (read(part).await, part) {
+            (Ok(rows), _) => found.extend(rows),
+            // If nothing else can be read either, as after a change of password, the rows are not to blame.
+            (Err(StorageError::Invalid(cause)), _) if db.describe().await.is_err() => {
+                return Err(StorageError::Unavailable(cause));
+            }
+            (Err(StorageError::Invalid(cause)), [id]) => damaged.push(Damage::new(*id, cause)),
+            (Err(StorageError::Invalid(_)), _) => parts.extend(part.chunks(part.len().div_ceil(2))),
+            (Err(error), _) => return Err(error),
+        }
+    }
+    Ok((found, damaged))
+}
+
+/// Every row comes back, and not only those that are wanted, so that the server is never silent for long.
+pub(super) async fn without_transitions(pool: &Pool, tables: &Tables) -> Result<Vec<Damage>> {
+    let Tables { jobs, transitions, .. } = tables;
+    let sql = format!("SELECT id, EXISTS (SELECT 1 FROM {transitions} WHERE job_id = id) FROM {jobs}");
+    let mut keys = BTreeSet::new();
+    let note = |row: &dyn Row| {
+        if row.int(1)? == 0 {
+            keys.insert(RowKey::of(row)?);
+        }
+        Ok(())
+    };
+    pool.select(&sql, note).await?;
+    Ok(keys.into_iter().map(|key| Damage::new(key, "it has no transition")).collect())
+}
+
+pub(super) async fn raw_rows(pool: &Pool, tables: &Tables, jobdb: &str, damage: &Damage) -> Result<String> {
+    let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, damage.key.condition("id"));
+    let jobs = pool.select(&sql, |row| raw(row, &JOB_ROW)).await?;
+    let (columns, wanted) = (TRANSITION_ROW.join(", "), damage.key.condition("job_id"));
+    let transitions = ends(pool, tables, &columns, &wanted, |row| raw(row, &TRANSITION_ROW)).await?;
+    if jobs.is_empty() && transitions.is_empty() {
+        return Err(StorageError::Unavailable(format!("the rows of job {} are not where they were seen", damage.key)));
+    }
+    let rows = json!({"jobdb": jobdb, "cause": damage.cause, "jobs": jobs, "job_state_transitions": transitions});
+    Ok(format!("{rows:#}\n"))
+}
+
+/// Both databases give a number's digits when asked for its bytes.
+fn raw(row: &dyn Row, columns: &[&str]) -> Result<Map<String, Value>> {
+    let value = |bytes: &[u8]| match str::from_utf8(bytes) {
+        Ok(text) => json!(text),
+        Err(_) => json!({"base64": BASE64_STANDARD.encode(bytes)}),
+    };
+    let field =
+        |(index, name): (usize, &&str)| Ok(((*name).to_owned(), row.optional_bytes(index)?.map_or(Value::Null, value)));
+    columns.iter().enumerate().map(field).collect()
+}
