@@ -42,22 +42,12 @@ impl<T: Default> Survey<T> {
     /// Visits the next slice. Returns whether that was the last.
     fn advance(&mut self, scheduler: &Scheduler, mut visit: impl FnMut(&mut T, &Queue)) -> bool {
         let slice = (self.cursor..self.cursor + SLICE).filter_map(|id| scheduler.queues.get(id));
-        for queue in slice.filter(|queue| matches(&self.query, queue)) {
+        for queue in slice.filter(|queue| self.query.matches(&queue.key, queue.erred)) {
             visit(&mut self.found, queue);
         }
         self.cursor += SLICE;
         self.cursor >= scheduler.queues.capacity()
     }
-}
-
-fn matches(query: &QueueQuery, queue: &Queue) -> bool {
-    let key = &queue.key;
-    let has = |name: &Name, text: &str| {
-        name.contains(text) || (name.chars().any(char::is_uppercase) && name.to_lowercase().contains(text))
-    };
-    (queue.erred || !query.failing)
-        && query.selector.matches(key)
-        && query.search.as_ref().is_none_or(|text| has(&key.source, text) || has(key.destination.name(), text))
 }
 
 impl Survey<QueueSurvey> {
