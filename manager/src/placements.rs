@@ -50,11 +50,21 @@ async fn record(term: &Term) -> Result<Vec<Placement>> {
     }
     // A JobDB's name is unique, so a server that has one of them is the same server under another name.
     let found = |name: &String| inventory.jobdbs.iter().any(|jobdb| jobdb.name == *name);
-    let harmless = |old: &mut Placement| old.used.is_empty() || old.used.iter().chain(&old.spares).any(found);
-    for old in recorded.extract_if(.., harmless).collect::<Vec<_>>() {
-        term.fleet.set_placement(&empty(&old.server)).await?;
+    let (locks, mut missing) = (term.fleet.watch().borrow().locks(), Vec::new());
+    for mut old in recorded {
+        if old.used.iter().chain(&old.spares).any(found) {
+            term.fleet.set_placement(&empty(&old.server)).await?;
+            continue;
+        }
+        // A Director whose config still names the server may take a spare there.
+        let taken: Vec<_> = old.spares.extract_if(.., |name| locks.contains_key(name)).collect();
+        if !taken.is_empty() {
+            old.used.extend(taken);
+            term.fleet.set_placement(&old).await?;
+        }
+        missing.extend(Some(old).filter(|old| !old.used.is_empty()));
     }
-    Ok(recorded)
+    Ok(missing)
 }
 
 fn empty(server: &str) -> Placement {

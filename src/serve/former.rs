@@ -35,7 +35,15 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
     warn_of_archive(config);
     let Config { data_dir, cluster, .. } = config;
     let folder = Arc::new(SqliteFolder::new(data_dir.join("jobdbs"), cluster)?);
-    let has_jobdbs = !config.jobdb.servers.is_empty() && !folder.list().await?.is_empty();
+    let has_jobdbs = match folder.list().await {
+        Ok(names) => !config.jobdb.servers.is_empty() && !names.is_empty(),
+        // A fleet needs no data_dir, and may be started in any folder.
+        Err(error) if config.consul.is_some() => {
+            warn!(%error, "cannot see whether data_dir has jobs from before the fleet");
+            return Ok(None);
+        }
+        Err(error) => return Err(error.into()),
+    };
     let pauses = LocalRegistry::file(data_dir, cluster);
     let registry = match config.consul {
         None => None,

@@ -86,7 +86,7 @@ async fn lock_cluster(
     mysql: &[Arc<MysqlServer>],
     report: impl Fn(String),
 ) -> Result<Vec<ClusterLock>> {
-    let catalog = catalog_server(config)?.filter(|own| mysql.iter().all(|server| server.name() != own.name()));
+    let catalog = catalog_server(config)?.filter(|_| mysql.is_empty());
     let mut servers = mysql.iter().chain(&catalog);
     let Some(first) = servers.next() else { return Ok(Vec::new()) };
     let mut locks = vec![until_available("MySQL", || first.lock_cluster(), report).await?];

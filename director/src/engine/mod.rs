@@ -174,7 +174,7 @@ impl Engine {
 
     pub fn set_controls(&mut self, controls: Controls) {
         self.scheduler.set_pauses(controls.pauses);
-        self.actions.set(controls.actions);
+        self.actions.set(controls.actions, self.clock.wall());
         self.knows_pauses = true;
         self.tick_soon();
     }

@@ -22,8 +22,10 @@ const MEMORY: usize = 4 * INTAKE_BYTES;
 const SMALL_BYTES: usize = 64 << 10;
 /// How long a client may take over its body; and, apart from that, how long an upload waits for memory.
 const UPLOAD: Duration = Duration::from_secs(60);
-/// An upload has stalled when it has not grown by an eighth in this time. One that trickles has stalled too.
+/// An upload has stalled when it has grown by neither an eighth nor `HEADWAY` in this time. One that trickles has
+/// stalled too.
 const STALL: Duration = Duration::from_secs(2);
+const HEADWAY: usize = 512 << 10;
 /// Each leaves a buffer of the listener's unread.
 const MOST_WAITING: usize = 256;
 const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
@@ -76,7 +78,7 @@ impl Uploads {
                     let size = announced.unwrap_or(if arrived <= SMALL_BYTES { SMALL_BYTES } else { INTAKE_BYTES });
                     waited += held.grow(chunk.len(), size, UPLOAD.saturating_sub(waited)).await?;
                     bytes.extend_from_slice(&chunk);
-                    if arrived > headway.1 + headway.1 / 8 || announced == Some(arrived) {
+                    if arrived > headway.1 + (headway.1 / 8).min(HEADWAY) || announced == Some(arrived) {
                         headway = (taken, arrived);
                     }
                 }
@@ -181,8 +183,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn large_uploads_that_do_not_fit_together_all_arrive() {
-        let uploads = Uploads::default();
-        let ends = join_all((0..8).map(|_| upload(&uploads, vec![(200, MIB); 30]))).await;
-        assert!(ends.iter().all(|(status, _)| *status == 202), "{ends:?}");
+        for (clients, millis) in [(8, 200), (6, 1_000)] {
+            let uploads = Uploads::default();
+            let ends = join_all((0..clients).map(|_| upload(&uploads, vec![(millis, MIB); 30]))).await;
+            assert!(ends.iter().all(|(status, _)| *status == 202), "{ends:?}");
+        }
     }
 }

@@ -30,7 +30,7 @@ pub(super) async fn apply(api: &Shared, verb: Verb, selector: &Selector) -> Resu
     }
     let request = if verb == Verb::Cancel { Request::Cancel } else { Request::Retry }(selector.clone());
     let (counts, mut unanswered) = ask_all(&api.router, &[], request, jobs).await;
-    let later = match stored {
+    let later = match &stored {
         Ok(()) => count_later(api, &action, &mut unanswered).await,
         Err(error) => {
             unanswered.push(Unanswered::registry(format!("{error}; jobs between Directors were not reached")));
@@ -39,7 +39,9 @@ pub(super) async fn apply(api: &Shared, verb: Verb, selector: &Selector) -> Resu
     };
     if counts.is_empty() && later == 0 {
         let cause = unanswered.first().map_or_else(|| "no Director is running".to_owned(), Unanswered::to_string);
-        return Err(Problem::unavailable(cause));
+        let rest =
+            if stored.is_ok() { "; it still applies to any job that turns out to be between Directors" } else { "" };
+        return Err(Problem::unavailable(format!("{cause}{rest}")));
     }
     Ok((later + counts.iter().sum::<u64>(), unanswered))
 }

@@ -126,6 +126,9 @@ fn view(stored: StoredJob, last: &Transition, jobdb: String, jaeger_url: Option<
     let job = &stored.job;
     let has_spans = job.trace.is_some_and(|trace| trace.sampled) || stored.history.iter().any(|step| step.traced);
     let trace_id = format!("{:032x}", job.trace_id());
+    // An excerpt may have been stored under a rule that cut less.
+    let secrets = mask::Secrets::of(job, None);
+    let cut = |step: Transition| Transition { excerpt: step.excerpt.map(|text| secrets.cut_from(&text)), ..step };
     let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
     JobView {
         id: job.id,
@@ -148,7 +151,7 @@ fn view(stored: StoredJob, last: &Transition, jobdb: String, jaeger_url: Option<
             .map(|url| format!("{}/trace/{trace_id}", url.trim_end_matches('/'))),
         trace_id: (has_spans || job.trace.is_some()).then_some(trace_id),
         jobdb,
-        transitions: stored.history,
+        transitions: stored.history.into_iter().map(cut).collect(),
         unanswered: Vec::new(),
     }
 }

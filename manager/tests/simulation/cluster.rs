@@ -83,7 +83,7 @@ fn settings() -> Settings {
     Settings { destinations: Fate::ALL.map(destination).into(), ..Settings::default() }
 }
 
-fn connect(
+pub fn connect(
     process: &Arc<Process>,
     consul: &Arc<Consul>,
     catalog: &Arc<catalog::Server>,
@@ -200,6 +200,11 @@ impl Cluster {
         let mut managers: Vec<_> = self.managers.iter().filter(|(node, _)| node.is_running()).collect();
         managers.sort_by_key(|(_, manager)| !manager.is_leader());
         managers.into_iter().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// Gives the cluster its identity, as its first process does.
+    pub async fn join(&self) {
+        self.ingest.1.join().await.unwrap();
     }
 
     /// Pauses or resumes `HELD_SOURCE` as the API does, and tries until that has worked.

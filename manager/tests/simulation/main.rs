@@ -17,14 +17,15 @@ mod world;
 use std::iter::repeat_n;
 use std::time::Duration;
 
+use centrifuge_storage::registry::Registry;
 use tokio::time::{Instant, sleep};
 
 use cluster::{Cluster, NARROW_SLOTS, Node, PACED_RATE, SPARES};
-use consul::Failure;
+use consul::{Consul, Failure};
 use jobdb::Contents;
 use ledger::{Account, Fate};
 use replay::each_seed;
-use world::{Mishap, secs};
+use world::{Mishap, Process, secs};
 
 const NEVER: Duration = secs(86_400);
 
@@ -223,6 +224,42 @@ fn a_pause_holds_when_consul_loses_its_data_whoever_else_is_down() {
 }
 
 #[test]
+fn another_clusters_registry_is_not_trusted_while_the_catalog_is_down() {
+    each_seed("another_clusters_registry_is_not_trusted_while_the_catalog_is_down", [0], async |seed| {
+        let cluster = chaos::fleet(seed).await;
+        let (process, its_consul) = (Process::new(&cluster.world, "staging".into()), Consul::start());
+        cluster::connect(&process, &its_consul, &Default::default(), &[]).join().await.unwrap();
+        cluster.catalog.outage.begin(secs(60));
+        let join = async |consul| cluster::connect(&process, consul, &cluster.catalog, &cluster.servers).join().await;
+        assert!(join(&its_consul).await.is_err());
+        assert_eq!(join(&cluster.consul).await, Ok(()));
+    });
+}
+
+#[test]
+fn a_snapshot_of_consul_can_be_restored_after_the_fleet_has_started_without_it() {
+    each_seed("a_snapshot_of_consul_can_be_restored_after_the_fleet_has_started_without_it", [0], async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let snapshot = cluster.consul.store().list("", None).await.unwrap().entries;
+        let nodes = [cluster.running_directors(), cluster.running_managers()].concat();
+        nodes.iter().for_each(|node| node.process.suffer(Mishap::Kill));
+        cluster.consul.fail(Failure::DataLoss, secs(1));
+        chaos::stop_faults(&mut cluster);
+        cluster.send(repeat_n(Fate::Healthy, 10)).await;
+        cluster.hold(true).await;
+        cluster.send(repeat_n(Fate::Healthy, 400)).await;
+
+        cluster.consul.fail(Failure::DataLoss, secs(1));
+        for (key, entry) in snapshot.iter().filter(|(_, entry)| entry.session.is_none()) {
+            cluster.consul.store().put(key, &entry.value).await.unwrap();
+        }
+        sleep(secs(40)).await;
+        cluster.hold(false).await;
+        cluster.converge().await;
+    });
+}
+
+#[test]
 fn five_minutes_without_a_manager_or_consul_stop_and_repeat_nothing() {
     each_seed("five_minutes_without_a_manager_or_consul_stop_and_repeat_nothing", 0..4, async |seed| {
         let mut cluster = chaos::fleet(seed).await;
@@ -273,6 +310,7 @@ fn leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down() {
     each_seed("leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down", [0], async |seed| {
         let mut cluster = Cluster::new(seed, NEVER);
         let [up, down] = cluster.servers.clone();
+        cluster.join().await;
         down.outage.begin(NEVER);
         let newer =
             up.add(Contents { complete: true, newer_format: true, claims: 1, sealed: true, ..Contents::default() });

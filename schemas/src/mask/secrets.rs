@@ -20,6 +20,8 @@ const ALONE: usize = 4;
 const TELLING: usize = 12;
 /// An escaped URL within an escaped URL within JSON.
 const LAYERS: usize = 3;
+/// With more secrets than this, or more places that have one, all of a text is cut. A tenant writes both.
+const MOST: usize = 1_000;
 
 #[derive(Default)]
 pub struct Secrets(BTreeSet<String>);
@@ -89,11 +91,17 @@ impl Secrets {
     }
 
     pub fn cut_from(&self, text: &str) -> String {
+        if self.0.len() > MOST {
+            return MASK.to_owned();
+        }
         let mut found: Vec<Range<usize>> = Vec::new();
         for spelling in Spelling::all(text).take_while(|_| !self.0.is_empty()) {
             let folded = spelling.folded();
-            let places = self.0.iter().flat_map(|secret| places(secret, &folded));
+            let places = self.0.iter().flat_map(|secret| places(secret, &folded)).take(MOST + 1);
             found.extend(places.map(|place| spelling.start_of(place.start)..spelling.start_of(place.end)));
+            if found.len() > MOST {
+                return MASK.to_owned();
+            }
         }
         found.sort_unstable_by_key(|place| place.start);
         let (mut cut, mut done) = (String::new(), 0);

@@ -53,3 +53,11 @@ fn a_destinations_url_is_cut_by_the_same_rule() {
     let secrets = Secrets::of(&job, Some(&DestinationSettings { url, ..Default::default() }));
     assert_eq!(secrets.cut_from("Cannot POST /hooks/aB3dE9xQ/correct-horse-battery"), "Cannot POST /hooks/***/***");
 }
+
+#[test]
+fn a_reply_that_would_take_long_to_search_is_cut_whole() {
+    let cookie = |parts| (0..parts).map(|part| format!("aaaaaaaaaaaa{part}")).collect::<Vec<_>>().join(";");
+    assert_eq!(cut("http://a/", json!({"Cookie": cookie(2_000)}), "not found"), "***");
+    assert_eq!(cut("http://a/", json!({"Cookie": cookie(50)}), &format!("no {}", "a".repeat(8_000))), "***");
+    assert_eq!(cut("http://a/", json!({"Cookie": cookie(50)}), "not found"), "not found");
+}

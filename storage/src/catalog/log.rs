@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use centrifuge_schemas::Timestamp;
+
 use super::{CatalogStore, Change};
 use crate::{Result, StorageError};
 
@@ -12,6 +14,8 @@ pub type Entries = BTreeMap<String, Option<String>>;
 const FORMAT: u32 = 1;
 /// The first change of every log.
 const FORMAT_KEY: &str = "/format";
+/// The second: when the catalog was first made, and a random number. It tells two catalogs apart, and which is newer.
+const ORIGIN_KEY: &str = "/origin";
 /// The last change of a log, with the name of the store that has the next.
 const CONTINUED_KEY: &str = "/continued";
 /// Changes beyond twice its entries at which a log is passed on. Reading this many takes a few milliseconds.
@@ -19,6 +23,7 @@ const SLACK: u64 = 2_000;
 
 pub(super) struct Log {
     pub store: Arc<dyn CatalogStore>,
+    pub origin: String,
     pub number: u64,
     pub length: u64,
     pub entries: Arc<Entries>,
@@ -27,16 +32,16 @@ pub(super) struct Log {
 }
 
 impl Log {
-    /// False if another has begun it first.
-    pub async fn begin(store: &dyn CatalogStore, number: u64, entries: Entries) -> Result<bool> {
-        store.create(number).await?;
-        let format = (FORMAT_KEY.to_owned(), Some(FORMAT.to_string()));
-        append(store, number, 0, [format].into_iter().chain(entries)).await
+    /// Begins a catalog. False if another has begun one there first.
+    pub async fn begin(store: &dyn CatalogStore, entries: Entries) -> Result<bool> {
+        let origin = format!("{:020}-{:016x}", Timestamp::now().as_micros(), rand::random::<u64>());
+        begin(store, origin, 1, entries).await
     }
 
     /// `None` if it is gone, or was never begun.
     pub async fn open(store: Arc<dyn CatalogStore>, number: u64) -> Result<Option<Self>> {
-        let mut log = Self { store, number, length: 0, entries: Arc::default(), continued_on: None, last: None };
+        let (origin, length, entries, continued_on, last) = Default::default();
+        let mut log = Self { store, origin, number, length, entries, continued_on, last };
         Ok((log.catch_up().await? && log.length > 0).then_some(log))
     }
 
@@ -55,6 +60,7 @@ impl Log {
     fn apply(&mut self, change: Change) -> Result<()> {
         match change.key.as_str() {
             _ if self.length == 0 => self.check_format(&change)?,
+            ORIGIN_KEY => self.origin = change.value.clone().unwrap_or_default(),
             CONTINUED_KEY => self.continued_on.clone_from(&change.value),
             key => drop(Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone())),
         }
@@ -97,9 +103,15 @@ impl Log {
     pub async fn pass_on(&self, next: &dyn CatalogStore) -> Result<()> {
         let mut live = Entries::clone(&self.entries);
         live.retain(|_, value| value.is_some());
-        Self::begin(next, self.number + 1, live).await?;
+        begin(next, self.origin.clone(), self.number + 1, live).await?;
         self.store.remove(self.number).await
     }
+}
+
+async fn begin(store: &dyn CatalogStore, origin: String, number: u64, entries: Entries) -> Result<bool> {
+    store.create(number).await?;
+    let head = [(FORMAT_KEY.to_owned(), Some(FORMAT.to_string())), (ORIGIN_KEY.to_owned(), Some(origin))];
+    append(store, number, 0, head.into_iter().chain(entries)).await
 }
 
 async fn append(

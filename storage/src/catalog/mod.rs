@@ -9,7 +9,7 @@ mod memory;
 mod sql;
 mod store;
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,35 +105,27 @@ impl Catalog {
         match (&mut *current, self.0.stores.first()) {
             _ if changes.is_empty() => Ok(true),
             (Some(log), _) => log.append(changes).await,
-            (None, Some(first)) => Log::begin(&**first, 1, changes).await,
+            (None, Some(first)) => Log::begin(&**first, changes).await,
             (None, None) => Err(StorageError::Invalid("there is no place for the catalog".into())),
         }
     }
 
-    /// Begins a catalog on the first store that answers, for a cluster that is known to be new while another is down.
-    pub async fn begin_anywhere(&self) -> Result<()> {
-        let stores = self.search().await.into_iter().take(if self.0.pinned { 1 } else { usize::MAX });
-        let answers: Vec<_> = stores.filter_map(|(store, logs)| Some((store, logs.ok()?))).collect();
-        match answers.first().filter(|_| answers.iter().all(|(_, logs)| logs.is_empty())) {
-            Some((store, _)) => Log::begin(&***store, 1, Entries::new()).await.map(drop),
+    /// Begins an empty catalog though some stores do not answer, for a cluster that is known to be new.
+    pub async fn begin(&self) -> Result<()> {
+        let (found, _) = self.list_logs().await;
+        match self.0.stores.first().filter(|_| found.is_empty()) {
+            Some(first) => Log::begin(&**first, Entries::new()).await.map(drop),
             None => Ok(()),
         }
     }
 
-    /// The name of the store that has it.
-    pub async fn location(&self) -> Result<Option<String>> {
-        let mut current = self.0.current.lock().await;
-        self.refresh(&mut current).await?;
-        Ok(current.as_ref().map(|log| log.store.name().to_owned()))
-    }
-
     /// Moves the catalog to where it belongs, which is not on a `retiring` server, and merges any other that the
-    /// stores have: one is made when a config has lost sight of the first.
+    /// stores have: one is made when a config has lost sight of the first, and then has the later word.
     pub async fn tidy(&self, retiring: &BTreeSet<String>) -> Result<()> {
         let mut current = self.0.current.lock().await;
         self.refresh(&mut current).await?;
         let Some(log) = &mut *current else { return Ok(()) };
-        let (name, number) = (log.store.name().to_owned(), log.number);
+        let (name, origin, number) = (log.store.name().to_owned(), log.origin.clone(), log.number);
         let mut names = self.0.stores.iter().map(|store| store.name());
         let home = match self.0.pinned {
             true => self.0.stores.first(),
@@ -151,11 +143,19 @@ impl Catalog {
         }
         drop(current);
         // A store that does not answer is reported as a JobDB server.
-        for (store, logs) in self.search().await.into_iter().filter_map(|(store, logs)| Some((store, logs.ok()?))) {
-            let older = |other: &u64| *other < number || (*other == number && store.name() != name);
-            for other in logs.into_iter().filter(older) {
-                self.absorb_log(store, other).await?;
+        let (found, _) = self.list_logs().await;
+        for (other, store) in found.into_iter().filter(|(other, store)| (*other, store.name()) != (number, &name)) {
+            match Log::open(store.clone(), other).await?.map(|log| (log.origin.cmp(&origin), log)) {
+                Some((Ordering::Greater, newer)) => {
+                    *self.0.current.lock().await = Some(newer);
+                    break;
+                }
+                Some((Ordering::Less, older)) => self.add_unknown(&older.entries).await?,
+                // It may be this very log, on a server that has two names; or the next, which is just being begun.
+                _ if other >= number => continue,
+                _ => {}
             }
+            store.remove(other).await?;
         }
         Ok(())
     }
@@ -170,14 +170,6 @@ impl Catalog {
             store.remove(number).await?;
         }
         Ok(())
-    }
-
-    async fn absorb_log(&self, store: &Arc<dyn CatalogStore>, number: u64) -> Result<()> {
-        // One that was ended has passed its entries on already.
-        if let Some(log) = Log::open(store.clone(), number).await?.filter(|log| log.continued_on.is_none()) {
-            self.add_unknown(&log.entries).await?;
-        }
-        store.remove(number).await
     }
 
     async fn add_unknown(&self, entries: &Entries) -> Result<()> {
@@ -218,31 +210,35 @@ impl Catalog {
         })
     }
 
-    async fn search(&self) -> Vec<(&Arc<dyn CatalogStore>, Result<Vec<u64>>)> {
+    /// Highest number first, and why a store did not answer.
+    async fn list_logs(&self) -> (Vec<(u64, &Arc<dyn CatalogStore>)>, Option<StorageError>) {
         let ask = async |store: &Arc<dyn CatalogStore>| {
             let silent =
                 |_| StorageError::Unavailable(format!("{} did not answer in {SEARCH_TIMEOUT:?}", store.name()));
             tokio::time::timeout(SEARCH_TIMEOUT, store.logs()).await.map_err(silent)?
         };
-        self.0.stores.iter().zip(join_all(self.0.stores.iter().map(ask)).await).collect()
+        let (mut found, mut failure) = (Vec::new(), None);
+        for (store, logs) in self.0.stores.iter().zip(join_all(self.0.stores.iter().map(ask)).await) {
+            match logs {
+                Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
+                Err(error) => failure = Some(error),
+            }
+        }
+        found.sort_by_key(|(number, _)| Reverse(*number));
+        (found, failure)
     }
 
-    /// The log with the highest number. `None` only if every store says that it has none.
+    /// The newest catalog's last log. `None` only if every store says that it has none.
     async fn find(&self) -> Result<Option<Log>> {
         let mut last_seen = None;
         loop {
-            let (mut found, mut failure) = (Vec::new(), None);
-            for (store, logs) in self.search().await {
-                match logs {
-                    Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
-                    Err(error) => failure = Some(error),
-                }
-            }
-            found.sort_by_key(|(number, _)| Reverse(*number));
+            let ((found, failure), mut newest) = (self.list_logs().await, None::<Log>);
             for (number, store) in &found {
-                if let Some(log) = Log::open(Arc::clone(store), *number).await? {
-                    return Ok(Some(log));
-                }
+                let log = Log::open(Arc::clone(store), *number).await?;
+                newest = log.filter(|log| newest.as_ref().is_none_or(|newest| log.origin > newest.origin)).or(newest);
+            }
+            if newest.is_some() {
+                return Ok(newest);
             }
             if let Some(error) = failure {
                 return Err(error);

@@ -102,12 +102,12 @@ impl Fleet {
         self.watcher().members.clone()
     }
 
-    /// Comes before any use of a JobDB, and fails with `Invalid` if the cluster is another's. A registry that has been
-    /// the cluster's is taken at its word while the catalog is down.
+    /// Comes before any use of a JobDB, and fails with `Invalid` if the cluster is another's. A registry that knows
+    /// the JobDBs is taken at its word while the catalog is down.
     pub async fn join(&self) -> Result<()> {
         match self.0.mirror.read().await {
             Err(StorageError::Unavailable(_)) if self.0.mirror.admission().is_new_cluster().await => {
-                self.catalog().begin_anywhere().await?;
+                self.catalog().begin().await?;
                 self.0.mirror.read().await.map(drop)
             }
             read => read.map(drop),

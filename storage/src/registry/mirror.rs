@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::identity::{Admission, FILLED, Standing, is_filled};
-use super::{Entry, Registry, key, to_json, view};
+use super::{Entry, Registry, key, to_json, values, view};
 use crate::catalog::{Catalog, Entries, Snapshot};
 use crate::jobdb::JobDbServer;
 use crate::{Result, StorageError};
@@ -125,9 +125,10 @@ impl Mirror {
         if !(filled && known.as_ref().is_some_and(intact)) {
             match self.sync().await {
                 Ok(facts) => return Ok(facts),
-                Err(StorageError::Unavailable(_)) if filled => {}
-                Err(error) if known.is_none() => return Err(error),
-                Err(error) => tracing::debug!(%error, "going on with the registry's copy of the catalog"),
+                Err(error) if known.is_some() => tracing::debug!(%error, "going on with the registry's copy"),
+                Err(StorageError::Unavailable(_))
+                    if filled && self.admission().knows_the_servers(&values(&facts, key::PLACEMENTS)).await? => {}
+                Err(error) => return Err(error),
             }
         }
         *self.known.lock() = Some(Arc::new(replica));

@@ -102,23 +102,48 @@ async fn it_leaves_a_retiring_server_and_goes_to_its_own(place: &Place) {
 async fn a_move_that_was_cut_short_is_finished_by_the_next_reader(place: &Place) {
     place.catalog().write(set("key", "")).await.unwrap();
     let end = Change { key: "/continued".into(), value: Some("memory".into()) };
-    assert_eq!(place.store().append(1, 2, &[end]).await, Ok(true));
+    assert_eq!(place.store().append(1, 3, &[end]).await, Ok(true));
     let refusal = place.catalog().read("").await.unwrap_err().to_string();
     assert!(refusal.contains("moving to memory"), "{refusal}");
     assert_eq!(keys(&Catalog::among(vec![place.store(), Arc::new(MemoryCatalog::default())])).await, ["key"]);
 }
 
 async fn a_second_catalog_is_merged(place: &Place) {
-    let main: Arc<dyn CatalogStore> = Arc::new(MemoryCatalog::default());
-    let catalog = Catalog::among(vec![main, place.store()]);
-    catalog.write(set("both", "main")).await.unwrap();
-    for (key, by_name) in [("found", false), ("named", true)] {
-        place.catalog().write(set("both", "second").into_iter().chain(set(key, "")).collect()).await.unwrap();
-        if by_name { catalog.absorb(&place.store()).await } else { catalog.tidy(&BTreeSet::new()).await }.unwrap();
-        let merged = catalog.load().await.unwrap();
-        assert_eq!((merged.get("both"), merged.get(key)), (Some("main"), Some("")));
-        assert_eq!(place.store().logs().await, Ok(Vec::new()));
+    let lost: Arc<dyn CatalogStore> = Arc::new(MemoryCatalog::default());
+    let knew_both = Catalog::among(vec![lost.clone(), place.store()]);
+    knew_both.write([("both".to_owned(), None)].into_iter().chain(set("first", "")).collect()).await.unwrap();
+    assert_eq!(keys(&knew_both).await, ["first"]);
+    place.catalog().write(set("both", "second")).await.unwrap();
+    assert_eq!(keys(&Catalog::among(vec![lost.clone(), place.store()])).await, ["both"]);
+    for _ in 0..2 {
+        knew_both.tidy(&BTreeSet::new()).await.unwrap();
     }
+    assert_eq!(keys(&place.catalog()).await, ["both", "first"]);
+    assert_eq!(lost.logs().await, Ok(Vec::new()));
+}
+
+async fn a_server_with_two_names_keeps_it(place: &Place) {
+    let alias = match &place.folder {
+        Some(folder) => SqlCatalog::sqlite(&folder.path().join("data/../data"), &place.cluster).unwrap(),
+        None => {
+            let url = variable("MYSQL_URL").replace("127.0.0.1", "localhost");
+            SqlCatalog::mysql(&MysqlServer::new(&url, &place.cluster).unwrap())
+        }
+    };
+    assert_ne!(alias.name(), place.store().name());
+    place.catalog().write(set("key", "")).await.unwrap();
+    Catalog::on(Arc::new(alias), vec![place.store()]).tidy(&BTreeSet::new()).await.unwrap();
+    assert_eq!(keys(&place.catalog()).await, ["key"]);
+}
+
+async fn one_that_is_named_is_taken_over(place: &Place) {
+    let catalog = Catalog::in_memory();
+    catalog.write(set("both", "own")).await.unwrap();
+    place.catalog().write(set("both", "former").into_iter().chain(set("key", "")).collect()).await.unwrap();
+    catalog.absorb(&place.store()).await.unwrap();
+    let merged = catalog.load().await.unwrap();
+    assert_eq!((merged.get("both"), merged.get("key")), (Some("own"), Some("")));
+    assert_eq!(place.store().logs().await, Ok(Vec::new()));
 }
 
 async fn one_that_was_replaced_is_read_anew(place: &Place) {
@@ -169,6 +194,8 @@ on_both!(
     it_leaves_a_retiring_server_and_goes_to_its_own,
     a_move_that_was_cut_short_is_finished_by_the_next_reader,
     a_second_catalog_is_merged,
+    a_server_with_two_names_keeps_it,
+    one_that_is_named_is_taken_over,
     one_that_was_replaced_is_read_anew,
     a_newer_format_is_refused_and_left_alone,
 );
