@@ -5,6 +5,7 @@ use std::sync::Arc;
 use centrifuge_schemas::parse;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{Error, RootCertStore, ServerConfig};
 
 /// The file as plain PEM text, however it was encoded.
@@ -45,4 +46,13 @@ pub fn server(certificate: &[u8], key: &[u8]) -> Result<ServerConfig, String> {
     })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
+}
+
+/// For a client that shows this chain, both PEM.
+pub fn client(certificate: &[u8], key: &[u8]) -> Result<SingleCertAndKey, String> {
+    let chain = chain(certificate).map_err(|cause| format!("client_cert: {cause}"))?;
+    let key =
+        PrivateKeyDer::from_pem_slice(key).map_err(|_| "client_key: the file holds no unencrypted PEM private key")?;
+    let pair = CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider());
+    pair.map(Into::into).map_err(|error| format!("client_key does not go with client_cert: {error}"))
 }

@@ -5,10 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_director::tls::Trust;
 use centrifuge_schemas::parse;
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
 use centrifuge_storage::registry::ConsulRegistry;
+use rustls::ClientConfig;
 use url::Url;
 
 use super::reader::{Item, Section, filled, size, whole};
@@ -79,10 +81,8 @@ pub fn catalog_url(root: &Section, cluster: &str) -> Result<Option<String>, Conf
 pub struct Consul {
     pub url: Url,
     token: Option<String>,
-    /// As DER; none for the system's.
-    roots: Vec<Vec<u8>>,
-    /// The client's certificate and key, as PEM.
-    identity: Option<Vec<u8>>,
+    /// `None` for plain HTTP.
+    tls: Option<ClientConfig>,
 }
 
 impl Consul {
@@ -93,43 +93,33 @@ impl Consul {
             None if section.is_empty() => return Ok(None),
             None => return Err(section.error("url", "it is required with the other keys of [consul]")),
         };
-        let roots =
-            section.get("ca_file", |item| certificates::roots(&item.file()?).map_err(|cause| item.error(cause)))?;
-        let identity = client_identity(&section)?;
-        if url.scheme() != "https" && (roots.is_some() || identity.is_some()) {
+        let tls = (url.scheme() == "https").then(|| client_tls(&section)).transpose()?;
+        if tls.is_none() && ["ca_file", "client_cert", "client_key"].iter().any(|key| section.item(key).is_some()) {
             return Err(section.error("url", "with ca_file or client_cert it must start with https://"));
         }
-        Ok(Some(Self {
-            url,
-            token: section.parse("token", listeners::token)?,
-            roots: roots.unwrap_or_default(),
-            identity,
-        }))
+        Ok(Some(Self { url, token: section.parse("token", listeners::token)?, tls }))
     }
 
     pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
-        ConsulRegistry::with_tls(
-            self.url.as_str(),
-            self.token.as_deref(),
-            cluster,
-            &self.roots,
-            self.identity.as_deref(),
-        )
+        ConsulRegistry::with_tls(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
     }
 }
 
-fn client_identity(section: &Section) -> Result<Option<Vec<u8>>, ConfigError> {
+fn client_tls(section: &Section) -> Result<ClientConfig, ConfigError> {
+    let roots = section.get("ca_file", |item| certificates::roots(&item.file()?).map_err(|cause| item.error(cause)))?;
+    let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
+    let mut tls = trust.and_then(Trust::http1_client).map_err(|cause| section.error("ca_file", cause))?;
     let pem = |item: &Item| certificates::pem(&item.file()?).map_err(|cause| item.error(cause));
     match (section.get("client_cert", pem)?, section.get("client_key", pem)?) {
         (Some(certificate), Some(key)) => {
-            let renamed = |cause: String| section.invalid(cause.replace("tls_", "client_"));
-            certificates::server(&certificate, &key).map_err(renamed)?;
-            Ok(Some([certificate, key].join(&b'\n')))
+            let identity = certificates::client(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+            tls.client_auth_cert_resolver = Arc::new(identity);
         }
-        (Some(_), None) => Err(section.error("client_key", "it is required with client_cert")),
-        (None, Some(_)) => Err(section.error("client_cert", "it is required with client_key")),
-        (None, None) => Ok(None),
+        (Some(_), None) => return Err(section.error("client_key", "it is required with client_cert")),
+        (None, Some(_)) => return Err(section.error("client_cert", "it is required with client_key")),
+        (None, None) => {}
     }
+    Ok(tls)
 }
 
 pub struct Archive {

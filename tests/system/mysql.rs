@@ -94,3 +94,31 @@ async fn with_partial_revokes_the_check_says_why_a_pattern_fails_and_the_other_g
     steer_crm(&run, "resume").await?;
     wait_body(&endpoint, "A").await.map(drop)
 }
+
+#[tokio::test]
+async fn a_server_off_loopback_must_prove_itself_unless_its_url_says_otherwise() -> Result<()> {
+    let stack = private(&[Service::Mysql]).await?;
+    let (cluster, mut mysql) = (local_on(&stack)?, stack.mysql().await?);
+    let ca: String = sqlx::query_scalar("SELECT CONCAT(@@datadir, 'ca.pem')").fetch_one(&mut mysql).await?;
+    let check = async |key: &str, url: String, roots: &str| -> Result<String> {
+        let mut command = tokio::process::Command::from(cluster.command(&["check"]));
+        let output = command.env(key, url).env("SSL_CERT_FILE", roots).output().await?;
+        Ok(if output.status.success() { "ok".to_owned() } else { String::from_utf8(output.stdout)? })
+    };
+    let (servers, catalog, none) = ("CENTRIFUGE__JOBDB__SERVERS", "CENTRIFUGE__CATALOG__URL", "/dev/null");
+    let verified = format!("{}?ssl-mode=verify_ca", stack.mysql_url);
+    assert_mentions(&check(servers, verified.clone(), none).await?, &["CA is unknown", "ssl-ca=FILE"]);
+    assert_eq!(check(servers, format!("{verified}&ssl-ca={ca}"), none).await?, "ok");
+    let named = format!("{}?ssl-mode=verify_identity&ssl-ca={ca}", stack.mysql_url);
+    assert_mentions(&check(servers, named, none).await?, &["not valid for name", "tls-sni-servername"]);
+    assert_eq!(check(servers, verified, &ca).await?, "ok", "the system's roots count");
+
+    execute(&mut mysql, "SET GLOBAL tls_version = ''; ALTER INSTANCE RELOAD TLS NO ROLLBACK ON ERROR").await?;
+    // The resolver takes this for 127.0.0.1, and Centrifuge for any other name.
+    let elsewhere = stack.mysql_url.replace("127.0.0.1", "127.1");
+    for key in [servers, catalog] {
+        assert_mentions(&check(key, elsewhere.clone(), none).await?, &["does not support TLS", "ssl-mode"]);
+        assert_eq!(check(key, format!("{elsewhere}?ssl-mode=preferred"), none).await?, "ok");
+    }
+    Ok(())
+}

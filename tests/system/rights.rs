@@ -50,6 +50,8 @@ async fn a_secured_consul_needs_its_ca_a_certificate_and_rights_to_sessions_and_
 
     cluster.configure(&format!("[consul]\n{}", token(&["keys", "sessions"]).await?))?;
     cluster.run(&["check"]).await?;
+    // The server's own certificate will do too.
+    cluster.configure(&format!("consul.ca_file = {:?}", certificate.replace("-cli-", "-server-")))?;
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
     let run = cluster.start(Role::Run).await?;
     submit(&run, job("A")).await?;
@@ -66,7 +68,7 @@ fn strict_store(denied: &'static str, has_object: bool) -> impl FnMut(&Request) 
         let is_list = request.uri.query().is_some_and(|query| query.contains("list-type"));
         let contents = if has_object { "<Contents><Key>prefix/v1/object</Key></Contents>" } else { "" };
         match if is_list { "LIST" } else { request.method.as_str() } {
-            _ if !request.header("host").is_some_and(|host| host.starts_with("bucket.")) => {
+            _ if !request.header("host").is_some_and(|host| host.contains(".localhost")) => {
                 error(403, "SecondLevelDomainForbidden")
             }
             verb if verb == denied => error(403, "AccessDenied"),
@@ -85,7 +87,8 @@ fn strict_store(denied: &'static str, has_object: bool) -> impl FnMut(&Request) 
 async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
     let store = Endpoint::start(strict_store("", false))?;
     let mut cluster = local().await?;
-    cluster.configure("archive.url = 's3://bucket/prefix'")?;
+    // The clean-up looks for this bucket on the real store.
+    cluster.configure(&format!("archive.url = 's3://{}/prefix'", cluster.stack.s3_bucket))?;
     let _endpoint = crm(&mut cluster, |_| Reply::status(400))?;
     // As the proxy, the store gets the requests for any host, and no name is looked up.
     let to_store = |command: &mut Command| {
@@ -95,8 +98,8 @@ async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
         }
     };
     for (denied, has_object, outcome) in [
-        ("", false, "s3://bucket/prefix"),
-        ("DELETE", true, "s3://bucket/prefix"),
+        ("", false, "s3://"),
+        ("DELETE", true, "s3://"),
         ("GET", false, "s3:GetObject"),
         ("GET", true, "s3:GetObject"),
         ("LIST", false, "s3:ListBucket"),

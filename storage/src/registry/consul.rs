@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -51,17 +51,11 @@ struct Pair {
 impl ConsulRegistry {
     /// Does no I/O. A bare `host:port`, as in `CONSUL_HTTP_ADDR`, means http.
     pub fn new(url: &str, token: Option<&str>, cluster: &str) -> Result<Self> {
-        Self::with_tls(url, token, cluster, &[], None)
+        Self::with_tls(url, token, cluster, None)
     }
 
-    /// `roots`, as DER, take the place of the system's. `identity` is a client's certificate and key, as PEM.
-    pub fn with_tls(
-        url: &str,
-        token: Option<&str>,
-        cluster: &str,
-        roots: &[Vec<u8>],
-        identity: Option<&[u8]>,
-    ) -> Result<Self> {
+    /// Without `tls`, the system's roots are trusted.
+    pub fn with_tls(url: &str, token: Option<&str>, cluster: &str, tls: Option<rustls::ClientConfig>) -> Result<Self> {
         let url = parse_url(url.trim())?;
         let mut headers = HeaderMap::new();
         if let Some(token) = token.map(str::trim).filter(|token| !token.is_empty()) {
@@ -73,18 +67,16 @@ impl ConsulRegistry {
         // A redirect would take the token elsewhere.
         let mut builder =
             Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).default_headers(headers);
-        let unfit = |error: reqwest::Error| {
-            StorageError::Invalid(format!("cannot make a client for Consul: {}", cause(&error)))
-        };
-        // Plain HTTP loads none, or a machine without CA certificates could not make the client.
-        if url.scheme() == "http" || !roots.is_empty() {
-            let roots: reqwest::Result<Vec<_>> = roots.iter().map(|root| Certificate::from_der(root)).collect();
-            builder = builder.tls_certs_only(roots.map_err(unfit)?);
+        if let Some(tls) = tls {
+            builder = builder.tls_backend_preconfigured(tls);
+        } else if url.scheme() == "http" {
+            // Otherwise a machine without CA certificates could not make the client.
+            builder = builder.tls_certs_only([]);
         }
-        if let Some(pem) = identity {
-            builder = builder.identity(Identity::from_pem(pem).map_err(unfit)?);
-        }
-        Ok(Self { client: builder.build().map_err(unfit)?, url, root: format!("centrifuge/{cluster}/") })
+        let client = builder
+            .build()
+            .map_err(|error| StorageError::Invalid(format!("cannot make a client for Consul: {}", cause(&error))))?;
+        Ok(Self { client, url, root: format!("centrifuge/{cluster}/") })
     }
 
     /// Does what every role does, with a key that goes with its session. Reading alone proves nothing: Consul shows
@@ -115,7 +107,9 @@ impl ConsulRegistry {
         let failed = |error: reqwest::Error| {
             let cause = cause(&error.without_url());
             let advice = match self.url.scheme() {
-                "https" if cause.contains("UnknownIssuer") => "; name its CA in consul.ca_file",
+                "https" if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") => {
+                    "; its certificate is not trusted, so name it or its CA in consul.ca_file"
+                }
                 "https" if is_hang_up(&cause) => "; it may want consul.client_cert and client_key",
                 _ => "",
             };

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::RootCertStore;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use url::Url;
@@ -24,6 +27,15 @@ const OPTIONS: [&str; 10] = [
 ];
 const FILES: [&str; 3] = ["ssl-ca", "ssl-cert", "ssl-key"];
 
+/// As PEM. sqlx has only its own list of public CAs, and gives up at a certificate that it cannot use.
+static SYSTEM_ROOTS: LazyLock<String> = LazyLock::new(|| {
+    let roots = rustls_native_certs::load_native_certs().certs.into_iter();
+    let usable = roots.filter(|root| RootCertStore::empty().add(root.clone()).is_ok());
+    let pem =
+        |root| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(root));
+    usable.map(pem).collect()
+});
+
 fn invalid(cause: &str) -> StorageError {
     StorageError::Invalid(format!("the MySQL URL {cause}"))
 }
@@ -41,9 +53,13 @@ pub(super) fn parse(text: &str) -> Result<(String, MySqlConnectOptions)> {
         return Err(invalid("needs both ssl-cert and ssl-key, or neither"));
     }
     url.query_pairs_mut().clear().extend_pairs(&pairs);
-    let options = MySqlConnectOptions::from_url(&url).map_err(|_| invalid("has an option with an invalid value"))?;
+    let mut options =
+        MySqlConnectOptions::from_url(&url).map_err(|_| invalid("has an option with an invalid value"))?;
     let stated = given.contains("ssl-mode").then(|| options.get_ssl_mode());
     let mode = ssl_mode(stated, given.contains("ssl-ca"), is_local(&options))?;
+    if matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity) && !given.contains("ssl-ca") {
+        options = options.ssl_ca_from_pem(SYSTEM_ROOTS.clone().into_bytes());
+    }
     Ok((format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(3306)), options.ssl_mode(mode)))
 }
 

@@ -1,11 +1,11 @@
 //! One connection to MySQL, on which no wait is without a limit.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
+use rustls::CertificateError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
@@ -201,20 +201,33 @@ async fn patiently<T>(server: &str, step: impl Future<Output = sqlx::Result<T>>)
     }
 }
 
-/// The server has no TLS, or a certificate that is not trusted. rustls reports the second as invalid data.
-fn is_untrusted(error: &sqlx::Error) -> bool {
-    match error {
-        sqlx::Error::Tls(_) => true,
-        sqlx::Error::Io(cause) => cause.kind() == ErrorKind::InvalidData && cause.to_string().contains("certificate"),
-        _ => false,
-    }
+/// What is wrong with the server's TLS, and the safe way to mend it.
+fn distrust(error: &sqlx::Error) -> Option<String> {
+    let fault = match error {
+        sqlx::Error::Tls(cause) => return Some(format!("{cause}; give it TLS and a certificate for its host name")),
+        sqlx::Error::Io(cause) => match cause.get_ref()?.downcast_ref()? {
+            rustls::Error::InvalidCertificate(fault) => fault,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(match fault {
+        CertificateError::UnknownIssuer => "its certificate's CA is unknown; add ?ssl-ca=FILE to its URL".to_owned(),
+        CertificateError::NotValidForNameContext { .. } => {
+            format!("{fault}; give it a certificate for that name, or add tls-sni-servername=NAME to its URL")
+        }
+        CertificateError::Other(other) if other.to_string().contains("CaUsedAsEndEntity") => {
+            "its certificate is marked as a CA's; make it again with basicConstraints=CA:FALSE".to_owned()
+        }
+        _ => format!("its certificate cannot be used ({fault}); give it a new one, and name the CA in ?ssl-ca=FILE"),
+    })
 }
 
 fn fault(server: &str, error: &sqlx::Error) -> Fault {
-    if is_untrusted(error) {
+    if let Some(cause) = distrust(error) {
         return Fault::Other(StorageError::Invalid(format!(
-            "MySQL at {server} is not trusted ({error}); add ?ssl-ca=FILE to its URL for a private CA, or state a \
-             weaker ssl-mode: verify_ca takes any name, required any certificate, and disabled uses no TLS"
+            "MySQL at {server} is not trusted: {cause}. On a network that you trust, the URL may instead state \
+             ssl-mode=required, which takes any certificate, or ssl-mode=disabled"
         )));
     }
     let Some(reply) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>()) else {
