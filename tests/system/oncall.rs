@@ -203,7 +203,8 @@ async fn a_new_director_keeps_a_pause_and_a_frozen_one_is_named() -> Result<()> 
     assert!(status.status.success());
     assert_mentions(&String::from_utf8(status.stdout)?, &["unreachable", "ready"]);
     assert_mentions(&String::from_utf8(status.stderr)?, &["Director", "did not answer"]);
-    assert!((1..jobs).contains(&queues["total"].as_u64().unwrap_or(0)), "{queues}");
+    assert_eq!(queues["total"], jobs, "the frozen Director's queues are read from its JobDB: {queues}");
+    assert_mentions(&column(&queues["queues"], "waiting").to_string(), &["paused", "moving"]);
     assert_mentions(&queues["unanswered"][0]["who"].to_string(), &["Director"]);
     assert_eq!(search["unanswered"], json!([]), "jobs are read from the JobDBs, not from the Directors");
 
