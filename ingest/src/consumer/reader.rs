@@ -63,6 +63,7 @@ impl Reader {
             if turn_ended || caught_up.elapsed() >= POLL {
                 pass_markers(consumer);
                 group.seek(consumer);
+                tick_turn(group);
                 group.update_pauses(consumer);
                 (caught_up, in_turn) = (Instant::now(), group.turns.lock().is_on());
             }
@@ -147,6 +148,11 @@ fn turn_goes_on(group: &Group, anything_read: bool) -> bool {
         false => turns.note_silence(),
     }
     turns.is_on()
+}
+
+fn tick_turn(group: &Group) {
+    let ledger = group.handover.ledger.lock();
+    group.turns.lock().tick(|partition| ledger.next(partition));
 }
 
 fn note_offset(batch: &mut Batch, record: &Record) {

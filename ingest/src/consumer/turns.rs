@@ -11,6 +11,8 @@ use super::ledger::Partition;
 const QUIET: i64 = 5_000;
 /// A pause throws away what was prefetched, so partitions that have a backlog themselves get only every fourth turn.
 const BUSY_EVERY: u64 = 4;
+/// So does one that has let this many turns pass, as when it cannot be fetched.
+const STUCK_AFTER: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
@@ -24,31 +26,57 @@ impl Progress {
     }
 }
 
+/// Counted while none of a partition's unread records comes.
+#[derive(Clone, Copy, Default)]
+struct Wait {
+    rounds: u64,
+    silent_turns: u64,
+}
+
 #[derive(Default)]
 pub struct Turns {
-    /// As of the last round, and for how many rounds none of the unread records has come.
-    partitions: BTreeMap<Partition, (Progress, u64)>,
+    /// As of the last round.
+    partitions: BTreeMap<Partition, (Progress, Wait)>,
     favoured: Vec<Partition>,
+    /// Where the favoured were at this turn's last tick.
+    ticked: Option<Vec<Option<i64>>>,
     rounds: u64,
 }
 
 impl Turns {
     /// Ends the current turn, and gives the next to the partitions that have waited longest while others were read.
     pub fn round(&mut self, measured: impl IntoIterator<Item = (Partition, Progress)>) {
+        let measured: BTreeMap<_, _> = measured.into_iter().collect();
+        let stood = |partition| measured.get(partition).is_none_or(|now| now.next == self.partitions[partition].0.next);
+        if self.favoured.iter().all(stood) {
+            self.note_silence();
+        }
         let (before, mut reading) = (std::mem::take(&mut self.partitions), false);
         for (partition, now) in measured {
             let known = before.get(&partition);
             reading |= known.is_some_and(|(then, _)| then.next != now.next);
             let waiting = known.filter(|(then, _)| then.next == now.next && then.unread() > 0);
-            self.partitions.insert(partition, (now, waiting.map_or(0, |(_, waited)| waited + 1)));
+            let wait = waiting.map(|(_, wait)| Wait { rounds: wait.rounds + 1, ..*wait });
+            self.partitions.insert(partition, (now, wait.unwrap_or_default()));
         }
         self.rounds += 1;
-        let due = self.partitions.iter().filter(|(_, (progress, waited))| {
-            reading && *waited > 0 && (progress.unread() <= QUIET || self.rounds.is_multiple_of(BUSY_EVERY))
+        let due = self.partitions.iter().filter(|(_, (progress, wait))| {
+            let quiet = progress.unread() <= QUIET && wait.silent_turns < STUCK_AFTER;
+            reading && wait.rounds > 0 && (quiet || self.rounds.is_multiple_of(BUSY_EVERY))
         });
-        let longest = due.clone().map(|(_, (_, waited))| waited).max();
-        let favoured = due.filter(|(_, (_, waited))| Some(waited) == longest);
+        let longest = due.clone().map(|(_, (_, wait))| wait.rounds).max();
+        let favoured = due.filter(|(_, (_, wait))| Some(wait.rounds) == longest);
         self.favoured = favoured.map(|(partition, _)| partition.clone()).collect();
+        self.ticked = None;
+    }
+
+    /// Ends a turn whose partitions have stood still since the last tick, whatever has come from the others.
+    pub fn tick(&mut self, next: impl Fn(&Partition) -> Option<i64>) {
+        let now = Some(self.favoured.iter().map(next).collect());
+        if self.ticked == now {
+            self.note_silence();
+        }
+        self.ticked = now;
     }
 
     /// Ends the turn once its partitions have caught up; `next` tells where one is.
@@ -62,7 +90,9 @@ impl Turns {
     /// Ends a turn that brings nothing. Its partitions go to the back of the line, or a stuck one would get them all.
     pub fn note_silence(&mut self) {
         for partition in self.favoured.drain(..) {
-            self.partitions.entry(partition).and_modify(|(_, waited)| *waited = 0);
+            if let Some((_, wait)) = self.partitions.get_mut(&partition) {
+                *wait = Wait { rounds: 0, silent_turns: wait.silent_turns + 1 };
+            }
         }
     }
 
@@ -107,5 +137,30 @@ mod tests {
         let backlog = 1_000_000;
         assert_eq!(first_read(&[backlog, backlog, backlog, 1, 1], None), [0, 3, 7, 1, 1].map(Some));
         assert_eq!(first_read(&[backlog, 1, backlog, 1], Some(1)), [Some(0), None, Some(3), Some(1)]);
+    }
+
+    /// Of 40 rounds of 4 steps, the steps in which a backlog is read, beside a stuck partition and one that trickles.
+    fn steps_for_the_backlog(ticks: bool) -> i64 {
+        let partition = |id: usize| (centrifuge_schemas::Name::from("jobs"), id as i32);
+        let (mut turns, mut next) = (Turns::default(), [0; 3]);
+        for _ in 0..40 {
+            let ends = [1_000_000, 1, next[2]];
+            turns.round((0..3).map(|id| (partition(id), Progress { next: next[id], end: ends[id] })));
+            for _ in 0..4 {
+                if ticks {
+                    turns.tick(|(_, id)| Some(next[*id as usize]));
+                }
+                next[0] += i64::from(!turns.yields(&partition(0)));
+                next[2] += 1;
+                turns.note_reading(|(_, id)| Some(next[*id as usize]));
+            }
+        }
+        next[0]
+    }
+
+    #[test]
+    fn a_partition_that_cannot_be_fetched_starves_no_backlog_while_another_trickles() {
+        let (ticking, too_busy_to_tick) = (steps_for_the_backlog(true), steps_for_the_backlog(false));
+        assert!(ticking >= 144 && too_busy_to_tick >= 108, "{ticking} and {too_busy_to_tick} of 160");
     }
 }
