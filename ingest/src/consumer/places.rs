@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The next offset to read in partitions of one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
-    /// Brokers have one from Kafka 2.8.
+    /// Brokers have one from Kafka 2.8. Without it, `offsets` has only a route's starts that are not yet taken up.
     pub topic_id: Option<TopicId>,
     pub offsets: BTreeMap<i32, i64>,
 }
@@ -34,7 +34,11 @@ impl Place {
             self.offsets.clear();
         }
         self.topic_id = newer.topic_id.or(self.topic_id);
-        self.offsets.extend(newer.offsets);
+        match self.topic_id {
+            Some(_) => self.offsets.extend(newer.offsets),
+            // Nothing would tell that the topic was made again, and an old offset would skip its first records.
+            None => self.offsets.retain(|id, _| !newer.offsets.contains_key(id)),
+        }
     }
 }
 
@@ -126,5 +130,15 @@ mod tests {
         assert_eq!(Places::new(catalog, "other".into()).get("orders").await, Ok(None));
         save(place(2, &[(1, 1)])).await;
         assert_eq!(places.get("orders").await, Ok(Some(place(2, &[(1, 1)]))));
+    }
+
+    #[tokio::test]
+    async fn a_topic_without_an_id_keeps_a_start_until_it_is_read_and_then_no_place() {
+        let places = Places::new(Catalog::in_memory(), "group".into());
+        let place = |offsets| Place { topic_id: None, ..place(0, offsets) };
+        places.begin("orders", &place(&[(0, 5), (1, 6)])).await.unwrap();
+        places.save(|| [("orders".into(), place(&[(1, 9), (2, 3)]))].into()).await.unwrap();
+        places.begin("orders", &place(&[(0, 20), (1, 20)])).await.unwrap();
+        assert_eq!(places.get("orders").await, Ok(Some(place(&[(0, 5)]))));
     }
 }
