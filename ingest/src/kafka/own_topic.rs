@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use centrifuge_schemas::limits;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::runtime::Handle;
 
@@ -96,8 +96,16 @@ impl OwnTopic<'_> {
             let advice = "create it, or set kafka.create_topics = true";
             return Err(Error(format!("the Kafka topic {:?} does not exist; {advice}", self.name)));
         }
+        let enough_brokers = |replicas| {
+            let layout = Layout { replicas, settings: TopicSettings::default() };
+            self.create(admin, &layout, true) != Err(InvalidReplicationFactor)
+        };
+        let Some(choices) = replica_choices(self.default_replicas(admin), enough_brokers) else {
+            let (topic, cause) = (self.name, "fewer brokers are up than their default.replication.factor");
+            return Err(Error(format!("cannot create the Kafka topic {topic:?}: {cause}; start them, or create it")));
+        };
         let mut refusal = PolicyViolation;
-        let best = best_layout(self.wanted(), |layout| match self.create(admin, layout, true) {
+        let best = best_layout(&choices, self.wanted(), |layout| match self.create(admin, layout, true) {
             Ok(()) => Ok(true),
             Err(code @ (PolicyViolation | InvalidConfig | InvalidReplicationFactor)) => {
                 refusal = code;
@@ -106,6 +114,15 @@ impl OwnTopic<'_> {
             Err(code) => Err(self.refused(code)),
         });
         best?.ok_or_else(|| self.refused(refusal))
+    }
+
+    /// `None` if the brokers do not say, as without `DescribeConfigs` on the cluster.
+    fn default_replicas(&self, admin: &AdminClient<Context>) -> Option<i32> {
+        let metadata = admin.inner().fetch_metadata(Some(self.name), FIRST_ANSWER).ok()?;
+        let broker = [ResourceSpecifier::Broker(metadata.brokers().first()?.id())];
+        let options = AdminOptions::new().request_timeout(Some(ANSWER));
+        let described = Handle::current().block_on(admin.describe_configs(&broker, &options)).ok()?.pop()?.ok()?;
+        described.get("default.replication.factor")?.value.as_ref()?.parse().ok()
     }
 
     fn create(&self, admin: &AdminClient<Context>, layout: &Layout, trial: bool) -> Result<(), RDKafkaErrorCode> {
@@ -166,13 +183,25 @@ impl TopicSettings {
     }
 }
 
+/// The numbers of replicas to try, best first. A topic keeps its number for good, so there is none while the brokers'
+/// default cannot be met, as in a cluster that is still starting.
+fn replica_choices(default: Option<i32>, enough_brokers: impl Fn(i32) -> bool) -> Option<Vec<i32>> {
+    enough_brokers(BROKERS_CHOICE).then(|| match default {
+        Some(default) => (default..=default.max(REPLICAS)).rev().chain([BROKERS_CHOICE]).collect(),
+        None if enough_brokers(REPLICAS + 1) => vec![BROKERS_CHOICE, REPLICAS],
+        // One on each broker is no less than a default that they meet.
+        None => (1..=REPLICAS).rev().chain([BROKERS_CHOICE]).collect(),
+    })
+}
+
 /// The nearest to `wanted` that is `allowed`. A broker's policy does not tell its limits, so they are found by asking.
 fn best_layout(
+    replica_choices: &[i32],
     wanted: TopicSettings,
     mut allowed: impl FnMut(&Layout) -> Result<bool, Error>,
 ) -> Result<Option<Layout>, Error> {
     let usual = TopicSettings { record_bytes: Some(USUAL_BYTES), ..TopicSettings::default() };
-    for replicas in (1..=REPLICAS).rev().chain([BROKERS_CHOICE]) {
+    for &replicas in replica_choices {
         let mut allowed = |settings| allowed(&Layout { replicas, settings });
         for least in [wanted, usual, TopicSettings::default()] {
             if allowed(least)? {
@@ -223,7 +252,8 @@ mod tests {
         TopicSettings { record_bytes: Some(REJECT_BYTES), retention_ms: Some(-1), retention_bytes: Some(-1) };
 
     fn best(allowed: impl Fn(i32, TopicSettings) -> bool) -> Option<(i32, TopicSettings)> {
-        let layout = best_layout(WANTED, |layout| Ok(allowed(layout.replicas, layout.settings))).unwrap();
+        let choices = replica_choices(Some(1), |_| true)?;
+        let layout = best_layout(&choices, WANTED, |layout| Ok(allowed(layout.replicas, layout.settings))).unwrap();
         layout.map(|layout| (layout.replicas, layout.settings))
     }
 
@@ -233,6 +263,22 @@ mod tests {
             assert_eq!(best(|asked, _| asked <= brokers), Some((replicas, WANTED)));
         }
         assert_eq!(best(|asked, _| asked == BROKERS_CHOICE), Some((BROKERS_CHOICE, WANTED)));
+    }
+
+    #[test]
+    fn a_topic_never_gets_fewer_replicas_than_the_default() {
+        let replicas = |brokers: i32, default: i32, told: bool| {
+            let meant = |asked| if asked == BROKERS_CHOICE { default } else { asked };
+            let choices = replica_choices(told.then_some(default), |asked| meant(asked) <= brokers)?;
+            let layout = best_layout(&choices, WANTED, |layout| Ok(meant(layout.replicas) <= brokers)).unwrap();
+            layout.map(|layout| meant(layout.replicas))
+        };
+        for told in [true, false] {
+            let clusters = [(1, 3), (2, 3), (3, 3), (3, 5), (9, 5), (1, 1), (3, 1)];
+            let made = clusters.map(|(brokers, default)| replicas(brokers, default, told));
+            assert_eq!(made, [None, None, Some(3), None, Some(5), Some(1), Some(3)]);
+        }
+        assert_eq!(replicas(9, 1, true), Some(3));
     }
 
     #[test]
