@@ -72,11 +72,12 @@ pub(crate) async fn dispose(
 pub(crate) async fn drain(drainer: &Arc<Drainer>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
-    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0, damaged: Damaged::new() };
+    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0, damaged: Damaged::new(), left_over: None };
     while drain.pass().await? {
         if drainer.stop.is_cancelled() {
             return Ok(Ending::Left);
         }
+        drain.left_over.get_or_insert_default();
     }
     drain.set_aside().await?;
     let moved = drain.moved;
@@ -93,6 +94,8 @@ struct Drain {
     writer: Box<dyn JobDbWriter>,
     moved: u64,
     damaged: Damaged,
+    /// The jobs that were live after the first pass, which as a rule leaves none. `None` during that pass.
+    left_over: Option<BTreeSet<JobId>>,
 }
 
 type Damaged = BTreeMap<RowKey, Damage>;
@@ -120,7 +123,7 @@ impl Drain {
         loop {
             let going = failure.is_none() && !self.drainer.stop.is_cancelled();
             if going && !scan.is_done() && handovers.len() < BATCHES_IN_FLIGHT {
-                match scan.next_batch(&mut self.damaged).await {
+                match scan.next_batch(&mut self.damaged).await.map(|ids| self.movable(ids)) {
                     Ok(ids) if ids.is_empty() => {}
                     Ok(ids) => drop(handovers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
                     Err(error) => failure = Some(error),
@@ -140,6 +143,15 @@ impl Drain {
             }
         }
         failure.map_or(Ok(scan.found_live || !scan.is_done()), Err)
+    }
+
+    /// Leaves out the jobs that stay live however often they are marked, as when a damaged `seq` is above every new one.
+    fn movable(&mut self, ids: Vec<JobId>) -> Vec<JobId> {
+        let Some(left_over) = &mut self.left_over else { return ids };
+        let (movable, stuck): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| left_over.insert(*id));
+        let damage = |id| Damage::new(id, "its transitions are out of order, so it stays live after it has been moved");
+        note(&mut self.damaged, stuck.into_iter().map(damage).collect());
+        movable
     }
 
     /// Has a Director keep each damaged job's rows beside the archive.

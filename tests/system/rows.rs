@@ -12,7 +12,9 @@ use sqlx::{AssertSqlSafe, ConnectOptions};
 use crate::fixture::*;
 
 /// Each damages one job. Some show in a scan, some only when the payload is read, and some hide the job from scans.
-const DAMAGE: [(&str, &str); 6] = [
+/// The first leaves a job that can be delivered, but never ends.
+const DAMAGE: [(&str, &str); 7] = [
+    ("job_state_transitions", "seq = 1 << 62"),
     ("jobs", "source = x'ff'"),
     ("jobs", "spec = x'ffff'"),
     ("jobs", "id = x'00000000000000000000000000000000000000aa'"),
@@ -59,7 +61,8 @@ async fn damaged_jobs_are_set_aside(mut cluster: Cluster, on_mysql: bool) -> Res
     })
     .await?;
     wait_count(&run, "pending", 0).await?;
-    assert_eq!(bodies(&endpoint), ["sound"; DAMAGE.len()]);
+    let others: Vec<_> = bodies(&endpoint).into_iter().filter(|body| body != "damaged-0").collect();
+    assert_eq!(others, ["sound"; DAMAGE.len()]);
     let folder = cluster.directory().join("archive/damaged").join(&jobdb);
     let kept = read_all(&folder)?;
     (0..DAMAGE.len()).for_each(|number| assert_mentions(&kept, &[&format!("damaged-{number}")]));

@@ -214,7 +214,7 @@ impl Engine {
         holding.note_damage(damaged);
         (holding.pile.busy, holding.pile.unconfirmed) = (false, jobs.len());
         for (id, size, step) in jobs {
-            holding.live_bytes = holding.live_bytes.saturating_sub(size.into());
+            holding.count_finished(size, step.attempt);
             holding.journal.append(id, step);
         }
     }

@@ -91,6 +91,9 @@ impl Engine {
         }
         // A JobDB that was lost has a new owner, who will make this attempt again.
         if let Some(holding) = self.holdings.get_mut(&entry.generation) {
+            if next != Next::Succeeded {
+                holding.count_failure(&step);
+            }
             holding.record(&entry, step);
         }
     }

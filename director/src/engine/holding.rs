@@ -52,6 +52,7 @@ pub struct Holding {
     pub cycle_at: Timestamp,
     /// Jobs whose last committed state is live.
     pub live_jobs: u64,
+    /// With their histories, by `weight`.
     pub live_bytes: u64,
     pub total_bytes: u64,
     /// It was adopted, so `total_bytes` is a guess until its file has been measured.
@@ -84,10 +85,24 @@ impl Holding {
         }
     }
 
-    pub fn count_job(&mut self, size: u32) {
+    pub fn count_job(&mut self, size: u32, attempts: u32) {
+        let bytes = u64::from(weight(size, attempts));
         self.live_jobs += 1;
-        self.live_bytes += u64::from(size);
-        self.total_bytes += u64::from(size) + TRANSITION_BYTES;
+        self.live_bytes += bytes;
+        self.total_bytes += bytes + TRANSITION_BYTES;
+    }
+
+    /// Counts an attempt that has left its job live. Its commit adds what it really takes to `total_bytes`; the rest is
+    /// added here, or finished jobs would seem to take that much less.
+    pub fn count_failure(&mut self, outcome: &Transition) {
+        let grown = u64::from(weight(0, outcome.attempt) - weight(0, outcome.attempt.saturating_sub(1)));
+        self.live_bytes += grown;
+        self.total_bytes += grown.saturating_sub(TRANSITION_BYTES + outcome.size());
+    }
+
+    /// `attempts` leaves out one that has succeeded.
+    pub fn count_finished(&mut self, size: u32, attempts: u32) {
+        self.live_bytes = self.live_bytes.saturating_sub(weight(size, attempts).into());
     }
 
     pub fn note_damage(&mut self, damaged: impl IntoIterator<Item = Damage>) {
@@ -103,7 +118,7 @@ impl Holding {
     pub fn record(&mut self, entry: &Entry, transition: Transition) {
         match transition.state {
             State::Archiving => self.journal.for_archive.push((entry.id, weight(entry.size, entry.attempts))),
-            State::Succeeded => self.live_bytes = self.live_bytes.saturating_sub(entry.size.into()),
+            State::Succeeded => self.count_finished(entry.size, entry.attempts.saturating_sub(1)),
             _ => {}
         }
         self.journal.append(entry.id, transition);

@@ -1,5 +1,6 @@
 //! From an offered batch to jobs in the scheduler. In between lies a commit.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,7 +87,7 @@ impl Engine {
                     continue;
                 }
                 None if self.scheduler.is_full() => ("full", "the Director has director.max_jobs jobs".to_owned()),
-                None if !has_room => ("full", self.room.refusal(load)),
+                None if !has_room => ("full", self.room.refuse(offer.applicant, offer.bytes, load, now)),
                 None => ("busy", "the Director is busy".to_owned()),
             };
             self.refuse(offer.receipt, reason, cause);
@@ -131,13 +132,16 @@ impl Engine {
     }
 
     pub(super) fn tend_room(&mut self, now: Timestamp) {
-        self.scheduler.set_max_bytes(self.room.max_bytes());
+        let recovering = self.active_holding().is_some_and(|holding| holding.stage == Stage::Recovering);
+        let live = (!recovering).then(|| self.load().live);
+        self.scheduler.set_room(self.room.max_bytes(), self.room.overflow_bytes(live));
         if let (Some(folder), Some(generation)) = (&self.options.jobdb_folder, self.active)
             && let Some(holding) = self.holdings.get(&generation)
             && self.room.begin_measuring(!self.offers.is_empty(), now)
         {
             let (folder, db) = (folder.clone(), holding.db.name().to_owned());
-            self.tasks.spawn(async move { Event::Measured(generation, Space::measure(folder, &db).await) });
+            let archive = self.archive.folder().map(Path::to_owned);
+            self.tasks.spawn(async move { Event::Measured(generation, Space::measure(folder, &db, archive).await) });
         }
     }
 
@@ -202,7 +206,7 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Claim> {
         let holding = self.holdings.get_mut(&generation)?;
-        holding.count_job(job.size);
+        holding.count_job(job.size, job.last.attempt);
         if job.last.state == State::Archiving {
             holding.pile.add(job.id, weight(job.size, job.last.attempt), now);
             return None;

@@ -3,6 +3,9 @@
 //! A JobDB only grows, and space comes back when its live jobs have been copied to the next one. So a disk must hold
 //! the waiting jobs, as much again of finished ones, the copy, and what arrives while it is made: waiting jobs get a
 //! quarter. As it fills, long queues are refused first, then all new jobs, and a drain's copies last.
+//!
+//! Overflow to an archive on the same disk frees little. So it stops when that disk is short, and a disk that fills
+//! brings it no nearer.
 
 use std::time::Duration;
 
@@ -17,6 +20,8 @@ const WRITES: u64 = 2;
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 /// A shortage that a cycle can end is over in this time.
 const BRIEF: Duration = Duration::from_secs(6);
+/// An offer that was refused and is still wanted comes again in this time.
+const RETURNS: Duration = Duration::from_secs(30);
 
 /// Whose jobs ask for room, in the order of their claim to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,13 +48,18 @@ pub struct Room {
     short_since: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Disk {
     /// Less what has been let in since it was measured.
     free: u64,
     reserve: u64,
     /// Its part for waiting jobs; `None` if it has been full from the start.
     part: Option<u64>,
+    largest_part: u64,
+    has_archive: bool,
+    /// The last offer that it had no room for, for as long as it has none and that may return.
+    refused: u64,
+    refused_at: Timestamp,
 }
 
 impl Disk {
@@ -63,7 +73,16 @@ impl Disk {
     }
 
     fn is_short(self, live: u64) -> bool {
-        self.free < self.reserve + self.part().max(live)
+        !self.fits(Applicant::LongQueue, self.refused, live)
+    }
+
+    fn fits(self, applicant: Applicant, bytes: u64, live: u64) -> bool {
+        let kept = match applicant {
+            Applicant::Drainer => self.reserve / 4,
+            Applicant::ShortQueues => self.reserve / 2 + live.min(self.part()),
+            Applicant::LongQueue => self.reserve + live.max(self.part()),
+        };
+        self.free >= kept + bytes * WRITES
     }
 }
 
@@ -76,6 +95,15 @@ impl Room {
         self.disk.and_then(|disk| disk.part).map_or(self.configured, |part| part.min(self.configured))
     }
 
+    /// The waiting bytes beyond which held queues overflow. `live` is `None` while a recovery is still finding jobs.
+    pub fn overflow_bytes(&self, live: Option<u64>) -> u64 {
+        match self.disk.filter(|disk| disk.has_archive) {
+            None => self.max_bytes(),
+            Some(disk) if live.is_none_or(|live| disk.is_short(live)) => u64::MAX,
+            Some(disk) => disk.largest_part.min(self.configured),
+        }
+    }
+
     /// Whether to measure the disk now. `measured` must follow.
     pub fn begin_measuring(&mut self, has_offers: bool, now: Timestamp) -> bool {
         self.measure_at.take_if(|at| has_offers || now >= *at).is_some()
@@ -84,11 +112,15 @@ impl Room {
     pub fn measured(&mut self, space: Option<Space>, live: u64, now: Timestamp) {
         self.measure_at = Some(now + MEASURE_EVERY);
         // A file system without a size does not know what is free either.
-        let Some(Space { size, free, jobdbs, .. }) = space.filter(|space| space.size > 0) else { return };
-        let mut disk = Disk { free, reserve: RESERVE.min(size / 5 * 2), part: self.disk.and_then(|disk| disk.part) };
+        let Some(Space { size, free, jobdbs, has_archive, .. }) = space.filter(|space| space.size > 0) else { return };
+        let mut disk = Disk { free, reserve: RESERVE.min(size / 5 * 2), has_archive, ..self.disk.unwrap_or_default() };
         // When something else has filled the disk, giving up jobs would free nothing.
         if free >= disk.reserve {
             disk.part = Some(((free + jobdbs - disk.reserve) / WAITING_PART).min(self.configured).max(disk.least()));
+        }
+        disk.largest_part = disk.largest_part.max(disk.part());
+        if !disk.is_short(live) || now.since(disk.refused_at) > RETURNS {
+            disk.refused = 0;
         }
         self.short_since = disk.is_short(live).then(|| self.short_since.unwrap_or(now));
         self.disk = Some(disk);
@@ -96,16 +128,9 @@ impl Room {
 
     pub fn admits(&self, applicant: Applicant, bytes: u64, load: Load) -> bool {
         // Held queues overflow at the limit. Beyond it, the Director itself is behind.
-        let limit = self.max_bytes().saturating_mul(if applicant == Applicant::LongQueue { 1 } else { 2 });
-        let fits = |disk: Disk| {
-            let kept = match applicant {
-                Applicant::Drainer => disk.reserve / 4,
-                Applicant::ShortQueues => disk.reserve / 2 + load.live.min(disk.part()),
-                Applicant::LongQueue => disk.reserve + load.live.max(disk.part()),
-            };
-            disk.free >= kept + bytes * WRITES
-        };
-        load.waiting <= limit && self.disk.is_none_or(fits)
+        let times = if applicant == Applicant::LongQueue { 1 } else { 2 };
+        load.waiting <= self.overflow_bytes(Some(load.live)).saturating_mul(times)
+            && self.disk.is_none_or(|disk| disk.fits(applicant, bytes, load.live))
     }
 
     pub fn admitted(&mut self, bytes: u64) {
@@ -141,9 +166,13 @@ impl Room {
         (self.disk.is_some() && !self.is_stuck(now)).then_some(BRIEF)
     }
 
-    pub fn refusal(&self, load: Load) -> String {
-        match self.disk.filter(|_| load.waiting <= self.max_bytes()) {
-            Some(disk) => format!("the disk of data_dir is nearly full, with {} MiB free", disk.free >> 20),
+    /// Why an offer is not admitted. If the disk is the cause, it counts as short until such an offer fits.
+    pub fn refuse(&mut self, applicant: Applicant, bytes: u64, load: Load, now: Timestamp) -> String {
+        match self.disk.as_mut().filter(|disk| !disk.fits(applicant, bytes, load.live)) {
+            Some(disk) => {
+                (disk.refused, disk.refused_at) = (bytes, now);
+                format!("the disk of data_dir is nearly full, with {} MiB free", disk.free >> 20)
+            }
             None => format!("the Director has its {} bytes of waiting jobs (director.max_bytes)", self.max_bytes()),
         }
     }
@@ -152,7 +181,7 @@ impl Room {
         let free = self.disk.filter(|_| self.is_stuck(now))?.free >> 20;
         Some(format!(
             "the disk of data_dir is nearly full, with {free} MiB free: new jobs are refused, those of long queues \
-             first, until there is room"
+             first, and Kafka is held back. Give it more room, or keep the archive elsewhere"
         ))
     }
 }
@@ -166,7 +195,50 @@ mod tests {
     const NOW: Timestamp = Timestamp::ZERO;
 
     fn measure(room: &mut Room, free: u64, jobdbs: u64, now: Timestamp) {
-        room.measured(Some(Space { size: 200 * MIB, free: free * MIB, jobdbs: jobdbs * MIB, named: 0 }), 0, now);
+        room.measured(Some(space(free, jobdbs)), 0, now);
+    }
+
+    fn space(free: u64, jobdbs: u64) -> Space {
+        Space { size: 200 * MIB, free: free * MIB, jobdbs: jobdbs * MIB, ..Space::default() }
+    }
+
+    /// Returns the load of JobDBs in which every job waits.
+    fn measure_shared(room: &mut Room, free: u64, jobdbs: u64) -> Load {
+        room.measured(Some(Space { has_archive: true, ..space(free, jobdbs) }), jobdbs * MIB, NOW);
+        Load { waiting: jobdbs * MIB, live: jobdbs * MIB }
+    }
+
+    #[test]
+    fn a_backlog_that_a_shared_disk_cannot_archive_stays_and_short_queues_go_on() {
+        let mut room = Room::new(16 << 30);
+        let load = measure_shared(&mut room, 80, 120);
+        assert!(room.overflow_bytes(Some(load.live)) >= load.waiting && room.overflow_bytes(None) >= load.waiting);
+        assert!(room.admits(ShortQueues, MIB, load) && !room.admits(LongQueue, MIB, load));
+        measure(&mut room, 80, 120, NOW);
+        assert_eq!(room.overflow_bytes(Some(load.live)), 34 * MIB, "with the archive elsewhere");
+    }
+
+    #[test]
+    fn a_shared_disk_that_fills_gradually_makes_no_job_overflow() {
+        let mut room = Room::new(16 << 30);
+        let load = measure_shared(&mut room, 170, 30);
+        assert_eq!(room.overflow_bytes(Some(load.live)), 34 * MIB);
+        for free in (0..170).rev() {
+            measure_shared(&mut room, free, 30);
+            assert!(room.overflow_bytes(Some(load.live)) >= load.waiting, "with {free} MiB free");
+        }
+    }
+
+    #[test]
+    fn a_batch_that_only_just_does_not_fit_is_a_problem_until_it_does() {
+        let mut room = Room::new(16 << 30);
+        let load = measure_shared(&mut room, 96, 30);
+        assert!(!room.is_short() && !room.admits(LongQueue, 4 * MIB, load));
+        assert!(room.refuse(LongQueue, 4 * MIB, load, NOW).contains("nearly full"));
+        measure_shared(&mut room, 96, 30);
+        assert!(room.problem(NOW + BRIEF * 2).is_some());
+        measure_shared(&mut room, 110, 30);
+        assert!(room.problem(NOW + BRIEF * 2).is_none());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use centrifuge_schemas::{JobId, Timestamp};
+use centrifuge_schemas::{JobId, Timestamp, limits};
 
 /// Which of a Director's JobDBs has a job. While it cycles it holds more than one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,13 @@ pub struct Entry {
     pub expire_at: Timestamp,
     /// When it was accepted, or its last attempt ended.
     pub waiting_since: Timestamp,
+}
+
+impl Entry {
+    /// About the most that it takes in a JobDB, with its history.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.size) + u64::from(limits::history_bytes(self.attempts))
+    }
 }
 
 /// The greatest is the oldest, which a heap then yields first.
@@ -102,7 +109,7 @@ impl Backlog {
     }
 
     fn note(&mut self, entry: &Entry) {
-        self.bytes += u64::from(entry.size);
+        self.bytes += entry.bytes();
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
     }
 
@@ -142,7 +149,7 @@ impl Backlog {
     pub fn pop(&mut self, may_retry: bool) -> Option<Entry> {
         let first = self.peek(may_retry)?.attempts == 0;
         let entry = if first { &mut self.fresh } else { &mut self.due }.pop()?;
-        self.bytes -= u64::from(entry.size);
+        self.bytes -= entry.bytes();
         Some(entry)
     }
 
@@ -169,7 +176,7 @@ impl Backlog {
             }
             freed += match measure {
                 Measure::Jobs => 1,
-                Measure::Bytes => u64::from(entry.size),
+                Measure::Bytes => entry.bytes(),
             };
             shed.push(*entry);
             true
@@ -215,5 +222,5 @@ impl Backlog {
 }
 
 fn bytes(entries: &[Entry]) -> u64 {
-    entries.iter().map(|entry| u64::from(entry.size)).sum()
+    entries.iter().map(Entry::bytes).sum()
 }

@@ -95,6 +95,7 @@ pub struct Scheduler {
     waiting: usize,
     waiting_bytes: u64,
     max_bytes: u64,
+    overflow_bytes: u64,
     /// No search for jobs to shed begins before this.
     shed_at: Timestamp,
     /// The latest of any queue.
@@ -129,6 +130,7 @@ impl Scheduler {
             waiting: 0,
             waiting_bytes: 0,
             max_bytes: u64::MAX,
+            overflow_bytes: u64::MAX,
             shed_at: Timestamp::ZERO,
             long_until: Timestamp::ZERO,
             leaving: VecDeque::new(),
@@ -211,7 +213,7 @@ impl Scheduler {
             None => backlog.push(entry),
         }
         self.waiting += 1;
-        self.waiting_bytes += u64::from(entry.size);
+        self.waiting_bytes += entry.bytes();
         self.wake(Turn::Queue(id));
     }
 

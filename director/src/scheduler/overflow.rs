@@ -15,8 +15,9 @@ const LONG_PART: u64 = 8;
 const STAYS_LONG: Duration = Duration::from_secs(10);
 
 impl Scheduler {
-    pub fn set_max_bytes(&mut self, bytes: u64) {
-        self.max_bytes = bytes;
+    /// A queue is long by `max_bytes`. Jobs overflow beyond `overflow_bytes`, which is more where that frees nothing.
+    pub fn set_room(&mut self, max_bytes: u64, overflow_bytes: u64) {
+        (self.max_bytes, self.overflow_bytes) = (max_bytes, overflow_bytes);
     }
 
     pub fn waiting_bytes(&self) -> u64 {
@@ -45,11 +46,11 @@ impl Scheduler {
     /// Makes room in a full Director, from the longest queues that something else than the Director holds back. They
     /// keep half of the room: if the rest does not fit, the Director is the bottleneck, and pushes back.
     pub fn shed(&mut self, now: Timestamp) {
-        if now < self.shed_at || !(self.is_full() || self.waiting_bytes > self.max_bytes) {
+        if now < self.shed_at || !(self.is_full() || self.waiting_bytes > self.overflow_bytes) {
             return;
         }
         self.shed_at = now + PAUSE_PER_QUEUE * self.queues.len() as u32;
-        self.shed_by(Measure::Bytes, self.waiting_bytes, self.max_bytes, now);
+        self.shed_by(Measure::Bytes, self.waiting_bytes, self.overflow_bytes, now);
         self.shed_by(Measure::Jobs, self.waiting as u64, self.pool.capacity.jobs as u64, now);
     }
 

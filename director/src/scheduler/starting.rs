@@ -277,7 +277,7 @@ impl Scheduler {
         let queue = &mut self.queues[id];
         let mut entry = queue.backlog.pop(queue.permit.is_some())?;
         self.waiting -= 1;
-        self.waiting_bytes -= u64::from(entry.size);
+        self.waiting_bytes -= entry.bytes();
         if entry.expire_at <= now {
             self.dismiss(Exit::Archive(Reason::Expired), vec![entry]);
             return None;

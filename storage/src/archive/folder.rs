@@ -41,6 +41,10 @@ impl Archive for FolderArchive {
         &self.location
     }
 
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.root)
+    }
+
     async fn put(&self, key: &str, body: Bytes) -> Result<()> {
         disk::run(self.path(key)?, move |path| {
             let draft = write_draft(path.parent().unwrap_or(path), &body)?;

@@ -18,6 +18,11 @@ pub trait Archive: Send + Sync {
     /// The URL or folder, for messages.
     fn location(&self) -> &str;
 
+    /// Where its objects are, if they are files.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
     /// Returns once the whole object is durable. No reader ever sees a part of it.
     async fn put(&self, key: &str, body: Bytes) -> Result<()>;
 

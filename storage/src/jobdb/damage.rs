@@ -12,7 +12,7 @@ use super::database::Tables;
 use super::history::ends;
 use super::pool::Pool;
 use super::rows::{JOB_ROW, TRANSITION_ROW};
-use super::sql::{Row, hex};
+use super::sql::{IS_DAMAGED, Row, hex};
 use crate::{Result, StorageError};
 
 /// A job that cannot be read.
@@ -76,11 +76,15 @@ pub async fn read_around_damage<'a, T, F: Future<Output = Result<Vec<T>>>>(
     while let Some(part) = parts.pop() {
         match (read(part).await, part) {
             (Ok(rows), _) => found.extend(rows),
-            // If nothing else can be read either, as after a change of password, the rows are not to blame.
+            // If nothing else can be read either, the rows are not to blame.
             (Err(StorageError::Invalid(cause)), _) if db.describe().await.is_err() => {
                 return Err(StorageError::Unavailable(cause));
             }
-            (Err(StorageError::Invalid(cause)), [id]) => damaged.push(Damage::new(*id, cause)),
+            (Err(StorageError::Invalid(cause)), [id]) if cause.contains(IS_DAMAGED) => {
+                damaged.push(Damage::new(*id, cause));
+            }
+            // Such as a new connection that is refused while an old one still works.
+            (Err(StorageError::Invalid(cause)), [_]) => return Err(StorageError::Unavailable(cause)),
             (Err(StorageError::Invalid(_)), _) => parts.extend(part.chunks(part.len().div_ceil(2))),
             (Err(error), _) => return Err(error),
         }

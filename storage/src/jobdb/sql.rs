@@ -144,8 +144,11 @@ where
     }
 }
 
+/// In the text of every error that stored data causes, and of no other.
+pub(crate) const IS_DAMAGED: &str = " is damaged: ";
+
 pub(crate) fn damaged(cause: impl fmt::Display) -> StorageError {
-    StorageError::Invalid(format!("a row is damaged: {cause}"))
+    StorageError::Invalid(format!("a row{IS_DAMAGED}{cause}"))
 }
 
 /// Appends a literal that both databases read as these bytes, in any mode and character set.

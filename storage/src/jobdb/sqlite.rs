@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use super::database::Database;
 use super::names::Names;
 use super::pool::Pool;
-use super::sql::{Connector, Fault, Gate, Insert, Outcome, Session, Value, Visit, placeholders};
+use super::sql::{Connector, Fault, Gate, IS_DAMAGED, Insert, Outcome, Session, Value, Visit, placeholders};
 use super::{JobDb, JobDbServer};
 use crate::{Result, StorageError, disk};
 
@@ -154,8 +154,10 @@ impl File {
             _ if code == CONSTRAINT_PRIMARY_KEY => Fault::Duplicate,
             // BUSY and LOCKED.
             5 | 6 => Fault::Contended(message),
-            // ERROR, PERM, READONLY, CORRUPT, TOOBIG, CONSTRAINT and NOTADB.
-            1 | 3 | 8 | 11 | 18 | 19 | 26 => StorageError::Invalid(message).into(),
+            // CORRUPT.
+            11 => StorageError::Invalid(format!("SQLite file {}{IS_DAMAGED}{error}", self.path.display())).into(),
+            // ERROR, PERM, READONLY, TOOBIG, CONSTRAINT and NOTADB.
+            1 | 3 | 8 | 18 | 19 | 26 => StorageError::Invalid(message).into(),
             _ => StorageError::Unavailable(message).into(),
         }
     }

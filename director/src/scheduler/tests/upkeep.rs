@@ -55,12 +55,13 @@ fn a_full_director_sheds_from_the_longest_held_queue_only() {
 #[test]
 fn bytes_overflow_from_the_held_queue_that_has_most_of_them() {
     let mut world = World::new(|_| answer(503, 1));
-    world.scheduler.set_max_bytes(10_000_000);
-    world.produce(1, 0, 1000);
+    world.scheduler.set_room(10_000_000, 10_000_000);
+    world.produce(1, 0, 200);
     world.size = 100_000;
     world.run_with(10.0, 0.1, |world| world.produce(0, 0, 5));
     world.run(1.0);
-    expect("shed", world.archived(0, Reason::Overflow) as f64, 409.0..=412.0);
+    expect("shed", world.archived(0, Reason::Overflow) as f64, 405.0..=412.0);
+    expect("waiting", world.scheduler.waiting_bytes() as f64, 9.7e6..=10e6);
     assert_eq!(world.archived(1, Reason::Overflow), 0);
     let long = |world: &World| [0, 1].map(|source| world.scheduler.has_long_queue([key(source, 0)].iter(), world.now));
     assert_eq!(long(&world), [true, false]);
@@ -68,6 +69,16 @@ fn bytes_overflow_from_the_held_queue_that_has_most_of_them() {
     assert_eq!(long(&world), [true, false], "while its jobs are moved");
     world.run(11.0);
     assert_eq!(long(&world), [false, false]);
+}
+
+#[test]
+fn small_jobs_overflow_by_their_histories() {
+    let mut world = World::new(|_| answer(503, 1));
+    world.scheduler.set_room(200_000, 200_000);
+    world.size = 500;
+    world.produce(0, 0, 100);
+    world.run(120.0);
+    expect("shed", world.archived(0, Reason::Overflow) as f64, 50.0..=99.0);
 }
 
 #[test]

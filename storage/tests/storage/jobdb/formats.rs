@@ -7,7 +7,7 @@ use centrifuge_storage::jobdb::{Batch, Claim, Filter, read_around_damage};
 use super::backend::Backend;
 use super::samples::{batch, full_job, id, job, step, stored};
 
-super::suite!(format_1_opens, a_newer_format_is_refused, a_damaged_row_is_named);
+super::suite!(format_1_opens, a_newer_format_is_refused, a_damaged_row_is_named, a_refused_login_is_no_damage);
 
 async fn format_1_opens(backend: &Backend) {
     let name = format!("centrifuge_{}_20300102030405_abcd1234", backend.cluster);
@@ -95,4 +95,10 @@ async fn a_damaged_row_is_named(backend: &Backend) {
             assert_eq!(raw.contains(&format!("payload {number}.")), number % 2 == 1, "job {number}");
         }
     }
+}
+
+async fn a_refused_login_is_no_damage(backend: &Backend) {
+    let ((db, _writer), ids, cause) = (backend.owned().await, [id(1), id(2)], "Access denied for user");
+    let refused = |_| std::future::ready(Err::<Vec<()>, _>(StorageError::Invalid(cause.into())));
+    assert_eq!(read_around_damage(&*db, &ids, refused).await, Err(StorageError::Unavailable(cause.into())));
 }
