@@ -64,8 +64,11 @@ async fn forget(fleet: &Fleet, server: &str) -> Result<String> {
     missing.retain(|placement| !is_listed(&placement.server));
     let Some(placement) = missing.iter().find(|placement| placement.server == server) else {
         let names: Vec<_> = missing.iter().map(|placement| placement.server.as_str()).collect();
-        let others = if names.is_empty() { "none is".to_owned() } else { format!("these are: {}", names.join(", ")) };
-        bail!(Usage(format!("no server named {server:?} is missed; {others}")));
+        // What was typed may be a URL with its password, so it is not repeated.
+        bail!(Usage(match names.join(", ").as_str() {
+            "" => "no server is missed, so there is none to forget".to_owned(),
+            names => format!("name one of the servers that are missed, as HOST:PORT: {names}"),
+        }));
     };
     placement.forget(fleet.catalog()).await?;
     Ok(format!("Forgot {server}. If it is ever in jobdb.servers again, its jobs are delivered after all."))

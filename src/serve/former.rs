@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use centrifuge_director::Router;
 use centrifuge_storage::catalog::{CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use super::storage::until_available;
 use crate::config::Config;
+use crate::exit::Usage;
 
 /// SQLite JobDBs whose jobs are to move to MySQL.
 pub struct FormerJobDbs {
@@ -34,6 +35,11 @@ impl FormerJobDbs {
 pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) -> Result<Option<FormerJobDbs>> {
     warn_of_archive(config);
     let Config { data_dir, cluster, .. } = config;
+    let moved = data_dir.join(format!("{cluster}.moved"));
+    if config.jobdb.servers.is_empty() && moved.exists() {
+        let advice = format!("set jobdb.servers and consul.url again, or delete {} to start afresh", moved.display());
+        bail!(Usage(format!("this cluster's jobs and pauses have moved from data_dir to a fleet; {advice}")));
+    }
     let folder = Arc::new(SqliteFolder::new(data_dir.join("jobdbs"), cluster)?);
     let has_jobdbs = match folder.list().await {
         Ok(names) => !config.jobdb.servers.is_empty() && !names.is_empty(),
@@ -66,7 +72,8 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
     }
     if let Some(registry) = registry.as_ref().filter(|_| pauses.exists()) {
         until_available("the catalog", || fleet.inherit(registry), &report).await?;
-        std::fs::remove_file(&pauses).with_context(|| format!("cannot remove {}", pauses.display()))?;
+        // What is left tells a config that is rolled back that this is no empty cluster.
+        std::fs::rename(&pauses, &moved).with_context(|| format!("cannot rename {}", pauses.display()))?;
     }
     Ok(has_jobdbs.then(|| {
         fleet.add_former_server(folder.clone());

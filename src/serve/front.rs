@@ -53,7 +53,7 @@ impl Front {
     ) -> Result<()> {
         let own =
             Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
-        let routes = api::without_parameters(own).fallback(role_routes).with_state(self);
+        let routes = own.fallback(role_routes).with_state(self);
         connections::serve(listener, api::guard(routes, tokens), tls, descriptors, stop).await;
         Ok(())
     }

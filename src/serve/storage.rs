@@ -87,10 +87,11 @@ async fn lock_cluster(
     report: impl Fn(String),
 ) -> Result<Vec<ClusterLock>> {
     let catalog = catalog_server(config)?.filter(|_| mysql.is_empty());
-    let mut servers = mysql.iter().chain(&catalog);
-    let Some(first) = servers.next() else { return Ok(Vec::new()) };
-    let mut locks = vec![until_available("MySQL", || first.lock_cluster(), report).await?];
-    for server in servers {
+    let mut locks = Vec::new();
+    if let Some(first) = mysql.first() {
+        locks.push(until_available("MySQL", || first.lock_cluster(), report).await?);
+    }
+    for server in mysql.iter().skip(1).chain(&catalog) {
         first_look(server.name(), async { server.lock_cluster().await.map(|lock| locks.push(lock)) }).await?;
     }
     Ok(locks)

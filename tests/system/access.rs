@@ -120,8 +120,7 @@ async fn every_route_refuses_a_parameter_that_it_does_not_know() -> Result<()> {
     let cluster = local().await?;
     let run = cluster.start(Role::Run).await?;
     let description = run.api.get("/openapi.json").await?;
-    let mut routes =
-        Vec::from(["/", "/healthz", "/readyz", "/metrics", "/openapi.json"].map(|path| (Method::GET, path)));
+    let mut routes = vec![(Method::GET, "/openapi.json")];
     for (path, methods) in description["paths"].as_object().into_iter().flatten() {
         for method in methods.as_object().into_iter().flat_map(|methods| methods.keys()) {
             routes.push((method.to_uppercase().parse()?, path));
@@ -132,6 +131,10 @@ async fn every_route_refuses_a_parameter_that_it_does_not_know() -> Result<()> {
         assert_mentions(&problem(request, 400).await?, &["dry"]);
     }
     assert_eq!(run.api.get("/v1/pauses?").await?["pauses"], json!([]));
+    // Mail programs and load balancers add their own, and no answer here could be mistaken for a filtered one.
+    for path in ["/", "/healthz", "/readyz", "/metrics"] {
+        run.api.text(&format!("{path}?utm_source=mail")).await?;
+    }
     Ok(())
 }
 

@@ -51,6 +51,16 @@ async fn move_from_sqlite(with_consul: bool) -> Result<()> {
     wait_for("the files to go", PATIENCE, async || Ok(std::fs::read_dir(&folder)?.count() == 0)).await?;
     run.restart().await?;
     assert_eq!(run.api.get("/v1/pauses").await?["pauses"], json!([]), "the old pause came back");
+    if with_consul {
+        let rolled_back = cluster.directory().join("old.toml");
+        std::fs::write(
+            &rolled_back,
+            format!("cluster = {:?}\ndata_dir = 'data'\napi.listen = '127.0.0.1:0'", cluster.name),
+        )?;
+        run.stop().await?;
+        std::fs::rename(rolled_back, cluster.config_path())?;
+        assert_mentions(&tokio::time::timeout(PATIENCE, failure(&cluster, &["run"], 2)).await??, &["have moved"]);
+    }
     Ok(())
 }
 
@@ -79,7 +89,8 @@ async fn a_server_that_is_taken_out_with_jobs_is_a_problem_and_one_that_is_renam
     run.restart().await?;
     wait_for("the server to be missed", PATIENCE, async || Ok(problems(&run).await?.contains(server))).await?;
     assert_mentions(&problems(&run).await?, &["jobdb.servers", "jobdb.retiring", "catalog forget"]);
-    assert_mentions(&failure(&cluster, &["catalog", "forget", "db-9:3306"], 2).await?, &["db-9", server]);
+    let refusal = failure(&cluster, &["catalog", "forget", "mysql://app:SECRET@db-9:3306"], 2).await?;
+    assert!(refusal.contains(server) && !refusal.contains("SECRET"), "{refusal}");
     cluster.run(&["catalog", "forget", server]).await?;
     wait_for("the problem to go", PATIENCE, async || Ok(problems(&run).await? == "[]")).await?;
     run.stop().await?;

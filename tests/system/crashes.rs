@@ -106,13 +106,9 @@ async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not()
     wait_body(&endpoint, "A").await?;
     sqlx::raw_sql("SET GLOBAL super_read_only = ON").execute(&mut mysql).await?;
     wait_metric(&run, &["attempts_total", "succeeded"]).await?;
-    let refusals = "SELECT sum_error_raised FROM performance_schema.events_errors_summary_global_by_error
-                    WHERE error_name = 'ER_OPTION_PREVENTS_STATEMENT'";
-    let before: u64 = sqlx::query_scalar(refusals).fetch_one(&mut mysql).await?;
-    wait_for("MySQL to refuse a write", PATIENCE, async || {
-        Ok(sqlx::query_scalar::<_, u64>(refusals).fetch_one(&mut mysql).await? > before)
-    })
-    .await?;
+    let failures = async || run.api.metric("centrifuge_jobdb_commit_errors_total").await;
+    let before = failures().await?;
+    wait_for("a write to fail", PATIENCE, async || Ok(failures().await? > before)).await?;
     sqlx::raw_sql("SET GLOBAL read_only = OFF").execute(&mut mysql).await?;
 
     // Once this one is durable, so is what came before; a kill then shows what was written.

@@ -91,8 +91,14 @@ pub(super) async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>
     let selector = selector(&body)?;
     let since = Timestamp::now() - CLOCK_SKEW;
     let (jobs, mut unanswered) = apply(&api, Verb::Cancel, &selector).await?;
-    let undo =
-        if jobs > 0 { format!(" To send them again: {}", undo_command(&selector, since)) } else { String::new() };
+    let undo = if jobs > 0 {
+        format!(
+            " They reach the archive a few seconds after a Director has them. To send them again: {}",
+            undo_command(&selector, since)
+        )
+    } else {
+        String::new()
+    };
     let message = format!("Cancelled {} of {}.{undo}", count(jobs), describe(&selector));
     Ok(Json(Outcome { message, jobs: Some(jobs), pauses: holding(&api, &selector, &mut unanswered).await, unanswered }))
 }

@@ -91,7 +91,7 @@ pub fn router(parts: ApiParts, stop: CancellationToken) -> (axum::Router, impl F
         census: census::Census::default(),
     });
     let description = Arc::new(openapi::document(intake));
-    let plain = dashboard::routes()
+    let plain = axum::Router::new()
         .route("/openapi.json", get(async move || Json(description)))
         .route("/v1/status", get(status::show_status))
         .route("/v1/jobs/{id}", get(job::show_job))
@@ -105,6 +105,7 @@ pub fn router(parts: ApiParts, stop: CancellationToken) -> (axum::Router, impl F
         .route("/v1/queues", get(queues::list_queues))
         .route("/v1/destinations", get(queues::list_destinations))
         .route("/v1/jobs", get(search::search_jobs))
+        .merge(dashboard::routes())
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .with_state(shared.clone());
     let sampler = async move {

@@ -87,7 +87,9 @@ impl Admission<'_> {
             // It leaves no way back, or two registries could take turns for ever.
             (true, true) if former.iter().any(|id| entries.contains_key(&key_of(id))) => Standing::Newcomer(Vec::new()),
             (true, true) if is_filled(entries) => refused("uses another Consul than this consul.url"),
-            (true, false) if is_filled(entries) => refused("runs without Consul, and this consul.url has another"),
+            (true, false) if is_filled(entries) => {
+                refused("runs without Consul, and this consul.url has another cluster of that name")
+            }
             (true, _) => Standing::Newcomer([id].into_iter().chain(former).take(FORMER_IDENTITIES).collect()),
         })
     }
