@@ -164,17 +164,26 @@ async fn without_the_catalog_only_a_partition_that_has_no_offset_waits() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backlog_in_one_partition_keeps_no_other_waiting() {
+    const QUIET: usize = 16;
     let (kafka, directors) = (Kafka::new(3, ROOMY).await, Directors::new(1));
     let padded = |number| (0, job_line("busy", number) + &" ".repeat(200));
-    kafka.produce(&kafka.options.topic, (2..30_000).map(padded)).await;
+    // Each of these batches is a fetch of its own, so the backlog lasts for many turns.
+    for first in (QUIET..30_000).step_by(100) {
+        kafka.produce(&kafka.options.topic, (first..30_000).take(100).map(padded)).await;
+    }
     let mut options = kafka.options.clone();
-    // One fetch fills the prefetch queue, as it does when the Directors are the bottleneck.
+    // One fetch fills the prefetch queue, as it does when the Directors are the bottleneck. The pause that follows
+    // must be well within a turn.
     options.properties.insert("queued.min.messages".into(), "1".into());
-    options.properties.insert("fetch.queue.backoff.ms".into(), "1000".into());
+    options.properties.insert("fetch.queue.backoff.ms".into(), "100".into());
     let ingest = Ingest::start(&options, &[], &directors);
     until("the backlog flows", async || directors.count() > 0).await;
-    kafka.produce(&options.topic, [(1, job_line("quiet", 0)), (2, job_line("quiet", 1))]).await;
-    until("the quiet jobs arrive", async || numbers(&directors.jobs()).starts_with(&[0, 1])).await;
+    // Without turns a quiet job may pass the backlog by luck, but seldom this many one after another.
+    for first in (0..QUIET).step_by(2) {
+        kafka.produce(&options.topic, [(1, job_line("quiet", first)), (2, job_line("quiet", first + 1))]).await;
+        let sent: Vec<_> = (0..first + 2).collect();
+        until("the quiet jobs arrive", async || numbers(&directors.jobs()).starts_with(&sent)).await;
+    }
     let mut arrived = numbers(&directors.jobs());
     let count = arrived.len();
     arrived.dedup();
