@@ -92,7 +92,9 @@ kafka_strict_install() {
   install_once kafka-policy "five seconds" kafka_strict_build
 }
 
-kafka_strict_build() { javac --release 17 -proc:none -cp "$kafka_home/libs/*" -d "$1" "$native/TopicPolicy.java"; }
+kafka_strict_build() {
+  javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$kafka_home/libs/*" -d "$1" "$native/TopicPolicy.java"
+}
 
 kafka_strict_start() {
   { render kafka.properties && render kafka-strict.properties; } >server.properties

@@ -22,7 +22,8 @@ impl WallClock {
     fn build(cluster: &Cluster) -> Result<Self> {
         let (library, offset) = (cluster.directory().join("clock.so"), cluster.directory().join("offset"));
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/clock.c");
-        let built = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status()?;
+        let built =
+            Command::new("cc").args(["-Wall", "-Werror", "-shared", "-fPIC", source, "-o"]).arg(&library).status()?;
         ensure!(built.success(), "cc ended with {built}");
         Ok(Self { library, offset })
     }
