@@ -47,7 +47,7 @@ pub async fn run(Arguments { command, json }: Arguments, source: &Source) -> Res
 }
 
 async fn adopt(config: &Config) -> Result<String> {
-    if config.jobdb.servers.is_empty() && config.catalog_url.is_none() {
+    if !config.has_catalog_on_mysql() {
         bail!(Usage("this config has no jobdb.servers, and a cluster in data_dir needs no adopting".into()));
     }
     storage::fleet_to_inspect(config)?.adopt().await?;

@@ -1,12 +1,12 @@
 //! `centrifuge check`: the config, and each service that it names.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_storage::archive;
-use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
+use centrifuge_storage::jobdb::JobDbServer;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -86,7 +86,7 @@ async fn plain(check: impl Future<Output = Result<(), impl Into<anyhow::Error>>>
 async fn trials(config: &Config) -> Result<Vec<Trial>> {
     // A trial starts at once, so whatever can fail comes first.
     let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
-    let catalog = config.catalog_url.as_ref().map(|url| MysqlServer::new(url, &config.cluster)).transpose()?;
+    let catalog = storage::catalog_server(config)?;
     let store = config.archive.open().await?;
     let mut trials = Vec::new();
     if let Some(tls) = config.access.tls.clone() {
@@ -106,8 +106,8 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
             trial("consul", consul.url.origin().ascii_serialization(), plain(check))
         }
         None => {
-            let (folder, cluster) = (config.data_dir.clone(), config.cluster.clone());
-            trial("data_dir", folder.display().to_string(), plain(async move { usable(&folder, &cluster) }))
+            let (folders, cluster) = ([config.data_dir.clone(), config.sqlite_folder()], config.cluster.clone());
+            trial("data_dir", config.data_dir.display().to_string(), plain(async move { usable(folders, &cluster) }))
         }
     });
     if let Some(server) = catalog {
@@ -119,7 +119,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         store.check_reading().await
     };
     trials.push(trial("archive", location, plain(check)));
-    if !config.jobdb.servers.is_empty() || config.catalog_url.is_some() {
+    if config.has_catalog_on_mysql() {
         let fleet = storage::fleet_to_inspect(config)?;
         trials.push(trial("cluster", config.cluster.clone(), plain(async move { fleet.check_identity().await })));
     }
@@ -131,8 +131,8 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
 }
 
 /// A run by another user, such as root, may have left files that this one cannot write to.
-fn usable(data_dir: &Path, cluster: &str) -> Result<()> {
-    for folder in [data_dir.to_owned(), data_dir.join("jobdbs")] {
+fn usable(folders: [PathBuf; 2], cluster: &str) -> Result<()> {
+    for folder in folders {
         writable(&folder)?;
         if !folder.exists() {
             break;

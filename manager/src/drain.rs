@@ -227,7 +227,7 @@ impl Scan {
         }
         let (mut ids, mut bytes) = (Vec::new(), 0);
         while let Some(job) = self.page.front() {
-            bytes += u64::from(job.size) + u64::from(limits::history_bytes(job.last.attempt));
+            bytes += u64::from(limits::weight(job.size, job.last.attempt));
             if bytes > BATCH_BYTES && !ids.is_empty() {
                 break;
             }

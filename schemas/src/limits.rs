@@ -22,7 +22,7 @@ pub const EXCERPT_BYTES: usize = 512;
 pub const FIRST_ATTEMPTS: u32 = 10;
 pub const LATEST_ATTEMPTS: u32 = 90;
 
-/// About the most that the history of a job with so many attempts takes.
-pub fn history_bytes(attempts: u32) -> u32 {
-    attempts.min(FIRST_ATTEMPTS + LATEST_ATTEMPTS) << 10
+/// About the most bytes that a job of this size takes with the history of so many attempts, stored or in memory.
+pub fn weight(size: u32, attempts: u32) -> u32 {
+    size.saturating_add(attempts.min(FIRST_ATTEMPTS + LATEST_ATTEMPTS) << 10)
 }

@@ -8,8 +8,29 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{Error, RootCertStore, ServerConfig};
 
+use super::ConfigError;
+use super::reader::{Item, Section};
+
+/// A certificate chain and its key, as PEM.
+pub type Identity = (Vec<u8>, Vec<u8>);
+
+/// The files that two keys of the section name. Each needs the other.
+pub fn identity(section: &Section, certificate: &str, key: &str) -> Result<Option<Identity>, ConfigError> {
+    let read = |item: &Item| pem(&item.file()?).map_err(|cause| item.error(cause));
+    match (section.get(certificate, read)?, section.get(key, read)?) {
+        (Some(_), None) => Err(section.error(key, format!("it is required with {certificate}"))),
+        (None, Some(_)) => Err(section.error(certificate, format!("it is required with {key}"))),
+        (certificate, key) => Ok(certificate.zip(key)),
+    }
+}
+
+/// The certificates in the file that `item` names, as DER.
+pub fn file(item: &Item) -> Result<Vec<Vec<u8>>, ConfigError> {
+    roots(&item.file()?).map_err(|cause| item.error(cause))
+}
+
 /// The file as plain PEM text, however it was encoded.
-pub fn pem(bytes: &[u8]) -> Result<Vec<u8>, String> {
+fn pem(bytes: &[u8]) -> Result<Vec<u8>, String> {
     parse::text(bytes).map(|text| text.as_bytes().to_vec()).map_err(|_| "the file is not PEM text".to_owned())
 }
 
@@ -19,7 +40,7 @@ fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 /// The certificates of a PEM file, or the one of a DER file, which is what Windows exports by default.
-pub fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     const DER_SEQUENCE: &[u8] = &[0x30, 0x82];
     let roots = if bytes.starts_with(DER_SEQUENCE) { vec![bytes.to_vec().into()] } else { chain(&pem(bytes)?)? };
     for (index, root) in roots.iter().enumerate() {

@@ -33,7 +33,7 @@ fn name(key: &str, item: &Item) -> Result<Name, ConfigError> {
 
 fn delivery(section: &Section, inherited: &Delivery) -> Result<Delivery, ConfigError> {
     let (retry_statuses, discard_statuses) = statuses(section, inherited)?;
-    let roots = section.get("ca_file", |item| certificates::roots(&item.file()?).map_err(|cause| item.error(cause)))?;
+    let roots = section.get("ca_file", certificates::file)?;
     let networks = section.list("allow_networks", network)?;
     let mut allow_networks = networks.unwrap_or_else(|| inherited.allow_networks.clone());
     if section.document.source.dev {

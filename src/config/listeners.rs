@@ -6,7 +6,8 @@ use std::sync::Arc;
 use centrifuge_director::Tokens;
 use rustls::ServerConfig;
 
-use super::reader::{Item, Section, size, whole};
+use super::certificates::Identity;
+use super::reader::{Section, size, whole};
 use super::{ConfigError, certificates};
 
 /// What a caller of the API needs.
@@ -22,7 +23,7 @@ impl Api {
     pub fn read(root: &Section) -> Result<Self, ConfigError> {
         let section = root.section("api")?;
         let listen = section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7070).into());
-        let certificates = section.get("tls_cert", certificate_file)?.unwrap_or_default();
+        let certificates = section.get("tls_cert", certificates::file)?.unwrap_or_default();
         Ok(Self { listen, token: section.parse("token", token)?, certificates })
     }
 
@@ -85,8 +86,7 @@ pub struct Director {
     pub payload_cache: u64,
     pub max_jobs: u64,
     pub max_bytes: u64,
-    /// The certificate and key, as PEM.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub identity: Option<Identity>,
     /// The certificates of `tls_ca`, as DER.
     pub ca: Option<Vec<Vec<u8>>>,
 }
@@ -95,7 +95,7 @@ impl Director {
     pub fn read(root: &Section) -> Result<Self, ConfigError> {
         let section = root.section("director")?;
         let identity = identity(&section)?.map(|(pem, _)| pem);
-        let ca = section.get("tls_ca", certificate_file)?;
+        let ca = section.get("tls_ca", certificates::file)?;
         Ok(Self {
             listen: section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7071).into()),
             advertise: section.parse("advertise", |text| advertised(text, scheme(identity.is_some())))?,
@@ -121,26 +121,10 @@ fn scheme(tls: bool) -> &'static str {
     if tls { "https" } else { "http" }
 }
 
-fn pem_file(item: &Item) -> Result<Vec<u8>, ConfigError> {
-    certificates::pem(&item.file()?).map_err(|cause| item.error(cause))
-}
-
-fn certificate_file(item: &Item) -> Result<Vec<Vec<u8>>, ConfigError> {
-    certificates::roots(&item.file()?).map_err(|cause| item.error(cause))
-}
-
-type Identity = (Vec<u8>, Vec<u8>);
-
 fn identity(section: &Section) -> Result<Option<(Identity, ServerConfig)>, ConfigError> {
-    match (section.get("tls_cert", pem_file)?, section.get("tls_key", pem_file)?) {
-        (Some(certificate), Some(key)) => {
-            let server = certificates::server(&certificate, &key).map_err(|cause| section.invalid(cause))?;
-            Ok(Some(((certificate, key), server)))
-        }
-        (Some(_), None) => Err(section.error("tls_key", "it is required with tls_cert")),
-        (None, Some(_)) => Err(section.error("tls_cert", "it is required with tls_key")),
-        (None, None) => Ok(None),
-    }
+    let Some((certificate, key)) = certificates::identity(section, "tls_cert", "tls_key")? else { return Ok(None) };
+    let server = certificates::server(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+    Ok(Some(((certificate, key), server)))
 }
 
 fn advertised(text: &str, scheme: &str) -> Result<(String, Option<u16>), String> {

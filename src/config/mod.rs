@@ -86,6 +86,15 @@ impl Config {
         Ok(config)
     }
 
+    /// Where the JobDBs are, or were, without `jobdb.servers`.
+    pub fn sqlite_folder(&self) -> PathBuf {
+        self.data_dir.join("jobdbs")
+    }
+
+    pub fn has_catalog_on_mysql(&self) -> bool {
+        !self.jobdb.servers.is_empty() || self.catalog_url.is_some()
+    }
+
     /// A listener that is not on loopback, and its key.
     fn exposed_listener(&self) -> Option<(&'static str, SocketAddr)> {
         let listeners = [("api.listen", self.api.listen), ("director.listen", self.director.listen)];

@@ -13,7 +13,7 @@ use centrifuge_storage::registry::ConsulRegistry;
 use rustls::ClientConfig;
 use url::Url;
 
-use super::reader::{Item, Section, filled, size, whole};
+use super::reader::{Section, filled, size, whole};
 use super::{ConfigError, certificates, listeners};
 
 pub fn http_url(text: &str) -> Result<Url, String> {
@@ -101,23 +101,17 @@ impl Consul {
     }
 
     pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
-        ConsulRegistry::with_tls(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
+        ConsulRegistry::new(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
     }
 }
 
 fn client_tls(section: &Section) -> Result<ClientConfig, ConfigError> {
-    let roots = section.get("ca_file", |item| certificates::roots(&item.file()?).map_err(|cause| item.error(cause)))?;
+    let roots = section.get("ca_file", certificates::file)?;
     let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
     let mut tls = trust.and_then(Trust::http1_client).map_err(|cause| section.error("ca_file", cause))?;
-    let pem = |item: &Item| certificates::pem(&item.file()?).map_err(|cause| item.error(cause));
-    match (section.get("client_cert", pem)?, section.get("client_key", pem)?) {
-        (Some(certificate), Some(key)) => {
-            let identity = certificates::client(&certificate, &key).map_err(|cause| section.invalid(cause))?;
-            tls.client_auth_cert_resolver = Arc::new(identity);
-        }
-        (Some(_), None) => return Err(section.error("client_key", "it is required with client_cert")),
-        (None, Some(_)) => return Err(section.error("client_cert", "it is required with client_key")),
-        (None, None) => {}
+    if let Some((certificate, key)) = certificates::identity(section, "client_cert", "client_key")? {
+        let identity = certificates::client(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+        tls.client_auth_cert_resolver = Arc::new(identity);
     }
     Ok(tls)
 }

@@ -40,7 +40,7 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
         let advice = format!("set jobdb.servers and consul.url again, or delete {} to start afresh", moved.display());
         bail!(Usage(format!("this cluster's jobs and pauses have moved from data_dir to a fleet; {advice}")));
     }
-    let folder = Arc::new(SqliteFolder::new(data_dir.join("jobdbs"), cluster)?);
+    let folder = Arc::new(SqliteFolder::new(config.sqlite_folder(), cluster)?);
     let has_jobdbs = match folder.list().await {
         Ok(names) => !config.jobdb.servers.is_empty() && !names.is_empty(),
         // A fleet needs no data_dir, and may be started in any folder.
@@ -62,7 +62,7 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
             }
         },
     };
-    if !config.jobdb.servers.is_empty() || config.catalog_url.is_some() {
+    if config.has_catalog_on_mysql() {
         let catalog: Arc<dyn CatalogStore> = Arc::new(SqlCatalog::sqlite(data_dir, cluster)?);
         if !catalog.logs().await?.is_empty() {
             until_available("the catalog", || fleet.catalog().absorb(&catalog), &report).await?;

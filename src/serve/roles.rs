@@ -95,7 +95,7 @@ impl Process {
             payload_cache: self.config.director.payload_cache,
             max_jobs: self.config.director.max_jobs,
             max_bytes: self.config.director.max_bytes,
-            jobdb_folder: self.config.jobdb.servers.is_empty().then(|| self.config.data_dir.join("jobdbs")),
+            jobdb_folder: self.config.jobdb.servers.is_empty().then(|| self.config.sqlite_folder()),
             cycle_after: self.config.jobdb.cycle_after,
             cycle_bytes: self.config.jobdb.cycle_size,
             descriptors: self.descriptors,

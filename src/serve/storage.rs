@@ -108,7 +108,7 @@ pub fn fleet_to_inspect(config: &Config) -> Result<Fleet> {
 
 fn jobdb_servers(config: &Config, mysql: &[Arc<MysqlServer>]) -> Result<Vec<Arc<dyn JobDbServer>>> {
     Ok(match mysql {
-        [] => vec![Arc::new(SqliteFolder::new(config.data_dir.join("jobdbs"), &config.cluster)?)],
+        [] => vec![Arc::new(SqliteFolder::new(config.sqlite_folder(), &config.cluster)?)],
         mysql => mysql.iter().map(|server| server.clone() as Arc<dyn JobDbServer>).collect(),
     })
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
-use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition, limits};
+use centrifuge_schemas::limits::weight;
+use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Damage, Filter, JobDb, Page, read_around_damage};
 use centrifuge_storage::{Result as Stored, StorageError};
@@ -26,11 +27,6 @@ const OBJECT_BYTES: u64 = 8 << 20;
 const REMEMBERED: usize = 100_000;
 /// An object that could not be stored for this long is made anew. Replay goes by the time in it and in its key.
 const STALE: Duration = Duration::from_secs(30);
-
-/// The most memory that a job and its history take while its object is made.
-pub fn weight(size: u32, attempts: u32) -> u32 {
-    size.saturating_add(limits::history_bytes(attempts))
-}
 
 pub struct Pile {
     /// With their weights.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, JobDb};
 use centrifuge_storage::registry::Owned;
@@ -9,7 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::archiving::{Pile, weight};
+use super::archiving::Pile;
 use super::fetching::Fetches;
 use super::journal::Journal;
 use super::patience::Trouble;

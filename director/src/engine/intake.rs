@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_schemas::control::Verb;
+use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{Reason, State, StoredJob, Submission, Timestamp, Transition};
 use centrifuge_storage::Result as Stored;
 use centrifuge_storage::jobdb::{JobSummary, Space};
 use tokio::sync::oneshot;
 
-use super::archiving::weight;
 use super::holding::Stage;
 use super::journal::Commit;
 use super::room::{Applicant, Load};

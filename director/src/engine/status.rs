@@ -15,7 +15,6 @@ impl Engine {
         match self.active_holding() {
             _ if self.stopping => Phase::Stopping,
             None => Phase::Starting,
-
             Some(holding) if holding.journal.stalled_for(now).is_some() => Phase::Stalled,
             Some(holding) if holding.stage == Stage::Recovering => Phase::Recovering,
             Some(_) => Phase::Ready,

@@ -24,9 +24,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// About the most that it takes in a JobDB, with its history.
     pub fn bytes(&self) -> u64 {
-        u64::from(self.size) + u64::from(limits::history_bytes(self.attempts))
+        limits::weight(self.size, self.attempts).into()
     }
 }
 

@@ -140,12 +140,7 @@ impl Scheduler {
     }
 
     fn is_paused(&self, key: &QueueKey) -> bool {
-        let is_paused = |(by_source, by_destination): (bool, bool)| {
-            let source = by_source.then(|| key.source.clone());
-            self.pauses
-                .contains(&Selector { source, destination: by_destination.then(|| key.destination.name().clone()) })
-        };
         !self.pauses.is_empty()
-            && [(true, true), (true, false), (false, true), (false, false)].into_iter().any(is_paused)
+            && Selector::covering(key).iter().chain([&Selector::default()]).any(|pause| self.pauses.contains(pause))
     }
 }

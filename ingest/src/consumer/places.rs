@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::Name;
 use centrifuge_storage::StorageError;
-use centrifuge_storage::catalog::{Catalog, Entries, Snapshot};
+use centrifuge_storage::catalog::{Catalog, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -89,17 +89,8 @@ impl Places {
     }
 
     async fn change(&self, changes: impl Fn(&Snapshot) -> Vec<(String, Place)>) -> Result<(), Error> {
-        in_time(async {
-            loop {
-                let seen = self.catalog.load().await?;
-                let entry = |(key, place)| (key, Some(serde_json::json!(place).to_string()));
-                let changes: Entries = changes(&seen).into_iter().map(entry).collect();
-                if changes.is_empty() || self.catalog.commit(&seen, changes).await? {
-                    return Ok(());
-                }
-            }
-        })
-        .await
+        let entry = |(key, place)| (key, Some(serde_json::json!(place).to_string()));
+        in_time(self.catalog.update(|seen| changes(seen).into_iter().map(entry).collect())).await
     }
 }
 

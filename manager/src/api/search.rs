@@ -129,7 +129,7 @@ async fn fill_page(
 async fn recall_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
     let mut room = RECALLED_BYTES;
     let fits = |job: &&JobSummary| {
-        room.checked_sub(job.size + limits::history_bytes(job.last.attempt)).map(|left| room = left).is_some()
+        room.checked_sub(limits::weight(job.size, job.last.attempt)).map(|left| room = left).is_some()
     };
     let given_up = jobs.iter().filter(|job| job.last.reason.is_some() && job.last.error.is_none());
     let ids: Vec<_> = given_up.filter(fits).map(|job| job.id).collect();

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use centrifuge_schemas::archive::PREFIX;
 
 use super::Archive;
 use crate::{Result, StorageError, disk, privacy};
 
 /// Keys in one listing, as on S3.
 const PAGE: usize = 1000;
-/// The folder that all objects are in.
-const VERSION: &str = "v1";
+/// The folder that all objects are in: their prefix without its slash.
+const OBJECTS: &str = PREFIX.split_at(PREFIX.len() - 1).0;
 
 pub(super) struct FolderArchive {
     root: PathBuf,
@@ -64,7 +65,7 @@ impl Archive for FolderArchive {
 
     /// Makes no folder, which would be of no use to a Director that runs as another user.
     async fn check(&self) -> Result<()> {
-        disk::run(self.root.join(VERSION), |objects| {
+        disk::run(self.root.join(OBJECTS), |objects| {
             let nearest = objects.ancestors().find(|path| path.exists()).unwrap_or(objects);
             fs::remove_file(write_draft(nearest, b"check")?)
         })
@@ -74,7 +75,7 @@ impl Archive for FolderArchive {
     async fn prepare(&self) -> Result<()> {
         self.check().await?;
         disk::run(self.root.clone(), |root| {
-            privacy::restrict(root, |name| name == VERSION);
+            privacy::restrict(root, |name| name == OBJECTS);
             disk::create_folder(root)
         })
         .await

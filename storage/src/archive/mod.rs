@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use centrifuge_schemas::archive::PREFIX;
 
 use self::folder::FolderArchive;
 use self::s3::S3Archive;
@@ -38,7 +39,7 @@ pub trait Archive: Send + Sync {
 
     /// Tries reading, which a replay needs and a Director does not.
     async fn check_reading(&self) -> Result<()> {
-        match self.list("v1/", None).await?.first() {
+        match self.list(PREFIX, None).await?.first() {
             Some(key) => self.get(key).await.map(drop),
             None => Ok(()),
         }

@@ -15,6 +15,7 @@ use aws_sdk_s3::error::ProvideErrorMetadata;
 use aws_types::service_config::ServiceConfigKey;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use centrifuge_schemas::archive::PREFIX;
 use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
@@ -237,7 +238,7 @@ impl Archive for S3Archive {
     }
 
     async fn check_reading(&self) -> Result<()> {
-        if let Some(key) = self.list("v1/", None).await?.first() {
+        if let Some(key) = self.list(PREFIX, None).await?.first() {
             return self.try_reading(key).await;
         }
         match self.try_reading(TRIAL).await {

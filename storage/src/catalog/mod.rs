@@ -83,8 +83,18 @@ impl Catalog {
 
     /// Makes all of the changes or none; `None` deletes. It may be cancelled, and repeated after an error.
     pub async fn write(&self, changes: Entries) -> Result<()> {
-        while !self.commit(&self.load().await?, changes.clone()).await? {}
-        Ok(())
+        self.update(|_| changes.clone()).await
+    }
+
+    /// Like `write`, for changes that depend on the catalog. They are worked out again if another has written first.
+    pub async fn update(&self, changes: impl Fn(&Snapshot) -> Entries) -> Result<()> {
+        loop {
+            let seen = self.load().await?;
+            let changes = changes(&seen);
+            if changes.is_empty() || self.commit(&seen, changes).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// Creates nothing: a catalog that no store has yet is empty.
@@ -126,12 +136,9 @@ impl Catalog {
         self.refresh(&mut current).await?;
         let Some(log) = &mut *current else { return Ok(()) };
         let (name, origin, number) = (log.store.name().to_owned(), log.origin.clone(), log.number);
-        let mut names = self.0.stores.iter().map(|store| store.name());
         let home = match self.0.pinned {
             true => self.0.stores.first(),
-            false if retiring.contains(&name) => {
-                names.position(|name| !retiring.contains(name)).map(|at| &self.0.stores[at])
-            }
+            false if retiring.contains(&name) => self.0.stores.iter().find(|store| !retiring.contains(store.name())),
             false => None,
         };
         if let Some(home) = home.filter(|home| home.name() != name) {
@@ -173,14 +180,12 @@ impl Catalog {
     }
 
     async fn add_unknown(&self, entries: &Entries) -> Result<()> {
-        loop {
-            let seen = self.load().await?;
+        self.update(|seen| {
             let mut unknown = entries.clone();
             unknown.retain(|key, _| !seen.entries.contains_key(key));
-            if self.commit(&seen, unknown).await? {
-                return Ok(());
-            }
-        }
+            unknown
+        })
+        .await
     }
 
     /// Leaves the newest log in `current`, read to its end.

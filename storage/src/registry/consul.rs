@@ -50,12 +50,8 @@ struct Pair {
 
 impl ConsulRegistry {
     /// Does no I/O. A bare `host:port`, as in `CONSUL_HTTP_ADDR`, means http.
-    pub fn new(url: &str, token: Option<&str>, cluster: &str) -> Result<Self> {
-        Self::with_tls(url, token, cluster, None)
-    }
-
     /// Without `tls`, the system's roots are trusted.
-    pub fn with_tls(url: &str, token: Option<&str>, cluster: &str, tls: Option<rustls::ClientConfig>) -> Result<Self> {
+    pub fn new(url: &str, token: Option<&str>, cluster: &str, tls: Option<rustls::ClientConfig>) -> Result<Self> {
         let url = parse_url(url.trim())?;
         let mut headers = HeaderMap::new();
         if let Some(token) = token.map(str::trim).filter(|token| !token.is_empty()) {
