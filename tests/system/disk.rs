@@ -58,13 +58,8 @@ async fn beside<T>(run: &Node, flood: impl Future<Output = Result<T>>) -> Result
     tokio::try_join!(flood, others)
 }
 
-async fn wait_problem(run: &Node, present: bool) -> Result<()> {
-    wait_for("the disk's problem to come or go", PATIENCE, async || {
-        let problems = run.api.get("/v1/status").await?["problems"].to_string();
-        ensure!(problems.contains("nearly full") == present, "the problems are {problems}");
-        Ok(true)
-    })
-    .await
+async fn reports_full_disk(run: &Node) -> Result<bool> {
+    Ok(run.api.get("/v1/status").await?["problems"].to_string().contains("nearly full"))
 }
 
 #[tokio::test]
@@ -82,11 +77,15 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
     wait_count(&run, "succeeded", small).await?;
     wait_metric(&run, &["jobs_archived", "overflow"]).await?;
 
-    cluster.stack.leave_room(0).await?;
-    wait_problem(&run, true).await?;
-    assert!(submit(&run, job("refused")).await.is_err());
+    let refusal = wait_for_value("the full disk to be reported, and a job refused", PATIENCE, async || {
+        // Each time, since a cycle that was under way frees room, and the Director would make do with that.
+        cluster.stack.leave_room(0).await?;
+        ensure!(reports_full_disk(&run).await?, "it is not reported");
+        Ok(submit(&run, job("refused")).await.err())
+    });
+    assert_mentions(&format!("{:#}", refusal.await?), &["503", "disk", "full"]);
     cluster.stack.free_disk().await?;
-    wait_problem(&run, false).await?;
+    wait_for("the report to end", PATIENCE, async || Ok(!reports_full_disk(&run).await?)).await?;
     let id = wait_for_value("a job to be taken", PATIENCE, async || submit(&run, job("small")).await.map(Some)).await?;
     wait_state(&run, &id, "succeeded").await?;
 
@@ -103,7 +102,7 @@ async fn where_the_archive_shares_the_disk_the_failing_source_is_refused_and_the
     let jobs = large_jobs();
     let flood = wait_for("the large jobs to be refused for good", PATIENCE, async || {
         while run.api.submit(jobs.clone()).await.is_ok() {}
-        Ok(run.api.get("/v1/status").await?["problems"].to_string().contains("nearly full"))
+        reports_full_disk(&run).await
     });
     let ((), small) = beside(&run, flood).await?;
     submit(&run, job("small")).await?;
