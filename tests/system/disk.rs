@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use centrifuge_loadtest::*;
 use serde_json::json;
@@ -58,8 +58,8 @@ async fn beside<T>(run: &Node, flood: impl Future<Output = Result<T>>) -> Result
     tokio::try_join!(flood, others)
 }
 
-async fn reports_full_disk(run: &Node) -> Result<bool> {
-    Ok(run.api.get("/v1/status").await?["problems"].to_string().contains("nearly full"))
+async fn reports(run: &Node, problem: &str) -> Result<bool> {
+    Ok(run.api.get("/v1/status").await?["problems"].to_string().contains(problem))
 }
 
 #[tokio::test]
@@ -77,15 +77,17 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
     wait_count(&run, "succeeded", small).await?;
     wait_metric(&run, &["jobs_archived", "overflow"]).await?;
 
-    let refusal = wait_for_value("the full disk to be reported, and a job refused", PATIENCE, async || {
-        // Each time, since a cycle that was under way frees room, and the Director would make do with that.
+    // A cycle that is under way frees room, and the Director would make do with that. So take it until none comes.
+    wait_for("the disk to stay full, and be reported", PATIENCE, async || {
         cluster.stack.leave_room(0).await?;
-        ensure!(reports_full_disk(&run).await?, "it is not reported");
-        Ok(submit(&run, job("refused")).await.err())
-    });
-    assert_mentions(&format!("{:#}", refusal.await?), &["503", "disk", "full"]);
+        tokio::time::sleep(secs(3)).await;
+        reports(&run, "nearly full, with 0 MiB free").await
+    })
+    .await?;
+    let refusal = submit(&run, job("refused")).await.expect_err("a full disk took a job");
+    assert_mentions(&format!("{refusal:#}"), &["503", "disk", "full"]);
     cluster.stack.free_disk().await?;
-    wait_for("the report to end", PATIENCE, async || Ok(!reports_full_disk(&run).await?)).await?;
+    wait_for("the report to end", PATIENCE, async || Ok(!reports(&run, "nearly full").await?)).await?;
     let id = wait_for_value("a job to be taken", PATIENCE, async || submit(&run, job("small")).await.map(Some)).await?;
     wait_state(&run, &id, "succeeded").await?;
 
@@ -102,7 +104,7 @@ async fn where_the_archive_shares_the_disk_the_failing_source_is_refused_and_the
     let jobs = large_jobs();
     let flood = wait_for("the large jobs to be refused for good", PATIENCE, async || {
         while run.api.submit(jobs.clone()).await.is_ok() {}
-        reports_full_disk(&run).await
+        reports(&run, "nearly full").await
     });
     let ((), small) = beside(&run, flood).await?;
     submit(&run, job("small")).await?;
