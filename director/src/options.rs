@@ -17,7 +17,7 @@ const OTHER_DESCRIPTORS: u64 = 256;
 const MOST_SLOTS: u64 = 8192;
 const MOST_IDLE_CONNECTIONS: u64 = 4096;
 /// Enough to keep a core busy.
-const YOUNG_PER_CORE: usize = 128;
+const ADMISSION_WINDOW_PER_CORE: usize = 128;
 
 #[derive(Clone)]
 pub struct DirectorOptions {
@@ -66,7 +66,8 @@ impl DirectorOptions {
             slots: connections(self.descriptors).0,
             // Room for a few jobs of the largest size, however small the cache.
             bytes: (self.payload_cache / 2).max(64 << 20),
-            young: YOUNG_PER_CORE * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)),
+            window: ADMISSION_WINDOW_PER_CORE
+                * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)),
             jobs: usize::try_from(self.max_jobs).unwrap_or(usize::MAX),
         }
     }

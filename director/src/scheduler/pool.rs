@@ -47,7 +47,7 @@ const COUNTED_OF_GROUP: usize = 11;
 pub struct Capacity {
     pub slots: usize,
     pub bytes: u64,
-    pub young: usize,
+    pub window: usize,
     /// Waiting jobs, beyond which some go to the archive.
     pub jobs: usize,
 }
@@ -195,7 +195,7 @@ impl Pool {
     }
 
     pub fn has_room(&self) -> bool {
-        self.young < self.capacity.young && self.all.is_below(&self.capacity, SIXTEENTHS)
+        self.young < self.capacity.window && self.all.is_below(&self.capacity, SIXTEENTHS)
     }
 
     pub fn has_room_for_suspects(&self) -> bool {
@@ -347,7 +347,7 @@ impl Pool {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         self.growing_up
             .front()
-            .filter(|_| self.young >= self.capacity.young)
+            .filter(|_| self.young >= self.capacity.window)
             .map(|(started, _)| *started + self.youth.0)
     }
 }

@@ -145,7 +145,7 @@ fn the_longest_of_many_queues_are_listed_and_found() {
 fn after_any_mix_of_events_everything_converges() {
     for seed in 0..20 {
         let (mut chance, mut events) = (SmallRng::seed_from_u64(seed), SmallRng::seed_from_u64(!seed));
-        let capacity = Capacity { slots: 64, young: 8, jobs: 2000, ..CAPACITY };
+        let capacity = Capacity { slots: 64, window: 8, jobs: 2000, ..CAPACITY };
         let mut world = World::with(Limits::default(), capacity, move |call| match chance.random_range(0..40) {
             _ if call.at > 60.0 => answer(200, 5),
             0 => hang(),

@@ -11,7 +11,7 @@ use centrifuge_schemas::{Destination, JobId, QueueKey, Reason, Timestamp};
 use crate::scheduler::{Capacity, Entry, Exit, Generation, Next, QueueSurvey, Scheduler, Start, Survey};
 use crate::{Failure, Outcome};
 
-pub const CAPACITY: Capacity = Capacity { slots: 8192, bytes: 64 << 20, young: 256, jobs: 5_000_000 };
+pub const CAPACITY: Capacity = Capacity { slots: 8192, bytes: 64 << 20, window: 256, jobs: 5_000_000 };
 const EPOCH: i64 = 1_800_000_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
