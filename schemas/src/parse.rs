@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use http::{HeaderName, HeaderValue, Method};
 use jiff::{Span, SpanRelativeTo};
 use url::Url;
@@ -146,17 +146,14 @@ pub fn method(text: &str) -> Result<Method, Invalid> {
     }
 }
 
-/// Decodes a file or a record as editors and shells write it: UTF-8 or UTF-16, with or without a byte-order mark.
+/// Decodes a file or a record. It is UTF-8, unless a byte-order mark says UTF-16. Line ends stay as they are.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
-    let (encoding, mark) = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => refuse!("the text is UTF-32; save it as UTF-8"),
-        [0x1f, 0x8b, ..] => refuse!("this is gzip, not text; decompress it first"),
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => (UTF_16BE, 0),
-        _ => Encoding::for_bom(bytes).unwrap_or((UTF_8, 0)),
-    };
-    let bytes = &bytes[mark..];
-    match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
+        // No format that is read here allows one, and other encodings can pass for UTF-8 that is full of them.
+        Some(text) if text.contains('\0') => {
+            refuse!("the text has a NUL character; write it as UTF-8, or as UTF-16 with a byte-order mark")
+        }
         Some(text) => Ok(text),
         None if encoding == UTF_8 => {
             let (before, after) = bytes.split_at(Encoding::utf8_valid_up_to(bytes));

@@ -40,8 +40,7 @@ impl<'a> JobFile<'a> {
 
     fn advance(&mut self, bytes: usize) {
         let (passed, rest) = self.rest.split_at(bytes);
-        let lone_returns = passed.match_indices('\r').filter(|(at, _)| !self.rest[at + 1..].starts_with('\n'));
-        self.line += passed.matches('\n').count() + lone_returns.count();
+        self.line += passed.matches('\n').count();
         self.rest = rest;
     }
 
@@ -66,7 +65,7 @@ impl<'a> JobFile<'a> {
         }
         // The damage is taken to end where a line begins with an object. Looking at that part alone keeps a job that
         // was cut short from being blamed on the next line.
-        let next = ["\n{", "\r{"].iter().find_map(|start| self.rest.find(start));
+        let next = self.rest.find("\n{");
         let damaged = &self.rest[..next.unwrap_or(self.rest.len())];
         let lines_before = self.line - 1;
         self.advance(damaged.len());

@@ -35,7 +35,7 @@ fn a_bad_job_is_named_by_its_line_and_the_rest_is_still_read() {
     assert_eq!(outcomes("A\r\n{\"source\":\"x\r\nC")[2], "c");
     assert_eq!(outcomes("A\n\n17\nC")[1], "line 3 (job 2): a job is a JSON object, which starts with {, not with '1'");
     assert_eq!(outcomes("[\n A,\n {\"source\":\"\"},\n C\n]"), ["a", "line 3 (job 2): source: is empty", "c"]);
-    assert_eq!(outcomes("A\r{\"source\":\"\"}\rC")[1], "line 2 (job 2): source: is empty");
+    assert_eq!(outcomes("A\r{\"source\":\"\"}\rC")[1], "line 1 (job 2): source: is empty");
     let inside = "line 2 (job 2): not valid JSON: expected `:` at line 3, column 11";
     assert_eq!(outcomes("A\n{\n \"source\" 1\n}\nC"), ["a", inside, "c"]);
 }

@@ -90,15 +90,18 @@ fn a_header_may_be_any_text_on_one_line() {
 }
 
 #[test]
-fn text_is_decoded_however_it_was_saved() {
+fn a_byte_order_mark_decides_how_text_is_decoded() {
     let text = "{\"é😀\"}\r\n";
-    for mark in ["", "\u{feff}"] {
-        let marked = format!("{mark}{text}");
-        let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
-        for bytes in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-            assert_eq!(parse::owned_text(bytes).as_deref(), Ok(text));
-        }
+    let marked = format!("\u{feff}{text}");
+    assert_eq!(parse::owned_text(text.into()).as_deref(), Ok(text));
+    assert_eq!(parse::owned_text(marked.clone().into()).as_deref(), Ok(text));
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+        assert_eq!(parse::owned_text(utf16(&marked)).as_deref(), Ok(text));
+        assert_refused(parse::text(&utf16(text)), "line 1 is not UTF-8");
+        assert_refused(parse::text(&utf16("{}")), "as UTF-16 with a byte-order mark");
     }
+    assert_refused(parse::text(b"\xff\xfe\0\0{\0\0\0"), "write it as UTF-8");
     assert_refused(parse::text(b"{}\n{\"caf\xe9\"}"), "line 2 is not UTF-8");
     assert_refused(parse::text(b"\xff\xfe{\0}"), "cut short");
 }
