@@ -20,7 +20,7 @@ mod set_aside;
 mod spans;
 mod tokens;
 
-pub use delivery::{Attempt, Courier, Failure, HttpCourier, Outcome, Verdict};
+pub use delivery::{Attempt, Failure, HttpTransport, Outcome, Transport, Verdict};
 pub use engine::DirectorError;
 pub use handle::Director;
 pub use link::{Dialer, Link, LinkError};

@@ -9,7 +9,7 @@ use centrifuge_storage::registry::Fleet;
 use tokio::sync::watch;
 
 use crate::scheduler::Capacity;
-use crate::{Courier, Tracer};
+use crate::{Tracer, Transport};
 
 /// Descriptors left for everything but deliveries: Kafka, MySQL, the API's clients.
 const OTHER_DESCRIPTORS: u64 = 256;
@@ -86,5 +86,5 @@ pub struct DirectorParts {
     pub archive: Arc<dyn Archive>,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub tracer: Tracer,
-    pub courier: Arc<dyn Courier>,
+    pub transport: Arc<dyn Transport>,
 }

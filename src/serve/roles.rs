@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpCourier, Router, rpc};
+use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport, Router, rpc};
 use centrifuge_ingest::{ConsumerParts, Readiness, intake};
 use centrifuge_manager::api::{self, ApiParts};
 use centrifuge_manager::{Manager, ManagerOptions};
@@ -110,7 +110,7 @@ impl Process {
             archive,
             settings: self.live.settings.clone(),
             tracer: self.spans.tracer.clone(),
-            courier: Arc::new(HttpCourier::new(self.descriptors)),
+            transport: Arc::new(HttpTransport::new(self.descriptors)),
         };
         let (director, running) = Director::new(options, parts, self.tasks.stop_of(Stage::Director), metrics);
         self.tasks.spawn(Stage::Director, "the Director", running.err_into());

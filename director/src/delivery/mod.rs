@@ -34,7 +34,7 @@ const LINGER: Duration = Duration::from_millis(10);
 
 /// Makes attempts. It is a trait so that a simulation can stand in for the network.
 #[async_trait]
-pub trait Courier: Send + Sync {
+pub trait Transport: Send + Sync {
     /// Ends within the job's timeout.
     async fn deliver(&self, attempt: Attempt) -> Outcome;
 }
@@ -157,11 +157,11 @@ impl Outcome {
 }
 
 /// Delivers over HTTP/1.1, with its connections bounded by the descriptor limit.
-pub struct HttpCourier {
+pub struct HttpTransport {
     connections: Arc<Connections>,
 }
 
-impl HttpCourier {
+impl HttpTransport {
     pub fn new(descriptors: u64) -> Self {
         let (slots, idle) = crate::options::connections(descriptors);
         // As many as can start hanging at their endpoints without harm to the others.
@@ -215,7 +215,7 @@ impl HttpCourier {
 }
 
 #[async_trait]
-impl Courier for HttpCourier {
+impl Transport for HttpTransport {
     async fn deliver(&self, attempt: Attempt) -> Outcome {
         let (Ok(outcome) | Err(outcome)) = self.send(&attempt).await;
         outcome

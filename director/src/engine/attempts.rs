@@ -55,10 +55,10 @@ impl Engine {
         holding.record(&start.entry, Transition::new(State::Executing, now, number));
         let trace = self.tracer.attempt_context(&job);
         let attempt = Attempt { job, number, settings: self.scheduler.settings().clone(), trace };
-        let (courier, tracer) = (self.courier.clone(), self.tracer.clone());
+        let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
         self.tasks.spawn(async move {
             // The job is durable, so a panic that it causes would come back at every restart.
-            let delivered = AssertUnwindSafe(courier.deliver(attempt.clone())).catch_unwind().await;
+            let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
                 delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
             let traced = tracer.attempted(&attempt, &outcome, now.since(start.entry.waiting_since));

@@ -35,7 +35,7 @@ use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::scheduler::{Generation, Scheduler};
-use crate::{Courier, DirectorOptions, DirectorParts, Tracer};
+use crate::{DirectorOptions, DirectorParts, Tracer, Transport};
 
 use holding::Holding;
 
@@ -83,7 +83,7 @@ pub struct Engine {
     tasks: JoinSet<Event>,
     ownership: Arc<Ownership>,
     archive: Arc<dyn Archive>,
-    courier: Arc<dyn Courier>,
+    transport: Arc<dyn Transport>,
     tracer: Tracer,
     settings: watch::Receiver<Arc<Settings>>,
     members: watch::Receiver<Vec<Member>>,
@@ -107,7 +107,7 @@ impl Engine {
         metrics: Metrics,
         readiness: watch::Sender<Result<(), String>>,
     ) -> Self {
-        let DirectorParts { fleet, archive, mut settings, tracer, courier } = parts;
+        let DirectorParts { fleet, archive, mut settings, tracer, transport } = parts;
         let mut random = SmallRng::seed_from_u64(options.seed);
         let (id, address) = (options.id.clone(), options.address.clone());
         let announced = Member { id: id.clone(), address, accepting: false, has_share: false };
@@ -128,7 +128,7 @@ impl Engine {
             tasks: JoinSet::new(),
             ownership: Arc::new(Ownership::join(fleet, announced.clone())),
             archive,
-            courier,
+            transport,
             tracer,
             settings,
             members,

@@ -154,7 +154,7 @@ impl Cluster {
             ..DirectorOptions::default()
         };
         let (settings, tracer) = (self.settings.subscribe(), Tracer::off());
-        let parts = DirectorParts { fleet, archive: client.clone(), settings, tracer, courier: client };
+        let parts = DirectorParts { fleet, archive: client.clone(), settings, tracer, transport: client };
         let (director, run) = Director::new(options, parts, node.stop.clone(), &mut Registry::default());
         self.outside.listening.lock().insert(node.address.clone(), (node.process.clone(), director));
         let (outside, process) = (self.outside.clone(), node.process.clone());

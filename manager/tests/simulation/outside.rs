@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use centrifuge_director::{Attempt, Courier, Dialer, Director, Link, LinkError, Outcome};
+use centrifuge_director::{Attempt, Dialer, Director, Link, LinkError, Outcome, Transport};
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::archive::ObjectReader;
 use centrifuge_schemas::control::{Member, Reply, Request};
@@ -33,7 +33,7 @@ pub struct Client {
 }
 
 #[async_trait]
-impl Courier for Client {
+impl Transport for Client {
     async fn deliver(&self, Attempt { job, number, .. }: Attempt) -> Outcome {
         let Process { world, id, .. } = &*self.process;
         self.process.io().await;

@@ -6,12 +6,12 @@ use super::*;
 
 #[tokio::test]
 async fn idle_connections_are_bounded_however_many_origins_there_are() {
-    let (courier, settings) =
-        (HttpCourier { connections: Connections::new(4, Lookups::system(1)) }, Arc::new(allowing_loopback()));
+    let (transport, settings) =
+        (HttpTransport { connections: Connections::new(4, Lookups::system(1)) }, Arc::new(allowing_loopback()));
     let mut origins = Vec::new();
     for _ in 0..12 {
         let (port, closings) = echo().await;
-        assert_eq!(courier.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.status, Some(401));
+        assert_eq!(transport.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.status, Some(401));
         origins.push(closings);
     }
     for closings in &mut origins[..8] {
@@ -23,9 +23,9 @@ async fn idle_connections_are_bounded_however_many_origins_there_are() {
 #[tokio::test]
 async fn a_connection_is_used_again_until_it_has_been_idle_too_long() {
     let ((port, mut closings), settings) = (echo().await, Arc::new(allowing_loopback()));
-    let courier = HttpCourier::new(1024);
+    let transport = HttpTransport::new(1024);
     for _ in 0..5 {
-        let head = courier.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.excerpt.unwrap();
+        let head = transport.deliver(to_host(format!("http://127.0.0.1:{port}"), &settings)).await.excerpt.unwrap();
         assert!(head.contains(&format!("host: 127.0.0.1:{port}\r\n")) && head.contains("accept: */*\r\n"), "{head}");
     }
     assert!(closings.is_empty());
@@ -39,7 +39,7 @@ async fn a_connection_is_used_again_until_it_has_been_idle_too_long() {
 
 #[tokio::test]
 async fn an_idle_connection_that_the_endpoint_has_closed_costs_no_attempt() {
-    let ((listener, attempt), courier) = (listen().await, HttpCourier::new(1024));
+    let ((listener, attempt), transport) = (listen().await, HttpTransport::new(1024));
     for farewell in ["", "HTTP/1.1 408 Idle\r\n\r\n", ""] {
         let serve = async {
             let mut stream = listener.accept().await.unwrap().0;
@@ -47,7 +47,7 @@ async fn an_idle_connection_that_the_endpoint_has_closed_costs_no_attempt() {
             stream.write_all(b"HTTP/1.1 204 Fine\r\n\r\n").await.unwrap();
             stream
         };
-        let deliver = async { assert_eq!(courier.deliver(attempt.clone()).await.status, Some(204)) };
+        let deliver = async { assert_eq!(transport.deliver(attempt.clone()).await.status, Some(204)) };
         let (mut stream, ()) = tokio::join!(serve, deliver);
         stream.write_all(farewell.as_bytes()).await.unwrap();
         stream.shutdown().await.unwrap();
@@ -76,7 +76,7 @@ async fn answered_early(reply: &str, pause: Duration, timeout: Duration) -> (Out
         stream.read_to_end(&mut request).await.unwrap();
         request.iter().filter(|byte| **byte == 0xff).count()
     };
-    tokio::join!(async { HttpCourier::new(1024).deliver(attempt).await }, serve)
+    tokio::join!(async { HttpTransport::new(1024).deliver(attempt).await }, serve)
 }
 
 #[tokio::test]
@@ -116,11 +116,11 @@ async fn answer(stream: &mut TcpStream) {
 
 #[tokio::test]
 async fn an_attempt_that_cannot_connect_takes_a_connection_that_comes_free() {
-    let ((accept, attempt), courier) = (one_connection_only(), HttpCourier::new(1024));
+    let ((accept, attempt), transport) = (one_connection_only(), HttpTransport::new(1024));
     let serve = async {
         let (mut stream, _rest) = accept.await;
         let others = async {
-            for outcome in futures_util::future::join_all((0..20).map(|_| courier.deliver(attempt.clone()))).await {
+            for outcome in futures_util::future::join_all((0..20).map(|_| transport.deliver(attempt.clone()))).await {
                 assert_eq!(outcome.status, Some(204), "{outcome:?}");
             }
         };
@@ -131,12 +131,12 @@ async fn an_attempt_that_cannot_connect_takes_a_connection_that_comes_free() {
         };
         tokio::join!(biased; others, answers);
     };
-    assert_eq!(tokio::join!(courier.deliver(attempt.clone()), serve).0.status, Some(204));
+    assert_eq!(tokio::join!(transport.deliver(attempt.clone()), serve).0.status, Some(204));
 }
 
 #[tokio::test]
 async fn an_attempt_with_little_time_left_is_not_given_a_connection() {
-    let ((accept, attempt), courier) = (one_connection_only(), HttpCourier::new(1024));
+    let ((accept, attempt), transport) = (one_connection_only(), HttpTransport::new(1024));
     let mut hasty = attempt.clone();
     Arc::make_mut(&mut hasty.job).overrides.timeout = Some(Duration::from_secs(2));
     let serve = async {
@@ -145,17 +145,17 @@ async fn an_attempt_with_little_time_left_is_not_given_a_connection() {
             tokio::time::sleep(Duration::from_millis(1200)).await;
             answer(&mut stream).await;
         };
-        assert_eq!(tokio::join!(biased; courier.deliver(hasty), late_answer).0.failure, Some(Failure::Timeout));
+        assert_eq!(tokio::join!(biased; transport.deliver(hasty), late_answer).0.failure, Some(Failure::Timeout));
         let unused = stream.try_read(&mut [0]).expect_err("the connection was used or closed");
         assert_eq!(unused.kind(), std::io::ErrorKind::WouldBlock);
     };
-    assert_eq!(tokio::join!(courier.deliver(attempt), serve).0.status, Some(204));
+    assert_eq!(tokio::join!(transport.deliver(attempt), serve).0.status, Some(204));
 }
 
 #[tokio::test]
 async fn each_way_to_fail_is_named() {
     let (listener, attempt) = listen().await;
-    let (courier, address) = (HttpCourier::new(1024), listener.local_addr().unwrap());
+    let (transport, address) = (HttpTransport::new(1024), listener.local_addr().unwrap());
     let secure = to_host(format!("https://{address}"), &attempt.settings);
     for (attempt, failure, words) in
         [(&attempt, Failure::Connection, "the connection failed"), (&secure, Failure::Tls, "TLS failed")]
@@ -166,16 +166,16 @@ async fn each_way_to_fail_is_named() {
             stream.write_all(b"neither HTTP nor TLS\r\n").await.unwrap();
             stream
         };
-        let (outcome, _stream) = tokio::join!(courier.deliver(attempt.clone()), serve);
+        let (outcome, _stream) = tokio::join!(transport.deliver(attempt.clone()), serve);
         assert!(outcome.failure == Some(failure) && outcome.error.as_ref().unwrap().starts_with(words), "{outcome:?}");
     }
     drop(listener);
-    assert!(courier.deliver(attempt).await.error.unwrap().starts_with("cannot connect"));
+    assert!(transport.deliver(attempt).await.error.unwrap().starts_with("cannot connect"));
 }
 
 #[tokio::test]
 async fn replies_of_every_shape_leave_the_connection_usable() {
-    let ((listener, attempt), courier) = (listen().await, HttpCourier::new(1024));
+    let ((listener, attempt), transport) = (listen().await, HttpTransport::new(1024));
     let replies = [
         (
             Method::POST,
@@ -196,7 +196,7 @@ async fn replies_of_every_shape_leave_the_connection_usable() {
         for (method, _, excerpt) in &replies {
             let mut attempt = attempt.clone();
             Arc::make_mut(&mut attempt.job).method = Some(method.clone());
-            let outcome = courier.deliver(attempt).await;
+            let outcome = transport.deliver(attempt).await;
             assert_eq!((outcome.status, outcome.excerpt.as_deref()), (Some(500), *excerpt));
         }
     };

@@ -129,8 +129,8 @@ async fn a_url_goes_out_as_it_was_given() {
             stream.write_all(&[start.as_bytes(), &head].concat()).await.unwrap();
             String::from_utf8(head).unwrap()
         };
-        let (courier, url) = (HttpCourier::new(1024), format!("http://user:p%2Fw@{address}{given}"));
-        let (outcome, head) = tokio::join!(courier.deliver(to_host(url, &settings)), serve);
+        let (transport, url) = (HttpTransport::new(1024), format!("http://user:p%2Fw@{address}{given}"));
+        let (outcome, head) = tokio::join!(transport.deliver(to_host(url, &settings)), serve);
         assert!(head.starts_with(&format!("POST {sent} HTTP/1.1")), "{head}");
         assert!(outcome.excerpt.unwrap().contains("Basic ***"));
     }
@@ -140,7 +140,8 @@ async fn a_url_goes_out_as_it_was_given() {
 async fn loopback_is_blocked_by_name_and_by_literal_in_any_spelling() {
     let (port, _closings) = echo().await;
     for host in ["localhost", "127.0.0.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
-        let outcome = HttpCourier::new(1024).deliver(to_host(format!("http://{host}:{port}/"), &Arc::default())).await;
+        let outcome =
+            HttpTransport::new(1024).deliver(to_host(format!("http://{host}:{port}/"), &Arc::default())).await;
         assert!(outcome.verdict == Verdict::Blocked && outcome.error.unwrap().contains("allow_networks"), "{host}");
     }
 }
@@ -153,11 +154,11 @@ async fn a_destinations_secrets_go_only_to_its_origin_and_come_back_in_no_excerp
     crm.headers.insert("authorization", "Bearer sesame2".parse().unwrap());
     crm.headers.insert("cookie", "id=sesame3; theme=dark".parse().unwrap());
     let settings = Arc::new(Settings { destinations: [("crm".into(), Arc::new(crm))].into(), ..allowing_loopback() });
-    let (courier, named, elsewhere) =
-        (HttpCourier::new(1024), Destination::Named("crm".into()), format!("http://127.0.0.1:{other}"));
+    let (transport, named, elsewhere) =
+        (HttpTransport::new(1024), Destination::Named("crm".into()), format!("http://127.0.0.1:{other}"));
 
-    let excerpt = courier.deliver(attempt(named.clone(), None, &settings)).await.excerpt.unwrap();
+    let excerpt = transport.deliver(attempt(named.clone(), None, &settings)).await.excerpt.unwrap();
     assert!(excerpt.contains("key=***") && excerpt.contains("Bearer ***") && !excerpt.contains("sesame"), "{excerpt}");
-    assert_eq!(courier.deliver(attempt(named, Some(elsewhere.clone()), &settings)).await.verdict, Verdict::Blocked);
-    assert!(!courier.deliver(to_host(elsewhere, &settings)).await.excerpt.unwrap().contains("authorization"));
+    assert_eq!(transport.deliver(attempt(named, Some(elsewhere.clone()), &settings)).await.verdict, Verdict::Blocked);
+    assert!(!transport.deliver(to_host(elsewhere, &settings)).await.excerpt.unwrap().contains("authorization"));
 }

@@ -30,7 +30,7 @@ async fn outcome(is_listed: bool, adjust: fn(&mut CertificateParams)) -> Outcome
     });
     let mut settings = allowing_loopback();
     settings.delivery.extra_roots.extend(is_listed.then(|| certificate.to_vec()));
-    HttpCourier::new(1024).deliver(to_host(url, &Arc::new(settings))).await
+    HttpTransport::new(1024).deliver(to_host(url, &Arc::new(settings))).await
 }
 
 fn name(params: &mut CertificateParams, name: &str) {
