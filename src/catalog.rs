@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use centrifuge_cluster::registry::{Fleet, Placement};
 use centrifuge_storage::jobdb::JobDbServer;
-use centrifuge_storage::registry::{Fleet, Placement};
 use clap::{Args, Subcommand};
 use serde_json::json;
 

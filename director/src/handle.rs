@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::{Link, LinkError};
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::control::{Reply, Request};
 use centrifuge_schemas::{Selector, Timestamp};
-use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,7 @@ use crate::engine::{Call, Engine};
 use crate::metrics::Metrics;
 use crate::scheduler::{DestinationSurvey, QueueSurvey, Scheduler, Survey};
 use crate::set_aside::SetAside;
-use crate::{DirectorError, DirectorOptions, DirectorParts, Link, LinkError};
+use crate::{DirectorError, DirectorOptions, DirectorParts};
 
 /// Calls that wait for the engine's next turn, which is never far off.
 const CALLS: usize = 256;

@@ -2,14 +2,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::Tracer;
+use centrifuge_cluster::registry::Fleet;
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::registry::Fleet;
 use tokio::sync::watch;
 
+use crate::Transport;
 use crate::scheduler::Capacity;
-use crate::{Tracer, Transport};
 
 /// Descriptors left for everything but deliveries: Kafka, MySQL, the API's clients.
 const OTHER_DESCRIPTORS: u64 = 256;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use centrifuge_director::tls;
+use centrifuge_cluster::tls;
 use centrifuge_schemas::form::{JsonForm, Record, raw_headers};
 use centrifuge_schemas::{Job, JobId, Name, Timestamp, parse};
 use futures_util::future::join_all;

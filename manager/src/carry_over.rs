@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::Router;
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::Condition;
 use centrifuge_schemas::control::Request;
 use centrifuge_storage::Result;
 use centrifuge_storage::jobdb::JobDbServer;
-use centrifuge_storage::registry::Condition;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;

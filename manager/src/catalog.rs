@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use centrifuge_cluster::registry::JobDbState;
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::control::{Phase, Reply, Request};
 use centrifuge_storage::Result;
-use centrifuge_storage::registry::JobDbState;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::Router;
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::Condition;
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
     Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, RowKey, read_around_damage,
 };
-use centrifuge_storage::registry::Condition;
 use centrifuge_storage::{Result, StorageError};
 use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;

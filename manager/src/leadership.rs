@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::Router;
-use centrifuge_storage::registry::{Fleet, Holder, Role, Session};
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::{Fleet, Holder, Role, Session};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

@@ -6,10 +6,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::{Link, LinkError, Router};
+use centrifuge_cluster::registry::{DirectorRecord, Fleet, Session};
+use centrifuge_cluster::{Link, LinkError, Router};
 use centrifuge_schemas::control::{Member, Phase, Reply, Report, Request};
 use centrifuge_storage::Result;
-use centrifuge_storage::registry::{DirectorRecord, Fleet, Session};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

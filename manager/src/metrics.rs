@@ -1,4 +1,4 @@
-use centrifuge_storage::registry::JobDbState;
+use centrifuge_cluster::registry::JobDbState;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use centrifuge_cluster::registry::{Inventory, JobDbState, Placement};
 use centrifuge_storage::Result;
-use centrifuge_storage::registry::{Inventory, JobDbState, Placement};
 use tokio::time::{sleep, timeout};
 
 use crate::leadership::Term;

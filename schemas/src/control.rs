@@ -277,13 +277,3 @@ pub struct DestinationShare {
     /// The part of `max_concurrency`.
     pub slots: u32,
 }
-
-/// Rendezvous hashing: the Director that a queue's jobs go to. Every release must choose alike.
-pub fn home<'a, T>(queue: &QueueKey, directors: &'a [T], id: impl Fn(&T) -> &str) -> Option<&'a T> {
-    use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-    if let [only] = directors {
-        return Some(only);
-    }
-    let seed = xxh3_64_with_seed(queue.destination.name().as_bytes(), xxh3_64(queue.source.as_bytes()));
-    directors.iter().max_by_key(|director| xxh3_64_with_seed(id(director).as_bytes(), seed))
-}

@@ -1,5 +1,6 @@
 //! What Centrifuge's parts agree on: jobs, their states, settings and stored formats. Nothing here does I/O.
 
+mod causes;
 mod id;
 mod job;
 mod name;
@@ -18,6 +19,7 @@ pub mod settings;
 pub mod sql;
 pub mod wire;
 
+pub use causes::{causes, root_cause};
 pub use id::{InvalidJobId, JobId};
 pub use job::{Encoding, Job, Origin, Overrides, StoredJob, Submission};
 pub use name::{Destination, Name, QueueKey, Selector};

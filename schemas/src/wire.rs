@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub mod proto {
-    tonic::include_proto!("centrifuge.v1");
+    include!(concat!(env!("OUT_DIR"), "/centrifuge.v1.rs"));
 }
 
 #[derive(Debug, thiserror::Error)]

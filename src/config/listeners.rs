@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use centrifuge_director::Tokens;
+use centrifuge_cluster::Tokens;
 use rustls::ServerConfig;
 
 use super::certificates::Identity;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::Tokens;
+use centrifuge_cluster::Tokens;
 use centrifuge_schemas::parse;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::metrics::counter::Counter;

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::tls::Trust;
+use centrifuge_cluster::registry::ConsulRegistry;
+use centrifuge_cluster::tls::Trust;
 use centrifuge_schemas::parse;
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
-use centrifuge_storage::registry::ConsulRegistry;
 use rustls::ClientConfig;
 use url::Url;
 

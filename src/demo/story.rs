@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use centrifuge_director::Link;
+use centrifuge_cluster::Link;
 use centrifuge_schemas::Tally;
 use centrifuge_schemas::control::{DestinationInfo, QueueQuery, Reply, Request};
 

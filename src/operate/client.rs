@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use centrifuge_director::tls;
+use centrifuge_cluster::tls;
 use centrifuge_manager::api::Problem;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;

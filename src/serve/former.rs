@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use centrifuge_director::Router;
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::{Fleet, LocalRegistry};
 use centrifuge_storage::catalog::{CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
-use centrifuge_storage::registry::{Fleet, LocalRegistry};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use centrifuge_director::Tokens;
+use centrifuge_cluster::Tokens;
 use centrifuge_manager::api;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;

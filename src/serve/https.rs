@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use centrifuge_director::tls;
+use centrifuge_cluster::tls;
 use rustls::ServerConfig;
 use tokio::io::{AsyncWriteExt, duplex, sink};
 use tokio::net::TcpStream;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport, Router, rpc};
+use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::{Router, rpc};
+use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport};
 use centrifuge_ingest::{ConsumerParts, Readiness, intake};
 use centrifuge_manager::api::{self, ApiParts};
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::registry::Fleet;
 use futures_util::{FutureExt, TryFutureExt};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -34,7 +35,8 @@ pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     let mut registry = front.metrics.write();
     let metrics = registry.sub_registry_with_prefix("centrifuge");
     let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
-    let dialer = rpc::GrpcDialer::new(process.security(), director.clone());
+    let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
+    let dialer = rpc::GrpcDialer::new(process.security(), local);
     let router = Router::new(fleet.watch_members(), Arc::new(dialer));
     if let Some(former) = former {
         let moving = former.carry_over(router.clone(), process.tasks.stop_of(Stage::Feeders));
@@ -116,7 +118,8 @@ impl Process {
         self.tasks.spawn(Stage::Director, "the Director", running.err_into());
         if let Some(listener) = listener {
             let stop = self.tasks.stop_of(Stage::Servers);
-            let serving = rpc::serve(listener, director.clone(), self.security(), stop);
+            let serving =
+                rpc::serve(listener, director.id().to_owned(), Arc::new(director.clone()), self.security(), stop);
             self.tasks.spawn(Stage::Servers, "the RPC server", serving.err_into());
         }
         Ok(director)

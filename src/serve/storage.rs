@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use centrifuge_cluster::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
-use centrifuge_storage::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
 use centrifuge_storage::{StorageError, privacy};
 use futures_util::future::try_join_all;
 use tracing::{info, warn};

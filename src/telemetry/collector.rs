@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
-use centrifuge_director::tls::{self, Trust};
+use centrifuge_cluster::http::{Proxy, client};
+use centrifuge_cluster::tls::{self, Trust};
+use centrifuge_schemas::root_cause;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
@@ -86,24 +88,17 @@ struct Client {
 
 impl Client {
     fn new(endpoint: &Url) -> Result<Self> {
-        let mut http =
-            reqwest::blocking::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         let local = match endpoint.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
             host => host == Some(Host::Domain("localhost")),
         };
-        if local {
-            http = http.no_proxy();
-        }
-        if endpoint.scheme() == "http" {
-            // Loading the system's roots fails where there are none.
-            http = http.tls_certs_only([]);
-        } else {
-            let trusting = Trust::system_and(&[]).and_then(Trust::http1_client);
-            http = http.tls_backend_preconfigured(trusting.map_err(anyhow::Error::msg)?);
-        }
-        Ok(Self { http: http.build()?, fault: Mutex::default() })
+        let proxy = if local { Proxy::Never } else { Proxy::FromEnvironment };
+        let http = client(endpoint, proxy, || Trust::system_and(&[])?.http1_client()).map_err(anyhow::Error::msg)?;
+        Ok(Self {
+            http: reqwest::blocking::ClientBuilder::from(http).timeout(TIMEOUT).build()?,
+            fault: Mutex::default(),
+        })
     }
 }
 
@@ -113,7 +108,8 @@ impl HttpClient for Client {
         let reply = self.http.send_bytes(request).await.and_then(refuse_web_page);
         *self.fault.lock() = match &reply {
             Ok(reply) => Some(reply.status()).filter(|status| !status.is_success()).map(|s| format!("it answered {s}")),
-            Err(error) => tls::explain(&**error, "the file that SSL_CERT_FILE names").or_else(|| Some(cause(&**error))),
+            Err(error) => tls::explain(&**error, "the file that SSL_CERT_FILE names")
+                .or_else(|| Some(root_cause(&**error).to_string())),
         };
         reply
     }
@@ -126,9 +122,4 @@ fn refuse_web_page(reply: Response<Bytes>) -> Result<Response<Bytes>, HttpError>
         return Err("that is a web page, not an OTLP collector, whose port is usually 4318".into());
     }
     Ok(reply)
-}
-
-/// The innermost error, since the outermost quotes the URL.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
 }

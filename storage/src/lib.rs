@@ -1,10 +1,10 @@
-//! Where Centrifuge keeps things: JobDBs, the archive, the catalog and the registry, each behind a narrow trait.
+//! Where Centrifuge keeps things: JobDBs, the archive and the catalog, each behind a narrow trait.
 
 pub mod archive;
 pub mod catalog;
 pub mod jobdb;
 pub mod privacy;
-pub mod registry;
+pub mod retry;
 
 mod disk;
 mod error;

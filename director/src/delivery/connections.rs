@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
+use centrifuge_cluster::tls::Trust;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, Name};
 use foldhash::HashMap;
@@ -17,7 +18,6 @@ use super::dialer::{Connection, Dialer};
 use super::location::Location;
 use super::lookups::Lookups;
 use super::{Attempt, Outcome};
-use crate::tls::Trust;
 
 /// Shorter than the 60 s after which many load balancers drop a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
+use centrifuge_cluster::tls;
 use centrifuge_schemas::limits::EXCERPT_BYTES;
 use centrifuge_schemas::mask::Secrets;
 use http::Response;
@@ -15,7 +16,6 @@ use super::dialer::Handshake;
 use super::guard::Blocked;
 use super::lookups::Unresolved;
 use super::{Attempt, Failure, Outcome, Verdict};
-use crate::tls;
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
@@ -76,7 +76,7 @@ pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
 
 /// `stage` says what was being done.
 pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
-    let root = tls::causes(error).last().unwrap_or(error);
+    let root = centrifuge_schemas::root_cause(error);
     let (failure, words) = if let Some(words) = tls::explain(error, "ca_file") {
         (Failure::Tls, words)
     } else if error.is::<Handshake>() {

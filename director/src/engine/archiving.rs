@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use centrifuge_cluster::Tracer;
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition};
@@ -16,7 +17,6 @@ use rand::RngExt;
 use super::holding::{Holding, Stage};
 use super::patience::Trouble;
 use super::{Engine, Event};
-use crate::Tracer;
 use crate::clock::Clock;
 use crate::scheduler::Generation;
 

@@ -61,7 +61,18 @@ impl Engine {
             let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
                 delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
-            let traced = tracer.attempted(&attempt, &outcome, now.since(start.entry.waiting_since));
+            let traced = tracer.attempted(&centrifuge_cluster::AttemptSpan {
+                job: &attempt.job,
+                trace: attempt.trace,
+                method: attempt.method().as_str(),
+                url: attempt.url(),
+                number: attempt.number,
+                waited: now.since(start.entry.waiting_since),
+                latency: outcome.latency,
+                status: outcome.status,
+                error: outcome.error.as_deref(),
+                failure: outcome.failure.map(Failure::as_str),
+            });
             Event::Attempted(Attempted { start, attempt, outcome, traced })
         });
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use centrifuge_cluster::registry::Owned;
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, JobDb};
-use centrifuge_storage::registry::Owned;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

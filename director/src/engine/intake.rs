@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::LinkError;
 use centrifuge_schemas::control::Verb;
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{Reason, State, StoredJob, Submission, Timestamp, Transition};
@@ -15,7 +16,6 @@ use super::holding::Stage;
 use super::journal::Commit;
 use super::room::{Applicant, Load};
 use super::{Engine, Event};
-use crate::LinkError;
 use crate::cache::Claim;
 use crate::clock::Offset;
 use crate::scheduler::{Entry, Generation, Rest};

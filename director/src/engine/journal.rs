@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::LinkError;
 use centrifuge_schemas::{JobId, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Batch, JobDb, JobDbWriter};
 use centrifuge_storage::{Result as Stored, StorageError};
@@ -11,7 +12,6 @@ use super::holding::Stage;
 use super::intake::{Receipt, answer};
 use super::patience::Trouble;
 use super::{DirectorError, Engine, Event};
-use crate::LinkError;
 use crate::clock::Offset;
 use crate::scheduler::Generation;
 

@@ -18,12 +18,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::Tracer;
+use centrifuge_cluster::registry::{Controls, Owned, Ownership};
 use centrifuge_schemas::control::Member;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Tally, Timestamp};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Page, Space};
-use centrifuge_storage::registry::{Controls, Owned, Ownership};
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -35,7 +36,7 @@ use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::scheduler::{Generation, Scheduler};
-use crate::{DirectorOptions, DirectorParts, Tracer, Transport};
+use crate::{DirectorOptions, DirectorParts, Transport};
 
 use holding::Holding;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use centrifuge_cluster::registry::{Owned, Want};
 use centrifuge_schemas::Timestamp;
-use centrifuge_storage::registry::{Owned, Want};
 use centrifuge_storage::{Result as Stored, StorageError};
 use prometheus_client::metrics::counter::Counter;
 use rand::RngExt;

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use centrifuge_schemas::control::{DestinationShare, Member, Shares, home};
+use centrifuge_cluster::home;
+use centrifuge_schemas::control::{DestinationShare, Member, Shares};
 use centrifuge_schemas::{Name, QueueKey};
 
 /// Proposals that wait for their confirmation. One that is this many rounds old will never get it.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use centrifuge_director::Router;
+use centrifuge_cluster::Router;
 use centrifuge_schemas::Submission;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;

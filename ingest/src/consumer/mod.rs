@@ -18,10 +18,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use centrifuge_director::{Router, Tracer};
+use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::{Router, Tracer};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
-use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
 use rdkafka::consumer::Consumer;
 use tokio::runtime::Handle;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use centrifuge_director::Tracer;
+use centrifuge_cluster::Tracer;
 use centrifuge_schemas::form::{Decoded, Record};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;

@@ -10,7 +10,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use centrifuge_director::{Router, Tracer};
+use centrifuge_cluster::{Router, Tracer};
 use centrifuge_schemas::form::{BadJob, JobFile};
 use centrifuge_schemas::parse::{self, nearest, quoted};
 use centrifuge_schemas::settings::Settings;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use centrifuge_director::{Dialer, Link, LinkError, Router, Tracer};
+use centrifuge_cluster::{Dialer, Link, LinkError, Router, Tracer};
 use centrifuge_schemas::control::{Member, Reply, Request};
 use centrifuge_schemas::{Job, Submission};
 use parking_lot::Mutex;

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use centrifuge_director::Tracer;
+use centrifuge_cluster::Tracer;
+use centrifuge_cluster::registry::{Fleet, LocalRegistry};
 use centrifuge_schemas::route::Route;
 use centrifuge_storage::catalog::Catalog;
-use centrifuge_storage::registry::{Fleet, LocalRegistry};
 use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
 use rdkafka::Offset;

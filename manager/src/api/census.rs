@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::registry::{Fleet, Inventory, JobDbInfo};
 use centrifuge_schemas::{QueueKey, State, Timestamp};
 use centrifuge_storage::jobdb::{Filter, JobDb};
-use centrifuge_storage::registry::{Fleet, Inventory, JobDbInfo};
 use centrifuge_storage::{Result as Stored, StorageError};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};

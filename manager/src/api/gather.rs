@@ -3,9 +3,9 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use centrifuge_director::Router;
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::Unreachable;
 use centrifuge_schemas::control::{Member, Reply, Request};
-use centrifuge_storage::registry::Unreachable;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

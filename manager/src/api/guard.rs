@@ -8,7 +8,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use centrifuge_director::Tokens;
+use centrifuge_cluster::Tokens;
 use tokio::sync::watch;
 
 use super::dashboard;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
+use centrifuge_cluster::registry::{JobDbInfo, JobDbState, PartitionLag};
 use centrifuge_schemas::control::{Member, Report};
 use centrifuge_schemas::{Selector, Tally, Timestamp};
-use centrifuge_storage::registry::{JobDbInfo, JobDbState, PartitionLag};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
+use centrifuge_cluster::registry::{Inventory, JobDbInfo, JobDbState};
 use centrifuge_schemas::control::{Member, Phase, Reply, Report, Request};
-use centrifuge_storage::registry::{Inventory, JobDbInfo, JobDbState};
 use futures_util::future::join_all;
 
 use super::Shared;

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_storage::registry::{Condition, Holder, View};
+use centrifuge_cluster::registry::{Condition, Holder, View};
 use centrifuge_storage::{Result, StorageError};
 use tokio::sync::watch;
 use tokio::task::JoinSet;

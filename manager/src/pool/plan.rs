@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use centrifuge_cluster::registry::{Condition, Holder, JobDbState, Role};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::registry::{Condition, Holder, JobDbState, Role};
 use tokio::time::Instant;
 
 /// A server is surveyed whenever a lock changes; this finds what happens without one, such as a server's return.

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use centrifuge_cluster::registry::{Condition, Holder, Role};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::registry::{Condition, Holder, Role};
 use tokio::time::Instant;
 
 use super::plan::{ABANDONED, Chore, DRAINS_PER_SERVER, Facts, GRACE, Plan, SETTLE};

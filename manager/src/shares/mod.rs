@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::{Link, LinkError};
+use centrifuge_cluster::{Link, LinkError};
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::control::{Demand, Member, Reply, Request, Shares};
 use futures_util::future::join_all;

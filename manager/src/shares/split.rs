@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares, home};
+use centrifuge_cluster::home;
+use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares};
 use centrifuge_schemas::{Name, QueueKey};
 
 use super::fair::{self, Usage};

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares, home};
+use centrifuge_cluster::home;
+use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares};
 use centrifuge_schemas::{Destination, QueueKey};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts, Router, Tracer};
+use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::{Router, Tracer};
+use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts};
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
 use centrifuge_schemas::{Selector, Submission};
 use centrifuge_storage::catalog::Catalog;
-use centrifuge_storage::registry::Fleet;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_storage::registry::{Listing, LocalRegistry, Registry, SESSION_TTL, SessionId};
+use centrifuge_cluster::registry::{Listing, LocalRegistry, Registry, SESSION_TTL, SessionId};
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;

@@ -17,7 +17,7 @@ mod world;
 use std::iter::repeat_n;
 use std::time::Duration;
 
-use centrifuge_storage::registry::Registry;
+use centrifuge_cluster::registry::Registry;
 use tokio::time::{Instant, sleep};
 
 use cluster::{Cluster, NARROW_SLOTS, Node, PACED_RATE, SPARES};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use centrifuge_director::{Attempt, Dialer, Director, Link, LinkError, Outcome, Transport};
+use centrifuge_cluster::{Dialer, Link, LinkError};
+use centrifuge_director::{Attempt, Director, Outcome, Transport};
 use centrifuge_schemas::Submission;
 use centrifuge_schemas::archive::ObjectReader;
 use centrifuge_schemas::control::{Member, Reply, Request};

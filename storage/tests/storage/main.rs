@@ -4,5 +4,4 @@
 mod archive;
 mod catalog;
 mod jobdb;
-mod registry;
 mod services;

@@ -1,4 +1,5 @@
-use centrifuge_schemas::control::{DestinationShare, Shares, Wait, home};
+use centrifuge_cluster::home;
+use centrifuge_schemas::control::{DestinationShare, Shares, Wait};
 use centrifuge_schemas::settings::{Limits, Rate};
 
 use super::world::{CAPACITY, World, allowance, answer, answer_after, busiest, expect, hang, key, member, settings};

@@ -1,0 +1,3 @@
+//! Made by `build.rs`.
+
+include!(concat!(env!("OUT_DIR"), "/centrifuge.v1.Director.rs"));
