@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::JobDbServer;
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -115,7 +114,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     }
     let location = store.location().to_owned();
     let check = async move {
-        archive::check(&*store).await?;
+        store.check().await?;
         store.check_reading().await
     };
     trials.push(trial("archive", location, plain(check)));

@@ -26,8 +26,6 @@ Examples:
   centrifuge replay --destination crm --since 12h --dry-run
   centrifuge replay --destination crm --since 12h --rate 500/s --checkpoint crm.checkpoint")]
 pub struct Arguments {
-    #[command(flatten)]
-    filters: Filters,
     /// Replay everything but cancelled jobs; needed when there is no filter
     #[arg(long)]
     all: bool,
@@ -49,45 +47,40 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
 struct Filters {
     /// Archived at or after this: a date, a timestamp, or an age such as 2h
-    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    #[arg(long, value_name = "TIME")]
     since: Option<Moment>,
     /// Archived before this
-    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    #[arg(long, value_name = "TIME")]
     until: Option<Moment>,
     /// Of this source
-    #[arg(long, value_name = "NAME", help_heading = "Filters")]
-    source: Vec<Name>,
+    #[arg(long = "source", value_name = "NAME")]
+    sources: Vec<Name>,
     /// For this destination
-    #[arg(long, value_name = "NAME", help_heading = "Filters")]
-    destination: Vec<Name>,
+    #[arg(long = "destination", value_name = "NAME")]
+    destinations: Vec<Name>,
     /// Given up as refused, blocked, expired, exhausted, overflow or cancelled (which only this or --id picks)
-    #[arg(long, value_delimiter = ',', help_heading = "Filters")]
-    reason: Vec<Reason>,
+    #[arg(long = "reason", value_name = "REASON", value_delimiter = ',')]
+    reasons: Vec<Reason>,
     /// Last answered with this status
-    #[arg(long, value_name = "STATUS", value_delimiter = ',', help_heading = "Filters")]
+    #[arg(long = "http-status", value_name = "STATUS", value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(u16).range(100..1000))]
-    http_status: Vec<u16>,
+    statuses: Vec<u16>,
     /// With this id
-    #[arg(long, value_delimiter = ',', help_heading = "Filters")]
-    id: Vec<JobId>,
+    #[arg(long = "id", value_name = "ID", value_delimiter = ',')]
+    ids: Vec<JobId>,
 }
 
 impl From<Filters> for Filter {
-    fn from(Filters { since, until, source, destination, reason, http_status, id }: Filters) -> Self {
-        Self {
-            since,
-            until,
-            sources: source,
-            destinations: destination,
-            reasons: reason,
-            statuses: http_status,
-            ids: id,
-        }
+    fn from(Filters { since, until, sources, destinations, reasons, statuses, ids }: Filters) -> Self {
+        Self { since, until, sources, destinations, reasons, statuses, ids }
     }
 }
 

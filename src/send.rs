@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use centrifuge_ingest::send::Jobs;
 use clap::ValueHint;
 use serde_json::json;
@@ -62,13 +62,8 @@ fn read(file: Option<PathBuf>) -> Result<Jobs> {
         if io::stdin().is_terminal() {
             note!("Type one job a line, then Ctrl-D.");
         }
-        return parse(io::stdin().lock());
+        return Ok(Jobs::read(io::stdin().lock())?);
     };
     let file = File::open(&path).map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?;
-    parse(file)
-}
-
-/// The error's text has its cause already, so its chain would say that twice.
-fn parse(input: impl io::Read) -> Result<Jobs> {
-    Jobs::read(input).map_err(|error| anyhow!("{error}"))
+    Ok(Jobs::read(file)?)
 }

@@ -46,7 +46,7 @@ pub(crate) fn check_all(text: &str, check: impl Fn(&Job) -> Result<(), String>) 
         && let Some(job) = file.next()
     {
         count += 1;
-        bad.extend(job.and_then(|job| check(&job).map_err(|cause| file.blame(cause))).err());
+        bad.extend(job.and_then(|job| check(&job).map_err(|cause| file.error_here(cause))).err());
     }
     if bad.is_empty() { Ok(count) } else { Err(bad) }
 }
@@ -91,8 +91,9 @@ impl Jobs {
         let (mut file, mut report) = (JobFile::new(&self.text), Report::default());
         loop {
             let mut places = Vec::new();
-            let jobs =
-                batch::next(&mut std::iter::from_fn(|| file.next()?.ok().inspect(|_| places.push(file.blame("")))));
+            let jobs = batch::next(&mut std::iter::from_fn(|| {
+                file.next()?.ok().inspect(|_| places.push(file.error_here("")))
+            }));
             if jobs.is_empty() {
                 return report;
             }

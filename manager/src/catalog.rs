@@ -36,7 +36,7 @@ pub(crate) async fn keep(term: &Term, mut retiring: watch::Receiver<BTreeSet<Str
 
 async fn tend(term: &Term, retiring: &BTreeSet<String>) -> Result<()> {
     term.fleet.sync().await?;
-    term.fleet.catalog().tidy(retiring).await?;
+    term.fleet.catalog().reconcile(retiring).await?;
     let mut old = term.fleet.controls().await?.actions;
     old.retain(|action| Timestamp::now().since(action.at) > ACTION_LIFE);
     old.truncate(ACTIONS_AT_ONCE);

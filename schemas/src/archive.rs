@@ -33,7 +33,7 @@ pub fn is_object(key: &str) -> bool {
 }
 
 #[derive(Serialize)]
-struct Written<'a> {
+struct LineFields<'a> {
     id: JobId,
     reason: Reason,
     attempts: u32,
@@ -54,20 +54,16 @@ pub struct ObjectWriter(BufWriter<GzEncoder<Vec<u8>>>);
 
 impl Default for ObjectWriter {
     fn default() -> Self {
-        Self::new()
+        // Archiving is busiest during an outage, when the processor is wanted for delivery.
+        Self(BufWriter::with_capacity(64 << 10, GzEncoder::new(Vec::new(), Compression::new(2))))
     }
 }
 
 impl ObjectWriter {
-    pub fn new() -> Self {
-        // Archiving is busiest during an outage, when the processor is wanted for delivery.
-        Self(BufWriter::with_capacity(64 << 10, GzEncoder::new(Vec::new(), Compression::new(2))))
-    }
-
     pub fn push(&mut self, stored: &StoredJob, reason: Reason, archived_at: Timestamp) -> io::Result<()> {
         let job = Job { idempotency_key: Some(stored.job.key()), trace: trace_of(stored), ..Job::clone(&stored.job) };
         let (outcome, destination) = (stored.last_outcome(), &job.queue.destination);
-        let line = Written {
+        let line = LineFields {
             id: job.id,
             reason,
             attempts: stored.last().map_or(0, |step| step.attempt),

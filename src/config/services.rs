@@ -140,6 +140,6 @@ impl Archive {
     }
 
     pub async fn open(&self) -> centrifuge_storage::Result<Arc<dyn archive::Archive>> {
-        archive::open(&self.url, self.endpoint.as_deref()).await
+        archive::open(&self.url, self.endpoint.as_deref())
     }
 }

@@ -65,7 +65,7 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
     if config.has_catalog_on_mysql() {
         let catalog: Arc<dyn CatalogStore> = Arc::new(SqlCatalog::sqlite(data_dir, cluster)?);
         if !catalog.logs().await?.is_empty() {
-            until_available("the catalog", || fleet.catalog().absorb(&catalog), &report).await?;
+            until_available("the catalog", || fleet.catalog().merge_from(&catalog), &report).await?;
             until_available("the catalog", || fleet.sync(), &report).await?;
             info!(from = catalog.name(), "moved the catalog to MySQL");
         }

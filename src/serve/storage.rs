@@ -8,7 +8,7 @@ use centrifuge_cluster::registry::{ConsulRegistry, Fleet, LocalRegistry, Registr
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
-use centrifuge_storage::{StorageError, privacy};
+use centrifuge_storage::{StorageError, permissions};
 use futures_util::future::try_join_all;
 use tracing::{info, warn};
 
@@ -39,7 +39,7 @@ impl Storage {
     /// Waits for what says who owns a JobDB. The roles themselves ride out an outage of anything else.
     pub async fn open(role: Role, config: &Config, front: &Front) -> Result<Self> {
         let (data_dir, cluster) = (config.data_dir.clone(), config.cluster.clone());
-        tokio::task::spawn_blocking(move || privacy::restrict_data_dir(&data_dir, &cluster)).await?;
+        tokio::task::spawn_blocking(move || permissions::restrict_data_dir(&data_dir, &cluster)).await?;
         let mysql = mysql_servers(config)?;
         let registry: Arc<dyn Registry> = match consul(config)? {
             Some(consul) => {

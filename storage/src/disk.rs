@@ -38,17 +38,19 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Gives a file that is already synced its final name in the same folder.
-pub(crate) fn publish(draft: &Path, path: &Path) -> io::Result<()> {
-    fs::rename(draft, path)?;
+pub(crate) fn publish(temporary: &Path, path: &Path) -> io::Result<()> {
+    fs::rename(temporary, path)?;
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
 /// What is in `folder`; nothing if it has not been made yet.
 pub(crate) fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
-    match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.collect(),
-    }
+    unless_missing(fs::read_dir(folder).and_then(Iterator::collect))
+}
+
+/// Takes a path that does not exist for an empty result.
+pub(crate) fn unless_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }
 
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {

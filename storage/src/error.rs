@@ -10,9 +10,13 @@ pub enum StorageError {
     /// It does not exist, or no longer does.
     #[error("{0} does not exist")]
     Missing(String),
-    /// A person must act: a newer format, damaged data, a setting that breaks the promises.
+    /// A person must act: a newer format, a refused login, a setting that breaks the promises.
     #[error("{0}")]
     Invalid(String),
+    /// Stored data cannot be decoded. Other rows may still be read; a caller that cannot go on without this one treats
+    /// it as `Invalid`.
+    #[error("{0}")]
+    Damaged(String),
 }
 
 pub type Result<T> = std::result::Result<T, StorageError>;

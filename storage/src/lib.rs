@@ -3,10 +3,11 @@
 pub mod archive;
 pub mod catalog;
 pub mod jobdb;
-pub mod privacy;
+pub mod permissions;
 pub mod retry;
 
 mod disk;
 mod error;
+mod sql;
 
 pub use error::{Result, StorageError};

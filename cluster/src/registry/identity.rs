@@ -194,7 +194,7 @@ impl Admission<'_> {
                 match patiently(&**server, read).await {
                     Ok((name, commit)) => drop(commits.insert(name, commit)),
                     // It was dropped meanwhile, or is one that this release leaves alone.
-                    Err(StorageError::Missing(_) | StorageError::Invalid(_)) => {}
+                    Err(StorageError::Missing(_) | StorageError::Invalid(_) | StorageError::Damaged(_)) => {}
                     Err(error) => return Err(error),
                 }
             }

@@ -4,8 +4,8 @@ use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use centrifuge_cluster::tls;
+use centrifuge_schemas::Secrets;
 use centrifuge_schemas::limits::EXCERPT_BYTES;
-use centrifuge_schemas::mask::Secrets;
 use http::Response;
 use http::header::RETRY_AFTER;
 use http_body_util::BodyExt;

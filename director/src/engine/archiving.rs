@@ -162,7 +162,7 @@ impl Upload {
 async fn encode(jobs: Arc<Vec<(Reason, StoredJob)>>, at: Timestamp) -> Stored<Bytes> {
     let few = jobs.iter().map(|(_, stored)| u64::from(stored.job.size())).sum::<u64>() < 64 << 10;
     let write = move || {
-        let mut object = ObjectWriter::new();
+        let mut object = ObjectWriter::default();
         jobs.iter().try_for_each(|(reason, stored)| object.push(stored, *reason, at))?;
         object.finish()
     };

@@ -29,7 +29,7 @@ impl Engine {
         let page = match page {
             Ok(page) => page,
             // Such as a damaged file. New jobs go to the next JobDB, and the drainer saves what it can of this one.
-            Err(StorageError::Invalid(cause)) => {
+            Err(StorageError::Invalid(cause) | StorageError::Damaged(cause)) => {
                 tracing::error!(cause, "cannot recover all of a JobDB");
                 holding.damage = Some(format!("cannot recover all of its jobs: {cause}"));
                 return;

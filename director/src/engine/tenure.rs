@@ -92,7 +92,9 @@ impl Engine {
     pub(super) fn on_took(&mut self, owned: Stored<Option<Owned>>, now: Timestamp) -> Result<(), DirectorError> {
         (self.tenure.taking, self.tenure.ask_at) = (false, now + ASK_AGAIN);
         match owned {
-            Err(error @ StorageError::Invalid(_)) if self.tenure.generations == 0 => return Err(error.into()),
+            Err(error @ (StorageError::Invalid(_) | StorageError::Damaged(_))) if self.tenure.generations == 0 => {
+                return Err(error.into());
+            }
             Err(error) => self.tenure.trouble.report(&error),
             Ok(owned) => {
                 self.tenure.trouble.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use centrifuge_cluster::Tracer;
-use centrifuge_schemas::form::{Decoded, Record};
+use centrifuge_schemas::form::{self, Decoded, Record};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Name, Origin, Submission, Timestamp};
@@ -120,7 +120,7 @@ impl Reader {
         };
         with_record(topic, message, |record| {
             note_offset(batch, &record);
-            match record.decode(route.as_ref(), settings) {
+            match form::decode(&record, route.as_ref(), settings) {
                 Ok(Decoded::Tombstone) => drop(group.handover.metrics.tombstones.inc()),
                 Ok(decoded) => {
                     batch.job_records += 1;

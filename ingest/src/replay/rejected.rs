@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use centrifuge_schemas::form::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record};
+use centrifuge_schemas::form::{self, ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Job, JobId, Name, Timestamp};
@@ -124,7 +124,7 @@ impl Rejects<'_> {
             Err("its topic has no route".to_owned())
         } else {
             let decoded =
-                original.decode(route, self.settings).map_err(|cause| format!("it is still invalid: {cause}"));
+                form::decode(&original, route, self.settings).map_err(|cause| format!("it is still invalid: {cause}"));
             decoded.map(|decoded| decoded.into_jobs().collect())
         };
         let name = |cause| format!("record {}/{partition}/{offset} was not published: {cause}", topic.escape_debug());

@@ -31,11 +31,11 @@ fn job(number: usize) -> Job {
 impl Folder {
     async fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        Self { archive: archive::open(root.path().join("archive").to_str().unwrap(), None).await.unwrap(), root }
+        Self { archive: archive::open(root.path().join("archive").to_str().unwrap(), None).unwrap(), root }
     }
 
     async fn put(&self, at: Timestamp, reason: Reason, status: Option<u16>, jobs: impl IntoIterator<Item = Job>) {
-        let mut object = ObjectWriter::new();
+        let mut object = ObjectWriter::default();
         for job in jobs {
             let history = vec![Transition { status, ..Transition::new(State::Archiving, at, 1) }];
             object.push(&StoredJob { job: Arc::new(job), created_at: at, expire_at: at, history }, reason, at).unwrap();

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use centrifuge_cluster::registry::Readers;
-use centrifuge_schemas::{JobId, Name, Reason, State as JobState, StoredJob, Timestamp, Transition, mask};
+use centrifuge_schemas::{JobId, Name, Reason, Secrets, State as JobState, StoredJob, Timestamp, Transition, mask};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::{JobDb, read_around_damage};
 use futures_util::future::join_all;
@@ -127,7 +127,7 @@ fn view(stored: StoredJob, last: &Transition, jobdb: String, jaeger_url: Option<
     let has_spans = job.trace.is_some_and(|trace| trace.sampled) || stored.history.iter().any(|step| step.traced);
     let trace_id = format!("{:032x}", job.trace_id());
     // An excerpt may have been stored under a rule that cut less.
-    let secrets = mask::Secrets::of(job, None);
+    let secrets = Secrets::of(job, None);
     let cut = |step: Transition| Transition { excerpt: step.excerpt.map(|text| secrets.cut_from(&text)), ..step };
     let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
     JobView {

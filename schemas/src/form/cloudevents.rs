@@ -2,9 +2,9 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::draft::Draft;
-use super::record::{Record, header_text};
-use super::{json, raw};
+use super::builder::JobBuilder;
+use super::json;
+use super::record::{Record, after_prefix, header_text};
 use crate::parse::Invalid;
 
 /// The type of an event in the structured mode, where the body is the whole event.
@@ -16,7 +16,7 @@ const CONTENT_TYPE: &str = "datacontenttype";
 
 /// Go's SDK for confluent-kafka writes `ce-` in place of `ce_`.
 fn attributes<'a>(record: &Record<'a>) -> impl DoubleEndedIterator<Item = (&'a [u8], &'a [u8])> {
-    record.headers.iter().filter_map(|&(name, value)| raw::after("ce", name).zip(value))
+    record.headers.iter().filter_map(|&(name, value)| after_prefix("ce", name).zip(value))
 }
 
 fn attribute<'a>(record: &Record<'a>, wanted: &str) -> Option<&'a [u8]> {
@@ -33,12 +33,12 @@ pub fn content_type<'a>(record: &Record<'a>) -> Option<&'a [u8]> {
 }
 
 /// An attribute has one value, and Kafka's clients take a header's last.
-pub fn pass_attributes(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
+pub fn pass_attributes(record: &Record, builder: &mut JobBuilder) -> Result<(), Invalid> {
     let mut passed = Vec::new();
     for (name, value) in attributes(record).rev() {
         let name = format!("ce-{}", String::from_utf8_lossy(name).to_ascii_lowercase());
         if !name["ce-".len()..].eq(CONTENT_TYPE) && !passed.contains(&name) {
-            draft.add_header(&name, &utf8_percent_encode(header_text(&name, value)?, ENCODED).to_string())?;
+            builder.add_header(&name, &utf8_percent_encode(header_text(&name, value)?, ENCODED).to_string())?;
             passed.push(name);
         }
     }

@@ -1,6 +1,9 @@
 //! The fields of a job, however their names are spelled.
 
-use crate::parse::{Invalid, nearest, quoted};
+use std::borrow::Cow;
+
+use crate::parse::{Invalid, duration_text, nearest, quoted};
+use crate::{Encoding, Job};
 
 macro_rules! fields {
     ($($variant:ident $name:literal,)*) => {
@@ -48,7 +51,7 @@ fields! {
 }
 
 /// What other systems call these fields. They are suggested, never assumed.
-const ELSEWHERE: &[(&str, Field)] = &[
+const SYNONYMS: &[(&str, Field)] = &[
     ("url", Field::Endpoint),
     ("uri", Field::Endpoint),
     ("body", Field::Payload),
@@ -67,10 +70,34 @@ fn letters(name: &str) -> impl Iterator<Item = u8> {
 }
 
 impl Field {
+    /// Its value as text, if the job has it and it is not the body or the headers.
+    pub fn text_in(self, job: &Job) -> Option<Cow<'_, str>> {
+        let (overrides, destination) = (&job.overrides, &job.queue.destination);
+        Some(match self {
+            Self::Payload | Self::PayloadText | Self::PayloadBase64 | Self::Headers => return None,
+            // It is among the headers.
+            Self::Tracestate => return None,
+            Self::Source => Cow::Borrowed(&job.queue.source),
+            Self::Destination => Cow::Borrowed(destination.is_named().then_some(destination.name())?),
+            Self::Endpoint => job.endpoint.as_deref()?.into(),
+            Self::Method => job.method.as_ref()?.as_str().into(),
+            Self::Encoding => job.encoding.map(|Encoding::Gzip| "gzip")?.into(),
+            Self::IdempotencyKey => job.idempotency_key.as_deref()?.into(),
+            Self::Traceparent => job.trace?.to_string().into(),
+            Self::ReplayOf => job.replay_of?.to_string().into(),
+            Self::Timeout => duration_text(overrides.timeout?).into(),
+            Self::BackoffMin => duration_text(overrides.backoff_min?).into(),
+            Self::BackoffMax => duration_text(overrides.backoff_max?).into(),
+            Self::BackoffCoefficient => overrides.backoff_coefficient?.to_string().into(),
+            Self::ExpireAfter => duration_text(overrides.expire_after?).into(),
+            Self::MaxAttempts => overrides.max_attempts?.to_string().into(),
+        })
+    }
+
     /// The field that an unknown name probably means.
     pub fn meant_by(name: &str) -> Option<Self> {
-        let elsewhere = ELSEWHERE.iter().find(|(other, _)| letters(other).eq(letters(name))).map(|(_, field)| *field);
-        elsewhere.or_else(|| Self::named(nearest(name, Self::ALL.iter().map(|field| field.name()))?))
+        let synonym = SYNONYMS.iter().find(|(other, _)| letters(other).eq(letters(name))).map(|(_, field)| *field);
+        synonym.or_else(|| Self::named(nearest(name, Self::ALL.iter().map(|field| field.name()))?))
     }
 
     pub fn unknown(name: &str) -> Invalid {

@@ -34,7 +34,7 @@ impl<'a> JobFile<'a> {
     }
 
     /// Places `cause` at the job that was yielded last.
-    pub fn blame(&self, cause: impl ToString) -> BadJob {
+    pub fn error_here(&self, cause: impl ToString) -> BadJob {
         BadJob { line: self.job_line, number: self.number, cause: cause.to_string() }
     }
 
@@ -88,8 +88,10 @@ impl Iterator for JobFile<'_> {
         (self.job_line, self.number) = (self.line, self.number + 1);
         if self.rest.is_empty() {
             self.in_array = false;
-            return Some(Err(self.blame("not valid JSON: the array has no closing ]; the input may be cut short")));
+            return Some(
+                Err(self.error_here("not valid JSON: the array has no closing ]; the input may be cut short")),
+            );
         }
-        Some(self.read().map_err(|cause| self.blame(cause)))
+        Some(self.read().map_err(|cause| self.error_here(cause)))
     }
 }

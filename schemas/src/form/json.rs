@@ -11,7 +11,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::draft::Draft;
+use super::builder::JobBuilder;
 use super::field::Field;
 use super::syntax::{expect_object, syntax_error};
 use crate::parse::{Invalid, quoted, refuse};
@@ -56,10 +56,9 @@ impl<'de> Deserialize<'de> for Members<'de> {
         let mut members = Self::default();
         deserializer.deserialize_map(EachMember(|name: &str, value| match Field::named(name) {
             Some(_) if value == "null" => {}
-            Some(field) if members.values[field as usize].is_some() => members.repeated = Some(field),
-            Some(field) => members.values[field as usize] = Some(value),
+            Some(field) if members.values[field as usize].replace(value).is_some() => members.repeated = Some(field),
             None if members.unknown.is_none() => members.unknown = Some(Field::unknown(name)),
-            None => {}
+            _ => {}
         }))?;
         Ok(members)
     }
@@ -73,7 +72,7 @@ impl Members<'_> {
         if let Some(field) = self.repeated {
             refuse!("{}: is given twice", field.name());
         }
-        let (mut draft, mut body) = (Draft::default(), None::<(Field, Bytes)>);
+        let (mut builder, mut body) = (JobBuilder::default(), None::<(Field, Bytes)>);
         for (&field, value) in Field::ALL.iter().zip(self.values) {
             let Some(value) = value else { continue };
             let read = match (field, &body) {
@@ -83,16 +82,16 @@ impl Members<'_> {
                 (Field::Payload | Field::PayloadText | Field::PayloadBase64, None) => {
                     payload(field, value).map(|bytes| body = Some((field, bytes)))
                 }
-                (Field::Headers, _) => headers(&mut draft, value),
-                _ => scalar(field, value).and_then(|text| draft.set(field, &text)),
+                (Field::Headers, _) => headers(&mut builder, value),
+                _ => scalar(field, value).and_then(|text| builder.set(field, &text)),
             };
             read.map_err(|cause| cause.of(field.name()))?;
         }
         if let Some((Field::Payload, _)) = body {
-            draft.default_to_json()?;
+            builder.default_to_json()?;
         }
         let missing = body.is_none();
-        let job = draft.finish(id, body.map(|(_, bytes)| bytes).unwrap_or_default())?;
+        let job = builder.build(id, body.map(|(_, bytes)| bytes).unwrap_or_default())?;
         if missing && !job.method.as_ref().is_some_and(|method| method.is_safe() || method == Method::DELETE) {
             refuse!(
                 "payload: is missing or null; for an empty body write \"payload_text\": \"\", or give a method that \
@@ -110,14 +109,7 @@ pub fn job(text: &str, id: JobId) -> Result<Job, Invalid> {
 
 /// Reads the job of an archive line, which has other fields beside it.
 pub fn archived_job(line: &str, id: JobId) -> Result<Job, Invalid> {
-    let mut members = Members::default();
-    let keep = |name: &str, value| {
-        if let Some(field) = Field::named(name).filter(|_| value != "null") {
-            members.values[field as usize] = Some(value);
-        }
-    };
-    each_member(line, keep).map_err(|error| syntax_error(&error, line, 0))?;
-    members.into_job(id)
+    Members { values: members(line)?.values, ..Members::default() }.into_job(id)
 }
 
 fn members(text: &str) -> Result<Members<'_>, Invalid> {
@@ -188,7 +180,7 @@ fn base64(text: &str) -> Result<Vec<u8>, Invalid> {
     decoded.map_err(|error| Invalid(format!("is not base64: {error}")))
 }
 
-fn headers(draft: &mut Draft, value: &str) -> Result<(), Invalid> {
+fn headers(builder: &mut JobBuilder, value: &str) -> Result<(), Invalid> {
     // PHP and Lua write an empty map as an empty array.
     if value.starts_with('[') && value[1..].trim_start() == "]" {
         return Ok(());
@@ -199,7 +191,7 @@ fn headers(draft: &mut Draft, value: &str) -> Result<(), Invalid> {
     let mut outcome = Ok(());
     let add = |name: &str, value| {
         if outcome.is_ok() {
-            outcome = header(draft, name, value);
+            outcome = header(builder, name, value);
         }
     };
     each_member(value, add).map_err(|error| syntax_error(&error, value, 0))?;
@@ -207,11 +199,11 @@ fn headers(draft: &mut Draft, value: &str) -> Result<(), Invalid> {
 }
 
 /// An array repeats the header, which is how Go and Java hold them.
-fn header(draft: &mut Draft, name: &str, value: &str) -> Result<(), Invalid> {
+fn header(builder: &mut JobBuilder, name: &str, value: &str) -> Result<(), Invalid> {
     let mut add = |value: &str| match kind(value) {
         "null" => Ok(()),
-        "a number" | "true or false" => draft.add_header(name, value),
-        _ => draft.add_header(name, &string(value).map_err(|cause| cause.of(quoted(name)))?),
+        "a number" | "true or false" => builder.add_header(name, value),
+        _ => builder.add_header(name, &string(value).map_err(|cause| cause.of(quoted(name)))?),
     };
     if kind(value) != "an array" {
         return add(value);

@@ -1,20 +1,21 @@
 //! The forms in which producers write jobs: JSON, raw Kafka records, and the records of routed topics.
 
+mod builder;
 mod cloudevents;
-mod draft;
+mod decode;
 mod field;
 mod file;
 mod json;
+mod json_writer;
 mod raw;
 mod record;
 mod routed;
 mod syntax;
-mod written;
 
+pub use decode::{Decoded, decode};
 pub use field::Field;
 pub use file::{BadJob, JobFile};
-pub use raw::raw_headers;
-pub use record::{Decoded, ERROR_HEADER, Header, OMITTED_HEADER, ORIGIN_HEADER, Record};
-pub use written::JsonForm;
-
 pub(crate) use json::archived_job;
+pub use json_writer::JsonForm;
+pub use raw::raw_headers;
+pub use record::{ERROR_HEADER, Header, OMITTED_HEADER, ORIGIN_HEADER, Record};

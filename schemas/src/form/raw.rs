@@ -4,26 +4,18 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use super::draft::Draft;
+use super::builder::JobBuilder;
 use super::field::Field;
-use super::record::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record, header_text};
-use super::written::field_text;
+use super::record::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, Record, after_prefix, header_text};
 use crate::parse::{Invalid, quoted, refuse};
 use crate::{Job, JobId};
-
-/// What follows `word` and a `-` or `_`, in any letter case.
-pub fn after<'a>(word: &str, name: &'a [u8]) -> Option<&'a [u8]> {
-    match name.split_at_checked(word.len())? {
-        (start, [b'-' | b'_', rest @ ..]) if start.eq_ignore_ascii_case(word.as_bytes()) => Some(rest),
-        _ => None,
-    }
-}
 
 /// The headers that have the prefix and a value: the whole name, what follows the prefix, and the value. Those that
 /// the rejects topic adds are passed over, so that a mended copy can be produced as it is.
 fn own_headers<'a>(record: &Record<'a>) -> impl Iterator<Item = (&'a [u8], &'a [u8], &'a [u8])> {
     let added = |name: &[u8]| [ERROR_HEADER, ORIGIN_HEADER].iter().any(|added| added.as_bytes() == name);
-    let own = record.headers.iter().filter_map(|&(name, value)| Some((name, after("centrifuge", name)?, value?)));
+    let own =
+        record.headers.iter().filter_map(|&(name, value)| Some((name, after_prefix("centrifuge", name)?, value?)));
     own.filter(move |(name, ..)| !added(name))
 }
 
@@ -44,23 +36,23 @@ fn header_name(field: Field) -> String {
 }
 
 pub fn job(record: &Record, id: JobId) -> Result<Job, Invalid> {
-    let mut draft = Draft::default();
+    let mut builder = JobBuilder::default();
     let mut seen = [None; Field::ALL.len()];
     for (name, rest, value) in own_headers(record) {
         let name = String::from_utf8_lossy(name);
         let value = header_text(&name, value)?;
-        if let Some(request_header) = after("header", rest) {
-            draft.add_header(&String::from_utf8_lossy(request_header), value)?;
+        if let Some(request_header) = after_prefix("header", rest) {
+            builder.add_header(&String::from_utf8_lossy(request_header), value)?;
             continue;
         }
         let field = field(&name, &String::from_utf8_lossy(rest))?;
         if seen[field as usize].replace(value).is_some_and(|earlier| earlier != value) {
             refuse!("{}: is given twice, with different values", header_name(field));
         }
-        draft.set(field, value).map_err(|cause| cause.of(header_name(field)))?;
+        builder.set(field, value).map_err(|cause| cause.of(header_name(field)))?;
     }
-    pass_content_type(record, &mut draft)?;
-    draft.finish(id, Bytes::copy_from_slice(record.value.unwrap_or_default()))
+    pass_content_type(record, &mut builder)?;
+    builder.build(id, Bytes::copy_from_slice(record.value.unwrap_or_default()))
 }
 
 fn field(name: &str, rest: &str) -> Result<Field, Invalid> {
@@ -76,11 +68,11 @@ fn field(name: &str, rest: &str) -> Result<Field, Invalid> {
     }
 }
 
-fn pass_content_type(record: &Record, draft: &mut Draft) -> Result<(), Invalid> {
+fn pass_content_type(record: &Record, builder: &mut JobBuilder) -> Result<(), Invalid> {
     const NAME: &str = "content-type";
     match record.header(NAME) {
-        Some(value) if !value.is_empty() && !draft.has_content_type() => {
-            draft.add_header(NAME, header_text(NAME, value)?)
+        Some(value) if !value.is_empty() && !builder.has_content_type() => {
+            builder.add_header(NAME, header_text(NAME, value)?)
         }
         _ => Ok(()),
     }
@@ -94,7 +86,7 @@ pub fn raw_headers(job: &Job) -> Vec<(String, Cow<'_, [u8]>)> {
         Cow::Owned(text) => Cow::Owned(String::into_bytes(text)),
     };
     let fields =
-        Field::ALL.iter().filter_map(|&field| field_text(job, field).map(|text| (header_name(field), bytes(text))));
+        Field::ALL.iter().filter_map(|&field| field.text_in(job).map(|text| (header_name(field), bytes(text))));
     let headers =
         job.headers.iter().map(|(name, value)| (format!("centrifuge-header-{name}"), value.as_bytes().into()));
     fields.chain(headers).collect()

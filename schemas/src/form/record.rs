@@ -1,12 +1,9 @@
-//! A Kafka record, the jobs that it stands for, and their ids.
+//! A Kafka record, and the ids of the jobs in it.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{cloudevents, json, raw, routed};
-use crate::parse::{self, Invalid, quoted};
-use crate::route::Route;
-use crate::settings::Settings;
-use crate::{Job, JobId, Name, Origin, Timestamp};
+use crate::parse::{Invalid, quoted};
+use crate::{JobId, Name, Timestamp};
 
 /// On a copy in the rejects topic: why the record is no valid job.
 pub const ERROR_HEADER: &str = "centrifuge-error";
@@ -30,50 +27,7 @@ pub struct Record<'a> {
     pub headers: &'a [Header<'a>],
 }
 
-#[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is moved at once")]
-pub enum Decoded {
-    Tombstone,
-    One(Job),
-    Routed(Vec<Job>),
-}
-
-impl Decoded {
-    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
-        let (one, many) = match self {
-            Self::Tombstone => (None, Vec::new()),
-            Self::One(job) => (Some(job), Vec::new()),
-            Self::Routed(jobs) => (None, jobs),
-        };
-        one.into_iter().chain(many)
-    }
-}
-
 impl<'a> Record<'a> {
-    /// Reads a record of the jobs topic or, given its route, of a routed topic.
-    pub fn decode(&self, route: Option<&Route>, settings: &Settings) -> Result<Decoded, Invalid> {
-        let job = match (route, self.value) {
-            (None, _) if raw::is_raw(self) => raw::job(self, self.job_id())?,
-            (None, Some(value)) => self.json_job(value).map_err(|cause| raw::with_hint(self, cause))?,
-            (Some(route), value) if value.is_some() || cloudevents::is_binary(self) => {
-                let jobs = routed::jobs(self, value.unwrap_or_default(), route, settings)?;
-                return Ok(Decoded::Routed(jobs.into_iter().map(|job| self.stamp(job)).collect()));
-            }
-            _ => return Ok(Decoded::Tombstone),
-        };
-        Ok(Decoded::One(self.stamp(job)))
-    }
-
-    fn json_job(&self, value: &[u8]) -> Result<Job, Invalid> {
-        json::job(&parse::text(value)?, self.job_id())
-    }
-
-    fn stamp(&self, mut job: Job) -> Job {
-        job.origin = Some(Origin { topic: self.topic.clone(), partition: self.partition, offset: self.offset });
-        job.continue_trace(self.header("traceparent"), self.header("tracestate"));
-        job
-    }
-
     /// The last value of a header, as Kafka's own clients choose it. The exact name is preferred to another case.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         let last = |same: fn(&[u8], &[u8]) -> bool| {
@@ -92,17 +46,19 @@ impl<'a> Record<'a> {
         let headers = self.headers.iter().flat_map(|(name, value)| [Some(*name), *value]);
         let place = [self.timestamp.to_be_bytes(), self.offset.to_be_bytes()];
         let parts = [Some(place.as_flattened()), self.key, self.value].into_iter().chain(headers);
-        parts.fold(self.stream(), |hash, part| part.map_or(hash.rotate_left(1), |part| xxh3_64_with_seed(part, hash)))
+        parts.fold(self.partition_hash(), |hash, part| {
+            part.map_or(hash.rotate_left(1), |part| xxh3_64_with_seed(part, hash))
+        })
     }
 
-    fn stream(&self) -> u64 {
+    fn partition_hash(&self) -> u64 {
         xxh3_64_with_seed(self.topic.as_bytes(), self.partition.cast_unsigned().into())
     }
 
     /// Within a second and a partition, ids ascend with the offset, which nearly doubles the rate of MySQL's inserts.
     pub(super) fn id_from(&self, digest: u64) -> JobId {
         let mut unique = [0; 16];
-        unique[..3].copy_from_slice(&self.stream().to_be_bytes()[..3]);
+        unique[..3].copy_from_slice(&self.partition_hash().to_be_bytes()[..3]);
         unique[3..8].copy_from_slice(&self.offset.to_be_bytes()[3..]);
         unique[8..].copy_from_slice(&digest.to_be_bytes());
         JobId::new(Timestamp::from_micros(self.timestamp.saturating_mul(1000)), unique)
@@ -112,4 +68,12 @@ impl<'a> Record<'a> {
 /// The text of a header that a job uses.
 pub(super) fn header_text<'a>(name: &str, value: &'a [u8]) -> Result<&'a str, Invalid> {
     str::from_utf8(value).map_err(|_| Invalid(format!("the value of the header {} is not UTF-8", quoted(name))))
+}
+
+/// What follows `word` and a `-` or `_`, in any letter case.
+pub(super) fn after_prefix<'a>(word: &str, name: &'a [u8]) -> Option<&'a [u8]> {
+    match name.split_at_checked(word.len())? {
+        (start, [b'-' | b'_', rest @ ..]) if start.eq_ignore_ascii_case(word.as_bytes()) => Some(rest),
+        _ => None,
+    }
 }

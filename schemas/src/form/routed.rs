@@ -7,7 +7,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::draft::Draft;
+use super::builder::JobBuilder;
 use super::field::Field;
 use super::record::{Record, header_text};
 use super::{cloudevents, json};
@@ -19,24 +19,24 @@ use crate::settings::Settings;
 const JSON: &str = "application/json";
 
 pub fn jobs(record: &Record, value: &[u8], route: &Route, settings: &Settings) -> Result<Vec<Job>, Invalid> {
-    let mut draft = Draft::default();
-    cloudevents::pass_attributes(record, &mut draft)?;
+    let mut builder = JobBuilder::default();
+    cloudevents::pass_attributes(record, &mut builder)?;
     if let Some(content_type) = content_type(record, value, route, settings)? {
-        draft.add_header(CONTENT_TYPE.as_str(), content_type)?;
+        builder.add_header(CONTENT_TYPE.as_str(), content_type)?;
     }
     if route.source.is_none() {
-        draft.set(Field::Source, record.topic)?;
+        builder.set(Field::Source, record.topic)?;
     }
     for (field, part) in [(Field::Source, &route.source), (Field::IdempotencyKey, &route.idempotency_key)] {
         let Some(part) = part else { continue };
-        let set = text_of(record, value, part).and_then(|text| draft.set(field, &text));
+        let set = text_of(record, value, part).and_then(|text| builder.set(field, &text));
         set.map_err(|cause| cause.of(format_args!("{} ({part})", field.name())))?;
     }
     let (payload, digest) = (Bytes::copy_from_slice(value), record.digest());
     let job = |destination: &crate::Name| {
-        let mut draft = draft.clone();
-        draft.set(Field::Destination, destination).map_err(|cause| cause.of("destination"))?;
-        draft.finish(record.id_from(xxh3_64_with_seed(destination.as_bytes(), digest)), payload.clone())
+        let mut builder = builder.clone();
+        builder.set(Field::Destination, destination).map_err(|cause| cause.of("destination"))?;
+        builder.build(record.id_from(xxh3_64_with_seed(destination.as_bytes(), digest)), payload.clone())
     };
     route.destinations.iter().map(job).collect()
 }

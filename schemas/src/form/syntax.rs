@@ -1,9 +1,9 @@
-//! Words for text that is not JSON.
+//! Error messages for text that is not JSON.
 
 use crate::parse::{Invalid, refuse};
 
 /// What other notations leave where JSON breaks, and what to tell their users.
-const HABITS: &[(&[&str], &str)] = &[
+const COMMON_MISTAKES: &[(&[&str], &str)] = &[
     (&["NaN", "Infinity", "nan", "inf"], "JSON has no NaN or Infinity; write null or a string"),
     (&["None", "True", "False", "undefined"], "JSON's words are null, true and false"),
     (&["'", "\u{201c}", "\u{201d}"], "JSON's strings are in straight double quotes"),
@@ -12,7 +12,10 @@ const HABITS: &[(&[&str], &str)] = &[
 ];
 
 fn advice(text: &[u8]) -> Option<&'static str> {
-    HABITS.iter().find(|(starts, _)| starts.iter().any(|start| text.starts_with(start.as_bytes()))).map(|habit| habit.1)
+    COMMON_MISTAKES
+        .iter()
+        .find(|(starts, _)| starts.iter().any(|start| text.starts_with(start.as_bytes())))
+        .map(|mistake| mistake.1)
 }
 
 pub fn expect_object(text: &str) -> Result<(), Invalid> {

@@ -20,7 +20,7 @@ fn line(traced: bool) -> String {
     let failed = Transition { status: Some(503), traced, ..Transition::new(State::AwaitingRetry, at(), 2) };
     let history = vec![failed, Transition::new(State::Archiving, at(), 2)];
     let job = Arc::new(Job { id: JobId::new(at(), [7; 16]), origin, ..job });
-    let (mut object, mut text) = (ObjectWriter::new(), String::new());
+    let (mut object, mut text) = (ObjectWriter::default(), String::new());
     object.push(&StoredJob { job, created_at: at(), expire_at: at(), history }, Reason::Expired, at()).unwrap();
     GzDecoder::new(&object.finish().unwrap()[..]).read_to_string(&mut text).unwrap();
     text

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::read;
-use crate::mask::{self, Secrets};
 use crate::settings::DestinationSettings;
+use crate::{Secrets, mask};
 
 fn cut(endpoint: &str, headers: Value, text: &str) -> String {
     let job =
@@ -60,4 +60,12 @@ fn a_reply_that_would_take_long_to_search_is_cut_whole() {
     assert_eq!(cut("http://a/", json!({"Cookie": cookie(2_000)}), "not found"), "***");
     assert_eq!(cut("http://a/", json!({"Cookie": cookie(50)}), &format!("no {}", "a".repeat(8_000))), "***");
     assert_eq!(cut("http://a/", json!({"Cookie": cookie(50)}), "not found"), "not found");
+}
+
+#[test]
+fn a_value_is_cut_from_an_error_that_quotes_it_escaped_or_shortened() {
+    let long = "0123456789".repeat(9);
+    let secrets = Secrets::among(["a\tb\"c'd", &long, "10s"]);
+    assert_eq!(secrets.cut_from(&format!("{:?} is not 10s", "a\tb\"c'd")), "\"***\" is not 10s");
+    assert_eq!(secrets.cut_from(&crate::parse::quoted(&long)), "\"***\"...");
 }

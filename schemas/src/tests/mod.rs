@@ -26,7 +26,7 @@ fn decode(value: Option<&[u8]>, headers: &[Header], route: Option<&Route>) -> Re
         value,
         headers,
     };
-    record.decode(route, &Settings::default()).map_err(|cause| cause.0)
+    crate::form::decode(&record, route, &Settings::default()).map_err(|cause| cause.0)
 }
 
 fn only_job(decoded: Decoded) -> Job {

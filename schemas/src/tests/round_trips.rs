@@ -105,7 +105,7 @@ fn through_the_record_that_send_and_replay_publish() {
 fn through_the_archive() {
     for_any_job(|job, rng| {
         let stored = stored(Job { id: JobId::from_bytes(rng.random()), ..job.clone() }, rng);
-        let mut object = ObjectWriter::new();
+        let mut object = ObjectWriter::default();
         object.push(&stored, Reason::Expired, stored.created_at).unwrap();
         let line = ObjectReader::new(object.finish().unwrap()).unwrap().next().unwrap().unwrap();
         assert_eq!((line.id, line.archived_at, line.replay_of), (stored.job.id, stored.created_at, job.replay_of));

@@ -3,31 +3,41 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use centrifuge_schemas::archive::PREFIX;
 
-use super::Archive;
-use crate::{Result, StorageError, disk, privacy};
+use super::store::Archive;
+use crate::{Result, StorageError, disk, permissions};
 
 /// Keys in one listing, as on S3.
 const PAGE: usize = 1000;
 /// The folder that all objects are in: their prefix without its slash.
 const OBJECTS: &str = PREFIX.split_at(PREFIX.len() - 1).0;
 
-pub(super) struct FolderArchive {
+struct FolderArchive {
     root: PathBuf,
     location: String,
 }
 
-impl FolderArchive {
-    pub fn new(root: &Path) -> Result<Self> {
-        let root = disk::absolute(root)?;
-        Ok(Self { location: root.display().to_string(), root })
+pub(super) fn open(root: &Path, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
+    if endpoint.is_some() {
+        return Err(StorageError::Invalid("archive.url is a folder, which takes no archive.endpoint".into()));
     }
+    let root = disk::absolute(root)?;
+    Ok(Arc::new(FolderArchive { location: root.display().to_string(), root }))
+}
 
-    /// Names that begin with a dot are drafts, or lead out of the folder.
+pub(super) fn open_url(place: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
+    let path = url::Url::parse(&format!("file://{place}")).ok().and_then(|url| url.to_file_path().ok());
+    let relative = || StorageError::Invalid("archive.url is not an absolute file URL; write file:///folder".into());
+    open(&path.ok_or_else(relative)?, endpoint)
+}
+
+impl FolderArchive {
+    /// Names that begin with a dot are temporary files, or lead out of the folder.
     fn path(&self, key: &str) -> Result<PathBuf> {
         match key.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
             true => Err(StorageError::Invalid(format!("{key:?} is not the key of an archived object"))),
@@ -48,8 +58,8 @@ impl Archive for FolderArchive {
 
     async fn put(&self, key: &str, body: Bytes) -> Result<()> {
         disk::run(self.path(key)?, move |path| {
-            let draft = write_draft(path.parent().unwrap_or(path), &body)?;
-            disk::publish(&draft, path)
+            let temporary = write_temporary(path.parent().unwrap_or(path), &body)?;
+            disk::publish(&temporary, path)
         })
         .await
     }
@@ -67,7 +77,7 @@ impl Archive for FolderArchive {
     async fn check(&self) -> Result<()> {
         disk::run(self.root.join(OBJECTS), |objects| {
             let nearest = objects.ancestors().find(|path| path.exists()).unwrap_or(objects);
-            fs::remove_file(write_draft(nearest, b"check")?)
+            fs::remove_file(write_temporary(nearest, b"check")?)
         })
         .await
     }
@@ -75,14 +85,14 @@ impl Archive for FolderArchive {
     async fn prepare(&self) -> Result<()> {
         self.check().await?;
         disk::run(self.root.clone(), |root| {
-            privacy::restrict(root, |name| name == OBJECTS);
+            permissions::restrict(root, |name| name == OBJECTS);
             disk::create_folder(root)
         })
         .await
     }
 }
 
-fn write_draft(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
+fn write_temporary(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
     disk::create_folder(folder)?;
     let path = folder.join(format!(".{:032x}.draft", rand::random::<u128>()));
     let mut file = File::create_new(&path)?;

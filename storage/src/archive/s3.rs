@@ -1,6 +1,7 @@
 //! The archive on S3, or on a store that speaks its API.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,10 +17,13 @@ use aws_types::service_config::ServiceConfigKey;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use centrifuge_schemas::archive::PREFIX;
+use centrifuge_schemas::causes;
+use futures_util::FutureExt;
 use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
-use super::Archive;
+use super::store::Archive;
+use crate::retry::within;
 use crate::{Result, StorageError};
 
 /// The SDK sets no limit on a request. This one lets the largest object up a slow link.
@@ -27,9 +31,9 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a request with its retries, and for downloading a body.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(45);
 /// The key that checks try. It is outside `v1/`, so no replay reads it.
-const TRIAL: &str = "check";
+const PROBE_KEY: &str = "check";
 
-pub(super) struct S3Archive {
+struct S3Archive {
     location: String,
     bucket: String,
     /// Empty, or ends in `/`.
@@ -45,23 +49,23 @@ struct Connection {
     is_custom: bool,
 }
 
-impl S3Archive {
-    /// `place` is `bucket/prefix`.
-    pub fn new(place: &str, endpoint: Option<&str>) -> Result<Self> {
-        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_')) {
-            return Err(StorageError::Invalid("archive.url has no valid bucket; write s3://bucket/prefix".into()));
-        }
-        let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
-        Ok(Self {
-            location: format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned(),
-            bucket: bucket.to_owned(),
-            prefix,
-            endpoint: endpoint.map(parse_endpoint).transpose()?,
-            connection: OnceCell::new(),
-        })
+/// `place` is `bucket/prefix`.
+pub(super) fn open(place: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
+    let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+    if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_')) {
+        return Err(StorageError::Invalid("archive.url has no valid bucket; write s3://bucket/prefix".into()));
     }
+    let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
+    Ok(Arc::new(S3Archive {
+        location: format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned(),
+        bucket: bucket.to_owned(),
+        prefix,
+        endpoint: endpoint.map(parse_endpoint).transpose()?,
+        connection: OnceCell::new(),
+    }))
+}
 
+impl S3Archive {
     async fn connection(&self) -> Result<&Connection> {
         self.connection.get_or_try_init(|| Box::pin(self.connect())).await
     }
@@ -84,13 +88,17 @@ impl S3Archive {
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
         let client = |in_path| Client::from_conf(config.clone().force_path_style(in_path).build());
-        let client = if has_domain(&endpoint) { self.choose(client(true), client(false)).await? } else { client(true) };
+        let client = if has_domain(&endpoint) {
+            self.choose_addressing(client(true), client(false)).await?
+        } else {
+            client(true)
+        };
         Ok(Connection { client, is_custom: true })
     }
 
     /// Most stores take the bucket in the path, and have no host name for it. Some take only the host name, and each of
     /// those says so with an error code of its own.
-    async fn choose(&self, in_path: Client, in_host: Client) -> Result<Client> {
+    async fn choose_addressing(&self, in_path: Client, in_host: Client) -> Result<Client> {
         let list = |client: &Client| client.list_objects_v2().bucket(&self.bucket).prefix(&self.prefix).max_keys(1);
         let Err(refusal) = list(&in_path).send().await else { return Ok(in_path) };
         if refusal.raw_response().is_none_or(|reply| reply.status().is_server_error()) {
@@ -107,7 +115,7 @@ impl S3Archive {
     async fn try_reading(&self, key: &str) -> Result<()> {
         match self.client().await?.get_object().bucket(&self.bucket).key(self.key(key)).send().await {
             Err(error) if !matches!(error.code(), Some("NoSuchKey" | "InvalidObjectState")) => {
-                Err(needing("s3:GetObject", self.error(key, &error)))
+                Err(name_missing_right("s3:GetObject", self.error(key, &error)))
             }
             _ => Ok(()),
         }
@@ -118,7 +126,7 @@ impl S3Archive {
     }
 
     /// Built from the reply's code and message alone: its raw text can repeat the request's credentials.
-    fn error(&self, key: &str, error: &(impl Error + ProvideErrorMetadata)) -> StorageError {
+    fn error(&self, key: &str, error: &(impl Error + ProvideErrorMetadata + 'static)) -> StorageError {
         let Some(code) = error.code() else { return self.unreachable(error) };
         let message = format!("{}: {code}: {}", self.location, error.message().unwrap_or_default().escape_debug());
         match code {
@@ -136,10 +144,11 @@ impl S3Archive {
         }
     }
 
-    fn unreachable(&self, error: &dyn Error) -> StorageError {
-        let causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
+    fn unreachable(&self, error: &(dyn Error + 'static)) -> StorageError {
+        let mut chain: Vec<_> = causes(error).map(ToString::to_string).collect();
+        chain.dedup();
         let at = self.endpoint.as_ref().map(|endpoint| format!(" at {endpoint}")).unwrap_or_default();
-        StorageError::Unavailable(format!("{}{at}: {}", self.location, causes.collect::<Vec<_>>().join(": ")))
+        StorageError::Unavailable(format!("{}{at}: {}", self.location, chain.join(": ")))
     }
 }
 
@@ -165,7 +174,7 @@ fn configured_endpoint(shared: &SdkConfig) -> Option<String> {
     for_s3.or_else(|| shared.endpoint_url().map(str::to_owned))
 }
 
-/// Whether `BUCKET.HOST` would be the same owner's. For a host such as `minio` it would be a stranger's.
+/// Whether `BUCKET.HOST` would be the same owner's. For a host such as `minio` it would be someone else's.
 fn has_domain(endpoint: &str) -> bool {
     let is_whole = |domain: &str| domain.trim_end_matches('.').contains('.') || domain == "localhost";
     url::Url::parse(endpoint).is_ok_and(|url| url.domain().is_some_and(is_whole))
@@ -177,7 +186,7 @@ fn asks_for_host(refusal: &impl ProvideErrorMetadata) -> bool {
     ["virtual", "path", "domain"].iter().any(|word| words.contains(word))
 }
 
-fn needing(right: &str, error: StorageError) -> StorageError {
+fn name_missing_right(right: &str, error: StorageError) -> StorageError {
     match error {
         StorageError::Invalid(text) if text.contains("AccessDenied") => {
             StorageError::Invalid(format!("{text}; the credentials need {right}"))
@@ -218,21 +227,22 @@ impl Archive for S3Archive {
     async fn get(&self, key: &str) -> Result<Bytes> {
         let request = self.client().await?.get_object().bucket(&self.bucket).key(self.key(key));
         let object = request.send().await.map_err(|error| self.error(key, &error))?;
-        let body = tokio::time::timeout(OPERATION_TIMEOUT, object.body.collect()).await;
-        Ok(body.map_err(|error| self.unreachable(&error))?.map_err(|error| self.unreachable(&error))?.into_bytes())
+        let body = within(OPERATION_TIMEOUT, &self.location, object.body.collect().map(Ok)).await?;
+        Ok(body.map_err(|error| self.unreachable(&error))?.into_bytes())
     }
 
     /// Beginning an upload takes the same right as writing an object, and leaves none.
     async fn check(&self) -> Result<()> {
-        self.list("", None).await.map_err(|error| needing("s3:ListBucket", error))?;
-        let (client, key) = (self.client().await?, self.key(TRIAL));
+        self.list("", None).await.map_err(|error| name_missing_right("s3:ListBucket", error))?;
+        let (client, key) = (self.client().await?, self.key(PROBE_KEY));
         // The SDK states no length for an empty POST, and Google Cloud Storage refuses that.
         let begin = client.create_multipart_upload().bucket(&self.bucket).key(&key).customize();
         let begun = begin.mutate_request(|request| drop(request.headers_mut().insert("content-length", "0"))).send();
-        let upload = begun.await.map_err(|error| needing("s3:PutObject", self.error(TRIAL, &error)))?.upload_id;
+        let upload =
+            begun.await.map_err(|error| name_missing_right("s3:PutObject", self.error(PROBE_KEY, &error)))?.upload_id;
         let abort = client.abort_multipart_upload().bucket(&self.bucket).key(&key).set_upload_id(upload);
         if let Err(error) = abort.send().await {
-            tracing::warn!(error = %self.error(TRIAL, &error), "could not withdraw the archive's empty trial upload");
+            tracing::warn!(error = %self.error(PROBE_KEY, &error), "could not withdraw the archive's empty trial upload");
         }
         Ok(())
     }
@@ -241,15 +251,16 @@ impl Archive for S3Archive {
         if let Some(key) = self.list(PREFIX, None).await?.first() {
             return self.try_reading(key).await;
         }
-        match self.try_reading(TRIAL).await {
+        match self.try_reading(PROBE_KEY).await {
             // AWS also denies a missing key to one who may read it, but may list only the prefix.
-            Err(StorageError::Invalid(_)) => self.put(TRIAL, Bytes::from_static(b"check")).await?,
+            Err(StorageError::Invalid(_)) => self.put(PROBE_KEY, Bytes::from_static(b"check")).await?,
             outcome => return outcome,
         }
-        let outcome = self.try_reading(TRIAL).await;
-        if let Err(error) = self.client().await?.delete_object().bucket(&self.bucket).key(self.key(TRIAL)).send().await
+        let outcome = self.try_reading(PROBE_KEY).await;
+        if let Err(error) =
+            self.client().await?.delete_object().bucket(&self.bucket).key(self.key(PROBE_KEY)).send().await
         {
-            tracing::debug!(error = %self.error(TRIAL, &error), "the trial object stays");
+            tracing::debug!(error = %self.error(PROBE_KEY, &error), "the trial object stays");
         }
         outcome
     }

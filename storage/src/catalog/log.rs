@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use centrifuge_schemas::Timestamp;
 
-use super::{CatalogStore, Change};
+use super::store::{CatalogStore, Change};
 use crate::{Result, StorageError};
 
-/// `None` is a key that was deleted. That is remembered until the log is passed on.
+/// `None` is a key that was deleted. That is remembered until the log is compacted.
 pub type Entries = BTreeMap<String, Option<String>>;
 
 const FORMAT: u32 = 1;
@@ -18,8 +18,8 @@ const FORMAT_KEY: &str = "/format";
 const ORIGIN_KEY: &str = "/origin";
 /// The last change of a log, with the name of the store that has the next.
 const CONTINUED_KEY: &str = "/continued";
-/// Changes beyond twice its entries at which a log is passed on. Reading this many takes a few milliseconds.
-const SLACK: u64 = 2_000;
+/// Changes beyond twice its entries at which a log is compacted. Reading this many takes a few milliseconds.
+const COMPACTION_THRESHOLD: u64 = 2_000;
 
 pub(super) struct Log {
     pub store: Arc<dyn CatalogStore>,
@@ -86,21 +86,22 @@ impl Log {
     }
 
     pub fn is_long(&self) -> bool {
-        self.length > SLACK && self.length - SLACK > 2 * self.entries.values().flatten().count() as u64
+        self.length > COMPACTION_THRESHOLD
+            && self.length - COMPACTION_THRESHOLD > 2 * self.entries.values().flatten().count() as u64
     }
 
     /// Ends it, unless another has written first.
     pub async fn end(&mut self, next_store: &str) -> Result<()> {
         self.append([(CONTINUED_KEY.to_owned(), Some(next_store.to_owned()))].into()).await?;
         if !self.catch_up().await? {
-            // Another has passed it on already.
+            // Another has compacted it already.
             self.continued_on = Some(next_store.to_owned());
         }
         Ok(())
     }
 
-    /// Everyone who does this writes the same, so it does not matter who is first.
-    pub async fn pass_on(&self, next: &dyn CatalogStore) -> Result<()> {
+    /// Begins the next log with the live entries. Everyone who does so writes the same, so any may be first.
+    pub async fn compact_into(&self, next: &dyn CatalogStore) -> Result<()> {
         let mut live = Entries::clone(&self.entries);
         live.retain(|_, value| value.is_some());
         begin(next, self.origin.clone(), self.number + 1, live).await?;

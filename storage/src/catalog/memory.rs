@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{CatalogStore, Change};
+use super::store::{CatalogStore, Change};
 use crate::{Result, StorageError};
 
 /// A store that lasts as long as the process, for simulations.

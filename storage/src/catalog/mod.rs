@@ -22,10 +22,11 @@ use self::log::Log;
 pub use self::memory::MemoryCatalog;
 pub use self::sql::SqlCatalog;
 pub use self::store::{CatalogStore, Change};
+use crate::retry::within;
 use crate::{Result, StorageError};
 
 /// For a store to say which logs it has, so that a server that hangs does not hide the catalog on another.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Clones share what has been read, so a call costs one small query.
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl Catalog {
         Self(Arc::new(Shared { stores, pinned: false, current: Mutex::default() }))
     }
 
-    /// On `home`, to which [`Self::tidy`] moves it from any of `others`.
+    /// On `home`, to which [`Self::reconcile`] moves it from any of `others`.
     pub fn on(home: Arc<dyn CatalogStore>, mut others: Vec<Arc<dyn CatalogStore>>) -> Self {
         others.retain(|other| other.name() != home.name());
         others.insert(0, home);
@@ -130,8 +131,8 @@ impl Catalog {
     }
 
     /// Moves the catalog to where it belongs, which is not on a `retiring` server, and merges any other that the
-    /// stores have: one is made when a config has lost sight of the first, and then has the later word.
-    pub async fn tidy(&self, retiring: &BTreeSet<String>) -> Result<()> {
+    /// stores have: one is made when a config has lost sight of the first, and its entries then win.
+    pub async fn reconcile(&self, retiring: &BTreeSet<String>) -> Result<()> {
         let mut current = self.0.current.lock().await;
         self.refresh(&mut current).await?;
         let Some(log) = &mut *current else { return Ok(()) };
@@ -157,7 +158,7 @@ impl Catalog {
                     *self.0.current.lock().await = Some(newer);
                     break;
                 }
-                Some((Ordering::Less, older)) => self.add_unknown(&older.entries).await?,
+                Some((Ordering::Less, older)) => self.add_missing(&older.entries).await?,
                 // It may be this very log, on a server that has two names; or the next, which is just being begun.
                 _ if other >= number => continue,
                 _ => {}
@@ -168,18 +169,18 @@ impl Catalog {
     }
 
     /// Takes over the entries that only `store` has, and empties it.
-    pub async fn absorb(&self, store: &Arc<dyn CatalogStore>) -> Result<()> {
+    pub async fn merge_from(&self, store: &Arc<dyn CatalogStore>) -> Result<()> {
         let mut logs = store.logs().await?;
         logs.sort_unstable();
         let latest = Self::among(vec![store.clone()]).load().await?;
-        self.add_unknown(&latest.entries).await?;
+        self.add_missing(&latest.entries).await?;
         for number in logs.into_iter().chain(latest.revision.map(|(number, _)| number)) {
             store.remove(number).await?;
         }
         Ok(())
     }
 
-    async fn add_unknown(&self, entries: &Entries) -> Result<()> {
+    async fn add_missing(&self, entries: &Entries) -> Result<()> {
         self.update(|seen| {
             let mut unknown = entries.clone();
             unknown.retain(|key, _| !seen.entries.contains_key(key));
@@ -201,7 +202,7 @@ impl Catalog {
             }
             let Some(log) = current else { return Ok(()) };
             match log.continued_on.clone() {
-                Some(name) => log.pass_on(self.store(&name)?).await?,
+                Some(name) => log.compact_into(self.store(&name)?).await?,
                 None if log.is_long() => log.end(log.store.clone().name()).await?,
                 None => return Ok(()),
             }
@@ -217,13 +218,9 @@ impl Catalog {
 
     /// Highest number first, and why a store did not answer.
     async fn list_logs(&self) -> (Vec<(u64, &Arc<dyn CatalogStore>)>, Option<StorageError>) {
-        let ask = async |store: &Arc<dyn CatalogStore>| {
-            let silent =
-                |_| StorageError::Unavailable(format!("{} did not answer in {SEARCH_TIMEOUT:?}", store.name()));
-            tokio::time::timeout(SEARCH_TIMEOUT, store.logs()).await.map_err(silent)?
-        };
         let (mut found, mut failure) = (Vec::new(), None);
-        for (store, logs) in self.0.stores.iter().zip(join_all(self.0.stores.iter().map(ask)).await) {
+        let answers = join_all(self.0.stores.iter().map(|store| within(LIST_TIMEOUT, store.name(), store.logs())));
+        for (store, logs) in self.0.stores.iter().zip(answers.await) {
             match logs {
                 Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
                 Err(error) => failure = Some(error),
@@ -248,7 +245,7 @@ impl Catalog {
             if let Some(error) = failure {
                 return Err(error);
             }
-            // A log may have been passed on between two of these questions.
+            // A log may have been compacted between two of these questions.
             let seen = Some(found.iter().map(|(number, _)| *number).collect::<Vec<_>>());
             if std::mem::replace(&mut last_seen, seen.clone()) == seen {
                 return Ok(None);

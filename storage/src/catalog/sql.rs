@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::{CatalogStore, Change};
-use crate::jobdb::pool::Pool;
-use crate::jobdb::sql::{Fault, Insert, Outcome, Row, Value, damaged};
-use crate::jobdb::{JobDbServer, MysqlServer, sqlite};
+use super::store::{CatalogStore, Change};
+use crate::jobdb::{JobDbServer, MysqlServer};
+use crate::sql::pool::Pool;
+use crate::sql::session::{Insert, Row, SqlError, Value, damaged};
+use crate::sql::sqlite::SqliteFile;
 use crate::{Result, StorageError, disk};
 
 const TABLE_PREFIX: &str = "changes_";
@@ -26,16 +27,16 @@ enum Place {
 }
 
 impl SqlCatalog {
-    /// Its database is named like the cluster's JobDBs, so that their grant covers it.
     pub fn mysql(server: &MysqlServer) -> Self {
-        let (prefix, pool) = server.share();
-        Self { name: server.name().to_owned(), place: Place::Mysql { database: format!("{prefix}catalog") }, pool }
+        let (database, pool) = server.catalog_database();
+        Self { name: server.name().to_owned(), place: Place::Mysql { database }, pool }
     }
 
     /// The file is made with the first write.
     pub fn sqlite(data_dir: &Path, cluster: &str) -> Result<Self> {
         let file = disk::absolute(&data_dir.join(format!("{cluster}.catalog.sqlite")))?;
-        Ok(Self { name: file.display().to_string(), pool: sqlite::pool(file.clone()), place: Place::Sqlite { file } })
+        let pool = SqliteFile { path: file.clone() }.pool();
+        Ok(Self { name: file.display().to_string(), pool, place: Place::Sqlite { file } })
     }
 
     fn table(&self, log: u64) -> String {
@@ -48,7 +49,7 @@ impl SqlCatalog {
     /// SQLite has no code of its own for a table that is gone.
     async fn on_log<T>(&self, log: u64, result: Result<T>) -> Result<T> {
         match result {
-            Err(StorageError::Invalid(_)) if !self.logs().await?.contains(&log) => {
+            Err(StorageError::Invalid(_) | StorageError::Damaged(_)) if !self.logs().await?.contains(&log) => {
                 Err(StorageError::Missing(format!("the catalog's log {log}")))
             }
             result => result,
@@ -114,9 +115,8 @@ impl CatalogStore for SqlCatalog {
         });
         let table = self.table(log);
         let insert = Insert { table: &table, columns: &["number", "name", "content"], values: values.collect() };
-        let inserted: Outcome<()> = self.pool.insert(&[insert], None).await;
-        match inserted {
-            Err(Fault::Duplicate) => Ok(false),
+        match self.pool.insert(&[insert], None).await {
+            Err(SqlError::Duplicate) => Ok(false),
             inserted => self.on_log(log, inserted.map(|()| true).map_err(Into::into)).await,
         }
     }

@@ -7,12 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use centrifuge_schemas::JobId;
 use serde_json::{Map, Value, json};
 
-use super::JobDb;
-use super::database::Tables;
-use super::history::ends;
-use super::pool::Pool;
-use super::rows::{JOB_ROW, TRANSITION_ROW};
-use super::sql::{IS_DAMAGED, Row, hex};
+use super::history::first_and_latest;
+use super::rows::{JOB_ROW, TRANSITION_ROW, Tables};
+use crate::sql::pool::Pool;
+use crate::sql::session::{Row, hex};
 use crate::{Result, StorageError};
 
 /// A job that cannot be read.
@@ -33,8 +31,8 @@ impl RowKey {
 
     /// SQLite lets a column hold text or numbers too. Those equal no bytes, and sort before all of them.
     fn condition(&self, column: &str) -> String {
-        let digits: String = self.0.iter().map(|byte| format!("{byte:02X}")).collect();
-        format!("({column} = {} OR ({column} < x'' AND HEX({column}) = '{digits}'))", hex(&self.0))
+        let key = hex(&self.0);
+        format!("({column} = {key} OR ({column} < x'' AND HEX({column}) = HEX({key})))")
     }
 }
 
@@ -66,32 +64,6 @@ impl fmt::Display for Damage {
     }
 }
 
-/// What `read` finds of `ids`, and the jobs that make it fail.
-pub async fn read_around_damage<'a, T, F: Future<Output = Result<Vec<T>>>>(
-    db: &dyn JobDb,
-    ids: &'a [JobId],
-    read: impl Fn(&'a [JobId]) -> F,
-) -> Result<(Vec<T>, Vec<Damage>)> {
-    let (mut found, mut damaged, mut parts) = (Vec::new(), Vec::new(), vec![ids]);
-    while let Some(part) = parts.pop() {
-        match (read(part).await, part) {
-            (Ok(rows), _) => found.extend(rows),
-            // If nothing else can be read either, the rows are not to blame.
-            (Err(StorageError::Invalid(cause)), _) if db.describe().await.is_err() => {
-                return Err(StorageError::Unavailable(cause));
-            }
-            (Err(StorageError::Invalid(cause)), [id]) if cause.contains(IS_DAMAGED) => {
-                damaged.push(Damage::new(*id, cause));
-            }
-            // Such as a new connection that is refused while an old one still works.
-            (Err(StorageError::Invalid(cause)), [_]) => return Err(StorageError::Unavailable(cause)),
-            (Err(StorageError::Invalid(_)), _) => parts.extend(part.chunks(part.len().div_ceil(2))),
-            (Err(error), _) => return Err(error),
-        }
-    }
-    Ok((found, damaged))
-}
-
 /// Every row comes back, and not only those that are wanted, so that the server is never silent for long.
 pub(super) async fn without_transitions(pool: &Pool, tables: &Tables) -> Result<Vec<Damage>> {
     let Tables { jobs, transitions, .. } = tables;
@@ -111,7 +83,7 @@ pub(super) async fn raw_rows(pool: &Pool, tables: &Tables, jobdb: &str, damage: 
     let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, damage.key.condition("id"));
     let jobs = pool.select(&sql, |row| raw(row, &JOB_ROW)).await?;
     let (columns, wanted) = (TRANSITION_ROW.join(", "), damage.key.condition("job_id"));
-    let transitions = ends(pool, tables, &columns, &wanted, |row| raw(row, &TRANSITION_ROW)).await?;
+    let transitions = first_and_latest(pool, tables, &columns, &wanted, |row| raw(row, &TRANSITION_ROW)).await?;
     if jobs.is_empty() && transitions.is_empty() {
         return Err(StorageError::Unavailable(format!("the rows of job {} are not where they were seen", damage.key)));
     }

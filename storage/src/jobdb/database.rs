@@ -6,28 +6,22 @@ use async_trait::async_trait;
 use centrifuge_schemas::sql::FORMAT_VERSION;
 use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp};
 
-use super::pool::{Pool, Proof};
-use super::rows::{HEAD_COLUMNS, decode_job};
+use super::damage::{self, Damage};
+use super::history;
+use super::rows::{METADATA_COLUMNS, Tables, decode_job};
 use super::scan::Scan;
-use super::sql::{IDS_PER_QUERY, among, damaged};
+use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
 use super::writer::{Commit, Writer};
-use super::{Claim, Damage, Description, Filter, JobDb, JobDbWriter, Page, damage, history};
+use crate::sql::pool::{FreshnessCheck, Pool};
+use crate::sql::session::{IDS_PER_QUERY, among, damaged};
 use crate::{Result, StorageError};
-
-/// The tables' names as statements spell them.
-#[derive(Clone)]
-pub(super) struct Tables {
-    pub jobs: String,
-    pub transitions: String,
-    pub commits: String,
-}
 
 pub(super) struct Database {
     name: String,
     tables: Tables,
     readers: Pool,
     /// Kept by its writer, so that a read sees the claim, the seal and every commit since.
-    proof: Proof,
+    check: FreshnessCheck,
 }
 
 impl Database {
@@ -38,8 +32,8 @@ impl Database {
             transitions: format!("{qualifier}job_state_transitions"),
             commits: format!("{qualifier}commits"),
         };
-        let proof = Proof::default();
-        let database = Self { name: name.to_owned(), tables, readers: readers.proven_by(proof.clone()), proof };
+        let check = FreshnessCheck::default();
+        let database = Self { name: name.to_owned(), tables, readers: readers.checked_by(check.clone()), check };
         database.named(database.check_format(qualifier).await)?;
         Ok(Arc::new(database))
     }
@@ -61,12 +55,14 @@ impl Database {
         result.map_err(|error| match error {
             StorageError::Missing(_) => StorageError::Missing(format!("JobDB {}", self.name)),
             StorageError::Invalid(cause) => StorageError::Invalid(format!("JobDB {}: {cause}", self.name)),
+            StorageError::Damaged(cause) => StorageError::Damaged(format!("JobDB {}: {cause}", self.name)),
             other => other,
         })
     }
 
     async fn select_jobs(&self, ids: &[JobId]) -> Result<Vec<(Job, Timestamp, Timestamp)>> {
-        let sql = format!("SELECT {HEAD_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
+        let sql =
+            format!("SELECT {METADATA_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
         self.named(self.readers.select(&sql, decode_job).await)
     }
 }
@@ -87,7 +83,7 @@ impl JobDb for Database {
     }
 
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
-        let writer = Writer::claim(self.readers.dedicated(), self.tables.clone(), self.proof.clone(), claim);
+        let writer = Writer::claim(self.readers.dedicated(), self.tables.clone(), self.check.clone(), claim);
         Ok(Box::new(self.named(writer.await)?))
     }
 

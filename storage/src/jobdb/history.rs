@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use centrifuge_schemas::limits::{FIRST_ATTEMPTS, LATEST_ATTEMPTS};
 use centrifuge_schemas::{JobId, State, Transition};
 
-use super::database::Tables;
-use super::pool::Pool;
-use super::rows::{TRANSITION_COLUMNS, decode_transition, number};
-use super::sql::{Row, among};
+use super::rows::{TRANSITION_COLUMNS, Tables, decode_transition, number};
 use crate::Result;
+use crate::sql::pool::Pool;
+use crate::sql::session::{Row, among};
 
 /// In transitions: one for the acceptance, and two for each attempt.
 const FIRST: usize = 1 + 2 * FIRST_ATTEMPTS as usize;
@@ -33,7 +32,7 @@ pub(super) async fn select(pool: &Pool, tables: &Tables, mut ids: &[JobId]) -> R
             histories.entry(id).or_default().push(step);
         }
         let Some(id) = cut_off else { break };
-        let rows = ends(pool, tables, &columns, &among("job_id", &[id]), decode).await?;
+        let rows = first_and_latest(pool, tables, &columns, &among("job_id", &[id]), decode).await?;
         histories.insert(id, rows.into_iter().map(|(_, step)| step).collect());
         ids = &ids[ids.partition_point(|other| *other <= id)..];
     }
@@ -41,7 +40,7 @@ pub(super) async fn select(pool: &Pool, tables: &Tables, mut ids: &[JobId]) -> R
 }
 
 /// The transitions of one job that are kept and, if there are more, one of those.
-pub(super) async fn ends<T: Send>(
+pub(super) async fn first_and_latest<T: Send>(
     pool: &Pool,
     tables: &Tables,
     columns: &str,

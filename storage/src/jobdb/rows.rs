@@ -5,21 +5,29 @@ use centrifuge_schemas::wire::proto;
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Timestamp, Transition, limits};
 use prost::Message;
 
-use super::JobSummary;
-use super::sql::{Row, Value, damaged};
 use crate::Result;
+use crate::sql::session::{Row, Value, damaged};
 
 /// What MySQL's columns take. A longer name from SQLite would fail every commit that it is part of.
 const NAME_BYTES: usize = 1024;
 /// Well above the size of any job within the limits.
-const SIZE: u32 = 2 * limits::PAYLOAD_BYTES as u32;
+const MAX_JOB_SIZE: u32 = 2 * limits::PAYLOAD_BYTES as u32;
+
+/// The tables' names as statements spell them.
+#[derive(Clone)]
+pub(super) struct Tables {
+    pub jobs: String,
+    pub transitions: String,
+    pub commits: String,
+}
 
 pub(super) const JOB_ROW: [&str; 10] =
     ["id", "source", "destination", "named", "idempotency_key", "created_at", "expire_at", "size", "spec", "payload"];
 pub(super) const TRANSITION_ROW: [&str; 7] = ["job_id", "seq", "state", "at", "attempt", "status", "detail"];
 
-/// What `Head::decode` reads. `decode_job` reads `spec, payload` after them.
-pub(super) const HEAD_COLUMNS: &str = "id, source, destination, named, idempotency_key, created_at, expire_at, size";
+/// What `Metadata::decode` reads. `decode_job` reads `spec, payload` after them.
+pub(super) const METADATA_COLUMNS: &str =
+    "id, source, destination, named, idempotency_key, created_at, expire_at, size";
 /// What `decode_transition` reads.
 pub(super) const TRANSITION_COLUMNS: &str = "job_id, state, at, attempt, status, detail";
 
@@ -52,17 +60,17 @@ pub(super) fn encode_transition<'a>(id: &'a JobId, seq: i64, step: &Transition) 
     ]
 }
 
-/// The narrow columns of a job.
-pub(super) struct Head {
-    id: JobId,
-    queue: QueueKey,
-    idempotency_key: Option<String>,
-    created_at: Timestamp,
-    expire_at: Timestamp,
-    size: u32,
+/// The columns of a job but its spec and payload.
+pub(super) struct Metadata {
+    pub id: JobId,
+    pub queue: QueueKey,
+    pub idempotency_key: Option<String>,
+    pub created_at: Timestamp,
+    pub expire_at: Timestamp,
+    pub size: u32,
 }
 
-impl Head {
+impl Metadata {
     pub fn decode(row: &dyn Row) -> Result<Self> {
         let destination = Destination::new(name(row, 2)?.into(), number(row, 3)? != 0);
         Ok(Self {
@@ -71,34 +79,29 @@ impl Head {
             idempotency_key: row.optional_bytes(4)?.map(|_| name(row, 4).map(str::to_owned)).transpose()?,
             created_at: Timestamp::from_micros(number(row, 5)?),
             expire_at: Timestamp::from_micros(number(row, 6)?),
-            size: narrow(number(row, 7)?)
+            size: to_u32(number(row, 7)?)
                 .ok()
-                .filter(|size| *size <= SIZE)
+                .filter(|size| *size <= MAX_JOB_SIZE)
                 .ok_or_else(|| damaged("no job has its size"))?,
         })
-    }
-
-    pub fn summary(self, last: Transition) -> JobSummary {
-        let Self { id, queue, idempotency_key, created_at, expire_at, size } = self;
-        JobSummary { id, queue, idempotency_key, created_at, expire_at, size, last }
     }
 }
 
 /// A job, when it was created and when it expires.
 pub(super) fn decode_job(row: &dyn Row) -> Result<(Job, Timestamp, Timestamp)> {
-    let head = Head::decode(row)?;
-    let mut job = Job::new(head.id, head.queue, Bytes::copy_from_slice(row.bytes(9)?));
-    job.idempotency_key = head.idempotency_key;
+    let metadata = Metadata::decode(row)?;
+    let mut job = Job::new(metadata.id, metadata.queue, Bytes::copy_from_slice(row.bytes(9)?));
+    job.idempotency_key = metadata.idempotency_key;
     let job = proto::Spec::decode(row.bytes(8)?).map_err(damaged)?.complete(job).map_err(damaged)?;
-    Ok((job, head.created_at, head.expire_at))
+    Ok((job, metadata.created_at, metadata.expire_at))
 }
 
 pub(super) fn decode_transition(row: &dyn Row) -> Result<Transition> {
     let step = proto::Transition {
-        state: narrow(number(row, 1)?)?,
+        state: to_u32(number(row, 1)?)?,
         at: number(row, 2)?,
-        attempt: narrow(number(row, 3)?)?,
-        status: row.optional_int(4)?.map(|_| narrow(number(row, 4)?)).transpose()?,
+        attempt: to_u32(number(row, 3)?)?,
+        status: row.optional_int(4)?.map(|_| to_u32(number(row, 4)?)).transpose()?,
         detail: row.optional_bytes(5)?.map(proto::Detail::decode).transpose().map_err(damaged)?,
     };
     match Transition::try_from(step).map_err(damaged)? {
@@ -119,6 +122,6 @@ fn name(row: &dyn Row, column: usize) -> Result<&str> {
     Some(row.text(column)?).filter(|name| name.len() <= NAME_BYTES).ok_or_else(|| damaged("a name is too long"))
 }
 
-fn narrow(number: i64) -> Result<u32> {
+fn to_u32(number: i64) -> Result<u32> {
     number.try_into().map_err(damaged)
 }

@@ -8,22 +8,22 @@ use std::collections::HashMap;
 use centrifuge_schemas::{JobId, Name, Transition};
 use futures_util::future::try_join_all;
 
-use super::database::Tables;
-use super::pool::Pool;
-use super::rows::{HEAD_COLUMNS, Head, TRANSITION_COLUMNS, decode_transition};
-use super::sql::{IDS_PER_QUERY, Row, among, hex};
-use super::{Damage, Filter, Page, RowKey};
+use super::damage::{Damage, RowKey};
+use super::rows::{METADATA_COLUMNS, Metadata, TRANSITION_COLUMNS, Tables, decode_transition};
+use super::traits::{Filter, JobSummary, Page};
 use crate::Result;
+use crate::sql::pool::Pool;
+use crate::sql::session::{IDS_PER_QUERY, Row, among, hex};
 
 /// Transitions in a window: enough to be worth its round trips, and few enough to hold in memory.
 const SMALLEST_WINDOW: usize = 1 << 10;
 const LARGEST_WINDOW: usize = 1 << 15;
 /// Transitions that one call passes over before it returns what it has.
-const BUDGET: usize = 1 << 19;
+const TRANSITIONS_PER_CALL: usize = 1 << 19;
 /// Fetching a row by its key costs about as much as passing over this many in a range.
 const LOOKUP_COST: usize = 6;
-/// Heads lie among the payloads, so a large JobDB's come from disk. Reading several ranges at once overlaps the waits.
-const READS: usize = 5;
+/// Metadata lies among the payloads, so in a large JobDB it comes from disk. Parallel reads overlap the waits.
+const PARALLEL_READS: usize = 5;
 
 pub(super) struct Scan<'a> {
     pool: &'a Pool,
@@ -82,7 +82,10 @@ impl<'a> Scan<'a> {
             self.fill(&mut page, window, limit).await?;
             passed += transitions;
             // Past half, most of a further window would be read only to be cut off.
-            if page.next.is_none() || (page.jobs.len() + page.damaged.len()) * 2 > limit || passed >= BUDGET {
+            if page.next.is_none()
+                || (page.jobs.len() + page.damaged.len()) * 2 > limit
+                || passed >= TRANSITIONS_PER_CALL
+            {
                 return Ok(page);
             }
             transitions = (transitions * 2).min(LARGEST_WINDOW);
@@ -104,14 +107,24 @@ impl<'a> Scan<'a> {
     /// Adds the window's jobs to the page until it is full, and moves `page.next` past what was looked at.
     async fn fill(&self, page: &mut Page, window: Window, limit: usize) -> Result<()> {
         let mut room = limit - page.jobs.len();
-        let (mut heads, lasts) = self.read(window, room, &mut page.damaged).await?;
-        for (id, last) in lasts {
+        let (mut metadata, latest) = self.read(window, room, &mut page.damaged).await?;
+        for (id, last) in latest {
             match last {
                 Ok(last) if self.wants(&last) => {
                     let Some(left) = room.checked_sub(1) else { return Ok(()) };
                     room = left;
-                    match heads.remove(&id) {
-                        Some(Ok(head)) => page.jobs.push(head.summary(last)),
+                    match metadata.remove(&id) {
+                        Some(Ok(Metadata { id, queue, idempotency_key, created_at, expire_at, size })) => {
+                            page.jobs.push(JobSummary {
+                                id,
+                                queue,
+                                idempotency_key,
+                                created_at,
+                                expire_at,
+                                size,
+                                last,
+                            });
+                        }
                         Some(Err(error)) => page.damaged.push(Damage::new(id, error)),
                         None => page.damaged.push(Damage::new(id, "it has transitions, but no row in jobs")),
                     }
@@ -128,29 +141,29 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// The last transitions of the window's jobs that meet `on_jobs`, and the heads of at least the first `room` of
+    /// The last transitions of the window's jobs that meet `on_jobs`, and the metadata of at least the first `room` of
     /// them that are wanted. Whichever table the filter narrows is read first.
     async fn read(
         &self,
         window: Window,
         room: usize,
         damaged: &mut Vec<Damage>,
-    ) -> Result<(HashMap<JobId, Result<Head>>, Vec<Decoded<Transition>>)> {
+    ) -> Result<(HashMap<JobId, Result<Metadata>>, Vec<Decoded<Transition>>)> {
         if self.on_jobs.is_empty() {
-            let lasts = self.lasts(Some(window.range("job_id")), damaged).await?;
-            let wanted = lasts.iter().filter(|(_, last)| last.as_ref().is_ok_and(|last| self.wants(last)));
+            let latest = self.last_transitions(Some(window.range("job_id")), damaged).await?;
+            let wanted = latest.iter().filter(|(_, last)| last.as_ref().is_ok_and(|last| self.wants(last)));
             let ids: Vec<_> = wanted.map(|(id, _)| *id).take(room).collect();
-            let reads = if ids.len() < SMALLEST_WINDOW { 1 } else { READS };
+            let reads = if ids.len() < SMALLEST_WINDOW { 1 } else { PARALLEL_READS };
             let parts = ids.chunks(ids.len().div_ceil(reads).max(1));
             let window = Window { transitions: window.transitions / reads, ..window };
-            let heads = try_join_all(parts.map(|part| self.heads(window.covering("id", part)))).await?;
-            return Ok((heads.into_iter().flatten().collect(), lasts));
+            let metadata = try_join_all(parts.map(|part| self.metadata(window.covering("id", part)))).await?;
+            return Ok((metadata.into_iter().flatten().collect(), latest));
         }
-        let heads: HashMap<_, _> = self.heads(Some(window.range("id"))).await?.into_iter().collect();
-        let ids: Vec<_> = heads.keys().copied().collect();
-        let mut lasts = self.lasts(window.covering("job_id", &ids), &mut Vec::new()).await?;
-        lasts.retain(|(id, _)| heads.contains_key(id));
-        Ok((heads, lasts))
+        let metadata: HashMap<_, _> = self.metadata(Some(window.range("id"))).await?.into_iter().collect();
+        let ids: Vec<_> = metadata.keys().copied().collect();
+        let mut latest = self.last_transitions(window.covering("job_id", &ids), &mut Vec::new()).await?;
+        latest.retain(|(id, _)| metadata.contains_key(id));
+        Ok((metadata, latest))
     }
 
     fn wants(&self, last: &Transition) -> bool {
@@ -158,17 +171,21 @@ impl<'a> Scan<'a> {
     }
 
     /// Leaves out a row whose id is damaged: its transitions tell of it.
-    async fn heads(&self, condition: Option<String>) -> Result<Vec<Decoded<Head>>> {
+    async fn metadata(&self, condition: Option<String>) -> Result<Vec<Decoded<Metadata>>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let (table, on_jobs) = (&self.tables.jobs, &self.on_jobs);
-        let sql = format!("SELECT {HEAD_COLUMNS} FROM {table} WHERE {condition}{on_jobs}");
-        let rows = self.pool.select(&sql, |row| Ok(row.id(0).ok().map(|id| (id, Head::decode(row))))).await?;
+        let sql = format!("SELECT {METADATA_COLUMNS} FROM {table} WHERE {condition}{on_jobs}");
+        let rows = self.pool.select(&sql, |row| Ok(row.id(0).ok().map(|id| (id, Metadata::decode(row))))).await?;
         Ok(rows.into_iter().flatten().collect())
     }
 
     /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once; `+ 0` keeps both databases to plain
     /// range scans, which are faster here than a lookup for each job. What is below `x''` is no bytes at all.
-    async fn lasts(&self, condition: Option<String>, damaged: &mut Vec<Damage>) -> Result<Vec<Decoded<Transition>>> {
+    async fn last_transitions(
+        &self,
+        condition: Option<String>,
+        damaged: &mut Vec<Damage>,
+    ) -> Result<Vec<Decoded<Transition>>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let table = &self.tables.transitions;
         let state = self.filter.state.filter(|_| !self.filter.live_only);
@@ -182,18 +199,18 @@ impl<'a> Scan<'a> {
             Ok(id) if row.int(6)? == 0 => Ok(Ok((id, decode_transition(row)))),
             _ => Ok(Err(Damage::new(RowKey::of(row)?, "a transition has no job's id"))),
         };
-        let mut lasts = Vec::new();
+        let mut latest = Vec::new();
         for row in self.pool.select(&sql, decode).await? {
             match row {
-                Ok(last) => lasts.push(last),
+                Ok(last) => latest.push(last),
                 Err(damage) => damaged.push(damage),
             }
         }
         // Both databases read forwards faster, so a window is turned round here.
         if self.filter.newest_first {
-            lasts.reverse();
+            latest.reverse();
         }
-        Ok(lasts)
+        Ok(latest)
     }
 }
 

@@ -1,39 +1,23 @@
 //! JobDBs as SQLite files in one folder.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::database::Database;
 use super::names::Names;
-use super::pool::Pool;
-use super::sql::{Connector, Fault, Gate, IS_DAMAGED, Insert, Outcome, Session, Value, Visit, placeholders};
-use super::{JobDb, JobDbServer};
-use crate::{Result, StorageError, disk};
+use super::traits::{JobDb, JobDbServer};
+use crate::sql::sqlite::SqliteFile;
+use crate::{Result, disk};
 
 const COMPLETE: &str = ".sqlite";
 /// A file has this ending until it is a whole JobDB.
-const DRAFT: &str = ".draft";
+const INCOMPLETE: &str = ".draft";
 /// What SQLite adds to a file's name for its logs. The file itself is first: without its log it would be a JobDB that
 /// has lost commits.
-const LOGS: [&str; 4] = ["", "-wal", "-shm", "-journal"];
-/// Each connection is a thread and a page cache. With two, an operator's search does not hold up payloads.
-const READERS: usize = 2;
-/// Rows in one statement. Each statement is a hop to the connection's thread, and each size is compiled once.
-const ROWS_PER_INSERT: [usize; 5] = [256, 64, 16, 4, 1];
-/// How long a write waits for another one.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Large pages mean fewer system calls for each job.
-const PAGE_BYTES: u32 = 16 << 10;
-/// The log is copied into the file at this size, and cut back to twice it after a burst.
-const LOG_BYTES: u32 = 16 << 20;
+const LOG_SUFFIXES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
 
 pub struct SqliteFolder {
     path: PathBuf,
@@ -48,8 +32,8 @@ impl SqliteFolder {
         Ok(Self { name: path.display().to_string(), path, names: Names::new(cluster)? })
     }
 
-    fn file(&self, name: &str, ending: &str) -> File {
-        File { path: self.path.join(format!("{name}{ending}")) }
+    fn file(&self, name: &str, ending: &str) -> SqliteFile {
+        SqliteFile { path: self.path.join(format!("{name}{ending}")) }
     }
 }
 
@@ -65,10 +49,10 @@ impl JobDbServer for SqliteFolder {
 
     async fn create(&self) -> Result<String> {
         let name = self.names.fresh();
-        let draft = self.file(&name, DRAFT);
+        let incomplete = self.file(&name, INCOMPLETE);
         disk::run(self.path.clone(), disk::create_folder).await?;
-        draft.create().await.map_err(|error| draft.fault(error))?;
-        disk::run(self.file(&name, COMPLETE).path, move |path| disk::publish(&draft.path, path)).await?;
+        incomplete.create(centrifuge_schemas::sql::SQLITE).await.map_err(|error| incomplete.classify(error))?;
+        disk::run(self.file(&name, COMPLETE).path, move |path| disk::publish(&incomplete.path, path)).await?;
         Ok(name)
     }
 
@@ -77,165 +61,25 @@ impl JobDbServer for SqliteFolder {
         let files = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());
         // Logs count too, so that an interrupted removal is finished.
         let stems = files.filter_map(|file| {
-            [COMPLETE, DRAFT]
+            [COMPLETE, INCOMPLETE]
                 .iter()
                 .find_map(|ending| file.split_once(ending))
-                .and_then(|(stem, log)| (LOGS.contains(&log) && self.names.owns(stem)).then(|| stem.to_owned()))
+                .and_then(|(stem, log)| (LOG_SUFFIXES.contains(&log) && self.names.owns(stem)).then(|| stem.to_owned()))
         });
         Ok(stems.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>> {
         self.names.require(name)?;
-        Database::open(name, "", &pool(self.file(name, COMPLETE).path)).await
+        Database::open(name, "", &self.file(name, COMPLETE).pool()).await
     }
 
     async fn remove(&self, name: &str) -> Result<()> {
         self.names.require(name)?;
-        for ending in [COMPLETE, DRAFT].iter().flat_map(|ending| LOGS.map(|log| format!("{ending}{log}"))) {
-            disk::run(self.file(name, &ending).path, |path| match std::fs::remove_file(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                outcome => outcome,
-            })
-            .await?;
+        for ending in [COMPLETE, INCOMPLETE].iter().flat_map(|ending| LOG_SUFFIXES.map(|log| format!("{ending}{log}")))
+        {
+            disk::run(self.file(name, &ending).path, |path| disk::unless_missing(std::fs::remove_file(path))).await?;
         }
         Ok(())
-    }
-}
-
-/// Connections to a file that exists.
-pub(crate) fn pool(path: PathBuf) -> Pool {
-    Pool::new(Arc::new(File { path }), READERS)
-}
-
-#[derive(Clone)]
-struct File {
-    path: PathBuf,
-}
-
-impl File {
-    fn options(&self) -> SqliteConnectOptions {
-        SqliteConnectOptions::new()
-            .filename(&self.path)
-            .synchronous(SqliteSynchronous::Full)
-            .pragma("fullfsync", "ON")
-            .pragma("temp_store", "MEMORY")
-            .pragma("cache_size", "-8192")
-            .pragma("wal_autocheckpoint", (LOG_BYTES / PAGE_BYTES).to_string())
-            .pragma("journal_size_limit", (LOG_BYTES * 2).to_string())
-            .busy_timeout(BUSY_TIMEOUT)
-            .row_buffer_size(1024)
-            .disable_statement_logging()
-    }
-
-    async fn create(&self) -> sqlx::Result<()> {
-        let options = self.options().create_if_missing(true).page_size(PAGE_BYTES);
-        let mut connection = options.journal_mode(SqliteJournalMode::Wal).connect().await?;
-        // The log does not follow the file to its final name, so it must be empty by then.
-        let sql = format!("BEGIN; {} COMMIT; PRAGMA wal_checkpoint(TRUNCATE);", centrifuge_schemas::sql::SQLITE);
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
-        connection.close().await
-    }
-
-    /// An open connection goes on reading and writing a file that has been removed.
-    fn require(&self) -> Result<()> {
-        match self.path.try_exists() {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(StorageError::Missing(self.path.display().to_string())),
-            Err(error) => Err(StorageError::Unavailable(format!("{}: {error}", self.path.display()))),
-        }
-    }
-
-    fn fault(&self, error: sqlx::Error) -> Fault {
-        const CONSTRAINT_PRIMARY_KEY: i32 = 1555;
-        let message = format!("SQLite file {}: {error}", self.path.display());
-        let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok()).unwrap_or(0);
-        match code & 0xff {
-            _ if code == CONSTRAINT_PRIMARY_KEY => Fault::Duplicate,
-            // BUSY and LOCKED.
-            5 | 6 => Fault::Contended(message),
-            // CORRUPT.
-            11 => StorageError::Invalid(format!("SQLite file {}{IS_DAMAGED}{error}", self.path.display())).into(),
-            // ERROR, PERM, READONLY, TOOBIG, CONSTRAINT and NOTADB.
-            1 | 3 | 8 | 18 | 19 | 26 => StorageError::Invalid(message).into(),
-            _ => StorageError::Unavailable(message).into(),
-        }
-    }
-
-    /// That the file is gone explains any other outcome.
-    fn outcome<T>(&self, result: sqlx::Result<T>) -> Outcome<T> {
-        self.require()?;
-        result.map_err(|error| self.fault(error))
-    }
-}
-
-#[async_trait]
-impl Connector for File {
-    async fn connect(&self) -> Outcome<Box<dyn Session>> {
-        // If it were made between a failed try and the look that follows, that failure would go unexplained.
-        self.require()?;
-        let connection = self.outcome(self.options().connect().await)?;
-        Ok(Box::new(SqliteSession { file: self.clone(), connection }))
-    }
-
-    fn writes_in_parallel(&self) -> bool {
-        false
-    }
-}
-
-struct SqliteSession {
-    file: File,
-    connection: SqliteConnection,
-}
-
-impl SqliteSession {
-    async fn execute(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        sqlx::query(sql).execute(&mut self.connection).await.map(drop)
-    }
-
-    async fn transact(&mut self, inserts: &[Insert<'_>]) -> sqlx::Result<()> {
-        self.execute("BEGIN IMMEDIATE").await?;
-        for insert in inserts {
-            let mut values = insert.values.as_slice();
-            for rows in ROWS_PER_INSERT {
-                while let Some(chunk) = values.split_off(..rows * insert.columns.len()) {
-                    self.insert_rows(insert, rows, chunk).await?;
-                }
-            }
-        }
-        self.execute("COMMIT").await
-    }
-
-    /// `OR ROLLBACK` ends the transaction on a duplicate, which also spares SQLite a journal for each statement.
-    async fn insert_rows(&mut self, insert: &Insert<'_>, rows: usize, values: &[Value<'_>]) -> sqlx::Result<()> {
-        let sql =
-            format!("INSERT OR ROLLBACK INTO {} VALUES {}", insert.table, placeholders(rows, insert.columns.len()));
-        let query = values.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
-            Value::Null => query.bind(None::<i64>),
-            Value::Int(number) => query.bind(*number),
-            Value::Bytes(bytes) => query.bind(bytes.as_ref()),
-        });
-        query.execute(&mut self.connection).await.map(drop)
-    }
-}
-
-#[async_trait]
-impl Session for SqliteSession {
-    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()> {
-        let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut self.connection);
-        loop {
-            match rows.try_next().await {
-                Ok(Some(row)) => visit(&row)?,
-                end => return self.file.outcome(end.map(drop)),
-            }
-        }
-    }
-
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
-        if let Some(gate) = gate {
-            gate.pass().await?;
-        }
-        let result = self.transact(inserts).await;
-        self.file.outcome(result)
     }
 }

@@ -1,7 +1,7 @@
 //! The fenced writer.
 //!
 //! Every transaction inserts the next number into `commits`, with the writer's random token. A claim takes
-//! that number first, so the former owner's next transaction collides. The same collision makes a commit safe to
+//! that number first, so the previous owner's next transaction collides. The same collision makes a commit safe to
 //! repeat: it waits for an earlier try that is still open, and the row's token then tells whose commit it was.
 //!
 //! MySQL works on a connection with one core. So a large batch becomes two commits that are written at the same time,
@@ -13,11 +13,10 @@ use async_trait::async_trait;
 use centrifuge_schemas::{JobId, StoredJob, Transition};
 use tokio::sync::watch;
 
-use super::database::Tables;
-use super::pool::{Pool, Proof};
-use super::rows::{JOB_ROW, TRANSITION_ROW, encode_job, encode_transition};
-use super::sql::{Fault, Gate, IDS_PER_QUERY, Insert, Value, among, damaged};
-use super::{Batch, Claim, JobDbWriter};
+use super::rows::{JOB_ROW, TRANSITION_ROW, Tables, encode_job, encode_transition};
+use super::traits::{Batch, Claim, JobDbWriter};
+use crate::sql::pool::{FreshnessCheck, Pool};
+use crate::sql::session::{Gate, IDS_PER_QUERY, Insert, SqlError, Value, among, damaged};
 use crate::{Result, StorageError};
 
 /// A transition's `seq` is its commit's number, then this many bits for its position in the commit.
@@ -25,7 +24,7 @@ const POSITION_BITS: u32 = 24;
 /// Claims that meet can deadlock, and the database then undoes one of them.
 const CLAIM_TRIES: usize = 3;
 /// With fewer jobs or transitions than this, a second commit costs more than it saves.
-const WORTH_A_COMMIT: usize = 500;
+const MIN_ROWS_TO_SPLIT: usize = 500;
 
 /// A row of `commits`. Once one is sealed, so are all that follow.
 #[derive(Clone, Copy)]
@@ -57,8 +56,8 @@ pub(super) struct Writer {
     connection: Pool,
     tables: Tables,
     last: Commit,
-    proof: Proof,
-    unsettled: Option<Plan>,
+    check: FreshnessCheck,
+    in_doubt: Option<Plan>,
 }
 
 /// Which of a batch's jobs to write. It outlives a call whose outcome is unknown.
@@ -87,8 +86,8 @@ struct Part<'a> {
 
 impl Plan {
     fn new(batch: &Batch, in_parallel: bool) -> Result<Self> {
-        if let Some(bare) = batch.jobs.iter().find(|stored| stored.history.is_empty()) {
-            return Err(StorageError::Invalid(format!("job {} cannot be stored without a history", bare.job.id)));
+        if let Some(empty) = batch.jobs.iter().find(|stored| stored.history.is_empty()) {
+            return Err(StorageError::Invalid(format!("job {} cannot be stored without a history", empty.job.id)));
         }
         let steps = batch.transitions.len() + batch.jobs.iter().map(|stored| stored.history.len()).sum::<usize>();
         if steps >= 1 << POSITION_BITS {
@@ -98,7 +97,7 @@ impl Plan {
         order.sort_unstable();
         // A job's transition must not be written ahead of the job.
         let is_older = |(id, _): &(JobId, _)| order.binary_search_by_key(id, |(id, _)| *id).is_err();
-        let is_large = order.len().min(batch.transitions.len()) >= WORTH_A_COMMIT;
+        let is_large = order.len().min(batch.transitions.len()) >= MIN_ROWS_TO_SPLIT;
         let ahead = in_parallel && is_large && batch.transitions.iter().all(is_older);
         let transitions = if ahead { Transitions::Ahead } else { Transitions::WithJobs };
         let mut plan =
@@ -116,7 +115,7 @@ fn shape(batch: &Batch) -> (usize, usize, bool) {
 }
 
 impl Writer {
-    pub async fn claim(connection: Pool, tables: Tables, proof: Proof, claim: Claim) -> Result<Self> {
+    pub async fn claim(connection: Pool, tables: Tables, check: FreshnessCheck, claim: Claim) -> Result<Self> {
         let token = rand::random_range(1..=i64::MAX);
         let (sealed, condition) = match claim {
             Claim::Own => (0, "WHERE sealed = 0"),
@@ -131,22 +130,22 @@ impl Writer {
         for tries in 1.. {
             match connection.execute(&sql).await {
                 Ok(()) => break,
-                Err(Fault::Duplicate | Fault::Contended(_)) if tries < CLAIM_TRIES => {}
-                Err(fault) => return Err(fault.into()),
+                Err(SqlError::Duplicate | SqlError::Contended(_)) if tries < CLAIM_TRIES => {}
+                Err(error) => return Err(error.into()),
             }
         }
         let last = Commit::last(&connection, &tables).await?;
         if last.token != token {
             return Err(StorageError::Fenced);
         }
-        let writer = Self { connection, tables, last, proof, unsettled: None };
+        let writer = Self { connection, tables, last, check, in_doubt: None };
         writer.tell_readers();
         Ok(writer)
     }
 
     fn tell_readers(&self) {
         let (commits, Commit { number, token, .. }) = (&self.tables.commits, self.last);
-        self.proof.set(format!("SELECT COUNT(*) FROM {commits} WHERE number = {number} AND token = {token}"));
+        self.check.set(format!("SELECT COUNT(*) FROM {commits} WHERE number = {number} AND token = {token}"));
     }
 
     async fn write(&mut self, batch: &Batch, plan: &mut Plan) -> Result<()> {
@@ -156,7 +155,7 @@ impl Writer {
             let second = first.next(batch.seal);
             let transitions = async {
                 let part = Part { transitions: &batch.transitions, ..Part::default() };
-                let outcome = self.settle(first, part, &mut Vec::new(), &mut Vec::new()).await;
+                let outcome = self.write_once(first, part, &mut Vec::new(), &mut Vec::new()).await;
                 open.send_replace(outcome.is_ok());
                 drop(open);
                 outcome
@@ -168,19 +167,19 @@ impl Writer {
             let (jobs, transitions) = tokio::join!(biased; jobs, transitions);
             transitions?;
             (self.last, plan.transitions) = (first, Transitions::Written);
-            if !matches!(jobs, Err(Fault::Duplicate)) {
+            if !matches!(jobs, Err(SqlError::Duplicate)) {
                 return Ok(jobs.map(|()| self.last = second)?);
             }
         }
         let whole = Part { transitions: &batch.transitions, ..jobs };
         let part = if plan.transitions == Transitions::Written { jobs } else { whole };
         let commit = self.last.next(batch.seal);
-        self.settle(commit, part, &mut plan.kept, &mut plan.left_out).await.map(|()| self.last = commit)
+        self.write_once(commit, part, &mut plan.kept, &mut plan.left_out).await.map(|()| self.last = commit)
     }
 
     /// Only a try that leaves out exactly the jobs that the JobDB has can succeed. So whichever of several tries
     /// landed, `kept` describes it.
-    async fn settle(
+    async fn write_once(
         &self,
         commit: Commit,
         part: Part<'_>,
@@ -189,7 +188,7 @@ impl Writer {
     ) -> Result<()> {
         loop {
             match self.connection.insert(&self.rows(commit, part, kept), None).await {
-                Err(Fault::Duplicate) => {}
+                Err(SqlError::Duplicate) => {}
                 outcome => return Ok(outcome?),
             }
             match Commit::select(&self.connection, &self.tables, &format!("WHERE number = {}", commit.number)).await? {
@@ -236,11 +235,11 @@ impl Writer {
 #[async_trait]
 impl JobDbWriter for Writer {
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>> {
-        if self.unsettled.as_ref().is_some_and(|plan| plan.shape != shape(batch)) {
+        if self.in_doubt.as_ref().is_some_and(|plan| plan.shape != shape(batch)) {
             return Err(StorageError::Invalid("a commit that failed was followed by a different batch".into()));
         }
         let mut plan =
-            self.unsettled.take().map_or_else(|| Plan::new(batch, self.connection.writes_in_parallel()), Ok)?;
+            self.in_doubt.take().map_or_else(|| Plan::new(batch, self.connection.writes_in_parallel()), Ok)?;
         match self.write(batch, &mut plan).await {
             Ok(()) => {
                 self.tell_readers();
@@ -249,7 +248,7 @@ impl JobDbWriter for Writer {
             }
             Err(StorageError::Fenced | StorageError::Missing(_)) => Err(StorageError::Fenced),
             Err(error) => {
-                self.unsettled = Some(plan);
+                self.in_doubt = Some(plan);
                 Err(error)
             }
         }

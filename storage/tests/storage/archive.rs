@@ -11,7 +11,7 @@ async fn s3(bucket: &str, prefix: &str, endpoint: &str) -> Arc<dyn Archive> {
     // With these set, the SDK asks no instance metadata service.
     variable("AWS_ACCESS_KEY_ID");
     assert_eq!(variable("AWS_EC2_METADATA_DISABLED"), "true");
-    archive::open(&format!("s3://{bucket}/{prefix}"), Some(endpoint)).await.unwrap()
+    archive::open(&format!("s3://{bucket}/{prefix}"), Some(endpoint)).unwrap()
 }
 
 macro_rules! suite {
@@ -29,7 +29,7 @@ macro_rules! suite {
             async fn $test() {
                 let folder = tempfile::tempdir().unwrap();
                 let url = format!("file://{}/not%20yet/made", folder.path().display());
-                super::$test(&*super::archive::open(&url, None).await.unwrap()).await;
+                super::$test(&*super::archive::open(&url, None).unwrap()).await;
             })*
         }
     };
@@ -71,14 +71,14 @@ async fn listing_pages(archive: &dyn Archive) {
 
 async fn a_check_leaves_nothing(archive: &dyn Archive) {
     assert_eq!(archive.list("", None).await.unwrap(), [""; 0]);
-    archive::check(archive).await.unwrap();
+    archive.check().await.unwrap();
     assert_eq!(archive.list("", None).await.unwrap(), [""; 0]);
 }
 
 #[tokio::test]
 async fn a_missing_bucket_is_named() {
     let bucket = random_name();
-    let error = archive::check(&*s3(&bucket, "", &variable("S3_ENDPOINT")).await).await.unwrap_err();
+    let error = s3(&bucket, "", &variable("S3_ENDPOINT")).await.check().await.unwrap_err();
     assert!(matches!(&error, StorageError::Invalid(text) if text.contains(&bucket) && text.contains("NoSuchBucket")));
 }
 
@@ -94,15 +94,15 @@ async fn a_store_that_never_answers_is_unavailable() {
 #[tokio::test]
 async fn a_folder_that_cannot_be_written_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let archive = archive::open(file.path().to_str().unwrap(), None).await.unwrap();
-    let error = archive::check(&*archive).await.unwrap_err();
+    let archive = archive::open(file.path().to_str().unwrap(), None).unwrap();
+    let error = archive.check().await.unwrap_err();
     assert!(matches!(&error, StorageError::Invalid(text) if text.contains(archive.location())), "{error}");
 }
 
 #[tokio::test]
 async fn a_key_stays_inside_its_folder() {
     let folder = tempfile::tempdir().unwrap();
-    let archive = archive::open(folder.path().join("inner").to_str().unwrap(), None).await.unwrap();
+    let archive = archive::open(folder.path().join("inner").to_str().unwrap(), None).unwrap();
     for key in ["../outside", &format!("{}/outside", folder.path().display())] {
         assert!(matches!(archive.put(key, Bytes::new()).await, Err(StorageError::Invalid(_))), "{key}");
     }
@@ -118,7 +118,7 @@ async fn a_bad_location_names_its_setting() {
         ("s3://bucket", Some("localhost:9000"), "archive.endpoint"),
     ];
     for (url, endpoint, setting) in cases {
-        let error = archive::open(url, endpoint).await.err().unwrap();
+        let error = archive::open(url, endpoint).err().unwrap();
         assert!(error.to_string().contains(setting), "{url}: {error}");
     }
 }

@@ -79,7 +79,7 @@ async fn busy_writers_lose_nothing_and_the_log_stays_short(place: &Place) {
     join_all((0..3).map(write)).await;
     let (catalog, store) = (place.catalog(), place.store());
     assert_eq!(catalog.read("kept/").await.unwrap().len(), 60);
-    catalog.tidy(&BTreeSet::new()).await.unwrap();
+    catalog.reconcile(&BTreeSet::new()).await.unwrap();
     let [log] = store.logs().await.unwrap()[..] else { panic!("there is more than one log") };
     assert!(log > 1 && store.read(log, 0).await.unwrap().len() < 2_500);
 }
@@ -89,12 +89,12 @@ async fn it_leaves_a_retiring_server_and_goes_to_its_own(place: &Place) {
     let among = || Catalog::among(vec![place.store(), elsewhere.clone()]);
     let (mover, bystander) = (among(), among());
     bystander.write(set("before", "")).await.unwrap();
-    mover.tidy(&[place.store().name().to_owned()].into()).await.unwrap();
+    mover.reconcile(&[place.store().name().to_owned()].into()).await.unwrap();
     bystander.write(set("after", "")).await.unwrap();
     assert_eq!(place.store().logs().await, Ok(Vec::new()));
     assert_eq!(keys(&Catalog::among(vec![elsewhere.clone()])).await, ["after", "before"]);
 
-    Catalog::on(place.store(), vec![elsewhere.clone()]).tidy(&BTreeSet::new()).await.unwrap();
+    Catalog::on(place.store(), vec![elsewhere.clone()]).reconcile(&BTreeSet::new()).await.unwrap();
     assert_eq!(elsewhere.logs().await, Ok(Vec::new()));
     assert_eq!(keys(&place.catalog()).await, ["after", "before"]);
 }
@@ -116,7 +116,7 @@ async fn a_second_catalog_is_merged(place: &Place) {
     place.catalog().write(set("both", "second")).await.unwrap();
     assert_eq!(keys(&Catalog::among(vec![lost.clone(), place.store()])).await, ["both"]);
     for _ in 0..2 {
-        knew_both.tidy(&BTreeSet::new()).await.unwrap();
+        knew_both.reconcile(&BTreeSet::new()).await.unwrap();
     }
     assert_eq!(keys(&place.catalog()).await, ["both", "first"]);
     assert_eq!(lost.logs().await, Ok(Vec::new()));
@@ -132,7 +132,7 @@ async fn a_server_with_two_names_keeps_it(place: &Place) {
     };
     assert_ne!(alias.name(), place.store().name());
     place.catalog().write(set("key", "")).await.unwrap();
-    Catalog::on(Arc::new(alias), vec![place.store()]).tidy(&BTreeSet::new()).await.unwrap();
+    Catalog::on(Arc::new(alias), vec![place.store()]).reconcile(&BTreeSet::new()).await.unwrap();
     assert_eq!(keys(&place.catalog()).await, ["key"]);
 }
 
@@ -140,7 +140,7 @@ async fn one_that_is_named_is_taken_over(place: &Place) {
     let catalog = Catalog::in_memory();
     catalog.write(set("both", "own")).await.unwrap();
     place.catalog().write(set("both", "former").into_iter().chain(set("key", "")).collect()).await.unwrap();
-    catalog.absorb(&place.store()).await.unwrap();
+    catalog.merge_from(&place.store()).await.unwrap();
     let merged = catalog.load().await.unwrap();
     assert_eq!((merged.get("both"), merged.get("key")), (Some("own"), Some("")));
     assert_eq!(place.store().logs().await, Ok(Vec::new()));

@@ -1,7 +1,5 @@
 //! A job written in the JSON form, so that reading it gives the same job.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderName, HeaderValue};
@@ -9,8 +7,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::field::Field;
-use crate::parse::duration_text;
-use crate::{Encoding, Job};
+use crate::Job;
 
 /// Serialises as the job's JSON form, with the body as `payload_text` or, when it is not UTF-8, `payload_base64`.
 pub struct JsonForm<'a> {
@@ -29,35 +26,11 @@ impl<'a> JsonForm<'a> {
     }
 }
 
-/// The text of a field that the job has, other than its body and headers.
-pub fn field_text(job: &Job, field: Field) -> Option<Cow<'_, str>> {
-    let (overrides, destination) = (&job.overrides, &job.queue.destination);
-    Some(match field {
-        Field::Payload | Field::PayloadText | Field::PayloadBase64 | Field::Headers => return None,
-        // It is among the headers.
-        Field::Tracestate => return None,
-        Field::Source => Cow::Borrowed(&job.queue.source),
-        Field::Destination => Cow::Borrowed(destination.is_named().then_some(destination.name())?),
-        Field::Endpoint => job.endpoint.as_deref()?.into(),
-        Field::Method => job.method.as_ref()?.as_str().into(),
-        Field::Encoding => job.encoding.map(|Encoding::Gzip| "gzip")?.into(),
-        Field::IdempotencyKey => job.idempotency_key.as_deref()?.into(),
-        Field::Traceparent => job.trace?.to_string().into(),
-        Field::ReplayOf => job.replay_of?.to_string().into(),
-        Field::Timeout => duration_text(overrides.timeout?).into(),
-        Field::BackoffMin => duration_text(overrides.backoff_min?).into(),
-        Field::BackoffMax => duration_text(overrides.backoff_max?).into(),
-        Field::BackoffCoefficient => overrides.backoff_coefficient?.to_string().into(),
-        Field::ExpireAfter => duration_text(overrides.expire_after?).into(),
-        Field::MaxAttempts => overrides.max_attempts?.to_string().into(),
-    })
-}
-
 impl Serialize for JsonForm<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (job, mut map) = (self.job, serializer.serialize_map(None)?);
         for &field in Field::ALL {
-            match (field, field_text(job, field)) {
+            match (field, field.text_in(job)) {
                 (Field::Headers, _) if !job.headers.is_empty() => {
                     map.serialize_entry("headers", &Headers(&job.headers))?
                 }

@@ -1,14 +1,11 @@
 //! Hides what may be a credential. Any header or part of a URL can be one, so only what is known to be harmless shows.
 //!
-//! What [`header`] and [`url`] hide, [`Secrets`] cuts out of any text that may repeat it.
-
-mod secrets;
+//! What [`header`] and [`url`] hide, [`crate::Secrets`] cuts out of any text that may repeat it.
 
 use http::{HeaderName, HeaderValue};
+use url::{Position, Url};
 
-pub use secrets::Secrets;
-
-const MASK: &str = "***";
+pub(crate) const MASK: &str = "***";
 
 const HARMLESS_HEADERS: &[&str] = &[
     "accept",
@@ -43,11 +40,16 @@ pub fn header(name: &HeaderName, value: &HeaderValue) -> String {
     if is_harmless(name) { String::from_utf8_lossy(value.as_bytes()).into_owned() } else { MASK.to_owned() }
 }
 
+/// All that a log, a span or an error shows of a URL. Only an operator who looks a job up gets more, from [`url`].
+pub fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
 /// Keeps the origin, the words of the path and the names in the query. Many services put the secret in the path.
 pub fn url(text: &str) -> String {
-    let Ok(url) = url::Url::parse(text) else { return MASK.to_owned() };
+    let Ok(url) = Url::parse(text) else { return MASK.to_owned() };
     let user = if url.username().is_empty() && url.password().is_none() { String::new() } else { format!("{MASK}@") };
-    let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
+    let host = &url[Position::BeforeHost..Position::AfterPort];
     let path = url.path().split('/').map(word).collect::<Vec<_>>().join("/");
     let parameter = |pair: &str| match pair.split_once('=') {
         Some((name, _)) => format!("{}={MASK}", word(name)),
@@ -62,7 +64,7 @@ fn word(text: &str) -> &str {
 }
 
 /// Such as `order-events`, `v2` and `17`.
-fn is_plain(text: &str) -> bool {
+pub(crate) fn is_plain(text: &str) -> bool {
     let plain = |part: &str| {
         let digits = part.strip_prefix('v').unwrap_or(part);
         (part.len() <= WORD_LETTERS && part.bytes().all(|byte| byte.is_ascii_lowercase()))

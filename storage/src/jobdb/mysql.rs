@@ -1,21 +1,15 @@
 //! JobDBs as databases on a MySQL server.
 
-mod location;
-mod lock;
-mod script;
-mod session;
-mod statement;
-
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use self::lock::ClusterLock;
-use self::session::Address;
+use super::cluster_lock::ClusterLock;
 use super::database::Database;
 use super::names::Names;
-use super::pool::Pool;
-use super::{JobDb, JobDbServer};
+use super::traits::{JobDb, JobDbServer};
+use crate::sql::mysql::MysqlConnector;
+use crate::sql::pool::Pool;
 use crate::{Result, StorageError};
 
 /// Connections that all of a process's JobDBs on one server share for reading. Each writer has up to two more.
@@ -24,7 +18,7 @@ const READERS: usize = 6;
 const SMALLEST_PACKET: usize = centrifuge_schemas::limits::PAYLOAD_BYTES + (1 << 20);
 
 pub struct MysqlServer {
-    address: Arc<Address>,
+    connector: Arc<MysqlConnector>,
     names: Names,
     pool: Pool,
 }
@@ -32,8 +26,8 @@ pub struct MysqlServer {
 impl MysqlServer {
     /// Takes `mysql://user:password@host:port`, and connects only when it is used.
     pub fn new(url: &str, cluster: &str) -> Result<Self> {
-        let address = Arc::new(Address::parse(url)?);
-        Ok(Self { pool: Pool::new(address.clone(), READERS), address, names: Names::new(cluster)? })
+        let connector = Arc::new(MysqlConnector::parse(url)?);
+        Ok(Self { pool: Pool::new(connector.clone(), READERS), connector, names: Names::new(cluster)? })
     }
 
     /// Whether the server answers, keeps what it has acknowledged, and lets this user do all that a JobDB needs.
@@ -46,15 +40,12 @@ impl MysqlServer {
              INSERT INTO `{scratch}`.trial SELECT id FROM `{scratch}`.trial"
         );
         let tried = self.pool.execute(&trial).await.map_err(StorageError::from);
-        match tried.and(self.drop_database(&scratch).await) {
-            Err(error @ StorageError::Invalid(_)) => Err(self.with_advice(error).await),
-            outcome => outcome,
-        }
+        self.with_advice(tried.and(self.drop_database(&scratch).await)).await
     }
 
     /// Whether this user may keep the catalog here. It makes nothing: MySQL looks at rights before it looks for a table.
     pub async fn check_catalog(&self) -> Result<()> {
-        let trial = format!("`{}catalog`.trial", self.names.prefix());
+        let trial = format!("`{}`.trial", self.catalog_database().0);
         for sql in [
             format!("CREATE TABLE {trial} LIKE {trial}_model"),
             format!("INSERT INTO {trial} SELECT * FROM {trial}"),
@@ -62,38 +53,34 @@ impl MysqlServer {
         ] {
             match self.pool.execute(&sql).await.map_err(StorageError::from) {
                 Ok(()) | Err(StorageError::Missing(_)) => {}
-                Err(error @ StorageError::Invalid(_)) => return Err(self.with_advice(error).await),
-                Err(error) => return Err(error),
+                failure => return self.with_advice(failure).await,
             }
         }
         Ok(())
     }
 
-    async fn with_advice(&self, error: StorageError) -> StorageError {
-        match self.advice_on_grants().await {
-            Ok(advice) => StorageError::Invalid(format!("{error}; {advice}")),
+    /// Adds to a refusal the grant that the user needs.
+    async fn with_advice(&self, result: Result<()>) -> Result<()> {
+        let Err(StorageError::Invalid(cause)) = &result else { return result };
+        let revokes = self.pool.select("SHOW VARIABLES LIKE 'partial_revokes'", |row| Ok(row.text(1)? == "ON"));
+        let scope = match revokes.await.map(|on| on.contains(&true)) {
+            Ok(true) => "*.*, since with partial_revokes=ON a grant on a pattern grants nothing".to_owned(),
+            Ok(false) => format!("`{}%`.*", self.names.prefix()),
             // The login itself is refused.
-            Err(_) => error,
-        }
-    }
-
-    async fn advice_on_grants(&self) -> Result<String> {
-        let literal = self.pool.select("SHOW VARIABLES LIKE 'partial_revokes'", |row| Ok(row.text(1)? == "ON")).await?;
-        let scope = match literal.contains(&true) {
-            true => "*.*, since with partial_revokes=ON a grant on a pattern grants nothing".to_owned(),
-            false => format!("`{}%`.*", self.names.prefix()),
+            Err(_) => return result,
         };
-        Ok(format!("the user needs CREATE, DROP, INSERT and SELECT on {scope}"))
+        Err(StorageError::Invalid(format!("{cause}; the user needs CREATE, DROP, INSERT and SELECT on {scope}")))
     }
 
     /// Keeps out the cluster's other processes where there is no Consul to share the work among them.
     pub async fn lock_cluster(&self) -> Result<ClusterLock> {
-        ClusterLock::take(self.address.clone(), self.names.prefix()).await
+        ClusterLock::take(self.connector.clone(), self.names.prefix()).await
     }
 
-    /// What the cluster's databases' names begin with, and connections for one that is no JobDB.
-    pub(crate) fn share(&self) -> (&str, Pool) {
-        (self.names.prefix(), self.pool.dedicated())
+    /// The name of the catalog's database, and connections for it. It is named like the cluster's JobDBs, so that
+    /// their grant covers it.
+    pub(crate) fn catalog_database(&self) -> (String, Pool) {
+        (format!("{}catalog", self.names.prefix()), self.pool.dedicated())
     }
 
     async fn check_settings(&self) -> Result<()> {
@@ -127,7 +114,7 @@ fn problems([flushes, syncs, packet]: [i64; 3]) -> impl Iterator<Item = String> 
 #[async_trait]
 impl JobDbServer for MysqlServer {
     fn name(&self) -> &str {
-        self.address.name()
+        self.connector.name()
     }
 
     async fn create(&self) -> Result<String> {
@@ -158,4 +145,31 @@ impl JobDbServer for MysqlServer {
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_harmful_setting_is_named() {
+        assert_eq!(problems([1, 1, 64 << 20]).count(), 0);
+        let cases = [
+            ([0, 1, 64 << 20], "innodb_flush_log_at_trx_commit"),
+            ([1, 0, 64 << 20], "sync_binlog"),
+            ([1, 1, 4 << 20], "max_allowed_packet"),
+        ];
+        for (settings, name) in cases {
+            let found: Vec<_> = problems(settings).collect();
+            assert!(matches!(&found[..], [only] if only.contains(name)), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn a_url_gives_its_host_and_never_its_password() {
+        let name = |url| MysqlServer::new(url, "a").map(|server| server.name().to_owned());
+        assert_eq!(name("mysql://app:s3cret@db-1").unwrap(), "db-1:3306");
+        assert_eq!(name(" MySQL://app:s3/c#r@e?t@db-1:3307/app?ssl-mode=required\n").unwrap(), "db-1:3307");
+        for url in ["postgres://app:s3cret@db", "app:s3cret@db", "mysql://app:s3cret@", "mysql://app:s3cret"] {
+            let error = name(url).unwrap_err().to_string();
+            assert!(error.contains("mysql://user:password@host:port") && !error.contains("s3cret"), "{error}");
+        }
+    }
+}

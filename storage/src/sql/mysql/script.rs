@@ -5,7 +5,7 @@
 use std::mem::take;
 
 use super::statement::push_statement;
-use crate::jobdb::sql::{Insert, Value};
+use crate::sql::session::{Insert, Value};
 
 /// Room in a packet for all but the rows.
 const OVERHEAD: usize = 2048;
@@ -14,7 +14,7 @@ const ROWS_PER_STATEMENT: usize = 512;
 
 /// What a server takes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Abilities {
+pub(super) struct Capabilities {
     pub packet_bytes: usize,
     pub json_table: bool,
 }
@@ -36,11 +36,11 @@ pub(super) struct Script<'a> {
     /// These two are empty once they have been sent.
     opening: String,
     closing: String,
-    server: Abilities,
+    server: Capabilities,
 }
 
 impl<'a> Script<'a> {
-    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, server: Abilities) -> Self {
+    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, server: Capabilities) -> Self {
         Self { inserts, sent: 0, opening, closing, server }
     }
 

@@ -9,7 +9,7 @@ use crate::parse::{self, Invalid, quoted, refuse};
 use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits};
 
 #[derive(Clone, Default)]
-pub struct Draft {
+pub struct JobBuilder {
     source: Option<Name>,
     destination: Option<Name>,
     endpoint: Option<String>,
@@ -24,7 +24,7 @@ pub struct Draft {
     overrides: Overrides,
 }
 
-impl Draft {
+impl JobBuilder {
     /// Sets a field from its text. An empty option is an absent one, as Go and protobuf write it.
     pub fn set(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
         let overrides = &mut self.overrides;
@@ -102,7 +102,7 @@ impl Draft {
         Ok(())
     }
 
-    pub fn finish(mut self, id: JobId, payload: Bytes) -> Result<Job, Invalid> {
+    pub fn build(mut self, id: JobId, payload: Bytes) -> Result<Job, Invalid> {
         let Some(source) = self.source else { refuse!("source: is missing; every job names its tenant") };
         let url = self.endpoint.as_deref().map(parse::endpoint).transpose().map_err(|cause| cause.of("endpoint"))?;
         let destination = match (self.destination, url) {

@@ -1,60 +1,65 @@
-//! One connection to MySQL, on which no wait is without a limit.
+//! Connections to MySQL, on which no wait is without a limit.
 
-use std::sync::Arc;
+mod location;
+mod script;
+mod statement;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use rustls::CertificateError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
 
-use super::location;
-use super::script::{Abilities, Packet, Script};
-use crate::jobdb::sql::{Connector, Fault, Gate, Insert, Outcome, Row, Session, Value, Visit, placeholders};
+use self::script::{Capabilities, Packet, Script};
+use super::session::{Connector, Gate, Insert, Row, Session, SqlError, SqlResult, Value, Visit, placeholders};
+use crate::retry::within;
 use crate::{Result, StorageError};
 
 /// How long the server may be silent before it counts as stalled.
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may be silent while it holds locks. A takeover from a frozen owner waits this long.
 const FROZEN_SECONDS: u32 = 3;
-/// Longer than a frozen client keeps its locks, and shorter than `PATIENCE`.
+/// Longer than a frozen client keeps its locks, and shorter than `REPLY_TIMEOUT`.
 const LOCK_WAIT_SECONDS: u32 = 5;
 /// When the server closes a connection that holds nothing.
 const IDLE_SECONDS: u32 = 60;
 /// The server's memory for parsing grows with a packet. A busy commit fits in one of these.
 const PACKET_BYTES: usize = 4 << 20;
 /// A name can move to another server while the first keeps its connections.
-pub(super) const LIFETIME: Duration = Duration::from_secs(60);
+pub const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 /// A part of `SET` that changes nothing, but fails on a read-only server, and so keeps the rest of its packet from
-/// running. A former primary would answer reads with old rows, and take writes from a user who has `SUPER`.
+/// running. A demoted primary would answer reads with old rows, and take writes from a user who has `SUPER`.
 const ON_PRIMARY: &str = "completion_type = IF(@@read_only OR @@innodb_read_only, -1, 0)";
 
-#[derive(Clone)]
-pub(super) struct Address {
-    name: Arc<str>,
+pub struct MysqlConnector {
+    name: String,
     options: MySqlConnectOptions,
 }
 
-impl Address {
+impl MysqlConnector {
     pub fn parse(text: &str) -> Result<Self> {
         let (name, options) = location::parse(text)?;
         // Statements hold payloads, so they are never logged. `open` makes all the session's settings at once.
         let options = options.disable_statement_logging().set_names(false).timezone(None);
-        Ok(Self { name: name.into(), options: options.pipes_as_concat(false).no_engine_substitution(false) })
+        Ok(Self { name, options: options.pipes_as_concat(false).no_engine_substitution(false) })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub async fn open(&self) -> Outcome<MysqlSession> {
-        let connection = patiently(&self.name, self.options.connect()).await?;
+    pub async fn open(&self) -> SqlResult<MysqlSession> {
+        let server = format!("MySQL at {}", self.name);
+        let connection = await_reply(&server, self.options.connect()).await?;
         let mut session = MysqlSession {
-            server: self.name.clone(),
+            server,
             connection: Some(connection),
-            abilities: Abilities::default(),
+            capabilities: Capabilities::default(),
             opened: Instant::now(),
         };
         let settings = format!(
@@ -66,22 +71,22 @@ impl Address {
              SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
              SELECT @@max_allowed_packet, 0 /*!80013 + 1 */"
         );
-        let mut abilities = Abilities::default();
+        let mut capabilities = Capabilities::default();
         let mut note = |row: &dyn Row| {
             let packet_bytes = usize::try_from(row.int(0)?).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
             // What is in the comment runs from MySQL 8.0.13 on, where `JSON_TABLE` needs no rights.
-            abilities = Abilities { packet_bytes, json_table: row.int(1)? == 1 };
+            capabilities = Capabilities { packet_bytes, json_table: row.int(1)? == 1 };
             Ok(())
         };
         session.query(&settings, &mut note).await?;
-        session.abilities = abilities;
+        session.capabilities = capabilities;
         Ok(session)
     }
 }
 
 #[async_trait]
-impl Connector for Address {
-    async fn connect(&self) -> Outcome<Box<dyn Session>> {
+impl Connector for MysqlConnector {
+    async fn connect(&self) -> SqlResult<Box<dyn Session>> {
         Ok(Box::new(self.open().await?))
     }
 
@@ -90,37 +95,38 @@ impl Connector for Address {
     }
 }
 
-pub(super) struct MysqlSession {
-    server: Arc<str>,
+pub struct MysqlSession {
+    /// As messages name it.
+    server: String,
     /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
     connection: Option<MySqlConnection>,
-    abilities: Abilities,
+    capabilities: Capabilities,
     opened: Instant,
 }
 
 impl MysqlSession {
-    async fn send(&mut self, packet: Packet<'_>, visit: Visit<'_>) -> Outcome<()> {
-        let closed = || Fault::Disconnected(format!("the connection to MySQL at {} is closed", self.server));
+    async fn send(&mut self, packet: Packet<'_>, visit: Visit<'_>) -> SqlResult<()> {
+        let closed = || SqlError::Disconnected(format!("the connection to {} is closed", self.server));
         let mut connection = self.connection.take().ok_or_else(closed)?;
         let outcome = match packet {
             Packet::Text(sql) => send_text(&self.server, &mut connection, sql, visit).await,
-            Packet::Bound { table, row } => patiently(&self.server, send_row(&mut connection, table, row)).await,
+            Packet::Bound { table, row } => await_reply(&self.server, send_row(&mut connection, table, row)).await,
         };
-        if matches!(outcome, Ok(()) | Err(Fault::Duplicate | Fault::Other(StorageError::Missing(_)))) {
+        if outcome.as_ref().err().is_none_or(SqlError::keeps_connection) {
             self.connection = Some(connection);
         }
         outcome
     }
 
-    async fn send_script(&mut self, opening: String, inserts: &[Insert<'_>], closing: String) -> Outcome<()> {
-        for packet in Script::new(opening, inserts, closing, self.abilities) {
+    async fn send_script(&mut self, opening: String, inserts: &[Insert<'_>], closing: String) -> SqlResult<()> {
+        for packet in Script::new(opening, inserts, closing, self.capabilities) {
             self.send(packet, &mut |_| Ok(())).await?;
         }
         Ok(())
     }
 
     /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
-    async fn transact(&mut self, mut inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+    async fn transact(&mut self, mut inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
         let mut opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
         if let Some(gate) = gate {
             let early;
@@ -139,27 +145,27 @@ fn ending(verb: &str) -> String {
 
 #[async_trait]
 impl Session for MysqlSession {
-    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()> {
+    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> SqlResult<()> {
         self.send(Packet::Text(format!("SET {ON_PRIMARY}; {sql}")), visit).await?;
         // Else every idle connection would keep room for the largest payload that it ever read.
         self.connection.iter_mut().for_each(Connection::shrink_buffers);
         Ok(())
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()> {
+    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
         let outcome = self.transact(inserts, gate).await;
         if outcome.is_err()
             && self.connection.is_some()
-            && let Err(fault) = self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await
+            && let Err(error) = self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await
         {
-            tracing::debug!(?fault, "rolling back by closing the connection");
+            tracing::debug!(?error, "rolling back by closing the connection");
             self.connection = None;
         }
         outcome
     }
 
     fn has_expired(&self) -> bool {
-        self.opened.elapsed() >= LIFETIME
+        self.opened.elapsed() >= CONNECTION_LIFETIME
     }
 }
 
@@ -167,14 +173,14 @@ impl Drop for MysqlSession {
     /// Says goodbye, or the server would count and log an aborted connection.
     fn drop(&mut self) {
         if let (Some(connection), Ok(runtime)) = (self.connection.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async { tokio::time::timeout(PATIENCE, connection.close()).await });
+            runtime.spawn(async { tokio::time::timeout(REPLY_TIMEOUT, connection.close()).await });
         }
     }
 }
 
-async fn send_text(server: &str, connection: &mut MySqlConnection, sql: String, visit: Visit<'_>) -> Outcome<()> {
+async fn send_text(server: &str, connection: &mut MySqlConnection, sql: String, visit: Visit<'_>) -> SqlResult<()> {
     let mut replies = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(connection);
-    while let Some(reply) = patiently(server, replies.try_next()).await? {
+    while let Some(reply) = await_reply(server, replies.try_next()).await? {
         if let Either::Right(row) = reply {
             visit(&row)?;
         }
@@ -194,55 +200,53 @@ async fn send_row(connection: &mut MySqlConnection, table: &str, row: &[Value<'_
     Ok(())
 }
 
-async fn patiently<T>(server: &str, step: impl Future<Output = sqlx::Result<T>>) -> Outcome<T> {
-    match tokio::time::timeout(PATIENCE, step).await {
-        Ok(result) => result.map_err(|error| fault(server, &error)),
-        Err(_) => Err(StorageError::Unavailable(format!("MySQL at {server} did not answer for {PATIENCE:?}")).into()),
-    }
+async fn await_reply<T>(server: &str, step: impl Future<Output = sqlx::Result<T>>) -> SqlResult<T> {
+    let reply = within(REPLY_TIMEOUT, server, step.map(Ok)).await?;
+    reply.map_err(|error| classify(server, &error))
 }
 
 /// What is wrong with the server's TLS, and the safe way to mend it.
-fn distrust(error: &sqlx::Error) -> Option<String> {
-    let fault = match error {
+fn tls_advice(error: &sqlx::Error) -> Option<String> {
+    let problem = match error {
         sqlx::Error::Tls(cause) => return Some(format!("{cause}; give it TLS and a certificate for its host name")),
         sqlx::Error::Io(cause) => match cause.get_ref()?.downcast_ref()? {
-            rustls::Error::InvalidCertificate(fault) => fault,
+            rustls::Error::InvalidCertificate(problem) => problem,
             _ => return None,
         },
         _ => return None,
     };
-    Some(match fault {
+    Some(match problem {
         CertificateError::UnknownIssuer => "its certificate's CA is unknown; add ?ssl-ca=FILE to its URL".to_owned(),
         CertificateError::NotValidForNameContext { .. } => {
-            format!("{fault}; give it a certificate for that name, or add tls-sni-servername=NAME to its URL")
+            format!("{problem}; give it a certificate for that name, or add tls-sni-servername=NAME to its URL")
         }
         CertificateError::Other(other) if other.to_string().contains("CaUsedAsEndEntity") => {
             "its certificate is marked as a CA's; make it again with basicConstraints=CA:FALSE".to_owned()
         }
-        _ => format!("its certificate cannot be used ({fault}); give it a new one, and name the CA in ?ssl-ca=FILE"),
+        _ => format!("its certificate cannot be used ({problem}); give it a new one, and name the CA in ?ssl-ca=FILE"),
     })
 }
 
-fn fault(server: &str, error: &sqlx::Error) -> Fault {
-    if let Some(cause) = distrust(error) {
-        return Fault::Other(StorageError::Invalid(format!(
-            "MySQL at {server} is not trusted: {cause}. On a network that you trust, the URL may instead state \
+fn classify(server: &str, error: &sqlx::Error) -> SqlError {
+    if let Some(cause) = tls_advice(error) {
+        return SqlError::Other(StorageError::Invalid(format!(
+            "{server} is not trusted: {cause}. On a network that you trust, the URL may instead state \
              ssl-mode=required, which takes any certificate, or ssl-mode=disabled"
         )));
     }
     let Some(reply) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>()) else {
-        return Fault::Disconnected(format!("MySQL at {server}: {error}"));
+        return SqlError::Disconnected(format!("{server}: {error}"));
     };
-    let message = format!("MySQL at {server}: {} (error {})", reply.message(), reply.number());
+    let message = format!("{server}: {} (error {})", reply.message(), reply.number());
     match reply.number() {
-        1062 => Fault::Duplicate,
+        1062 => SqlError::Duplicate,
         // A lock wait timed out; a deadlock.
-        1205 | 1213 => Fault::Contended(message),
+        1205 | 1213 => SqlError::Contended(message),
         // The server is stopping, or has ended the session.
-        1053 | 1152 | 1158..=1161 | 1927 | 4031 => Fault::Disconnected(message),
+        1053 | 1152 | 1158..=1161 | 1927 | 4031 => SqlError::Disconnected(message),
         // `ON_PRIMARY` has failed, or a write was refused. A new connection may lead to the new primary.
         1231 | 1290 | 1792 | 1836 if reply.number() != 1231 || reply.message().contains("completion_type") => {
-            Fault::Disconnected(format!("MySQL at {server} has read_only set; its name must lead to the primary"))
+            SqlError::Disconnected(format!("{server} has read_only set; its name must lead to the primary"))
         }
         // No such database or table.
         1049 | 1146 => StorageError::Missing(format!("a JobDB on {server}")).into(),

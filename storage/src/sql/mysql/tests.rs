@@ -1,31 +1,6 @@
-use super::script::{Abilities, Packet, Script};
-use super::*;
-use crate::jobdb::sql::{Insert, Value};
-
-#[test]
-fn each_harmful_setting_is_named() {
-    assert_eq!(problems([1, 1, 64 << 20]).count(), 0);
-    let cases = [
-        ([0, 1, 64 << 20], "innodb_flush_log_at_trx_commit"),
-        ([1, 0, 64 << 20], "sync_binlog"),
-        ([1, 1, 4 << 20], "max_allowed_packet"),
-    ];
-    for (settings, name) in cases {
-        let found: Vec<_> = problems(settings).collect();
-        assert!(matches!(&found[..], [only] if only.contains(name)), "{found:?}");
-    }
-}
-
-#[test]
-fn a_url_gives_its_host_and_never_its_password() {
-    let name = |url| MysqlServer::new(url, "a").map(|server| server.name().to_owned());
-    assert_eq!(name("mysql://app:s3cret@db-1").unwrap(), "db-1:3306");
-    assert_eq!(name(" MySQL://app:s3/c#r@e?t@db-1:3307/app?ssl-mode=required\n").unwrap(), "db-1:3307");
-    for url in ["postgres://app:s3cret@db", "app:s3cret@db", "mysql://app:s3cret@", "mysql://app:s3cret"] {
-        let error = name(url).unwrap_err().to_string();
-        assert!(error.contains("mysql://user:password@host:port") && !error.contains("s3cret"), "{error}");
-    }
-}
+use super::location;
+use super::script::{Capabilities, Packet, Script};
+use crate::sql::session::{Insert, Value};
 
 #[test]
 fn only_loopback_or_the_urls_own_word_goes_without_a_verified_certificate() {
@@ -78,7 +53,7 @@ fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
         Packet::Text(sql) => sql,
         Packet::Bound { table, .. } => format!("bound {table}"),
     };
-    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), Abilities { packet_bytes, json_table: true })
+    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), Capabilities { packet_bytes, json_table: true })
         .map(show)
         .collect()
 }
@@ -95,9 +70,13 @@ fn a_transaction_that_fits_is_one_packet_with_no_backslash() {
 fn a_column_is_left_out_only_if_every_row_has_null_in_it() {
     let values = vec![Value::Int(1), Value::Null, Value::Null, Value::Int(2), Value::Null, Value::Int(3)];
     let inserts = [Insert { table: "t", columns: &["a", "b", "c"], values }];
-    let packets: Vec<_> =
-        Script::new("BEGIN".into(), &inserts, "COMMIT".into(), Abilities { packet_bytes: 1 << 20, json_table: true })
-            .collect();
+    let packets: Vec<_> = Script::new(
+        "BEGIN".into(),
+        &inserts,
+        "COMMIT".into(),
+        Capabilities { packet_bytes: 1 << 20, json_table: true },
+    )
+    .collect();
     assert!(
         matches!(&packets[..], [Packet::Text(sql)] if sql == "BEGIN;INSERT INTO t (a,c) VALUES (1,NULL),(2,3);COMMIT")
     );
@@ -122,7 +101,7 @@ fn many_rows_go_by_column_if_the_server_can_count_them() {
         String::new(),
         &inserts,
         String::new(),
-        Abilities { packet_bytes: 1 << 20, json_table },
+        Capabilities { packet_bytes: 1 << 20, json_table },
     )
     .next()
     {

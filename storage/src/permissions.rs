@@ -1,7 +1,7 @@
 //! Takes group's and others' access off what is on disk already. New files get none, by the process's umask.
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -51,6 +51,6 @@ fn restrict_one(path: &Path) -> io::Result<()> {
         mode if mode & OTHERS == 0 => Ok(()),
         mode => fs::set_permissions(path, Permissions::from_mode(mode & !OTHERS)),
     });
-    // Another process's draft may be gone by now.
-    changed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    // Another process's temporary file may be gone by now.
+    disk::unless_missing(changed)
 }

@@ -1,4 +1,4 @@
-//! Cuts a request's secrets out of a text, however the text spells them.
+//! Cuts known secrets out of a text, however the text spells them.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,20 +8,20 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT}
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{MASK, is_harmless, is_plain};
 use crate::Job;
+use crate::mask::{MASK, is_harmless, is_plain};
 use crate::settings::DestinationSettings;
 
 /// A shorter secret is cut only where it stands alone, as it would be found inside ordinary words.
-const INSIDE_WORDS: usize = 6;
+const MIN_BYTES_INSIDE_WORD: usize = 6;
 /// A shorter one that is also a plain word or number, such as the `1` of `page=1`, is cut only after a `=`.
-const ALONE: usize = 4;
+const MIN_BYTES_ALONE: usize = 4;
 /// This much of a secret gives it away, also where the text has only its start.
-const TELLING: usize = 12;
+const REVEALING_BYTES: usize = 12;
 /// An escaped URL within an escaped URL within JSON.
-const LAYERS: usize = 3;
+const ESCAPE_LAYERS: usize = 3;
 /// With more secrets than this, or more places that have one, all of a text is cut. A tenant writes both.
-const MOST: usize = 1_000;
+const MAX_MATCHES: usize = 1_000;
 
 #[derive(Default)]
 pub struct Secrets(BTreeSet<String>);
@@ -35,8 +35,19 @@ impl Secrets {
             destination.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
             destination.signing_keys.iter().for_each(|key| secrets.add(&STANDARD_NO_PAD.encode(key)));
             // No reply shows any part of this URL, and a passphrase is made of plain words.
-            let hidden = |segment: &str| !is_plain(segment) || segment.len() >= TELLING;
+            let hidden = |segment: &str| !is_plain(segment) || segment.len() >= REVEALING_BYTES;
             destination.url.iter().for_each(|url| secrets.add_url(url, hidden));
+        }
+        secrets
+    }
+
+    /// Values that an error may quote, such as those that the config takes from the environment. A short one is no
+    /// secret, and would be found all over the message.
+    pub fn among<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut secrets = Self::default();
+        for value in values.into_iter().filter(|value| value.len() >= MIN_BYTES_INSIDE_WORD) {
+            secrets.add(value);
+            secrets.add(&value.escape_debug().to_string());
         }
         secrets
     }
@@ -48,8 +59,8 @@ impl Secrets {
     /// Also each of its parts, as in a cookie, but for short words.
     fn add_compound(&mut self, secret: &str, separators: &[char]) {
         self.add(secret);
-        let parts = secret.split(separators).filter(|part| part.len() >= INSIDE_WORDS || !is_plain(part));
-        parts.filter(|part| (ALONE..secret.len()).contains(&part.len())).for_each(|part| self.add(part));
+        let parts = secret.split(separators).filter(|part| part.len() >= MIN_BYTES_INSIDE_WORD || !is_plain(part));
+        parts.filter(|part| (MIN_BYTES_ALONE..secret.len()).contains(&part.len())).for_each(|part| self.add(part));
     }
 
     fn add_header(&mut self, name: &HeaderName, value: &HeaderValue) {
@@ -91,15 +102,15 @@ impl Secrets {
     }
 
     pub fn cut_from(&self, text: &str) -> String {
-        if self.0.len() > MOST {
+        if self.0.len() > MAX_MATCHES {
             return MASK.to_owned();
         }
         let mut found: Vec<Range<usize>> = Vec::new();
         for spelling in Spelling::all(text).take_while(|_| !self.0.is_empty()) {
             let folded = spelling.folded();
-            let places = self.0.iter().flat_map(|secret| places(secret, &folded)).take(MOST + 1);
+            let places = self.0.iter().flat_map(|secret| places(secret, &folded)).take(MAX_MATCHES + 1);
             found.extend(places.map(|place| spelling.start_of(place.start)..spelling.start_of(place.end)));
-            if found.len() > MOST {
+            if found.len() > MAX_MATCHES {
                 return MASK.to_owned();
             }
         }
@@ -118,13 +129,13 @@ impl Secrets {
 
 /// Both texts are folded, and so ASCII.
 fn places<'a>(secret: &'a str, text: &'a str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices(&secret[..secret.len().min(TELLING)]).filter_map(move |(start, _)| {
+    text.match_indices(&secret[..secret.len().min(REVEALING_BYTES)]).filter_map(move |(start, _)| {
         let end = start + text[start..].bytes().zip(secret.bytes()).take_while(|(a, b)| a == b).count();
         let in_word = |c: char| c.is_ascii_alphanumeric();
         let alone = !text[..start].ends_with(in_word) && !text[end..].starts_with(in_word);
         let counts = match secret.len() {
-            INSIDE_WORDS.. => true,
-            ALONE.. => alone,
+            MIN_BYTES_INSIDE_WORD.. => true,
+            MIN_BYTES_ALONE.. => alone,
             _ => alone && text[..start].ends_with(if is_plain(secret) { &['='][..] } else { &['=', '/'] }),
         };
         counts.then_some(start..end)
@@ -141,7 +152,7 @@ struct Spelling {
 impl Spelling {
     fn all(text: &str) -> impl Iterator<Item = Self> {
         let written = Self { bytes: text.into(), starts: Vec::new() };
-        std::iter::successors(Some(written), Self::unescaped).take(1 + LAYERS)
+        std::iter::successors(Some(written), Self::unescaped).take(1 + ESCAPE_LAYERS)
     }
 
     fn start_of(&self, index: usize) -> usize {
@@ -160,10 +171,10 @@ impl Spelling {
         (0..self.bytes.len()).find_map(|at| escape(&self.bytes[at..]))?;
         let (mut plain, mut at) = (Self { bytes: Vec::new(), starts: Vec::new() }, 0);
         while let Some(&byte) = self.bytes.get(at) {
-            let (meant, length) = escape(&self.bytes[at..]).unwrap_or((Meant::Byte(byte), 1));
-            match meant {
-                Meant::Byte(byte) => plain.bytes.push(byte),
-                Meant::Char(c) => plain.bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+            let (unescaped, length) = escape(&self.bytes[at..]).unwrap_or((Unescaped::Byte(byte), 1));
+            match unescaped {
+                Unescaped::Byte(byte) => plain.bytes.push(byte),
+                Unescaped::Char(c) => plain.bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
             }
             plain.starts.resize(plain.bytes.len(), self.start_of(at));
             at += length;
@@ -173,33 +184,33 @@ impl Spelling {
     }
 }
 
-enum Meant {
+enum Unescaped {
     Byte(u8),
     Char(char),
 }
 
 /// What the escape of a URL, JSON or HTML at the start of `text` means, and its length.
-fn escape(text: &[u8]) -> Option<(Meant, usize)> {
+fn escape(text: &[u8]) -> Option<(Unescaped, usize)> {
     const LONGEST_ENTITY: usize = 10;
     let number = |digits: &[u8], radix| u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
-    let character = |digits, radix| char::from_u32(number(digits, radix)?).map(Meant::Char);
+    let character = |digits, radix| char::from_u32(number(digits, radix)?).map(Unescaped::Char);
     match text {
-        [b'%', rest @ ..] => Some((Meant::Byte(u8::try_from(number(rest.get(..2)?, 16)?).ok()?), 3)),
+        [b'%', rest @ ..] => Some((Unescaped::Byte(u8::try_from(number(rest.get(..2)?, 16)?).ok()?), 3)),
         [b'\\', b'u', rest @ ..] => Some((character(rest.get(..4)?, 16)?, 6)),
-        [b'\\', byte @ (b'/' | b'\\' | b'"' | b'\''), ..] => Some((Meant::Byte(*byte), 2)),
+        [b'\\', byte @ (b'/' | b'\\' | b'"' | b'\''), ..] => Some((Unescaped::Byte(*byte), 2)),
         [b'&', rest @ ..] => {
             let name = &rest[..rest.iter().take(LONGEST_ENTITY).position(|byte| *byte == b';')?];
-            let meant = match name {
+            let unescaped = match name {
                 [b'#', b'x' | b'X', digits @ ..] => character(digits, 16)?,
                 [b'#', digits @ ..] => character(digits, 10)?,
-                b"amp" => Meant::Byte(b'&'),
-                b"lt" => Meant::Byte(b'<'),
-                b"gt" => Meant::Byte(b'>'),
-                b"quot" => Meant::Byte(b'"'),
-                b"apos" => Meant::Byte(b'\''),
+                b"amp" => Unescaped::Byte(b'&'),
+                b"lt" => Unescaped::Byte(b'<'),
+                b"gt" => Unescaped::Byte(b'>'),
+                b"quot" => Unescaped::Byte(b'"'),
+                b"apos" => Unescaped::Byte(b'\''),
                 _ => return None,
             };
-            Some((meant, name.len() + 2))
+            Some((unescaped, name.len() + 2))
         }
         _ => None,
     }

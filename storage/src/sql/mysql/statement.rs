@@ -3,10 +3,10 @@
 //! Parsing a value costs MySQL more than cutting it out of a string. So many rows go by column: each column is one
 //! literal, from which `MID` cuts the value of row `n`.
 
-use crate::jobdb::sql::{Insert, Value, push_hex};
+use crate::sql::session::{Insert, Value, push_hex};
 
 /// With fewer rows, the table that counts them costs more than it saves.
-const WORTH_COLUMNS: usize = 48;
+const MIN_ROWS_BY_COLUMN: usize = 48;
 /// In larger rows, parsing the values hardly counts, and one binary payload would send all the others as hex.
 const SMALL_ROW_BYTES: usize = 2048;
 /// Takes the place of the backslashes in a column, which then need not go as hex.
@@ -20,7 +20,7 @@ pub(super) fn push_statement(sql: &mut String, insert: &Insert, values: &[Value]
     let names: Vec<&str> = used.iter().map(|column| insert.columns[*column]).collect();
     sql.extend(["INSERT INTO ", insert.table, " (", &names.join(","), ") "]);
     let bytes: usize = values.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum();
-    if has_json_table && rows.len() >= WORTH_COLUMNS && bytes <= rows.len() * SMALL_ROW_BYTES {
+    if has_json_table && rows.len() >= MIN_ROWS_BY_COLUMN && bytes <= rows.len() * SMALL_ROW_BYTES {
         sql.push_str("SELECT ");
         push_list(sql, &used, |sql, column| push_column(sql, rows.clone().map(|row| &row[*column])));
         let zeros = ",0".repeat(rows.len() - 1);

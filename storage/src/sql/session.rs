@@ -1,4 +1,4 @@
-//! All that a JobDB asks of a database. Everything above this is shared by MySQL and SQLite.
+//! All that is asked of a database, and the literals that both read alike.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use crate::{Result, StorageError};
 
 #[async_trait]
-pub(crate) trait Connector: Send + Sync {
-    async fn connect(&self) -> Outcome<Box<dyn Session>>;
+pub trait Connector: Send + Sync {
+    async fn connect(&self) -> SqlResult<Box<dyn Session>>;
 
     /// Whether two transactions can write at the same time.
     fn writes_in_parallel(&self) -> bool;
@@ -19,12 +19,12 @@ pub(crate) trait Connector: Send + Sync {
 
 /// One connection. It is in no transaction between calls.
 #[async_trait]
-pub(crate) trait Session: Send {
+pub trait Session: Send {
     /// Runs statements, and shows each row of their results to `visit`.
-    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> Outcome<()>;
+    async fn query(&mut self, sql: &str, visit: Visit<'_>) -> SqlResult<()>;
 
     /// Inserts everything in one transaction, in order. With a gate, the last insert waits until that opens.
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> Outcome<()>;
+    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()>;
 
     /// Whether it is too old for another call.
     fn has_expired(&self) -> bool {
@@ -34,21 +34,21 @@ pub(crate) trait Session: Send {
 
 /// Opens when `true` is sent, and never if the sender is dropped first.
 #[derive(Clone)]
-pub(crate) struct Gate(pub watch::Receiver<bool>);
+pub struct Gate(pub watch::Receiver<bool>);
 
 impl Gate {
-    pub async fn pass(mut self) -> Outcome<()> {
+    pub async fn pass(mut self) -> SqlResult<()> {
         let opened = self.0.wait_for(|open| *open).await.map(drop);
         opened.map_err(|_| StorageError::Unavailable("the commit before this one failed".into()).into())
     }
 }
 
-pub(crate) type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);
+pub type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);
 
-pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
+pub type SqlResult<T> = std::result::Result<T, SqlError>;
 
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub enum SqlError {
     /// A primary key is taken. Nothing was written.
     Duplicate,
     /// Another transaction was in the way. Nothing was written.
@@ -58,31 +58,38 @@ pub(crate) enum Fault {
     Other(StorageError),
 }
 
-impl From<StorageError> for Fault {
+impl SqlError {
+    /// Whether the reply was read to its end, so that the connection can take another call.
+    pub fn keeps_connection(&self) -> bool {
+        matches!(self, Self::Duplicate | Self::Other(StorageError::Missing(_)))
+    }
+}
+
+impl From<StorageError> for SqlError {
     fn from(error: StorageError) -> Self {
         Self::Other(error)
     }
 }
 
-impl From<Fault> for StorageError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Duplicate => Self::Unavailable("another writer took the same key in the JobDB".into()),
-            Fault::Contended(message) | Fault::Disconnected(message) => Self::Unavailable(message),
-            Fault::Other(error) => error,
+impl From<SqlError> for StorageError {
+    fn from(error: SqlError) -> Self {
+        match error {
+            SqlError::Duplicate => Self::Unavailable("another writer took the same key in the JobDB".into()),
+            SqlError::Contended(message) | SqlError::Disconnected(message) => Self::Unavailable(message),
+            SqlError::Other(error) => error,
         }
     }
 }
 
 /// Rows for one table, each with a value for every column, in the table's order.
-pub(crate) struct Insert<'a> {
+pub struct Insert<'a> {
     pub table: &'a str,
     pub columns: &'a [&'a str],
     pub values: Vec<Value<'a>>,
 }
 
 #[derive(PartialEq)]
-pub(crate) enum Value<'a> {
+pub enum Value<'a> {
     Null,
     Int(i64),
     Bytes(Cow<'a, [u8]>),
@@ -103,11 +110,11 @@ impl<'a> Value<'a> {
 }
 
 /// `(?,?),(?,?)` for two rows of two columns.
-pub(crate) fn placeholders(rows: usize, columns: usize) -> String {
+pub fn placeholders(rows: usize, columns: usize) -> String {
     vec![format!("({})", vec!["?"; columns].join(",")); rows].join(",")
 }
 
-pub(crate) trait Row {
+pub trait Row {
     fn optional_int(&self, column: usize) -> Result<Option<i64>>;
 
     fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>>;
@@ -144,15 +151,12 @@ where
     }
 }
 
-/// In the text of every error that stored data causes, and of no other.
-pub(crate) const IS_DAMAGED: &str = " is damaged: ";
-
-pub(crate) fn damaged(cause: impl fmt::Display) -> StorageError {
-    StorageError::Invalid(format!("a row{IS_DAMAGED}{cause}"))
+pub fn damaged(cause: impl fmt::Display) -> StorageError {
+    StorageError::Damaged(format!("a row is damaged: {cause}"))
 }
 
 /// Appends a literal that both databases read as these bytes, in any mode and character set.
-pub(crate) fn push_hex(sql: &mut String, bytes: &[u8]) {
+pub fn push_hex(sql: &mut String, bytes: &[u8]) {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)] & 0x7f);
     sql.reserve(bytes.len() * 2 + 3);
     sql.push_str("x'");
@@ -163,17 +167,17 @@ pub(crate) fn push_hex(sql: &mut String, bytes: &[u8]) {
     sql.push('\'');
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     let mut literal = String::new();
     push_hex(&mut literal, bytes);
     literal
 }
 
 /// The most ids in one `IN` list. With many more, MySQL's planner gives up and reads the whole table.
-pub(crate) const IDS_PER_QUERY: usize = 4096;
+pub const IDS_PER_QUERY: usize = 4096;
 
 /// The condition that `column` is one of `ids`, of which there must be some.
-pub(crate) fn among(column: &str, ids: &[JobId]) -> String {
+pub fn among(column: &str, ids: &[JobId]) -> String {
     let literals: Vec<_> = ids.iter().map(|id| hex(id.as_bytes())).collect();
     format!("{column} IN ({})", literals.join(","))
 }

@@ -1,0 +1,47 @@
+//! Tells which form a Kafka record is in, and reads its jobs.
+
+use super::record::Record;
+use super::{cloudevents, json, raw, routed};
+use crate::parse::{self, Invalid};
+use crate::route::Route;
+use crate::settings::Settings;
+use crate::{Job, Origin};
+
+#[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is moved at once")]
+pub enum Decoded {
+    Tombstone,
+    One(Job),
+    Routed(Vec<Job>),
+}
+
+impl Decoded {
+    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
+        let (one, many) = match self {
+            Self::Tombstone => (None, Vec::new()),
+            Self::One(job) => (Some(job), Vec::new()),
+            Self::Routed(jobs) => (None, jobs),
+        };
+        one.into_iter().chain(many)
+    }
+}
+
+/// Reads a record of the jobs topic or, given its route, of a routed topic.
+pub fn decode(record: &Record, route: Option<&Route>, settings: &Settings) -> Result<Decoded, Invalid> {
+    let json_job = |value| json::job(&parse::text(value)?, record.job_id());
+    let with_origin = |mut job: Job| {
+        job.origin = Some(Origin { topic: record.topic.clone(), partition: record.partition, offset: record.offset });
+        job.continue_trace(record.header("traceparent"), record.header("tracestate"));
+        job
+    };
+    let job = match (route, record.value) {
+        (None, _) if raw::is_raw(record) => raw::job(record, record.job_id())?,
+        (None, Some(value)) => json_job(value).map_err(|cause| raw::with_hint(record, cause))?,
+        (Some(route), value) if value.is_some() || cloudevents::is_binary(record) => {
+            let jobs = routed::jobs(record, value.unwrap_or_default(), route, settings)?;
+            return Ok(Decoded::Routed(jobs.into_iter().map(with_origin).collect()));
+        }
+        _ => return Ok(Decoded::Tombstone),
+    };
+    Ok(Decoded::One(with_origin(job)))
+}

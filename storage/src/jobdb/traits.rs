@@ -1,0 +1,164 @@
+//! What a JobDB offers, whichever database has it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use centrifuge_schemas::{Job, JobId, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
+
+use super::damage::Damage;
+use crate::Result;
+use crate::StorageError::{Damaged, Invalid, Unavailable};
+
+/// A MySQL server, or a folder of SQLite files. It sees only its own cluster's JobDBs.
+#[async_trait]
+pub trait JobDbServer: Send + Sync {
+    /// `host:port` or the folder; without credentials.
+    fn name(&self) -> &str;
+
+    /// Whether processes on other machines can reach it.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    /// Makes an empty JobDB under a name that was never used. Others can claim it only once it is complete.
+    async fn create(&self) -> Result<String>;
+
+    /// The names of all JobDBs, with any whose creation was interrupted.
+    async fn list(&self) -> Result<Vec<String>>;
+
+    /// `Missing` if it is gone or incomplete; `Invalid` if its format is newer than this release.
+    async fn open(&self, name: &str) -> Result<Arc<dyn JobDb>>;
+
+    /// Succeeds if it is already gone.
+    async fn remove(&self, name: &str) -> Result<()>;
+}
+
+/// Anyone may read a JobDB; writing takes a claim.
+#[async_trait]
+pub trait JobDb: Send + Sync {
+    fn name(&self) -> &str;
+
+    async fn describe(&self) -> Result<Description>;
+
+    /// The number of its latest commit. It rises every few seconds for as long as a Director owns it.
+    async fn last_commit(&self) -> Result<i64>;
+
+    /// Fences every earlier writer, even one frozen inside a transaction.
+    async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>>;
+
+    /// The jobs that match, in id order, after `after`. One call does bounded work, so a page may be short or empty
+    /// though more follow.
+    async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page>;
+
+    /// Those of the jobs that it has, in any order. `Damaged` if one is; see [`read_around_damage`].
+    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>>;
+
+    /// The same, with their histories. Of a long one, the first and the latest attempts.
+    async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>>;
+
+    /// The jobs that no scan finds, because a damaged id has parted them from their transitions. It reads every job.
+    async fn without_transitions(&self) -> Result<Vec<Damage>>;
+
+    /// A damaged job's rows as they are, in JSON.
+    async fn raw_rows(&self, damage: &Damage) -> Result<String>;
+}
+
+#[async_trait]
+pub trait JobDbWriter: Send {
+    /// Writes all of the batch or none, durably, and returns the positions in `batch.jobs` of the jobs that were left
+    /// out, history and all, because the JobDB or an earlier position already had their id.
+    ///
+    /// One exception: of a large batch, the transitions may be written and the jobs not.
+    ///
+    /// After `Unavailable` the outcome is unknown, and the next call must bring the same batch: the writer finds out
+    /// what happened and answers as the first call would have. A call returns within bounded time and is not to be
+    /// cancelled. An empty batch proves that the claim still holds.
+    ///
+    /// Success proves that the claim held at some time after the *first* call with this batch began. A JobDB that has
+    /// been removed gives `Fenced`.
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// For a Director. `Fenced` if the JobDB is sealed.
+    Own,
+    /// For draining and dropping: seals the JobDB, if it is not yet, in the commit that claims it.
+    Seal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// Whether it has ever been claimed. A JobDB that has not is a spare.
+    pub used: bool,
+    pub sealed: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub jobs: Vec<StoredJob>,
+    /// In the order in which they happened.
+    pub transitions: Vec<(JobId, Transition)>,
+    /// Seals the JobDB. This writer can still commit.
+    pub seal: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Leave finished jobs out, and count them in `Page::finished`.
+    pub live_only: bool,
+    pub selector: Selector,
+    pub state: Option<State>,
+    /// Also matches the id of a job that has no key of its own.
+    pub idempotency_key: Option<String>,
+    /// Go in descending id order, so that `after` and `Page::next` mean "below this id".
+    pub newest_first: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    pub jobs: Vec<JobSummary>,
+    /// Jobs that might have matched, could they be read.
+    pub damaged: Vec<Damage>,
+    /// With `live_only`, the finished jobs that this page passed over.
+    pub finished: Tally,
+    /// Where the next page starts; `None` at the end.
+    pub next: Option<JobId>,
+}
+
+/// A job without its payload and earlier history.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub queue: QueueKey,
+    pub idempotency_key: Option<String>,
+    pub created_at: Timestamp,
+    pub expire_at: Timestamp,
+    /// `Job::size`.
+    pub size: u32,
+    pub last: Transition,
+}
+
+/// What `read` finds of `ids`, and the jobs that make it fail, which it finds by bisection.
+pub async fn read_around_damage<'a, T, F: Future<Output = Result<Vec<T>>>>(
+    db: &dyn JobDb,
+    ids: &'a [JobId],
+    read: impl Fn(&'a [JobId]) -> F,
+) -> Result<(Vec<T>, Vec<Damage>)> {
+    let (mut found, mut damaged, mut parts) = (Vec::new(), Vec::new(), vec![ids]);
+    while let Some(part) = parts.pop() {
+        match (read(part).await, part) {
+            (Ok(rows), _) => found.extend(rows),
+            // If nothing else can be read either, the rows are not to blame.
+            (Err(Invalid(cause) | Damaged(cause)), _) if db.describe().await.is_err() => {
+                return Err(Unavailable(cause));
+            }
+            (Err(Damaged(cause)), [id]) => damaged.push(Damage::new(*id, cause)),
+            // Such as a new connection that is refused while an old one still works.
+            (Err(Invalid(cause)), [_]) => return Err(Unavailable(cause)),
+            (Err(Invalid(_) | Damaged(_)), _) => parts.extend(part.chunks(part.len().div_ceil(2))),
+            (Err(error), _) => return Err(error),
+        }
+    }
+    Ok((found, damaged))
+}
