@@ -14,9 +14,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{Dialer, Link, LinkError};
 
-/// A Director that did not take a batch is passed over for this long while there is another, and then asked whether it is
+/// A Director that did not take a batch is ejected for this long while there is another, and then asked whether it is
 /// back before it gets jobs again. A frozen one would otherwise hold up batch after batch.
-const SHUN: Duration = Duration::from_secs(1);
+const COOLDOWN: Duration = Duration::from_secs(1);
 
 /// Jobs that no Director took, to be submitted again.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ struct Shared {
 struct Peer {
     id: String,
     link: Arc<dyn Link>,
-    shunned_until: Mutex<Option<Instant>>,
+    ejected_until: Mutex<Option<Instant>>,
 }
 
 impl Router {
@@ -75,7 +75,7 @@ impl Router {
     fn candidates(&self) -> Vec<Arc<Peer>> {
         let (mut willing, mut others) = (Vec::new(), Vec::new());
         for (member, peer) in self.peers() {
-            if member.accepting && !peer.is_shunned() { &mut willing } else { &mut others }.push(peer);
+            if member.accepting && !peer.is_ejected() { &mut willing } else { &mut others }.push(peer);
         }
         if willing.is_empty() { others } else { willing }
     }
@@ -87,7 +87,7 @@ impl Router {
         let mut peer = |member: &Member| {
             let dial = || {
                 let link = self.0.dialer.dial(member).unwrap_or_else(|error| Arc::new(Undialable(error)));
-                Arc::new(Peer { id: member.id.clone(), link, shunned_until: Mutex::default() })
+                Arc::new(Peer { id: member.id.clone(), link, ejected_until: Mutex::default() })
             };
             peers.entry(member.id.clone()).or_insert_with(dial).clone()
         };
@@ -121,15 +121,15 @@ fn split(jobs: Vec<Submission>, candidates: &[Arc<Peer>]) -> Vec<(Arc<Peer>, Vec
 impl Peer {
     async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
         let result = self.link.submit(jobs).await;
-        *self.shunned_until.lock() = result.is_err().then(|| Instant::now() + SHUN);
+        *self.ejected_until.lock() = result.is_err().then(|| Instant::now() + COOLDOWN);
         result
     }
 
     /// Once the time is up, an empty batch finds out in the background whether it takes jobs again.
-    fn is_shunned(self: &Arc<Self>) -> bool {
-        let mut until = self.shunned_until.lock();
+    fn is_ejected(self: &Arc<Self>) -> bool {
+        let mut until = self.ejected_until.lock();
         if until.is_some_and(|until| until <= Instant::now()) {
-            *until = Some(Instant::now() + 30 * SHUN);
+            *until = Some(Instant::now() + 30 * COOLDOWN);
             let peer = self.clone();
             tokio::spawn(async move { peer.submit(Vec::new()).await });
         }

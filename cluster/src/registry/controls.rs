@@ -7,8 +7,7 @@ use centrifuge_schemas::control::Action;
 use centrifuge_storage::catalog::Entries;
 use centrifuge_storage::{Result, StorageError};
 
-use super::mirror::Facts;
-use super::{key, key_for, to_json, values};
+use super::key::{self, Facts, key_for, to_json, values};
 
 /// Of pauses, and of actions. Every Director reads all of them in one reply.
 const MOST: usize = 10_000;

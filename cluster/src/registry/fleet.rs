@@ -1,4 +1,4 @@
-//! The registry, the catalog and the JobDB servers, in the design's words.
+//! The registry, the catalog and the JobDB servers, as the roles use them.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -6,14 +6,16 @@ use std::sync::{Arc, OnceLock};
 use centrifuge_schemas::Selector;
 use centrifuge_schemas::control::{Action, Member};
 use centrifuge_storage::catalog::Catalog;
-use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::jobdb::{JobDb, JobDbServer};
 use centrifuge_storage::{Result, StorageError};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 use super::controls::{action_key, pause_key};
+use super::inventory::ask;
+use super::key::{self, to_json, values};
 use super::mirror::Mirror;
 use super::view::{self, View};
-use super::{Controls, DirectorRecord, Placement, Registry, SessionId, key, to_json, values};
+use super::{Controls, DirectorRecord, IngestReports, Inventory, JobDbInfo, Placement, Readers, Registry};
 
 /// Clones share one watch on the registry, which starts at its first use and ends with the last clone or receiver.
 #[derive(Clone)]
@@ -23,7 +25,7 @@ struct Shared {
     mirror: Arc<Mirror>,
     former_server: OnceLock<Arc<dyn JobDbServer>>,
     watcher: OnceLock<Watcher>,
-    lag_session: Mutex<Option<SessionId>>,
+    ingest_reports: IngestReports,
 }
 
 struct Watcher {
@@ -33,9 +35,10 @@ struct Watcher {
 
 impl Fleet {
     pub fn new(registry: Arc<dyn Registry>, servers: Vec<Arc<dyn JobDbServer>>, catalog: Catalog) -> Self {
+        let ingest_reports = IngestReports::new(registry.clone());
         let mirror = Arc::new(Mirror::new(registry, catalog, servers));
-        let (former_server, watcher, lag_session) = Default::default();
-        Self(Arc::new(Shared { mirror, former_server, watcher, lag_session }))
+        let (former_server, watcher) = Default::default();
+        Self(Arc::new(Shared { mirror, former_server, watcher, ingest_reports }))
     }
 
     pub fn servers(&self) -> &[Arc<dyn JobDbServer>] {
@@ -47,8 +50,29 @@ impl Fleet {
         self.0.former_server.get_or_init(|| server);
     }
 
-    pub(super) fn servers_with_jobs(&self) -> impl Iterator<Item = &dyn JobDbServer> {
-        self.servers().iter().chain(self.0.former_server.get()).map(|server| &**server)
+    fn servers_with_jobs(&self) -> Vec<&dyn JobDbServer> {
+        self.servers().iter().chain(self.0.former_server.get()).map(|server| &**server).collect()
+    }
+
+    /// While the registry is out of reach, the owners are those that it named last.
+    pub async fn jobdbs(&self) -> Inventory {
+        let mut view = self.watch().borrow().clone();
+        if view.entries.is_empty() {
+            // The watch may only just have begun.
+            view = self.look().await.unwrap_or(view);
+        }
+        Inventory::take(&self.servers_with_jobs(), &view).await
+    }
+
+    pub async fn open_jobdb(&self, jobdb: &JobDbInfo) -> Result<Arc<dyn JobDb>> {
+        let server = self.servers_with_jobs().into_iter().find(|server| server.name() == jobdb.server);
+        let server = server.ok_or_else(|| StorageError::Missing(jobdb.server.clone()))?;
+        ask(server, server.open(&jobdb.name)).await
+    }
+
+    /// Readers on every JobDB that may hold jobs. It needs no registry.
+    pub async fn open_jobdbs(&self) -> Readers {
+        Readers::open(&self.servers_with_jobs()).await
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -59,8 +83,8 @@ impl Fleet {
         &*self.0.mirror.registry
     }
 
-    pub(super) fn lag_session(&self) -> &Mutex<Option<SessionId>> {
-        &self.0.lag_session
+    pub fn ingest_reports(&self) -> &IngestReports {
+        &self.0.ingest_reports
     }
 
     /// Whether the registry answers, in a format that this release knows. Writes nothing.
@@ -70,17 +94,7 @@ impl Fleet {
 
     /// The registry as it is now, where `watch` may be a moment behind.
     pub async fn look(&self) -> Result<View> {
-        let entries = self.registry().list(key::FLEET, None).await?.entries;
-        view::check_format(&entries)?;
-        Ok(View::new(entries))
-    }
-
-    /// Comes before a write: refuses a newer format, and marks a new registry with this one.
-    pub(super) async fn prepare(&self) -> Result<()> {
-        if self.look().await?.entries.contains_key(key::FORMAT) {
-            return Ok(());
-        }
-        self.registry().put(key::FORMAT, &view::FORMAT.to_string()).await
+        View::read(self.registry()).await
     }
 
     fn watcher(&self) -> &Watcher {
@@ -160,18 +174,18 @@ impl Fleet {
     }
 
     pub async fn pause(&self, selector: &Selector) -> Result<()> {
-        self.prepare().await?;
+        view::mark_format(self.registry()).await?;
         self.0.mirror.change(self.controls().await?.adding_pause(selector)?).await
     }
 
     /// Lifts the pause with exactly this selector, if there is one.
     pub async fn resume(&self, selector: &Selector) -> Result<()> {
-        self.prepare().await?;
+        view::mark_format(self.registry()).await?;
         self.0.mirror.change([(pause_key(selector), None)].into()).await
     }
 
     pub async fn add_action(&self, action: &Action) -> Result<()> {
-        self.prepare().await?;
+        view::mark_format(self.registry()).await?;
         self.0.mirror.change(self.controls().await?.adding_action(action)?).await
     }
 

@@ -14,8 +14,9 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::inventory::{open_used, patiently};
-use super::{Entry, Placement, Registry, Role, View, key, to_json, view};
+use super::inventory::{ask, open_used};
+use super::key::{self, to_json};
+use super::{Entry, Placement, Registry, Role, View};
 
 const CATALOG_KEY: &str = "identity";
 /// The value of an identity's key once the registry has all that the catalog holds for it.
@@ -102,7 +103,7 @@ impl Admission<'_> {
 
     /// For when the catalog cannot say: whether the registry knows a JobDB of each server that has any.
     pub async fn knows_the_servers(&self, placements: &[Placement]) -> Result<bool> {
-        let locks = self.view().await?.locks();
+        let locks = View::read(self.registry).await?.locks();
         let placed = placements.iter().flat_map(|placement| placement.used.iter().chain(&placement.spares));
         let known: BTreeSet<_> = placed.chain(locks.keys()).collect();
         let lists = self.lists().await;
@@ -135,7 +136,7 @@ impl Admission<'_> {
     async fn judge(&self, force: bool) -> Result<Verdict<Option<Vacancy>>> {
         let (mut first, mut written) = (None, None);
         loop {
-            let (saved, view) = (self.catalog.load().await?, self.view().await?);
+            let (saved, view) = (self.catalog.load().await?, View::read(self.registry).await?);
             let is_new = saved.get(CATALOG_KEY).is_none() && self.is_new_cluster().await;
             let (former, is_free) = match self.standing(&saved, &view.entries)? {
                 Standing::Member(_) => return Ok(Ok(None)),
@@ -175,13 +176,8 @@ impl Admission<'_> {
         }
     }
 
-    async fn view(&self) -> Result<View> {
-        let entries = self.registry.list(key::FLEET, None).await?.entries;
-        view::check_format(&entries).map(|()| View::new(entries))
-    }
-
     async fn lists(&self) -> Vec<Result<Vec<String>>> {
-        join_all(self.servers.iter().map(|server| patiently(&**server, server.list()))).await
+        join_all(self.servers.iter().map(|server| ask(&**server, server.list()))).await
     }
 
     /// Fails unless every server answers, as the owner may be on any.
@@ -191,7 +187,7 @@ impl Admission<'_> {
         for (server, opened) in join_all(shared.map(async |server| (server, open_used(&**server).await))).await {
             for db in opened.into_iter().filter_map(Result::transpose) {
                 let read = async { Ok((db.clone()?.name().to_owned(), db?.last_commit().await?)) };
-                match patiently(&**server, read).await {
+                match ask(&**server, read).await {
                     Ok((name, commit)) => drop(commits.insert(name, commit)),
                     // It was dropped meanwhile, or is one that this release leaves alone.
                     Err(StorageError::Missing(_) | StorageError::Invalid(_) | StorageError::Damaged(_)) => {}

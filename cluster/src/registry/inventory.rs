@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_storage::jobdb::{Description, JobDb, JobDbServer};
+use centrifuge_storage::retry::within;
 use centrifuge_storage::{Result, StorageError};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, Holder, Role};
+use super::{Holder, Role, View};
 
 /// How long one question may take, so that a server that hangs does not hold up what the others have to say.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -37,7 +38,7 @@ impl From<Description> for Condition {
 
 impl Condition {
     pub async fn of(server: &dyn JobDbServer, name: &str) -> Self {
-        match patiently(server, async { server.open(name).await?.describe().await }).await {
+        match ask(server, async { server.open(name).await?.describe().await }).await {
             Ok(description) => description.into(),
             Err(StorageError::Missing(_)) => Self::Incomplete,
             Err(error) => Self::Unreadable(error),
@@ -49,7 +50,7 @@ impl Condition {
         server: &dyn JobDbServer,
         locks: &BTreeMap<String, Holder>,
     ) -> Result<BTreeMap<String, Option<Self>>> {
-        let names = patiently(server, server.list()).await?;
+        let names = ask(server, server.list()).await?;
         let found = names.into_iter().map(|name| async {
             let condition = if locks.contains_key(&name) { None } else { Some(Self::of(server, &name).await) };
             (name, condition)
@@ -58,10 +59,8 @@ impl Condition {
     }
 }
 
-pub(super) async fn patiently<T>(server: &dyn JobDbServer, question: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, question).await.unwrap_or_else(|_| {
-        Err(StorageError::Unavailable(format!("{} did not answer within {PATIENCE:?}", server.name())))
-    })
+pub(super) async fn ask<T>(server: &dyn JobDbServer, question: impl Future<Output = Result<T>>) -> Result<T> {
+    within(SERVER_TIMEOUT, server.name(), question).await
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -140,18 +139,12 @@ impl Unreachable {
     }
 }
 
-impl Fleet {
-    /// While the registry is out of reach, the owners are those that it named last.
-    pub async fn jobdbs(&self) -> Inventory {
-        let mut view = self.watch().borrow().clone();
-        if view.entries.is_empty() {
-            // The watch may only just have begun.
-            view = self.look().await.unwrap_or(view);
-        }
+impl Inventory {
+    pub(super) async fn take(servers: &[&dyn JobDbServer], view: &View) -> Self {
         let (locks, retiring) = (view.locks(), view.retiring());
-        let surveys = join_all(self.servers_with_jobs().map(|server| Condition::survey(server, &locks))).await;
-        let mut inventory = Inventory::default();
-        for (server, survey) in self.servers_with_jobs().zip(surveys) {
+        let surveys = join_all(servers.iter().map(|server| Condition::survey(*server, &locks))).await;
+        let mut inventory = Self::default();
+        for (&server, survey) in servers.iter().zip(surveys) {
             let survey = survey.inspect_err(|error| inventory.unreachable.push(Unreachable::new(server, error)));
             for (name, condition) in survey.unwrap_or_default() {
                 if let Some(Condition::Unreadable(error)) = &condition {
@@ -169,18 +162,13 @@ impl Fleet {
         }
         inventory
     }
+}
 
-    pub async fn open_jobdb(&self, jobdb: &JobDbInfo) -> Result<Arc<dyn JobDb>> {
-        let server = self.servers_with_jobs().find(|server| server.name() == jobdb.server);
-        let server = server.ok_or_else(|| StorageError::Missing(jobdb.server.clone()))?;
-        patiently(server, server.open(&jobdb.name)).await
-    }
-
-    /// Readers on every JobDB that may hold jobs. It needs no registry.
-    pub async fn open_jobdbs(&self) -> Readers {
-        let opened = join_all(self.servers_with_jobs().map(open_used)).await;
-        let mut readers = Readers::default();
-        for (server, results) in self.servers_with_jobs().zip(opened) {
+impl Readers {
+    pub(super) async fn open(servers: &[&dyn JobDbServer]) -> Self {
+        let opened = join_all(servers.iter().map(|server| open_used(*server))).await;
+        let mut readers = Self::default();
+        for (&server, results) in servers.iter().zip(opened) {
             for result in results {
                 match result {
                     Ok(db) => readers.jobdbs.extend(db),
@@ -195,12 +183,12 @@ impl Fleet {
 
 pub(super) async fn open_used(server: &dyn JobDbServer) -> Vec<Result<Option<Arc<dyn JobDb>>>> {
     let open = |name: String| {
-        patiently(server, async move {
+        ask(server, async move {
             let db = server.open(&name).await?;
             Ok(db.describe().await?.used.then_some(db))
         })
     };
-    match patiently(server, server.list()).await {
+    match ask(server, server.list()).await {
         Ok(names) => join_all(names.into_iter().map(open)).await,
         Err(error) => vec![Err(error)],
     }

@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use centrifuge_storage::{Result, StorageError};
 use tokio::sync::{Mutex, watch};
 
-use super::{Entry, Listing, Registry, SessionId, WATCH_WAIT, to_json};
+use super::key::to_json;
+use super::{Entry, Listing, Registry, SessionId, WATCH_WAIT};
 
 /// Sessions and locks live in memory and end with the process, so its successor waits for nothing.
 #[derive(Default)]

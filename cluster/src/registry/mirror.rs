@@ -11,21 +11,21 @@ use std::time::Duration;
 use centrifuge_schemas::Selector;
 use centrifuge_storage::catalog::{Catalog, Entries, Snapshot};
 use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::retry::within;
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::identity::{Admission, FILLED, Standing, is_filled};
-use super::{Entry, Registry, key, to_json, values, view};
+use super::key::{self, Facts, to_json, values};
+use super::{Entry, Registry, view};
 
 const PREFIXES: [&str; 3] = [key::PAUSES, key::ACTIONS, key::PLACEMENTS];
 /// Longer than the search for the catalog waits for a server that hangs.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a change waits to be in the catalog too. It holds either way.
 const SAVE_WAIT: Duration = Duration::from_secs(2);
-
-pub(super) type Facts = BTreeMap<String, String>;
 
 pub(super) struct Mirror {
     pub registry: Arc<dyn Registry>,
@@ -99,9 +99,8 @@ impl Replica {
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| StorageError::Unavailable(format!("the catalog did not answer within {CATALOG_TIMEOUT:?}"));
-    timeout(CATALOG_TIMEOUT, call).await.map_err(silent)?
+async fn ask_catalog<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    within(CATALOG_TIMEOUT, "the catalog", call).await
 }
 
 impl Mirror {
@@ -138,7 +137,7 @@ impl Mirror {
     /// For when the registry is out of reach. `None` if the catalog is too, or has not been read before.
     pub async fn read_catalog(&self) -> Option<Facts> {
         let known = self.known.lock().clone()?;
-        Some(known.merged(&bounded(self.catalog.load()).await.ok()?))
+        Some(known.merged(&ask_catalog(self.catalog.load()).await.ok()?))
     }
 
     /// `None` deletes. Returns once every reader of the registry will see the changes.
@@ -167,7 +166,7 @@ impl Mirror {
     pub async fn sync(&self) -> Result<Facts> {
         loop {
             // In this order: a note that another sync has saved and deleted meanwhile then fails the commit.
-            let saved = bounded(self.catalog.load()).await?;
+            let saved = ask_catalog(self.catalog.load()).await?;
             let replica = self.list().await?;
             let Standing::Member(identity) = self.admission().standing(&saved, &replica.0)? else {
                 let refusal = self.admission().enter(false).await?;
@@ -176,7 +175,7 @@ impl Mirror {
                     .map_err(StorageError::Invalid)?;
                 continue;
             };
-            if !bounded(self.catalog.commit(&saved, replica.unsaved(&saved))).await? {
+            if !ask_catalog(self.catalog.commit(&saved, replica.unsaved(&saved))).await? {
                 continue;
             }
             // Another sync may be writing from an older catalog. Whoever writes looks again, so the last one is right.

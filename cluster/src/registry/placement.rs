@@ -6,7 +6,7 @@ use centrifuge_storage::Result;
 use centrifuge_storage::catalog::Catalog;
 use serde::{Deserialize, Serialize};
 
-use super::{key, key_for};
+use super::key::{self, key_for};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -22,7 +22,7 @@ impl Placement {
     }
 
     pub async fn all_in(catalog: &Catalog) -> Result<Vec<Self>> {
-        Ok(super::values(&catalog.read(key::PLACEMENTS).await?, key::PLACEMENTS))
+        Ok(key::values(&catalog.read(key::PLACEMENTS).await?, key::PLACEMENTS))
     }
 
     /// It needs no registry, which the leading Manager brings into line.

@@ -12,8 +12,9 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::view::RETRY;
-use super::{DirectorRecord, Fleet, Holder, SESSION_TTL, SessionId, View, key, to_json};
+use super::key::{self, to_json};
+use super::view::{RETRY, mark_format};
+use super::{DirectorRecord, Fleet, Holder, SESSION_TTL, SessionId, View};
 
 /// Several renewals may fail before the session is at risk.
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -23,7 +24,7 @@ const REPORTED_PROBLEMS: usize = 20;
 /// Dropping it without `close` leaves its keys to lapse, as a crash would.
 pub struct Session {
     shared: Arc<Shared>,
-    keeper: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 struct Shared {
@@ -31,7 +32,7 @@ struct Shared {
     holder: Holder,
     state: Mutex<State>,
     /// Held across each exchange with the registry, so that a release cannot overtake an acquisition.
-    turn: tokio::sync::Mutex<()>,
+    exchange: tokio::sync::Mutex<()>,
     wake: Notify,
 }
 
@@ -52,9 +53,14 @@ pub struct Lock {
 impl Session {
     /// Does not wait for the registry.
     pub fn open(fleet: Fleet, holder: Holder) -> Self {
-        let shared =
-            Arc::new(Shared { fleet, holder, state: Mutex::default(), turn: Default::default(), wake: Notify::new() });
-        Self { keeper: AbortOnDropHandle::new(tokio::spawn(keep(shared.clone()))), shared }
+        let shared = Arc::new(Shared {
+            fleet,
+            holder,
+            state: Mutex::default(),
+            exchange: Default::default(),
+            wake: Notify::new(),
+        });
+        Self { task: AbortOnDropHandle::new(tokio::spawn(maintain(shared.clone()))), shared }
     }
 
     /// `None` if it is taken.
@@ -89,7 +95,7 @@ impl Session {
 
     async fn lock(&self, key: String) -> Result<Option<Lock>> {
         let shared = &self.shared;
-        let _turn = shared.turn.lock().await;
+        let _exchange = shared.exchange.lock().await;
         let value = to_json(&shared.holder);
         if shared.state.lock().wanted.insert(key.clone(), value.clone()).is_some() {
             return Ok(None);
@@ -101,8 +107,8 @@ impl Session {
 
     /// Gives up every key at once.
     pub async fn close(&self) {
-        self.keeper.abort();
-        let _turn = self.shared.turn.lock().await;
+        self.task.abort();
+        let _exchange = self.shared.exchange.lock().await;
         let current = {
             let mut state = self.shared.state.lock();
             state.closed = true;
@@ -128,7 +134,7 @@ impl Lock {
     /// Returns once others can take the key. If the registry is out of reach, it is released later.
     pub async fn release(self) {
         let (shared, key) = (self.shared.clone(), self.key.clone());
-        let _turn = shared.turn.lock().await;
+        let _exchange = shared.exchange.lock().await;
         drop(self);
         if let Some(session) = shared.session()
             && let Err(error) = shared.fleet.registry().release(&key, &session).await
@@ -175,7 +181,7 @@ impl Shared {
         if self.state.lock().closed {
             return Err(StorageError::Unavailable("this process has left the fleet".into()));
         }
-        self.fleet.prepare().await?;
+        mark_format(self.fleet.registry()).await?;
         let sent_at = Instant::now();
         let session = self.fleet.registry().open_session(&self.holder.id).await?;
         self.state.lock().current = Some((session.clone(), sent_at));
@@ -196,7 +202,7 @@ impl Shared {
         registry.acquire(key, value, &self.session_or_new().await?).await
     }
 
-    /// Takes no turn: a slow registry with many locks to see to must not cost the session.
+    /// Does not wait for `exchange`: a slow registry with many locks to see to must not cost the session.
     async fn renew(&self) -> Result<()> {
         let Some(session) = self.session() else { return Ok(()) };
         let sent_at = Instant::now();
@@ -217,7 +223,7 @@ impl Shared {
 
     /// A view that is behind costs only a repeated call, and another pass follows when it catches up.
     async fn reconcile(&self, view: &View) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let _exchange = self.exchange.lock().await;
         let wanted = self.state.lock().wanted.clone();
         let session = self.session();
         for (key, value) in &wanted {
@@ -244,8 +250,8 @@ impl Shared {
     }
 }
 
-async fn keep(shared: Arc<Shared>) {
-    tokio::join!(keep_alive(&shared), keep_keys(&shared));
+async fn maintain(shared: Arc<Shared>) {
+    tokio::join!(keep_alive(&shared), hold_keys(&shared));
 }
 
 async fn keep_alive(shared: &Shared) {
@@ -261,12 +267,12 @@ async fn keep_alive(shared: &Shared) {
     }
 }
 
-async fn keep_keys(shared: &Shared) {
+async fn hold_keys(shared: &Shared) {
     let mut views = shared.fleet.watch();
     let mut reported = None;
     loop {
         let view = views.borrow_and_update().clone();
-        // During an outage the watcher does the knocking, and the logging.
+        // During an outage the watcher is the one that retries and logs.
         if view.problem.is_none()
             && let Err(error) = shared.reconcile(&view).await
         {

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep};
 use super::{Entry, Registry, SessionId, key};
 
 /// The version of the registry's keys and values.
-pub(super) const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 /// The pause after a call to the registry has failed.
 pub(super) const RETRY: Duration = Duration::from_millis(500);
 /// After an outage, every live process has its keys back within this time: a call's timeout and a retry, with room.
-pub(super) const REJOIN: Duration = Duration::from_secs(5);
+const REJOIN: Duration = Duration::from_secs(5);
 /// The least time between two listings, however busy the registry is.
 const WATCH_GAP: Duration = Duration::from_millis(10);
 
@@ -63,6 +63,12 @@ pub struct View {
 impl View {
     pub(super) fn new(entries: BTreeMap<String, Entry>) -> Self {
         Self { entries, problem: None, recovered_at: None }
+    }
+
+    /// The registry as it is now. A newer format is refused.
+    pub(super) async fn read(registry: &dyn Registry) -> Result<Self> {
+        let entries = registry.list(key::FLEET, None).await?.entries;
+        check_format(&entries).map(|()| Self::new(entries))
     }
 
     pub(super) fn unread() -> Self {
@@ -137,6 +143,14 @@ pub(super) fn check_format(entries: &BTreeMap<String, Entry>) -> Result<()> {
         ))),
         Err(_) => Err(StorageError::Invalid(format!("the registry's key {} is not a format number", key::FORMAT))),
     }
+}
+
+/// Comes before a write: refuses a newer format, and marks a new registry with this one.
+pub(super) async fn mark_format(registry: &dyn Registry) -> Result<()> {
+    if View::read(registry).await?.entries.contains_key(key::FORMAT) {
+        return Ok(());
+    }
+    registry.put(key::FORMAT, &FORMAT.to_string()).await
 }
 
 /// Follows the registry until nobody listens.

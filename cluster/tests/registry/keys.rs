@@ -89,16 +89,16 @@ async fn a_newer_format_is_refused(cluster: &Cluster) {
 
 async fn the_newer_report_of_a_partitions_lag_counts(cluster: &Cluster) {
     let lag = |partition, lag| PartitionLag { topic: "jobs".into(), partition, lag };
-    cluster.fleet().report_ingest("b", vec![lag(0, 10), lag(1, 11)], Vec::new()).await.unwrap();
+    cluster.fleet().ingest_reports().publish("b", vec![lag(0, 10), lag(1, 11)], Vec::new()).await.unwrap();
     let ingest = cluster.fleet();
-    ingest.report_ingest("a", vec![lag(1, 5)], Vec::new()).await.unwrap();
-    assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 5)]);
+    ingest.ingest_reports().publish("a", vec![lag(1, 5)], Vec::new()).await.unwrap();
+    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 5)]);
 
     let session = cluster.registry.list("lag/a", None).await.unwrap().entries["lag/a"].session.clone().unwrap();
     cluster.registry.close_session(&session).await.unwrap();
-    assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 11)]);
-    ingest.report_ingest("a", vec![lag(1, 0)], Vec::new()).await.unwrap();
-    assert_eq!(cluster.fleet().lag().await.unwrap(), [lag(0, 10), lag(1, 0)]);
+    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 11)]);
+    ingest.ingest_reports().publish("a", vec![lag(1, 0)], Vec::new()).await.unwrap();
+    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 0)]);
 }
 
 async fn one_manager_leads_and_the_next_takes_over(cluster: &Cluster) {

@@ -161,7 +161,7 @@ async fn report(fleet: &Fleet, id: &str, metrics: &Metrics, mut findings: watch:
             lag.clear();
             metrics.lag.clear();
         }
-        if let Err(error) = fleet.report_ingest(id, lag, problems).await {
+        if let Err(error) = fleet.ingest_reports().publish(id, lag, problems).await {
             tracing::debug!(%error, "cannot report Kafka lag");
         }
     }

@@ -111,7 +111,7 @@ impl Ingest {
     }
 
     pub async fn lag(&self) -> u64 {
-        self.fleet.lag().await.unwrap().iter().map(|partition| partition.lag).sum()
+        self.fleet.ingest_reports().lag().await.unwrap().iter().map(|partition| partition.lag).sum()
     }
 
     pub async fn stop(self) {

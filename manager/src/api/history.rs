@@ -125,7 +125,7 @@ pub(super) async fn sample(api: Arc<Shared>) {
             let moving = found.jobs_between();
             (found.reports, moving)
         };
-        let ((reports, moving), lag) = tokio::join!(jobs, within(PATIENCE, api.fleet.lag()));
+        let ((reports, moving), lag) = tokio::join!(jobs, within(PATIENCE, api.fleet.ingest_reports().lag()));
         api.manager.show_moving_jobs(moving);
         let reports = reports.into_iter().filter_map(|(member, report)| Some((member.id, report.ok()?))).collect();
         api.history.lock().record(at, reports, moving, lag.ok().and_then(|partitions| total_lag(&partitions)));

@@ -88,7 +88,7 @@ impl From<PartitionLag> for LagView {
 /// Show the fleet
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub(super) async fn show_status(State(api): Api) -> Json<Status> {
-    let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.lag()) });
+    let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.ingest_reports().lag()) });
     let (found, registry) = tokio::join!(Whereabouts::find(&api, Scope::Totals), registry);
     let (moving, queues) = (found.jobs_between(), found.counts().map(|count| count.queues.len() as u64).sum());
     let Whereabouts { reports, inventory, mut unanswered, .. } = found;
@@ -127,7 +127,7 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         status.problems.push(problem.to_owned());
     }
     if api.uses_kafka && answered {
-        status.problems.extend(within(PATIENCE, api.fleet.ingest_problems()).await.into_iter().flatten());
+        status.problems.extend(within(PATIENCE, api.fleet.ingest_reports().problems()).await.into_iter().flatten());
     }
     if let Some(cause) = api.config_refusal.borrow().as_deref() {
         status.problems.push(format!("the new config was refused, and the old one stays in force: {cause}"));
