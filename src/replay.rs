@@ -95,7 +95,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let (publisher, place) = publisher.unzip();
 
     let bar = progress_bar(if rejects { "records" } else { "objects" })?;
-    let report = replay(source, rejects, publisher.as_ref(), &options, &bar).await;
+    let report = replay(source, rejects, publisher.as_deref(), &options, &bar).await;
     bar.finish_and_clear();
     let report = report?;
     if json {
@@ -114,7 +114,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
 async fn replay(
     source: &Source,
     rejects: bool,
-    publisher: Option<&Publisher>,
+    publisher: Option<&dyn Publisher>,
     options: &Options,
     bar: &ProgressBar,
 ) -> Result<Report> {

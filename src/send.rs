@@ -43,7 +43,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let (publisher, place) = outlet::open(&outlet, url.as_ref()).await?;
 
     let mut ids = Vec::new();
-    let report = jobs.publish(&publisher, |id, _| if wait || json { ids.push(id) } else { say!("{id}") }).await;
+    let report = jobs.publish(&*publisher, |id, _| if wait || json { ids.push(id) } else { say!("{id}") }).await;
     report.problems.iter().for_each(|problem| note!("error: {}", escape(problem)));
     if json {
         say!("{}", json!({"published": report.published, "ids": ids}));
@@ -52,7 +52,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     }
     ensure!(report.problems.is_empty(), "published {} of {total} jobs to {place}", report.published);
     if wait {
-        operate::follow(&outlet::api_url(&outlet, url.as_ref()), &outlet.api, &ids, json).await?;
+        operate::follow(&operate::client(&outlet.api, url.as_ref())?, &ids, json).await?;
     }
     Ok(())
 }

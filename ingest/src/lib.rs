@@ -1,22 +1,18 @@
-//! How jobs get in: the Kafka consumer, the HTTP intake, `send` and `replay`.
+//! How jobs get in: the Kafka consumer, `send` and `replay`.
 
-mod batch;
 mod consumer;
+mod error;
 mod kafka;
 mod publisher;
 
-pub mod intake;
+pub mod batch;
 pub mod replay;
 pub mod send;
 
 pub use consumer::{ConsumerParts, Readiness, consume};
+pub use error::Error;
 pub use kafka::{KafkaOptions, check_properties};
-pub use publisher::Publisher;
-
-/// What went wrong and, where there is one, the way out. It holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+pub use publisher::{Outcome, Publisher, TopicPublisher};
 
 #[cfg(test)]
 mod tests;

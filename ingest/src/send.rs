@@ -40,7 +40,7 @@ fn verdict(bad: usize) -> String {
 }
 
 /// Counts the jobs of a text, or names those that are invalid or fail `check`.
-pub(crate) fn check_all(text: &str, check: impl Fn(&Job) -> Result<(), String>) -> Result<u64, Vec<BadJob>> {
+pub fn check_all(text: &str, check: impl Fn(&Job) -> Result<(), String>) -> Result<u64, Vec<BadJob>> {
     let (mut file, mut count, mut bad) = (JobFile::new(text), 0, Vec::new());
     while bad.len() < BAD_JOBS
         && let Some(job) = file.next()
@@ -87,7 +87,7 @@ impl Jobs {
 
     /// Calls `published` with each job that is acknowledged, and its id. A job that Kafka refuses is passed over; the
     /// intake takes a batch whole or not at all, so a refusal from it ends the run.
-    pub async fn publish(&self, publisher: &Publisher, mut published: impl FnMut(JobId, &Job)) -> Report {
+    pub async fn publish(&self, publisher: &dyn Publisher, mut published: impl FnMut(JobId, &Job)) -> Report {
         let (mut file, mut report) = (JobFile::new(&self.text), Report::default());
         loop {
             let mut places = Vec::new();

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::{Fleet, Holder, Role, Session};
+use centrifuge_cluster::{ManagerStatus, Router};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -63,21 +63,6 @@ impl Manager {
 
     pub fn is_leader(&self) -> bool {
         self.metrics.leader.get() == 1
-    }
-
-    /// Only the leader shows them, so that a sum over the fleet is right.
-    pub(crate) fn show_moving_jobs(&self, jobs: u64) {
-        self.metrics.moving.set(if self.is_leader() { jobs.cast_signed() } else { 0 });
-    }
-
-    /// What keeps the leading Manager, this one or another, from its work.
-    pub fn problems(&self) -> Vec<String> {
-        let view = self.fleet.watch().borrow().clone();
-        match &view.problem {
-            Some(problem) => vec![problem.to_string()],
-            None if self.is_leader() => self.problems.list(),
-            None => view.leaders_problems(),
-        }
     }
 
     async fn run(self, options: ManagerOptions, router: Router, stop: CancellationToken) {
@@ -138,6 +123,22 @@ impl Manager {
         while !condition() {
             // A change or the time passing: both are reasons to look again.
             let _ = tokio::time::timeout(RECHECK, views.changed()).await;
+        }
+    }
+}
+
+impl ManagerStatus for Manager {
+    /// Only the leader shows them, so that a sum over the fleet is right.
+    fn show_moving_jobs(&self, jobs: u64) {
+        self.metrics.moving.set(if self.is_leader() { jobs.cast_signed() } else { 0 });
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let view = self.fleet.watch().borrow().clone();
+        match &view.problem {
+            Some(problem) => vec![problem.to_string()],
+            None if self.is_leader() => self.problems.list(),
+            None => view.leaders_problems(),
         }
     }
 }

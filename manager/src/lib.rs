@@ -1,8 +1,6 @@
 //! The Manager: it keeps spare JobDBs ready, drains and drops used ones, and splits limits among the Directors.
 //! Delivery goes on without it.
 
-pub mod api;
-
 mod carry_over;
 mod catalog;
 mod drain;

@@ -3,25 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use centrifuge_manager::api::{JobView, Queues};
+use centrifuge_api::operator::{JobView, Queues};
+use centrifuge_api::{Client, ClientError};
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::{JobId, State};
 use futures_util::{StreamExt, stream};
-use reqwest::StatusCode;
 use tokio::time::{Instant, sleep};
 
-use super::client::{Client, Refusal};
-use super::words::{detail, label, state};
-use crate::config::Api;
+use super::format::{detail, label, state};
 use crate::terminal::{escape, note, say};
 
 /// Polling starts quickly, since most jobs succeed at once, and slows down.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long a job may be out of sight: still in Kafka, or behind an API that restarts.
-const UNSEEN: Duration = Duration::from_secs(60);
+const NOT_FOUND_TIMEOUT: Duration = Duration::from_secs(60);
 /// After this long without news, it says what is being waited for.
-const QUIET: Duration = Duration::from_secs(3);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
 const CALLS_AT_ONCE: usize = 8;
 
 struct Followed {
@@ -34,16 +32,15 @@ struct Followed {
 }
 
 /// Prints each attempt, or with `json` each job once it has ended. Fails unless all succeed.
-pub async fn follow(url: &str, api: &Api, ids: &[JobId], json: bool) -> Result<()> {
-    let client = Client::new(url, api)?;
+pub async fn follow(client: &Client, ids: &[JobId], json: bool) -> Result<()> {
     let mut open: Vec<_> = ids.iter().map(|&id| Followed { id, told: 0, seen: None, last: None }).collect();
     let (began, mut pause, mut failed, mut explained) = (Instant::now(), FIRST_PAUSE, 0, false);
     while let Some(first) = open.first() {
-        if !explained && began.elapsed() > QUIET {
+        if !explained && began.elapsed() > EXPLAIN_AFTER {
             explained = true;
-            explain(&client, first).await;
+            explain(client, first).await;
         }
-        let mut looks = stream::iter(&mut open).map(|job| job.look(&client, json)).buffer_unordered(CALLS_AT_ONCE);
+        let mut looks = stream::iter(&mut open).map(|job| job.look(client, json)).buffer_unordered(CALLS_AT_ONCE);
         while let Some(look) = looks.next().await {
             look?;
         }
@@ -68,7 +65,7 @@ impl Followed {
         let seen = *self.seen.get_or_insert_with(Instant::now);
         let job: JobView = match client.get(&format!("jobs/{}", self.id), &[]).await {
             Ok(job) => job,
-            Err(error) if seen.elapsed() < UNSEEN && self.may_pass(&error) => return Ok(()),
+            Err(error) if seen.elapsed() < NOT_FOUND_TIMEOUT && self.may_pass(&error) => return Ok(()),
             Err(error) => {
                 return Err(error).with_context(|| format!("job {} was sent, but cannot be followed", self.id));
             }
@@ -84,10 +81,10 @@ impl Followed {
     }
 
     /// An API that has never answered is more likely the wrong address than a restart.
-    fn may_pass(&self, error: &anyhow::Error) -> bool {
-        match error.downcast_ref::<Refusal>() {
-            Some(refusal) => refusal.status == StatusCode::NOT_FOUND || refusal.status.is_server_error(),
-            None => self.last.is_some(),
+    fn may_pass(&self, error: &ClientError) -> bool {
+        match error {
+            ClientError::Refused(problem) => matches!(problem.status, 404 | 500..),
+            ClientError::Failed(_) => self.last.is_some(),
         }
     }
 

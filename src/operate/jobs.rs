@@ -1,20 +1,21 @@
 //! `centrifuge jobs` and `centrifuge job`.
 
 use anyhow::Result;
-use centrifuge_manager::api::{JobRow, JobView, Jobs, MAX_PAGE};
+use centrifuge_api::MAX_PAGE;
+use centrifuge_api::operator::{JobRow, JobView, Jobs};
 use centrifuge_schemas::{JobId, State, Transition};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::Call;
-use super::words::{ago, detail, moment, outcome, shorten, state};
+use super::call::{self, Call};
+use super::format::{ago, detail, moment, outcome, shorten, state};
 use crate::config::Api;
 use crate::terminal::{count, note, table};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    queues: super::Queues,
+    queues: call::Queues,
     /// Only jobs in this state
     #[arg(long, ignore_case = true, value_parser = state_parser())]
     state: Option<State>,

@@ -1,25 +1,23 @@
 //! The commands that show the fleet and act on its queues, through the operator API.
 
-mod client;
+mod call;
 mod follow;
+mod format;
 mod jobs;
 mod queues;
 mod status;
-mod words;
 
 use anyhow::{Result, bail};
-use centrifuge_manager::api::{Outcome, Unanswered};
+use centrifuge_api::operator::Outcome;
 use centrifuge_schemas::{JobId, Name, Selector};
-use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Subcommand, ValueHint};
-use serde::Serialize;
-use url::Url;
+use clap::{Args, Subcommand};
 
+pub use call::client;
 pub use follow::follow;
 
 use crate::config::Api;
-use crate::terminal::{escape, note, say};
-use client::Client;
+use crate::terminal::escape;
+use call::{Call, Queues};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -48,29 +46,6 @@ pub enum Command {
     Cancel(Action),
 }
 
-/// What every command here takes.
-#[derive(Args)]
-pub struct Call {
-    /// A Manager's API [default: from api.listen]. The token is api.token, or CENTRIFUGE__API__TOKEN
-    #[arg(long, value_parser = client::parse_url, value_hint = ValueHint::Url, display_order = 90)]
-    url: Option<Url>,
-    /// Print JSON
-    #[arg(long, display_order = 90)]
-    json: bool,
-}
-
-/// An empty name is refused: it is usually an unset shell variable, and leaving it out would widen an action.
-#[derive(Args)]
-#[group(id = "queues", multiple = true)]
-struct Queues {
-    /// The queues of this source
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    source: Option<String>,
-    /// The queues to this destination
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    destination: Option<String>,
-}
-
 #[derive(Args)]
 #[command(mut_group("queues", |group| group.required(true)))]
 pub struct Action {
@@ -91,27 +66,6 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
         Command::Resume(action) => action.run("resume", api).await,
         Command::Retry(action) => action.run("retry", api).await,
         Command::Cancel(action) => action.run("cancel", api).await,
-    }
-}
-
-impl Call {
-    fn client(&self, api: &Api) -> Result<Client> {
-        Client::new(&self.url.as_ref().map_or_else(|| api.url(), Url::to_string), api)
-    }
-
-    /// Prints a reply, and says what it lacks.
-    fn print(&self, reply: &impl Serialize, unanswered: &[Unanswered], text: impl FnOnce() -> String) -> Result<()> {
-        say!("{}", if self.json { serde_json::to_string(reply)? } else { text() });
-        for silent in unanswered {
-            note!("warning: {}", escape(&silent.to_string()));
-        }
-        Ok(())
-    }
-}
-
-impl Queues {
-    fn query(&self) -> [(&'static str, Option<String>); 2] {
-        [("source", self.source.clone()), ("destination", self.destination.clone())]
     }
 }
 

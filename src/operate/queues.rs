@@ -1,20 +1,21 @@
 //! `centrifuge queues` and `centrifuge destinations`.
 
 use anyhow::Result;
-use centrifuge_manager::api::{DestinationView, Destinations, MAX_PAGE, QueueView, Queues};
+use centrifuge_api::MAX_PAGE;
+use centrifuge_api::operator::{DestinationView, Destinations, QueueView, Queues};
 use centrifuge_schemas::Timestamp;
 use clap::Args;
 use serde::de::DeserializeOwned;
 
-use super::Call;
-use super::words::{duration, label, last_error, or_none};
+use super::call::{self, Call};
+use super::format::{duration, label, last_error, or_none};
 use crate::config::Api;
 use crate::terminal::{count, note, table};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    queues: super::Queues,
+    queues: call::Queues,
     /// Part of a name, in any letter case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
@@ -39,7 +40,7 @@ impl Arguments {
             ("limit", Some(self.limit.to_string())),
             ("offset", Some(self.offset.to_string())),
         ];
-        self.call.client(api)?.get(path, &[&self.queues.query()[..], &page].concat()).await
+        Ok(self.call.client(api)?.get(path, &[&self.queues.query()[..], &page].concat()).await?)
     }
 
     fn note_rest(&self, total: u64) {

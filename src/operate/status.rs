@@ -1,10 +1,11 @@
 //! `centrifuge status`.
 
 use anyhow::Result;
-use centrifuge_manager::api::{Destinations, DirectorView, Health, JobDbView, Status, describe};
+use centrifuge_api::operator::{Destinations, DirectorView, Health, JobDbView, Status, describe};
 
-use super::words::{duration, label, or_none};
-use super::{Call, queues};
+use super::call::Call;
+use super::format::{duration, label, or_none};
+use super::queues;
 use crate::config::Api;
 use crate::terminal::{count, table};
 

@@ -2,7 +2,6 @@
 
 mod connections;
 mod former;
-mod front;
 pub mod https;
 mod places;
 mod roles;
@@ -14,7 +13,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use centrifuge_api::App;
 use centrifuge_director::Director;
+use futures_util::FutureExt;
 use opentelemetry::KeyValue;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -22,7 +23,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use front::Front;
 pub use signals::stop_on_signal;
 use tasks::{Stage, Tasks};
 
@@ -88,7 +88,7 @@ pub struct Process {
     config: Config,
     dev: bool,
     descriptors: u64,
-    front: Arc<Front>,
+    app: Arc<App>,
     spans: Spans,
     live: Live,
     tasks: Tasks,
@@ -101,8 +101,8 @@ impl Process {
         let file = source.path().map_or("none".into(), |path| path.display().to_string());
         info!(version = VERSION, role = role.name(), cluster = config.cluster, id, config = file, "starting");
 
-        let front = Front::new();
-        let mut registry = front.metrics.write();
+        let app = App::new();
+        let mut registry = app.metrics.write();
         registry.register_collector(Box::new(ProcessMetrics::new(descriptors)));
         let metrics = registry.sub_registry_with_prefix("centrifuge");
         metrics.register("build_info", "The release and the role", build_info(role));
@@ -122,15 +122,10 @@ impl Process {
             Ok(())
         });
         info!(url = format!("{}://{}", config.api.scheme(), listener.local_addr()?), "listening for HTTP");
-        let serving = front.clone().serve(
-            listener,
-            live.tokens.clone(),
-            live.tls.clone(),
-            descriptors,
-            tasks.stop_of(Stage::Servers),
-        );
-        tasks.spawn(Stage::Servers, "the HTTP server", serving);
-        Ok(Self { role, id, config, dev, descriptors, front, spans, live, tasks })
+        let (routes, stop) = (app.clone().router(live.tokens.clone()), tasks.stop_of(Stage::Servers));
+        let serving = connections::serve(listener, routes, live.tls.clone(), descriptors, stop);
+        tasks.spawn(Stage::Servers, "the HTTP server", serving.map(Ok));
+        Ok(Self { role, id, config, dev, descriptors, app, spans, live, tasks })
     }
 
     /// Waits for the services that the roles cannot start without, and starts them. It may be cancelled.
@@ -147,7 +142,7 @@ impl Process {
     pub async fn stop(self, outcome: Result<()>) -> Result<()> {
         // A stop can take minutes, and the cause should not wait for it.
         info!(cause = outcome.as_ref().err().map(|error| format!("{error:#}")), "stopping");
-        self.front.not_ready("stopping".into());
+        self.app.not_ready("stopping".into());
         let stopped = self.tasks.stop().await;
         self.spans.flush().await;
         if let (Err(_), Err(later)) = (&outcome, &stopped) {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use centrifuge_api::operator::{Cache, Operator, sample_rates};
+use centrifuge_api::{Intake, routes};
 use centrifuge_cluster::registry::Fleet;
 use centrifuge_cluster::{Router, rpc};
 use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport};
-use centrifuge_ingest::{ConsumerParts, Readiness, intake};
-use centrifuge_manager::api::{self, ApiParts};
+use centrifuge_ingest::{ConsumerParts, Readiness};
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_storage::archive::Archive;
 use futures_util::{FutureExt, TryFutureExt};
@@ -24,15 +25,15 @@ use crate::exit::Usage;
 pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     let Process { role, ref config, .. } = *process;
     let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
-    let Storage { fleet, former, membership } = Storage::open(role, config, &process.front).await?;
+    let Storage { fleet, former, membership } = Storage::open(role, config, &process.app).await?;
     let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
     if let Some(membership) = membership {
         // The cluster stays locked until the last stage has stopped.
         process.tasks.spawn_background("the check of MySQL", membership.keep());
     }
 
-    let front = process.front.clone();
-    let mut registry = front.metrics.write();
+    let app = process.app.clone();
+    let mut registry = app.metrics.write();
     let metrics = registry.sub_registry_with_prefix("centrifuge");
     let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
     let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
@@ -48,12 +49,12 @@ pub async fn start(process: &mut Process) -> Result<Option<Director>> {
     }
     if role.includes(Role::Ingest) {
         let (settings, tracer) = (process.live.settings.clone(), process.spans.tracer.clone());
-        routes = routes.merge(api::without_parameters(intake::router(router.clone(), settings, tracer, metrics)));
+        routes = routes.merge(routes::of_ingest(Intake::new(router.clone(), settings, tracer, metrics)));
         consumer = process.consumer(&fleet, &router, metrics)?;
     }
 
     let own = director.clone();
-    front.open(routes, move || {
+    app.open(routes, move || {
         own.as_ref().map_or(Ok(()), Director::ready)?;
         if role.includes(Role::Ingest) && !router.has_director() {
             return Err("no Director takes jobs".into());
@@ -134,19 +135,19 @@ impl Process {
         let stop = self.tasks.stop_of(Stage::Feeders);
         let (manager, running) = Manager::new(options, fleet.clone(), router.clone(), stop, metrics);
         self.tasks.spawn(Stage::Feeders, "the Manager", running.map(Ok));
-        let parts = ApiParts {
+        let operator = Arc::new(Operator {
             cluster: self.config.cluster.clone(),
             fleet: fleet.clone(),
             router: router.clone(),
-            manager,
+            manager: Box::new(manager),
             uses_kafka: self.config.kafka.is_some(),
             config_refusal: self.live.refusal.clone(),
             jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
-            intake: Some(intake::openapi()),
-        };
-        let (routes, sampling) = api::router(parts, self.tasks.stop_of(Stage::Servers));
-        self.tasks.spawn(Stage::Servers, "the charts' sampler", sampling.map(Ok));
-        routes
+            cache: Cache::default(),
+        });
+        let sampling = self.tasks.stop_of(Stage::Servers).run_until_cancelled_owned(sample_rates(operator.clone()));
+        self.tasks.spawn(Stage::Servers, "the charts' sampler", sampling.map(|_| Ok(())));
+        routes::of_manager(operator)
     }
 
     fn consumer(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> Result<Option<Readiness>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use centrifuge_api::App;
 use centrifuge_cluster::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
@@ -14,7 +15,6 @@ use tracing::{info, warn};
 
 use super::Role;
 use super::former::{self, FormerJobDbs};
-use super::front::Front;
 use crate::config::Config;
 
 /// How long the start waits to hear from a service that it can go on without.
@@ -37,19 +37,19 @@ pub struct Membership {
 
 impl Storage {
     /// Waits for what says who owns a JobDB. The roles themselves ride out an outage of anything else.
-    pub async fn open(role: Role, config: &Config, front: &Front) -> Result<Self> {
+    pub async fn open(role: Role, config: &Config, app: &App) -> Result<Self> {
         let (data_dir, cluster) = (config.data_dir.clone(), config.cluster.clone());
         tokio::task::spawn_blocking(move || permissions::restrict_data_dir(&data_dir, &cluster)).await?;
         let mysql = mysql_servers(config)?;
         let registry: Arc<dyn Registry> = match consul(config)? {
             Some(consul) => {
-                until_available("the registry", || consul.check(), |cause| front.not_ready(cause)).await?;
+                until_available("the registry", || consul.check(), |cause| app.not_ready(cause)).await?;
                 consul
             }
             None => Arc::new(LocalRegistry::open(&config.data_dir, &config.cluster)?),
         };
         let fleet = Fleet::new(registry, jobdb_servers(config, &mysql)?, catalog(config)?);
-        let report = |cause| front.not_ready(cause);
+        let report = |cause| app.not_ready(cause);
         until_available("the registry", || fleet.check(), report).await?;
         if role == Role::Ingest {
             return Ok(Self { fleet, former: None, membership: None });

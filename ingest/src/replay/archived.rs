@@ -26,7 +26,7 @@ const RETRIES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 /// call; what goes wrong later is in the report.
 pub async fn from_archive(
     archive: Arc<dyn Archive>,
-    publisher: Option<&Publisher>,
+    publisher: Option<&dyn Publisher>,
     options: &Options,
     observe: impl FnMut(Event),
 ) -> Result<Report, Error> {

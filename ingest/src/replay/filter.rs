@@ -103,3 +103,24 @@ impl Filter {
         allows(&self.sources, Some(&queue.source)) && allows(&self.destinations, Some(queue.destination.name()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_a_date_a_timestamp_or_an_age() {
+        let at = |text: &str| Ok(Moment::At(text.parse::<jiff::Timestamp>().unwrap().into()));
+        assert_eq!("2026-03-01".parse(), at("2026-03-01T00:00:00Z"));
+        for text in ["2026-03-01 22:00", "2026-03-01T22:00:00Z", "2026-03-01T23:00:00+01:00", "2026-03-01 22:00:00 UTC"]
+        {
+            assert_eq!(text.parse(), at("2026-03-01T22:00:00Z"), "{text}");
+        }
+        for text in ["2h", "2 hours ago", "PT2H"] {
+            assert_eq!(text.parse(), Ok(Moment::Ago(Duration::from_secs(7200))), "{text}");
+        }
+        for text in ["01/02/2026", "2", "22:00", "22:00:00", "2026-03-01T22:00[Europe/Paris]"] {
+            assert!(text.parse::<Moment>().is_err(), "{text}");
+        }
+    }
+}

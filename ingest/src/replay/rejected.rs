@@ -27,7 +27,7 @@ pub async fn from_rejects(
     kafka: &KafkaOptions,
     routes: &[Route],
     settings: &Settings,
-    publisher: Option<&Publisher>,
+    publisher: Option<&dyn Publisher>,
     options: &Options,
     observe: impl FnMut(Event),
 ) -> Result<Report, Error> {

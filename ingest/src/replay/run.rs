@@ -24,7 +24,7 @@ pub struct Run<'a, F> {
     pub report: Report,
     pub window: Range<Timestamp>,
     /// `None` in a dry run.
-    publisher: Option<&'a Publisher>,
+    publisher: Option<&'a dyn Publisher>,
     observe: F,
     checkpoint: Option<Checkpoint>,
     /// Published by an earlier run, and not met yet in this one.
@@ -39,7 +39,12 @@ pub struct Run<'a, F> {
 }
 
 impl<'a, F: FnMut(Event)> Run<'a, F> {
-    pub fn new(from: String, publisher: Option<&'a Publisher>, options: &Options, observe: F) -> Result<Self, Error> {
+    pub fn new(
+        from: String,
+        publisher: Option<&'a dyn Publisher>,
+        options: &Options,
+        observe: F,
+    ) -> Result<Self, Error> {
         let mut heading = Heading { replay_from: from, filter: options.filter.clone(), started_at: Timestamp::now() };
         // A wrong call must not leave a checkpoint behind.
         options.filter.window(heading.started_at)?;

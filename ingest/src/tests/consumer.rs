@@ -7,9 +7,8 @@ use centrifuge_schemas::settings::Settings;
 use centrifuge_storage::catalog::{Catalog, SqlCatalog};
 use rdkafka::admin::{AdminOptions, NewPartitions};
 
-use super::directors::{Directors, Mood};
+use super::directors::{Directors, Mood, job_line, numbers, until};
 use super::kafka::{Ingest, Kafka};
-use super::{job_line, numbers, until};
 use crate::replay::{Event, Options, from_rejects};
 use crate::{KafkaOptions, check_properties};
 

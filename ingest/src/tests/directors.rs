@@ -1,15 +1,15 @@
+//! Directors that refuse or hang when told to, and jobs for them. The tests of the API use this file too.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_cluster::{Dialer, Link, LinkError, Router, Tracer};
+use centrifuge_cluster::{Dialer, Link, LinkError, Router};
 use centrifuge_schemas::control::{Member, Reply, Request};
 use centrifuge_schemas::{Job, Submission};
 use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
 use tokio::sync::watch;
-
-use crate::{Publisher, intake};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mood {
@@ -71,18 +71,25 @@ impl Directors {
         let member = |id: &String| Member { id: id.clone(), address: String::new(), accepting: true, has_share: true };
         Router::new(watch::channel(self.0.keys().map(member).collect()).1, Arc::new(self.clone()))
     }
+}
 
-    /// Serves the HTTP intake, with no named destination, and returns its address.
-    pub async fn intake(&self) -> String {
-        let app =
-            intake::router(self.router(), watch::channel(Arc::default()).1, Tracer::off(), &mut Registry::default());
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, app).into_future());
-        url
-    }
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(90), waiting).await.unwrap_or_else(|_| panic!("never: {what}"));
+}
 
-    pub async fn publisher(&self) -> Publisher {
-        Publisher::intake(&self.intake().await, None, &[]).unwrap()
-    }
+pub fn job_line(source: &str, number: usize) -> String {
+    format!("{{\"source\":\"{source}\",\"endpoint\":\"http://example.com/\",\"payload\":{number}}}\n")
+}
+
+/// The payloads of jobs made by [`job_line`], in order of size.
+pub fn numbers(jobs: &[Job]) -> Vec<usize> {
+    let mut numbers: Vec<usize> =
+        jobs.iter().map(|job| str::from_utf8(&job.payload).unwrap().parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
 }

@@ -15,8 +15,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::directors::Directors;
-use super::until;
+use super::directors::{Directors, until};
 use crate::kafka::{Context, Producer, topics};
 use crate::{ConsumerParts, Error, KafkaOptions, Readiness, consume};
 

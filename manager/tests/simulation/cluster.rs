@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::ManagerStatus;
 use centrifuge_cluster::registry::Fleet;
 use centrifuge_cluster::{Router, Tracer};
 use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts};

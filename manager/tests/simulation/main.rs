@@ -17,6 +17,7 @@ mod world;
 use std::iter::repeat_n;
 use std::time::Duration;
 
+use centrifuge_cluster::ManagerStatus;
 use centrifuge_cluster::registry::Registry;
 use tokio::time::{Instant, sleep};
 

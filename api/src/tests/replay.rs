@@ -3,16 +3,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_ingest::Publisher;
+use centrifuge_ingest::replay::{Event, Filter, Options, Report, from_archive};
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
 use centrifuge_schemas::form::JobFile;
 use centrifuge_schemas::settings::Rate;
 use centrifuge_schemas::{Destination, Job, JobId, Reason, State, StoredJob, Timestamp, Transition};
 use centrifuge_storage::archive::{self, Archive};
 
-use super::directors::Directors;
-use super::{job_line, numbers, until};
-use crate::Publisher;
-use crate::replay::{Event, Filter, Moment, Options, Report, from_archive};
+use super::client;
+use super::directors::{Directors, job_line, numbers, until};
 
 struct Folder {
     archive: Arc<dyn Archive>,
@@ -47,7 +47,7 @@ impl Folder {
         self.put(at, Reason::Expired, None, numbers.map(job)).await;
     }
 
-    async fn replay(&self, publisher: Option<&Publisher>, options: &Options) -> (Report, Vec<String>) {
+    async fn replay(&self, publisher: Option<&dyn Publisher>, options: &Options) -> (Report, Vec<String>) {
         let mut problems = Vec::new();
         let observe = |event: Event| {
             if let Event::Problem(problem) = event {
@@ -55,21 +55,6 @@ impl Folder {
             }
         };
         (from_archive(Arc::clone(&self.archive), publisher, options, observe).await.unwrap(), problems)
-    }
-}
-
-#[test]
-fn a_moment_is_a_date_a_timestamp_or_an_age() {
-    let at = |text| Ok(Moment::At(time(text)));
-    assert_eq!("2026-03-01".parse(), at("2026-03-01T00:00:00Z"));
-    for text in ["2026-03-01 22:00", "2026-03-01T22:00:00Z", "2026-03-01T23:00:00+01:00", "2026-03-01 22:00:00 UTC"] {
-        assert_eq!(text.parse(), at("2026-03-01T22:00:00Z"), "{text}");
-    }
-    for text in ["2h", "2 hours ago", "PT2H"] {
-        assert_eq!(text.parse(), Ok(Moment::Ago(Duration::from_secs(7200))), "{text}");
-    }
-    for text in ["01/02/2026", "2", "22:00", "22:00:00", "2026-03-01T22:00[Europe/Paris]"] {
-        assert!(text.parse::<Moment>().is_err(), "{text}");
     }
 }
 
@@ -98,7 +83,7 @@ async fn each_filter_picks_its_jobs_and_reads_only_its_hours() {
     ];
     for (filter, expected, objects) in cases {
         let (directors, options) = (Directors::new(1), Options { filter, ..Options::default() });
-        let (report, _) = folder.replay(Some(&directors.publisher().await), &options).await;
+        let (report, _) = folder.replay(Some(&client(&directors).await), &options).await;
         assert_eq!((numbers(&directors.jobs()), report.read), (expected, objects), "{options:?}");
         assert_eq!(folder.replay(None, &options).await.0, Report { published: 0, ..report });
     }
@@ -115,7 +100,7 @@ async fn a_job_goes_out_once_under_its_first_id_and_damage_stops_nothing() {
     let damaged = object_key(at, [0; 16]);
     folder.archive.put(&damaged, "not gzip at all".into()).await.unwrap();
 
-    let (report, problems) = folder.replay(Some(&directors.publisher().await), &Options::default()).await;
+    let (report, problems) = folder.replay(Some(&client(&directors).await), &Options::default()).await;
     assert_eq!((report.matched, report.published, report.problems, report.is_clean()), (3, 2, 2, false));
     assert!(problems[0].contains(&damaged) && problems[1].contains(&job(9).id.to_string()), "{problems:?}");
     assert_eq!(numbers(&directors.jobs()), [0, 1]);
@@ -144,7 +129,7 @@ async fn cancelled_jobs_are_left_out_and_counted_unless_they_are_asked_for() {
     ];
     for (filter, expected, left_out) in cases {
         let (directors, options) = (Directors::new(1), Options { filter, ..Options::default() });
-        let (report, _) = folder.replay(Some(&directors.publisher().await), &options).await;
+        let (report, _) = folder.replay(Some(&client(&directors).await), &options).await;
         assert_eq!((numbers(&directors.jobs()), report.cancelled), (expected, left_out), "{options:?}");
     }
 }
@@ -152,7 +137,7 @@ async fn cancelled_jobs_are_left_out_and_counted_unless_they_are_asked_for() {
 #[tokio::test]
 async fn a_killed_replay_goes_on_from_its_checkpoint() {
     let (folder, directors) = (Folder::new().await, Directors::new(1));
-    let (publisher, path) = (directors.publisher().await, folder.root.path().join("checkpoint"));
+    let (publisher, path) = (client(&directors).await, folder.root.path().join("checkpoint"));
     folder.expired(time("2024-02-28T12:00:00Z"), 0..500).await;
     let options = Options { checkpoint: Some(path.clone()), ..Options::default() };
     let slow = Options { rate: Some(Rate(100.0)), ..options.clone() };

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// A frozen process holds a reply up for this long; a busy one needs far less.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A retry or cancel may go through millions of jobs.
-const PATIENCE_FOR_JOBS: Duration = Duration::from_secs(45);
+const ACTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// A part of the fleet that a reply lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -50,12 +50,12 @@ impl Display for Unanswered {
 }
 
 pub(super) async fn within<T>(
-    patience: Duration,
+    limit: Duration,
     call: impl Future<Output = Result<T, impl Display>>,
 ) -> Result<T, String> {
-    match tokio::time::timeout(patience, call).await {
+    match tokio::time::timeout(limit, call).await {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("timed out after {patience:?}")),
+        Err(_) => Err(format!("timed out after {limit:?}")),
     }
 }
 
@@ -66,12 +66,12 @@ pub(super) async fn ask_each<T>(
     request: Request,
     expect: fn(Reply) -> Option<T>,
 ) -> Vec<(Member, Result<T, String>)> {
-    let patience = if matches!(request, Request::Retry(_) | Request::Cancel(_)) { PATIENCE_FOR_JOBS } else { PATIENCE };
+    let limit = if matches!(request, Request::Retry(_) | Request::Cancel(_)) { ACTION_TIMEOUT } else { CALL_TIMEOUT };
     let links = router.links().into_iter().filter(|(member, _)| except.iter().all(|other| other.id != member.id));
     let calls = links.map(|(member, link)| {
         let request = request.clone();
         async move {
-            let reply = within(patience, link.control(request)).await;
+            let reply = within(limit, link.control(request)).await;
             (member, reply.and_then(|reply| expect(reply).ok_or_else(|| "its reply is of another kind".to_owned())))
         }
     });

@@ -13,11 +13,13 @@ use centrifuge_schemas::{Name, Selector, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::census::Count;
-use super::gather::{Unanswered, ask_all};
-use super::query::{optional, page_size};
-use super::whereabouts::{Scope, Whereabouts};
-use super::{Api, Problem, Shared, moving};
+use super::broadcast::{Unanswered, ask_all};
+use super::counts::Count;
+use super::moving;
+use super::snapshot::{FleetSnapshot, Scope};
+use super::state::{Api, Operator};
+use crate::problem::Problem;
+use crate::query::{optional, page_size};
 
 /// An error this old no longer counts against a destination that has nothing failing in its queues.
 const RECENT: Duration = Duration::from_secs(300);
@@ -32,7 +34,7 @@ const RANKED_DESTINATIONS: usize = 1_000;
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct ListQuery {
+pub struct ListQuery {
     /// Only this source.
     #[serde(deserialize_with = "optional")]
     source: Option<String>,
@@ -113,12 +115,12 @@ pub enum Health {
 
 /// List queues
 #[utoipa::path(get, path = "/v1/queues", params(ListQuery), responses((status = 200, body = Queues)))]
-pub(super) async fn list_queues(State(api): Api, Query(query): Query<ListQuery>) -> Result<Json<Queues>, Problem> {
+pub async fn list_queues(State(api): Api, Query(query): Query<ListQuery>) -> Result<Json<Queues>, Problem> {
     let (query, offset) = query.for_directors()?;
     let (end, now) = (query.limit, Timestamp::now());
     let expect = |reply| if let Reply::Queues(listing) = reply { Some(listing) } else { None };
     let (listings, unanswered) =
-        gather(&api, Request::Queues(query.clone()), expect, |count| moving::queues(count, &query)).await;
+        list_everywhere(&api, Request::Queues(query.clone()), expect, |count| moving::queues(count, &query)).await;
     let Listing { items, total } = merge_queues(listings);
     let view = |queue: QueueInfo| QueueView { oldest_seconds: age(queue.oldest_at, now), queue };
     Ok(Json(Queues { queues: items.into_iter().take(end).skip(offset).map(view).collect(), total, unanswered }))
@@ -126,30 +128,28 @@ pub(super) async fn list_queues(State(api): Api, Query(query): Query<ListQuery>)
 
 /// List destinations
 #[utoipa::path(get, path = "/v1/destinations", params(ListQuery), responses((status = 200, body = Destinations)))]
-pub(super) async fn list_destinations(
-    State(api): Api,
-    Query(query): Query<ListQuery>,
-) -> Result<Json<Destinations>, Problem> {
+pub async fn list_destinations(State(api): Api, Query(query): Query<ListQuery>) -> Result<Json<Destinations>, Problem> {
     let (query, offset) = query.for_directors()?;
     let end = query.limit;
     let request = Request::Destinations(QueueQuery { limit: end.max(RANKED_DESTINATIONS), ..query.clone() });
     let expect = |reply| if let Reply::Destinations(listing) = reply { Some(listing) } else { None };
-    let (listings, unanswered) = gather(&api, request, expect, |count| moving::destinations(count, &query)).await;
+    let (listings, unanswered) =
+        list_everywhere(&api, request, expect, |count| moving::destinations(count, &query)).await;
     let Listing { items, total } = merge_destinations(listings, Timestamp::now());
     Ok(Json(Destinations { destinations: items.into_iter().take(end).skip(offset).collect(), total, unanswered }))
 }
 
 /// A listing from each Director, and from each JobDB that is between Directors.
-async fn gather<T>(
-    api: &Shared,
+async fn list_everywhere<T>(
+    api: &Operator,
     request: Request,
     expect: fn(Reply) -> Option<T>,
     list: impl Fn(&Count) -> T,
 ) -> (Vec<T>, Vec<Unanswered>) {
-    let found = Whereabouts::find(api, Scope::Queues).await;
+    let found = FleetSnapshot::take(api, Scope::Queues).await;
     let (mut listings, mut unanswered) = ask_all(&api.router, &found.silent(), request, expect).await;
     listings.extend(found.counts().map(list));
-    unanswered.extend(found.silent_directors());
+    unanswered.extend(found.unanswered_directors());
     unanswered.extend(found.unanswered);
     (listings, unanswered)
 }

@@ -15,7 +15,7 @@ const PAGE_JOBS: usize = 8192;
 /// A scan that takes longer is not repeated at once, so that a dashboard does not slow a large drain.
 const LONG_SCAN: Duration = Duration::from_millis(500);
 /// After such a scan, the JobDB is left alone for this many times as long.
-const REST: u32 = 4;
+const COOLDOWN_FACTOR: u32 = 4;
 
 /// The live jobs of one JobDB.
 #[derive(Default)]
@@ -38,21 +38,21 @@ impl Count {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Need {
+pub(super) enum Accuracy {
     /// For a page that is refreshed: a large JobDB's last count will do.
-    Quick,
+    Recent,
     Exact,
 }
 
-impl Need {
+impl Accuracy {
     fn wait(self) -> Duration {
-        Duration::from_secs(if self == Self::Quick { 2 } else { 15 })
+        Duration::from_secs(if self == Self::Recent { 2 } else { 15 })
     }
 }
 
 /// The last count of each JobDB that was asked about, by name.
 #[derive(Default)]
-pub(super) struct Census(Mutex<HashMap<String, Arc<Counter>>>);
+pub(super) struct CountCache(Mutex<HashMap<String, Arc<Counter>>>);
 
 #[derive(Default)]
 struct Counter {
@@ -66,33 +66,33 @@ struct Counted {
     count: Arc<Count>,
     /// The count holds for as long as this is the JobDB's last commit.
     commit: i64,
-    rests_until: Instant,
+    cooldown_until: Instant,
 }
 
-impl Census {
+impl CountCache {
     /// Forgets the JobDBs that are gone.
     pub fn retain(&self, inventory: &Inventory) {
         self.0.lock().retain(|name, _| inventory.jobdbs.iter().any(|jobdb| jobdb.name == *name));
     }
 
-    pub async fn count(&self, fleet: &Fleet, jobdb: &JobDbInfo, need: Need) -> Result<Arc<Count>, String> {
+    pub async fn count(&self, fleet: &Fleet, jobdb: &JobDbInfo, accuracy: Accuracy) -> Result<Arc<Count>, String> {
         let counter = self.0.lock().entry(jobdb.name.clone()).or_default().clone();
         let counted = async {
             let scanning = counter.scanning.clone().lock_owned().await;
             let (db, counter) = (fleet.open_jobdb(jobdb).await?, counter.clone());
             let scan = tokio::spawn(async move {
                 let _scanning = scanning;
-                counter.refresh(&*db, need).await
+                counter.refresh(&*db, accuracy).await
             });
             scan.await.map_err(|error| StorageError::Unavailable(error.to_string()))?
         };
-        match timeout(need.wait(), counted).await {
+        match timeout(accuracy.wait(), counted).await {
             Ok(Ok(count)) => Ok(count),
             // It was dropped, so it had no live job.
             Ok(Err(StorageError::Missing(_))) => Ok(Arc::default()),
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => {
-                let last = counter.last.lock().clone().filter(|_| need == Need::Quick);
+                let last = counter.last.lock().clone().filter(|_| accuracy == Accuracy::Recent);
                 last.map(|last| last.count).ok_or_else(|| "its jobs are still being counted".to_owned())
             }
         }
@@ -100,16 +100,17 @@ impl Census {
 }
 
 impl Counter {
-    async fn refresh(&self, db: &dyn JobDb, need: Need) -> Stored<Arc<Count>> {
+    async fn refresh(&self, db: &dyn JobDb, accuracy: Accuracy) -> Stored<Arc<Count>> {
         let (began, commit) = (Instant::now(), db.last_commit().await?);
-        let will_do = |last: &Counted| last.commit == commit || (need == Need::Quick && began < last.rests_until);
+        let will_do =
+            |last: &Counted| last.commit == commit || (accuracy == Accuracy::Recent && began < last.cooldown_until);
         if let Some(last) = self.last.lock().clone().filter(will_do) {
             return Ok(last.count);
         }
         let count = Arc::new(scan(db).await?);
         let took = began.elapsed();
-        let rests_until = if took > LONG_SCAN { Instant::now() + took * REST } else { began };
-        *self.last.lock() = Some(Counted { count: count.clone(), commit, rests_until });
+        let cooldown_until = if took > LONG_SCAN { Instant::now() + took * COOLDOWN_FACTOR } else { began };
+        *self.last.lock() = Some(Counted { count: count.clone(), commit, cooldown_until });
         Ok(count)
     }
 }

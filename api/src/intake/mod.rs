@@ -8,9 +8,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use centrifuge_cluster::{Router, Tracer};
+use centrifuge_ingest::batch;
+use centrifuge_ingest::send::check_all;
 use centrifuge_schemas::form::{BadJob, JobFile};
 use centrifuge_schemas::parse::{self, nearest, quoted};
 use centrifuge_schemas::settings::Settings;
@@ -21,73 +23,26 @@ use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
-use utoipa::{OpenApi, ToSchema};
+use utoipa::ToSchema;
 
 use self::uploads::Uploads;
-use crate::batch;
-use crate::send::check_all;
+use crate::problem::{InvalidJob, Problem};
 
 /// How long a batch waits for a Director before the client is told to try again.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A Director that has a batch gets this much longer to answer, because giving up leaves the outcome unknown.
-const GRACE: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_millis(100);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Checking more than this would hold up the deliveries that share the thread.
 const INLINE_BYTES: usize = 64 << 10;
 
 /// The jobs' ids, in the order of the request.
 #[derive(Serialize, Deserialize, ToSchema)]
-pub(crate) struct Accepted {
+pub struct Accepted {
     pub ids: Vec<JobId>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
-#[schema(as = IntakeProblem)]
-pub(crate) struct Problem {
-    title: String,
-    status: u16,
-    pub detail: String,
-    /// The invalid jobs, up to 100.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub errors: Vec<InvalidJob>,
-    /// With a 503: the ids of the request's first jobs, which were taken before the Directors stopped taking any.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ids: Vec<JobId>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub(crate) struct InvalidJob {
-    line: usize,
-    /// Its place among the request's jobs, from 1.
-    pub job: usize,
-    pub detail: String,
-}
-
-impl Problem {
-    fn new(status: StatusCode, detail: impl ToString) -> Self {
-        let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { title, status: status.as_u16(), detail: detail.to_string(), errors: Vec::new(), ids: Vec::new() }
-    }
-
-    fn invalid(jobs: Vec<BadJob>) -> Self {
-        let first = jobs.first().map(ToString::to_string).unwrap_or_default();
-        let errors = jobs.into_iter().map(|bad| InvalidJob { line: bad.line, job: bad.number, detail: bad.cause });
-        Self { errors: errors.collect(), ..Self::new(StatusCode::BAD_REQUEST, format!("no job was taken: {first}")) }
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(self)).into_response();
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
-        }
-        response
-    }
-}
-
-struct Intake {
+pub struct Intake {
     router: Router,
     settings: watch::Receiver<Arc<Settings>>,
     tracer: Tracer,
@@ -96,34 +51,12 @@ struct Intake {
     jobs: Counter,
 }
 
-/// The route, without authentication.
-pub fn router(
-    router: Router,
-    settings: watch::Receiver<Arc<Settings>>,
-    tracer: Tracer,
-    metrics: &mut Registry,
-) -> axum::Router {
-    let (requests, jobs) = (Family::default(), Counter::default());
-    metrics.register("intake_requests", "Requests to POST /v1/jobs, by the status of the reply", requests.clone());
-    metrics.register("intake_jobs", "Jobs taken by POST /v1/jobs", jobs.clone());
-    let intake = Intake { router, settings, tracer, uploads: Uploads::default(), requests, jobs };
-    axum::Router::new().route("/v1/jobs", axum::routing::post(submit_jobs)).with_state(Arc::new(intake))
-}
-
-pub fn openapi() -> utoipa::openapi::OpenApi {
-    #[derive(OpenApi)]
-    #[openapi(paths(submit_jobs))]
-    struct Description;
-    Description::openapi()
-}
-
 /// Submit jobs
 ///
 /// Takes one job, an array of jobs or JSON Lines, and answers once they are durable. If any is invalid, none is taken.
 #[utoipa::path(
     post,
     path = "/v1/jobs",
-    tag = "jobs",
     request_body(
         content = Object,
         description = "Jobs as `schemas/job.schema.json` describes them; at most 32 MiB",
@@ -137,7 +70,7 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
         (status = 503, description = "No Director takes jobs", body = Problem, content_type = "application/problem+json"),
     ),
 )]
-async fn submit_jobs(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Body) -> Response {
+pub async fn submit_jobs(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Body) -> Response {
     let response = match intake.take(&headers, body).await {
         Ok(ids) => (StatusCode::ACCEPTED, Json(Accepted { ids })).into_response(),
         Err(problem) => problem.into_response(),
@@ -147,6 +80,18 @@ async fn submit_jobs(State(intake): State<Arc<Intake>>, headers: HeaderMap, body
 }
 
 impl Intake {
+    pub fn new(
+        router: Router,
+        settings: watch::Receiver<Arc<Settings>>,
+        tracer: Tracer,
+        metrics: &mut Registry,
+    ) -> Self {
+        let (requests, jobs) = (Family::default(), Counter::default());
+        metrics.register("intake_requests", "Requests to POST /v1/jobs, by the status of the reply", requests.clone());
+        metrics.register("intake_jobs", "Jobs taken by POST /v1/jobs", jobs.clone());
+        Self { router, settings, tracer, uploads: Uploads::default(), requests, jobs }
+    }
+
     /// Reads the text twice, to check it and to submit it, so that only one batch of jobs is in memory at a time.
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<Vec<JobId>, Problem> {
         let began = Timestamp::now();
@@ -173,7 +118,7 @@ impl Intake {
             if let Err(cause) = self.submit(batch).await {
                 let detail =
                     format!("no Director takes jobs ({cause}); send them again under the same idempotency keys");
-                return Err(Problem { ids, ..Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail) });
+                return Err(Problem { ids, ..Problem::unavailable(detail) });
             }
             self.jobs.inc_by(batch_ids.len() as u64);
             ids.extend(batch_ids);
@@ -183,38 +128,42 @@ impl Intake {
     async fn check(&self, body: Vec<u8>) -> Result<String, Problem> {
         let (settings, inline) = (Arc::clone(&self.settings.borrow()), body.len() <= INLINE_BYTES);
         let check = move || {
-            let text = parse::owned_text(body).map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, cause))?;
+            let text = parse::owned_text(body).map_err(Problem::bad_request)?;
             if text.trim().is_empty() {
                 let detail = "the request has no body; send one job as JSON, an array of jobs, or JSON Lines";
-                return Err(Problem::new(StatusCode::BAD_REQUEST, detail));
+                return Err(Problem::bad_request(detail));
             }
-            check_all(&text, |job| deliverable(job, &settings)).map_err(Problem::invalid)?;
+            check_all(&text, |job| deliverable(job, &settings)).map_err(invalid)?;
             Ok(text)
         };
         if inline {
             return check();
         }
-        tokio::task::spawn_blocking(check)
-            .await
-            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+        tokio::task::spawn_blocking(check).await.map_err(Problem::internal)?
     }
 
     async fn submit(&self, jobs: Vec<Job>) -> Result<(), String> {
         let mut jobs: Vec<_> = jobs.into_iter().map(|job| Submission::New(Arc::new(job))).collect();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + SUBMIT_TIMEOUT;
         loop {
-            match timeout_at(deadline + GRACE, self.router.submit(jobs)).await {
+            match timeout_at(deadline + REPLY_TIMEOUT, self.router.submit(jobs)).await {
                 Ok(Ok(())) => return Ok(()),
                 Ok(Err(untaken)) if Instant::now() < deadline => jobs = untaken.jobs,
                 Ok(Err(untaken)) => return Err(untaken.cause),
                 Err(_) => return Err("none has answered in time".to_owned()),
             }
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
     }
 }
 
-/// Unlike a Kafka producer, the caller is there to be told that the config has no place for its job.
+fn invalid(jobs: Vec<BadJob>) -> Problem {
+    let first = jobs.first().map(ToString::to_string).unwrap_or_default();
+    let errors = jobs.into_iter().map(|bad| InvalidJob { line: bad.line, job: bad.number, detail: bad.cause });
+    Problem { errors: errors.collect(), ..Problem::bad_request(format!("no job was taken: {first}")) }
+}
+
+/// Unlike a Kafka producer, the caller is there to be told that the config has no destination for its job.
 fn deliverable(job: &Job, settings: &Settings) -> Result<(), String> {
     let Destination::Named(name) = &job.queue.destination else { return Ok(()) };
     match settings.destinations.get(name) {

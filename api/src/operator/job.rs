@@ -13,8 +13,9 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::gather::{PATIENCE, Unanswered, within};
-use super::{Api, Problem, Shared};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, within};
+use super::state::{Api, Operator};
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobView {
@@ -56,7 +57,7 @@ pub struct HeaderView {
 
 /// Show a job and its history
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path)), responses((status = 200, body = JobView)))]
-pub(super) async fn show_job(State(api): Api, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
+pub async fn show_job(State(api): Api, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
     let id: JobId = id.trim().parse().map_err(|error| {
         Problem::bad_request(format!("{error}; to find a job by its idempotency key, search the jobs for that key"))
     })?;
@@ -65,7 +66,7 @@ pub(super) async fn show_job(State(api): Api, Path(id): Path<String>) -> Result<
     Ok(Json(if job.state == JobState::Moved { find(&api, id).await? } else { job }))
 }
 
-async fn find(api: &Shared, id: JobId) -> Result<JobView, Problem> {
+async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
     let read = |db: Arc<dyn JobDb>| async move { read_around_damage(&*db, &[id], |ids| db.histories(ids)).await };
     let (found, unanswered) = read_each(api, read).await;
     let damage = found.iter().find_map(|(_, (_, damaged))| damaged.first().cloned());
@@ -73,7 +74,7 @@ async fn find(api: &Shared, id: JobId) -> Result<JobView, Problem> {
     let live =
         copies.filter_map(|(jobdb, job)| Some((job.last()?.clone(), jobdb, job))).max_by_key(|copy| rank(&copy.0));
     let (last, jobdb, stored) = live.ok_or_else(|| match damage {
-        Some(damage) => Problem::new(StatusCode::INTERNAL_SERVER_ERROR, damage.to_string()),
+        Some(damage) => Problem::internal(damage),
         None => not_found(id, &unanswered),
     })?;
     Ok(JobView { unanswered, ..view(stored, &last, jobdb, api.jaeger_url.as_deref()) })
@@ -86,13 +87,13 @@ pub(super) fn rank(last: &Transition) -> impl Ord + use<> {
 
 /// What `read` finds in each used JobDB, with its name. One that was dropped meanwhile had no live job.
 pub(super) async fn read_each<T, F: Future<Output = Result<T, StorageError>>>(
-    api: &Shared,
+    api: &Operator,
     read: impl Fn(Arc<dyn JobDb>) -> F,
 ) -> (Vec<(String, T)>, Vec<Unanswered>) {
     let Readers { jobdbs, unreachable } = api.fleet.open_jobdbs().await;
     let mut unanswered: Vec<_> = unreachable.into_iter().map(Unanswered::from).collect();
     let reads = jobdbs.iter().map(|db| {
-        within(PATIENCE, async {
+        within(CALL_TIMEOUT, async {
             match read(db.clone()).await {
                 Err(StorageError::Missing(_)) => Ok(None),
                 outcome => outcome.map(Some),

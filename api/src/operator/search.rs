@@ -13,20 +13,21 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::gather::Unanswered;
+use super::broadcast::Unanswered;
 use super::job::{rank, read_each};
-use super::query::{optional, page_size};
-use super::{Api, Problem};
+use super::state::Api;
+use crate::problem::Problem;
+use crate::query::{optional, page_size};
 
 /// A JobDB has no index but the id, so that writing stays fast. One request reads for this long, then hands back.
-const READING_TIME: Duration = Duration::from_secs(1);
+const SCAN_TIME: Duration = Duration::from_secs(1);
 /// A history comes with its payload, so one page reads no more than this of them from a JobDB.
-const RECALLED_BYTES: u32 = 16 << 20;
+const HISTORY_BYTES: u32 = 16 << 20;
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct JobQuery {
+pub struct JobQuery {
     #[serde(deserialize_with = "optional")]
     source: Option<String>,
     #[serde(deserialize_with = "optional")]
@@ -96,7 +97,7 @@ impl From<JobSummary> for JobRow {
 
 /// Search jobs
 #[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, body = Jobs)))]
-pub(super) async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Result<Json<Jobs>, Problem> {
+pub async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Result<Json<Jobs>, Problem> {
     let JobQuery { source, destination, state, idempotency_key, after, limit } = query;
     let limit = page_size(limit)?;
     let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
@@ -113,7 +114,7 @@ async fn fill_page(
     after: Option<JobId>,
     limit: usize,
 ) -> Result<Page, StorageError> {
-    let deadline = Instant::now() + READING_TIME;
+    let deadline = Instant::now() + SCAN_TIME;
     let mut page = db.scan(filter, after, limit).await?;
     while page.next.is_some() && page.jobs.len() < limit && Instant::now() < deadline {
         let more = db.scan(filter, page.next, limit - page.jobs.len()).await?;
@@ -121,13 +122,13 @@ async fn fill_page(
         page.damaged.extend(more.damaged);
         page.next = more.next;
     }
-    recall_outcomes(&*db, &mut page.jobs).await?;
+    add_outcomes(&*db, &mut page.jobs).await?;
     Ok(page)
 }
 
 /// The last transition of a job that was given up does not say how its last attempt ended; its history does.
-async fn recall_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
-    let mut room = RECALLED_BYTES;
+async fn add_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
+    let mut room = HISTORY_BYTES;
     let fits = |job: &&JobSummary| {
         room.checked_sub(limits::weight(job.size, job.last.attempt)).map(|left| room = left).is_some()
     };

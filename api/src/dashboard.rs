@@ -7,8 +7,8 @@ use axum::routing::get;
 macro_rules! assets {
     ($($name:literal),* $(,)?) => {
         [
-            ("/", include_str!("../../dashboard/index.html")),
-            $((concat!("/assets/", $name), include_str!(concat!("../../dashboard/", $name))),)*
+            ("/", include_str!("../dashboard/index.html")),
+            $((concat!("/assets/", $name), include_str!(concat!("../dashboard/", $name))),)*
         ]
     };
 }
@@ -36,11 +36,11 @@ const FILES: &[(&str, &str)] = &assets![
     "words.js",
 ];
 
-pub(super) fn serves(path: &str) -> bool {
+pub fn serves(path: &str) -> bool {
     FILES.iter().any(|(served, _)| *served == path)
 }
 
-pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+pub fn routes() -> Router {
     FILES.iter().fold(Router::new(), |routes, &(path, content)| {
         routes.route(path, get(async move || ([(header::CONTENT_TYPE, media_type(path))], content)))
     })

@@ -14,26 +14,26 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Problem;
+use crate::problem::Problem;
 
 /// The bodies of all requests under way.
 const MEMORY: usize = 4 * INTAKE_BYTES;
 /// A body without a length is taken for this small until it is larger, and then for as large as one can be.
 const SMALL_BYTES: usize = 64 << 10;
 /// How long a client may take over its body; and, apart from that, how long an upload waits for memory.
-const UPLOAD: Duration = Duration::from_secs(60);
-/// An upload has stalled when it has grown by neither an eighth nor `HEADWAY` in this time. One that trickles has
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// An upload has stalled when it has grown by neither an eighth nor `PROGRESS_BYTES` in this time. One that trickles has
 /// stalled too.
-const STALL: Duration = Duration::from_secs(2);
-const HEADWAY: usize = 512 << 10;
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+const PROGRESS_BYTES: usize = 512 << 10;
 /// Each leaves a buffer of the listener's unread.
-const MOST_WAITING: usize = 256;
-const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
-const LOOK_FOR_WAITERS: Duration = Duration::from_millis(250);
+const MAX_WAITING: usize = 256;
+const MEMORY_POLL: Duration = Duration::from_millis(20);
+const STALL_POLL: Duration = Duration::from_millis(250);
 
 pub struct Uploads {
     used: Mutex<Used>,
-    places_to_wait: Semaphore,
+    waiting_slots: Semaphore,
 }
 
 #[derive(Default)]
@@ -43,70 +43,71 @@ struct Used {
 }
 
 /// One upload's part of the memory, until it is dropped.
-pub struct Held<'a> {
+pub struct Reservation<'a> {
     uploads: &'a Uploads,
     bytes: usize,
 }
 
 impl Default for Uploads {
     fn default() -> Self {
-        Self { used: Mutex::default(), places_to_wait: Semaphore::new(MOST_WAITING) }
+        Self { used: Mutex::default(), waiting_slots: Semaphore::new(MAX_WAITING) }
     }
 }
 
 impl Uploads {
-    pub async fn receive(&self, body: Body) -> Result<(Vec<u8>, Held<'_>), Problem> {
+    pub async fn receive(&self, body: Body) -> Result<(Vec<u8>, Reservation<'_>), Problem> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         if announced.is_some_and(|size| size > INTAKE_BYTES) {
             return Err(too_large());
         }
-        let (mut chunks, mut bytes, mut held) = (body.into_data_stream(), Vec::new(), Held { uploads: self, bytes: 0 });
+        let (mut chunks, mut bytes, mut reserved) =
+            (body.into_data_stream(), Vec::new(), Reservation { uploads: self, bytes: 0 });
         let (began, mut waited) = (Instant::now(), Duration::ZERO);
-        // The time that the client has taken, and the size, when it last made headway.
-        let mut headway = (Duration::ZERO, 0);
+        // The time that the client has taken, and the size, when it last made progress.
+        let mut progress = (Duration::ZERO, 0);
         loop {
-            let next = timeout(LOOK_FOR_WAITERS, chunks.next()).await;
+            let next = timeout(STALL_POLL, chunks.next()).await;
             let taken = began.elapsed().saturating_sub(waited);
             match next {
-                Ok(None) => return Ok((bytes, held)),
+                Ok(None) => return Ok((bytes, reserved)),
                 Ok(Some(chunk)) => {
-                    let chunk = chunk.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?;
+                    let chunk = chunk.map_err(Problem::bad_request)?;
                     let arrived = bytes.len() + chunk.len();
                     if arrived > INTAKE_BYTES {
                         return Err(too_large());
                     }
                     let size = announced.unwrap_or(if arrived <= SMALL_BYTES { SMALL_BYTES } else { INTAKE_BYTES });
-                    waited += held.grow(chunk.len(), size, UPLOAD.saturating_sub(waited)).await?;
+                    waited += reserved.grow(chunk.len(), size, UPLOAD_TIMEOUT.saturating_sub(waited)).await?;
                     bytes.extend_from_slice(&chunk);
-                    if arrived > headway.1 + (headway.1 / 8).min(HEADWAY) || announced == Some(arrived) {
-                        headway = (taken, arrived);
+                    if arrived > progress.1 + (progress.1 / 8).min(PROGRESS_BYTES) || announced == Some(arrived) {
+                        progress = (taken, arrived);
                     }
                 }
                 Err(_) => {}
             }
             let slow = |detail| Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail));
-            if taken > UPLOAD {
+            if taken > UPLOAD_TIMEOUT {
                 return slow("the request's body did not arrive within a minute");
-            } else if taken > headway.0 + STALL && held.is_in_the_way() {
+            } else if taken > progress.0 + STALL_TIMEOUT && reserved.is_in_the_way() {
                 return slow("the request's body stalled while others needed its memory; no job was taken");
             }
         }
     }
 }
 
-impl Held<'_> {
+impl Reservation<'_> {
     /// Takes `more` for a body of `size`, and returns how long it had to wait.
-    async fn grow(&mut self, more: usize, size: usize, patience: Duration) -> Result<Duration, Problem> {
+    async fn grow(&mut self, more: usize, size: usize, longest_wait: Duration) -> Result<Duration, Problem> {
         if more == 0 || self.try_grow(more, size) {
             return Ok(Duration::ZERO);
         }
-        let busy = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once; try again");
-        let (_place, began) = (self.uploads.places_to_wait.try_acquire().map_err(|_| busy())?, Instant::now());
+        let busy = || Problem::unavailable("too many large requests at once; try again");
+        let (_slot, began) = (self.uploads.waiting_slots.try_acquire().map_err(|_| busy())?, Instant::now());
         while !self.try_grow(more, size) {
-            if began.elapsed() > patience {
+            if began.elapsed() > longest_wait {
                 return Err(busy());
             }
-            sleep(LOOK_FOR_ROOM).await;
+            sleep(MEMORY_POLL).await;
         }
         Ok(began.elapsed())
     }
@@ -125,11 +126,11 @@ impl Held<'_> {
     /// One that holds far less than the others would free nothing, and is left alone.
     fn is_in_the_way(&self) -> bool {
         let used = self.uploads.used.lock();
-        self.uploads.places_to_wait.available_permits() < MOST_WAITING && 4 * self.bytes * used.holders > used.bytes
+        self.uploads.waiting_slots.available_permits() < MAX_WAITING && 4 * self.bytes * used.holders > used.bytes
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let mut used = self.uploads.used.lock();
         used.holders -= usize::from(self.bytes > 0);
@@ -176,7 +177,7 @@ mod tests {
                 upload(&uploads, vec![(500, 30 * MIB)]),
             );
             assert_eq!((small, slow.0, large.0), ((202, Duration::from_millis(500)), 202, 202));
-            assert!(large.1 < 3 * STALL && hogs.iter().all(|(status, _)| *status == 408), "{large:?} {hogs:?}");
+            assert!(large.1 < 3 * STALL_TIMEOUT && hogs.iter().all(|(status, _)| *status == 408), "{large:?} {hogs:?}");
             assert_eq!(uploads.used.lock().bytes, 0);
         }
     }

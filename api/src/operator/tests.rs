@@ -11,10 +11,11 @@ use centrifuge_storage::jobdb::{JobSummary, Page};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::history::{History, SAMPLES};
 use super::queues::{merge_destinations, merge_queues};
+use super::rates::{RateHistory, SAMPLES};
 use super::search::merge_pages;
-use super::{Health, actions, openapi};
+use super::{Health, actions};
+use crate::routes;
 
 fn at(seconds: u64) -> Timestamp {
     Timestamp::ZERO + Duration::from_secs(seconds)
@@ -72,7 +73,7 @@ fn the_undo_of_a_cancel_names_its_queues_and_its_time() {
 
 #[test]
 fn lag_is_unknown_since_the_first_sample_without_it() {
-    let mut history = History::default();
+    let mut history = RateHistory::default();
     assert_eq!(history.lag_unknown_since(), None);
     for (second, lag, since) in [(0, None, Some(0)), (2, Some(0), None), (4, None, Some(4)), (6, None, Some(4))] {
         history.record(at(second), HashMap::new(), 0, lag);
@@ -203,7 +204,7 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
         };
         (name.to_owned(), report)
     };
-    let mut history = History::default();
+    let mut history = RateHistory::default();
     history.record(at(0), [report("a", Phase::Ready, 500)].into(), 0, None);
     history.record(at(2), [report("a", Phase::Ready, 520), report("b", Phase::Recovering, 10)].into(), 0, None);
     history.record(at(4), [report("a", Phase::Ready, 540), report("b", Phase::Ready, 9_000)].into(), 0, None);
@@ -216,7 +217,7 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
 
 #[test]
 fn every_response_has_the_description_that_openapi_requires() {
-    let document = serde_json::to_value(openapi::document(None)).unwrap();
+    let document = serde_json::to_value(routes::description()).unwrap();
     let values = |object: &serde_json::Value| object.as_object().unwrap().values().cloned().collect::<Vec<_>>();
     for operation in values(&document["paths"]).iter().flat_map(values) {
         assert!(values(&operation["responses"]).iter().all(|reply| reply["description"].is_string()), "{operation}");
@@ -225,7 +226,7 @@ fn every_response_has_the_description_that_openapi_requires() {
 
 #[test]
 fn every_reference_in_the_description_leads_to_a_schema() {
-    let document = openapi::document(None);
+    let document = routes::description();
     let (text, schemas) = (serde_json::to_string(&document).unwrap(), document.components.unwrap().schemas);
     let names: Vec<_> = text.split("#/components/schemas/").skip(1).filter_map(|rest| rest.split('"').next()).collect();
     assert!(names.contains(&"Transition"));

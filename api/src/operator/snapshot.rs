@@ -8,9 +8,9 @@ use centrifuge_cluster::registry::{Inventory, JobDbInfo, JobDbState};
 use centrifuge_schemas::control::{Member, Phase, Reply, Report, Request};
 use futures_util::future::join_all;
 
-use super::Shared;
-use super::census::{Count, Need};
-use super::gather::{Unanswered, ask_each};
+use super::broadcast::{Unanswered, ask_each};
+use super::counts::{Accuracy, Count};
+use super::state::Operator;
 
 type Reports = Vec<(Member, Result<Report, String>)>;
 
@@ -23,7 +23,7 @@ pub(super) enum Scope {
     Actions,
 }
 
-pub(super) struct Whereabouts {
+pub(super) struct FleetSnapshot {
     pub reports: Reports,
     pub inventory: Inventory,
     /// With the JobDB's name.
@@ -32,15 +32,15 @@ pub(super) struct Whereabouts {
     pub unanswered: Vec<Unanswered>,
 }
 
-pub(super) async fn reports(api: &Shared, silent: &[Member]) -> Reports {
+pub(super) async fn reports(api: &Operator, silent: &[Member]) -> Reports {
     let expect = |reply| if let Reply::Report(report) = reply { Some(report) } else { None };
     ask_each(&api.router, silent, Request::Report, expect).await
 }
 
-impl Whereabouts {
-    pub async fn find(api: &Shared, scope: Scope) -> Self {
+impl FleetSnapshot {
+    pub async fn take(api: &Operator, scope: Scope) -> Self {
         let (reports, inventory) = tokio::join!(reports(api, &[]), api.fleet.jobdbs());
-        api.census.retain(&inventory);
+        api.cache.counts.retain(&inventory);
         let unanswered = inventory.unreachable.iter().cloned().map(Unanswered::from).collect();
         let mut found = Self { reports, inventory, between: Vec::new(), unanswered };
         if found.count(api, scope).await && scope == Scope::Totals {
@@ -70,7 +70,7 @@ impl Whereabouts {
         self.reports.iter().filter(|(_, report)| report.is_err()).map(|(member, _)| member.clone()).collect()
     }
 
-    pub fn silent_directors(&self) -> impl Iterator<Item = Unanswered> {
+    pub fn unanswered_directors(&self) -> impl Iterator<Item = Unanswered> {
         let failed = |(member, report): &(Member, Result<_, String>)| {
             Some(Unanswered::director(&member.id, report.as_ref().err()?.clone()))
         };
@@ -85,7 +85,7 @@ impl Whereabouts {
         self.counts().map(Count::jobs).sum()
     }
 
-    async fn refresh_reports(&mut self, api: &Shared) {
+    async fn refresh_reports(&mut self, api: &Operator) {
         let fresh = reports(api, &self.silent()).await;
         self.reports.retain(|(_, report)| report.is_err());
         self.reports.extend(fresh);
@@ -93,15 +93,15 @@ impl Whereabouts {
     }
 
     /// Counts the JobDBs that have not been tried yet, and says whether there were any.
-    async fn count(&mut self, api: &Shared, scope: Scope) -> bool {
+    async fn count(&mut self, api: &Operator, scope: Scope) -> bool {
         let mut jobdbs = self.unclaimed(scope);
         jobdbs.retain(|jobdb| {
             let failed = Unanswered::jobdb(&jobdb.name, String::new()).who;
             self.between.iter().all(|(name, _)| *name != jobdb.name)
                 && self.unanswered.iter().all(|part| part.who != failed)
         });
-        let need = if scope == Scope::Actions { Need::Exact } else { Need::Quick };
-        let counts = join_all(jobdbs.iter().map(|jobdb| api.census.count(&api.fleet, jobdb, need))).await;
+        let accuracy = if scope == Scope::Actions { Accuracy::Exact } else { Accuracy::Recent };
+        let counts = join_all(jobdbs.iter().map(|jobdb| api.cache.counts.count(&api.fleet, jobdb, accuracy))).await;
         for (jobdb, count) in jobdbs.iter().zip(counts) {
             match count {
                 Ok(count) => self.between.push((jobdb.name.clone(), count)),

@@ -12,8 +12,9 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::apply::apply;
-use super::gather::{PATIENCE, Unanswered, ask_all, within};
-use super::{Api, Problem, Shared};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, ask_all, within};
+use super::state::{Api, Operator};
+use crate::problem::Problem;
 
 /// How far a Director's clock, which dates the archive's lines, may be behind this one.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
@@ -38,33 +39,38 @@ pub struct Pauses {
 
 /// List pauses
 #[utoipa::path(get, path = "/v1/pauses", responses((status = 200, body = Pauses)))]
-pub(super) async fn list_pauses(State(api): Api) -> Result<Json<Pauses>, Problem> {
-    Ok(Json(Pauses { pauses: within(PATIENCE, api.fleet.pauses()).await.map_err(registry_problem)? }))
+pub async fn list_pauses(State(api): Api) -> Result<Json<Pauses>, Problem> {
+    Ok(Json(Pauses { pauses: within(CALL_TIMEOUT, api.fleet.pauses()).await.map_err(registry_problem)? }))
 }
 
 /// Pause queues
 ///
 /// Attempts in flight finish, new jobs are still accepted, and expiry goes on. A pause lasts through restarts.
 #[utoipa::path(post, path = "/v1/pause", request_body = Selector, responses((status = 200, body = Outcome)))]
-pub(super) async fn pause(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
+pub async fn pause(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    within(PATIENCE, api.fleet.pause(&selector)).await.map_err(registry_problem)?;
+    within(CALL_TIMEOUT, api.fleet.pause(&selector)).await.map_err(registry_problem)?;
     let mut unanswered = reload_pauses(&api).await;
     let message = format!(
         "Paused {}. Expiry runs during a pause: a job that waits past its expire_after goes to the archive.",
         describe(&selector)
     );
-    Ok(Json(Outcome { message, jobs: None, pauses: holding(&api, &selector, &mut unanswered).await, unanswered }))
+    Ok(Json(Outcome {
+        message,
+        jobs: None,
+        pauses: overlapping_pauses(&api, &selector, &mut unanswered).await,
+        unanswered,
+    }))
 }
 
 /// Resume queues
 ///
 /// Lifts the pause that has exactly this source and destination, and names any other that still holds.
 #[utoipa::path(post, path = "/v1/resume", request_body = Selector, responses((status = 200, body = Outcome)))]
-pub(super) async fn resume(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
+pub async fn resume(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    let before = within(PATIENCE, api.fleet.pauses()).await.map_err(registry_problem)?;
-    within(PATIENCE, api.fleet.resume(&selector)).await.map_err(registry_problem)?;
+    let before = within(CALL_TIMEOUT, api.fleet.pauses()).await.map_err(registry_problem)?;
+    within(CALL_TIMEOUT, api.fleet.resume(&selector)).await.map_err(registry_problem)?;
     let unanswered = reload_pauses(&api).await;
     let lifted = if before.contains(&selector) { "Lifted the pause on" } else { "There was no pause on" };
     let pauses: Vec<_> = before.into_iter().filter(|pause| *pause != selector && overlap(pause, &selector)).collect();
@@ -74,10 +80,10 @@ pub(super) async fn resume(State(api): Api, body: Bytes) -> Result<Json<Outcome>
 
 /// Make waiting jobs due now
 #[utoipa::path(post, path = "/v1/retry", request_body = Selector, responses((status = 200, body = Outcome)))]
-pub(super) async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
+pub async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
     let (jobs, mut unanswered) = apply(&api, Verb::Retry, &selector).await?;
-    let pauses = holding(&api, &selector, &mut unanswered).await;
+    let pauses = overlapping_pauses(&api, &selector, &mut unanswered).await;
     let message =
         format!("Made {} of {} due now.{}", count(jobs), describe(&selector), still_paused(&pauses, &selector));
     Ok(Json(Outcome { message, jobs: Some(jobs), pauses, unanswered }))
@@ -87,7 +93,7 @@ pub(super) async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>,
 ///
 /// They get the reason `cancelled`, and can be replayed.
 #[utoipa::path(post, path = "/v1/cancel", request_body = Selector, responses((status = 200, body = Outcome)))]
-pub(super) async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
+pub async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
     let since = Timestamp::now() - CLOCK_SKEW;
     let (jobs, mut unanswered) = apply(&api, Verb::Cancel, &selector).await?;
@@ -100,7 +106,12 @@ pub(super) async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>
         String::new()
     };
     let message = format!("Cancelled {} of {}.{undo}", count(jobs), describe(&selector));
-    Ok(Json(Outcome { message, jobs: Some(jobs), pauses: holding(&api, &selector, &mut unanswered).await, unanswered }))
+    Ok(Json(Outcome {
+        message,
+        jobs: Some(jobs),
+        pauses: overlapping_pauses(&api, &selector, &mut unanswered).await,
+        unanswered,
+    }))
 }
 
 /// Without the names and the time, a replay would send everything that was ever cancelled.
@@ -125,13 +136,13 @@ fn shell_word(text: &str) -> String {
     }
 }
 
-async fn reload_pauses(api: &Shared) -> Vec<Unanswered> {
+async fn reload_pauses(api: &Operator) -> Vec<Unanswered> {
     ask_all(&api.router, &[], Request::ReloadPauses, |reply| (reply == Reply::Done).then_some(())).await.1
 }
 
 /// The action is done by now, so a registry that does not answer must not make it look failed.
-async fn holding(api: &Shared, selector: &Selector, unanswered: &mut Vec<Unanswered>) -> Vec<Selector> {
-    let pauses = within(PATIENCE, api.fleet.pauses()).await;
+async fn overlapping_pauses(api: &Operator, selector: &Selector, unanswered: &mut Vec<Unanswered>) -> Vec<Selector> {
+    let pauses = within(CALL_TIMEOUT, api.fleet.pauses()).await;
     let mut pauses = pauses.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
     pauses.retain(|pause| overlap(pause, selector));
     pauses

@@ -11,9 +11,9 @@ use centrifuge_schemas::{Selector, Tally, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Api;
-use super::gather::{PATIENCE, Unanswered, within};
-use super::whereabouts::{Scope, Whereabouts};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, within};
+use super::snapshot::{FleetSnapshot, Scope};
+use super::state::Api;
 
 /// No lag is reported while ingests start or their group rebalances, which is no problem unless it lasts this long.
 const INGEST_SILENCE: Duration = Duration::from_secs(20);
@@ -87,11 +87,12 @@ impl From<PartitionLag> for LagView {
 
 /// Show the fleet
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
-pub(super) async fn show_status(State(api): Api) -> Json<Status> {
-    let registry = within(PATIENCE, async { tokio::try_join!(api.fleet.pauses(), api.fleet.ingest_reports().lag()) });
-    let (found, registry) = tokio::join!(Whereabouts::find(&api, Scope::Totals), registry);
+pub async fn show_status(State(api): Api) -> Json<Status> {
+    let registry =
+        within(CALL_TIMEOUT, async { tokio::try_join!(api.fleet.pauses(), api.fleet.ingest_reports().lag()) });
+    let (found, registry) = tokio::join!(FleetSnapshot::take(&api, Scope::Totals), registry);
     let (moving, queues) = (found.jobs_between(), found.counts().map(|count| count.queues.len() as u64).sum());
-    let Whereabouts { reports, inventory, mut unanswered, .. } = found;
+    let FleetSnapshot { reports, inventory, mut unanswered, .. } = found;
     let no_lag = registry.as_ref().is_ok_and(|(_, partitions)| partitions.is_empty());
     let answered = registry.is_ok();
     let (pauses, mut partitions) =
@@ -120,14 +121,14 @@ pub(super) async fn show_status(State(api): Api) -> Json<Status> {
         status.add_director(member, report);
     }
     status.add_gaps();
-    let silent_since = if api.uses_kafka && no_lag { api.history.lock().lag_unknown_since() } else { None };
+    let silent_since = if api.uses_kafka && no_lag { api.cache.rates.lock().lag_unknown_since() } else { None };
     if silent_since.is_some_and(|since| status.at.since(since) >= INGEST_SILENCE) {
         let problem = "no ingest reports on Kafka, so jobs may be waiting there: none is running, or Kafka does not \
                        answer (an ingest's /readyz says why)";
         status.problems.push(problem.to_owned());
     }
     if api.uses_kafka && answered {
-        status.problems.extend(within(PATIENCE, api.fleet.ingest_reports().problems()).await.into_iter().flatten());
+        status.problems.extend(within(CALL_TIMEOUT, api.fleet.ingest_reports().problems()).await.into_iter().flatten());
     }
     if let Some(cause) = api.config_refusal.borrow().as_deref() {
         status.problems.push(format!("the new config was refused, and the old one stays in force: {cause}"));

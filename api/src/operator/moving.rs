@@ -3,7 +3,7 @@
 use centrifuge_schemas::QueueKey;
 use centrifuge_schemas::control::{DestinationInfo, Listing, QueueInfo, QueueQuery, Wait};
 
-use super::census::{Count, Waiting};
+use super::counts::{Count, Waiting};
 
 fn matching<'a>(count: &'a Count, query: &QueueQuery) -> impl Iterator<Item = (&'a QueueKey, &'a Waiting)> + use<'a> {
     let query = QueueQuery { search: query.search.as_deref().map(str::to_lowercase), ..query.clone() };

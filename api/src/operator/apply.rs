@@ -7,23 +7,24 @@ use centrifuge_schemas::control::{Action, Reply, Request, Verb};
 use centrifuge_schemas::{Selector, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use super::gather::{PATIENCE, Unanswered, ask_all, within};
-use super::whereabouts::{Scope, Whereabouts};
-use super::{Problem, Shared};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, ask_all, within};
+use super::snapshot::{FleetSnapshot, Scope};
+use super::state::Operator;
+use crate::problem::Problem;
 
 /// Time for the drainer to mark the jobs that a Director has just taken, which would be counted twice.
-const MARKING: Duration = Duration::from_millis(300);
+const RECOUNT_DELAY: Duration = Duration::from_millis(300);
 /// How long a drain may keep the count from standing still. After that, the jobs on their way are counted twice.
-const COUNTING: Duration = Duration::from_secs(10);
+const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn jobs(reply: Reply) -> Option<u64> {
     if let Reply::Jobs(jobs) = reply { Some(jobs) } else { None }
 }
 
 /// Returns how many jobs it applies to.
-pub(super) async fn apply(api: &Shared, verb: Verb, selector: &Selector) -> Result<(u64, Vec<Unanswered>), Problem> {
+pub(super) async fn apply(api: &Operator, verb: Verb, selector: &Selector) -> Result<(u64, Vec<Unanswered>), Problem> {
     let action = Action { verb, selector: selector.clone(), at: Timestamp::now() };
-    let stored = within(PATIENCE, api.fleet.add_action(&action)).await;
+    let stored = within(CALL_TIMEOUT, api.fleet.add_action(&action)).await;
     if stored.is_ok() {
         // One that misses this reads the action by itself, and is named below if it is really silent.
         ask_all(&api.router, &[], Request::ReloadPauses, Some).await;
@@ -47,11 +48,11 @@ pub(super) async fn apply(api: &Shared, verb: Verb, selector: &Selector) -> Resu
 }
 
 /// The jobs that the action has met as they arrived, and those that it is going to meet.
-async fn count_later(api: &Shared, action: &Action, unanswered: &mut Vec<Unanswered>) -> u64 {
-    let deadline = Instant::now() + COUNTING;
+async fn count_later(api: &Operator, action: &Action, unanswered: &mut Vec<Unanswered>) -> u64 {
+    let deadline = Instant::now() + COUNT_TIMEOUT;
     let mut before = None;
     loop {
-        let found = Whereabouts::find(api, Scope::Actions).await;
+        let found = FleetSnapshot::take(api, Scope::Actions).await;
         let queues = found.counts().flat_map(|count| &count.queues);
         let coming: u64 =
             queues.filter(|(queue, _)| action.selector.matches(queue)).map(|(_, waiting)| waiting.jobs).sum();
@@ -63,6 +64,6 @@ async fn count_later(api: &Shared, action: &Action, unanswered: &mut Vec<Unanswe
             return applied + coming;
         }
         before = Some(applied);
-        sleep(MARKING).await;
+        sleep(RECOUNT_DELAY).await;
     }
 }

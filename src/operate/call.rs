@@ -1,0 +1,67 @@
+//! What the commands that call the API have in common: its address, the choice of queues, and printing a reply.
+
+use anyhow::Result;
+use centrifuge_api::Client;
+use centrifuge_api::operator::Unanswered;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueHint};
+use serde::Serialize;
+use url::Url;
+
+use crate::config::{Api, service_url};
+use crate::terminal::{escape, note, say};
+
+/// Calls `--url`, or else the listener in the config.
+pub fn client(api: &Api, given: Option<&Url>) -> Result<Client> {
+    let url = given.cloned().map_or_else(|| api.url().parse(), Ok)?;
+    Ok(Client::new(url, given.is_none(), api.token.clone(), &api.certificates)?)
+}
+
+/// What every command here takes.
+#[derive(Args)]
+pub struct Call {
+    /// A Manager's API [default: from api.listen]. The token is api.token, or CENTRIFUGE__API__TOKEN
+    #[arg(long, value_parser = service_url, value_hint = ValueHint::Url, display_order = 90)]
+    url: Option<Url>,
+    /// Print JSON
+    #[arg(long, display_order = 90)]
+    pub json: bool,
+}
+
+/// An empty name is refused: it is usually an unset shell variable, and leaving it out would widen an action.
+#[derive(Args)]
+#[group(id = "queues", multiple = true)]
+pub struct Queues {
+    /// The queues of this source
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub source: Option<String>,
+    /// The queues to this destination
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub destination: Option<String>,
+}
+
+impl Call {
+    pub fn client(&self, api: &Api) -> Result<Client> {
+        client(api, self.url.as_ref())
+    }
+
+    /// Prints a reply, and says what it lacks.
+    pub fn print(
+        &self,
+        reply: &impl Serialize,
+        unanswered: &[Unanswered],
+        text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        say!("{}", if self.json { serde_json::to_string(reply)? } else { text() });
+        for silent in unanswered {
+            note!("warning: {}", escape(&silent.to_string()));
+        }
+        Ok(())
+    }
+}
+
+impl Queues {
+    pub fn query(&self) -> [(&'static str, Option<String>); 2] {
+        [("source", self.source.clone()), ("destination", self.destination.clone())]
+    }
+}
