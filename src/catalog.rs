@@ -34,7 +34,7 @@ enum Command {
 }
 
 pub async fn run(Arguments { command, json }: Arguments, source: &Source) -> Result<()> {
-    let config = source.read(Config::read)?;
+    let config = Config::read(source)?;
     let message = match command {
         Command::Adopt => adopt(&config).await?,
         Command::Forget { server } => forget(&storage::fleet_to_inspect(&config)?, server.trim()).await?,

@@ -38,7 +38,7 @@ impl Finding {
 
 pub async fn run(source: &Source, json: bool) -> Result<()> {
     let file = source.path().map_or("no file; the defaults".into(), |path| path.display().to_string());
-    let config = source.read(Config::read).inspect_err(|error| {
+    let config = Config::read(source).inspect_err(|error| {
         if json {
             print_json(&[Finding::new("config", file.clone(), Err(anyhow!("{error}")))]);
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 
-use crate::config::{Api, Log, Source};
+use crate::config::{self, Log, Source};
 use crate::serve::{self, Role};
 use crate::telemetry::logs;
 use crate::terminal::say;
@@ -70,7 +70,7 @@ impl Cli {
             Command::Manager => serve::run(Role::Manager, source).await,
             Command::Send(arguments) => send::run(arguments, &source).await,
             Command::Replay(arguments) => replay::run(arguments, &source).await,
-            Command::Operate(command) => operate::run(command, &source.read(Api::read)?).await,
+            Command::Operate(command) => operate::run(command, &config::api(&source)?).await,
             Command::Check { json } => check::run(&source, json).await,
             Command::Catalog(arguments) => catalog::run(arguments, &source).await,
             Command::Completions { shell } => {

@@ -4,11 +4,11 @@ use anyhow::Result;
 use centrifuge_ingest::{Publisher, TopicPublisher};
 use url::Url;
 
-use crate::config::Outlet;
+use crate::config::Publishing;
 use crate::operate;
 
 /// The publisher, and where it publishes in words.
-pub async fn open(outlet: &Outlet, url: Option<&Url>) -> Result<(Box<dyn Publisher>, String)> {
+pub async fn open(outlet: &Publishing, url: Option<&Url>) -> Result<(Box<dyn Publisher>, String)> {
     if let Some(kafka) = &outlet.kafka {
         return Ok((Box::new(TopicPublisher::open(kafka).await?), format!("the topic {}", kafka.topic)));
     }

@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use url::Url;
 
-use crate::config::{self, Config, Outlet, Source, service_url};
+use crate::config::{self, Config, Publishing, Source, service_url};
 use crate::exit::Usage;
 use crate::outlet;
 use crate::terminal::{count, escape, note, plural, say, table};
@@ -90,7 +90,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     if options.filter.is_empty() && !all {
         bail!(Usage("give a filter, such as --since 2h or --destination NAME, or --all to replay everything".into()));
     }
-    let outlet = source.read(Outlet::read)?;
+    let outlet = Publishing::read(source)?;
     let publisher = if dry_run { None } else { Some(outlet::open(&outlet, url.as_ref()).await?) };
     let (publisher, place) = publisher.unzip();
 
@@ -127,11 +127,11 @@ async fn replay(
         }
     };
     let report = if rejects {
-        let config = source.read(Config::read)?;
+        let config = Config::read(source)?;
         let Some(kafka) = &config.kafka else { bail!(Usage("--rejects needs kafka.brokers in the config".into())) };
         replay::from_rejects(kafka, &config.routes, &config.settings, publisher, options, follow).await
     } else {
-        replay::from_archive(source.read(config::archive)?.open().await?, publisher, options, follow).await
+        replay::from_archive(config::archive(source)?.open().await?, publisher, options, follow).await
     };
     Ok(report.map_err(|error| Usage(error.to_string()))?)
 }

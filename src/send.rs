@@ -10,7 +10,7 @@ use clap::ValueHint;
 use serde_json::json;
 use url::Url;
 
-use crate::config::{Outlet, Source, service_url};
+use crate::config::{Publishing, Source, service_url};
 use crate::exit::Usage;
 use crate::terminal::{escape, note, plural, say};
 use crate::{operate, outlet};
@@ -37,7 +37,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let Arguments { file, wait, url, json } = arguments;
-    let outlet = source.read(Outlet::read)?;
+    let outlet = Publishing::read(source)?;
     let jobs = tokio::task::spawn_blocking(|| read(file)).await??;
     let total = jobs.count();
     let (publisher, place) = outlet::open(&outlet, url.as_ref()).await?;

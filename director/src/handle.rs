@@ -60,7 +60,7 @@ impl Director {
         let set_aside = SetAside::new(parts.archive.clone(), metrics.set_aside.clone());
         let director = Self(Arc::new(Shared { id: options.id.clone(), calls, readiness, fleet, set_aside }));
         let handle = director.clone();
-        metrics.max_jobs.set(i64::try_from(options.max_jobs).unwrap_or(i64::MAX));
+        metrics.max_jobs.set(i64::try_from(options.limits.max_jobs).unwrap_or(i64::MAX));
         let run = async move {
             let engine = Engine::new(options, parts, metrics, announce);
             tokio::select! {

@@ -6,6 +6,7 @@ use centrifuge_cluster::Tracer;
 use centrifuge_cluster::registry::Fleet;
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
 use centrifuge_storage::archive::Archive;
 use tokio::sync::watch;
 
@@ -25,13 +26,10 @@ pub struct DirectorOptions {
     pub id: String,
     /// The URL of its RPC server, or empty.
     pub address: String,
-    pub payload_cache: u64,
-    pub max_jobs: u64,
-    pub max_bytes: u64,
+    pub limits: DirectorLimits,
     /// Where its JobDBs are, if they are files.
     pub jobdb_folder: Option<PathBuf>,
-    pub cycle_after: Duration,
-    pub cycle_bytes: u64,
+    pub cycling: Cycling,
     /// How long a job waits for others to share its archive object.
     pub archive_delay: Duration,
     /// The process's limit on open descriptors.
@@ -47,12 +45,9 @@ impl Default for DirectorOptions {
         Self {
             id: "director".to_owned(),
             address: String::new(),
-            payload_cache: 128 << 20,
-            max_jobs: 5_000_000,
-            max_bytes: 16 << 30,
+            limits: DirectorLimits::default(),
             jobdb_folder: None,
-            cycle_after: Duration::from_secs(30 * 60),
-            cycle_bytes: 4 << 30,
+            cycling: Cycling::default(),
             archive_delay: Duration::from_secs(5),
             descriptors: 1024,
             seed: rand::random(),
@@ -66,10 +61,10 @@ impl DirectorOptions {
         Capacity {
             slots: connections(self.descriptors).0,
             // Room for a few jobs of the largest size, however small the cache.
-            bytes: (self.payload_cache / 2).max(64 << 20),
+            bytes: (self.limits.payload_cache / 2).max(64 << 20),
             window: ADMISSION_WINDOW_PER_CORE
                 * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)),
-            jobs: usize::try_from(self.max_jobs).unwrap_or(usize::MAX),
+            jobs: usize::try_from(self.limits.max_jobs).unwrap_or(usize::MAX),
         }
     }
 }

@@ -11,12 +11,15 @@ mod trace;
 
 pub mod archive;
 pub mod control;
+pub mod destination;
 pub mod form;
+pub mod keys;
 pub mod limits;
 pub mod mask;
 pub mod parse;
 pub mod route;
 pub mod settings;
+pub mod sizing;
 pub mod sql;
 pub mod wire;
 

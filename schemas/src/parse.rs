@@ -1,6 +1,7 @@
 //! The small values that jobs and the config file share. An error gives the cause; the caller adds the field's name.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -77,6 +78,25 @@ pub fn duration(text: &str) -> Result<Duration, Invalid> {
 pub fn duration_text(duration: Duration) -> String {
     use jiff::fmt::friendly::{Spacing, SpanPrinter};
     SpanPrinter::new().spacing(Spacing::None).unsigned_duration_to_string(&duration)
+}
+
+/// A reader of whole numbers in `range`, which may be written as `5_000`.
+pub fn whole<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<T, Invalid> {
+    move |text| {
+        let number = text.replace('_', "").parse().ok().filter(|number| range.contains(number));
+        let (least, most) = (range.start(), range.end());
+        number
+            .and_then(|number| T::try_from(number).ok())
+            .ok_or_else(|| Invalid(format!("{text:?} is not a whole number from {least} to {most}")))
+    }
+}
+
+/// Reads `128MiB`, `4GB` or a number of bytes.
+pub fn size(text: &str) -> Result<u64, Invalid> {
+    /// Less is a number whose unit was forgotten.
+    const LEAST: u64 = 4 << 10;
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|size| *size >= LEAST);
+    size.ok_or_else(|| Invalid(format!("{text:?} is not a size of 4KiB or more; write it like \"128MiB\"")))
 }
 
 /// Reads `5000/s`, `10/m`, `100 per hour` or `600/10s`.

@@ -3,10 +3,85 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Name;
-use crate::parse::{Invalid, quoted, refuse};
+use serde::Deserialize;
 
-/// One `[[routes]]` table.
+use crate::keys::KeyError;
+use crate::parse::{self, Invalid, quoted, refuse};
+use crate::settings::Settings;
+use crate::{Name, parsed_types};
+
+/// One `[[routes]]` table as it is written. [`crate::keys::read`] fills it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RouteKeys {
+    topic: Option<Topic>,
+    destinations: Vec<String>,
+    start: Option<StartText>,
+    source: Option<FieldText>,
+    idempotency_key: Option<FieldText>,
+    content_type: Option<MediaType>,
+}
+
+parsed_types! {
+    pub Topic(String) = topic;
+    StartText(Start) = str::parse;
+    FieldText(Field) = str::parse;
+    MediaType(String) = media_type;
+}
+
+impl RouteKeys {
+    pub fn validate(self, settings: &Settings) -> Result<Route, KeyError> {
+        let topic = self.topic.ok_or_else(|| KeyError::new("topic", "it is required"))?;
+        if self.destinations.is_empty() {
+            return Err(KeyError::new("destinations", "it needs at least one destination"));
+        }
+        for (at, name) in self.destinations.iter().enumerate() {
+            check_destination(name, settings).map_err(|cause| KeyError::new(format!("destinations[{at}]"), cause))?;
+            if self.destinations[..at].contains(name) {
+                return Err(KeyError::new("destinations", format!("{name:?} is listed twice")));
+            }
+        }
+        let start = self.start.ok_or_else(|| {
+            KeyError::new("start", "it is required: \"latest\", \"earliest\" (the whole topic) or \"group:NAME\"")
+        })?;
+        Ok(Route {
+            topic: topic.0.into(),
+            destinations: self.destinations.into_iter().map(Name::from).collect(),
+            start: start.0,
+            source: self.source.map(|field| field.0),
+            idempotency_key: self.idempotency_key.map(|field| field.0),
+            content_type: self.content_type.map(|media_type| media_type.0),
+        })
+    }
+}
+
+fn check_destination(name: &str, settings: &Settings) -> Result<(), Invalid> {
+    match settings.destinations.get(name) {
+        Some(destination) if destination.url.is_some() => Ok(()),
+        Some(_) => refuse!("the destination {name:?} needs a url, since a routed record brings no endpoint"),
+        None => match parse::nearest(name, settings.destinations.keys().map(|known| &**known)) {
+            Some(near) => refuse!("there is no destination {name:?}; did you mean {near:?}?"),
+            None => refuse!("there is no destination {name:?}; add it under [destinations]"),
+        },
+    }
+}
+
+fn topic(text: &str) -> Result<String, Invalid> {
+    let legal = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if !legal || !(1..=249).contains(&text.len()) || matches!(text, "." | "..") {
+        refuse!("{} is not a topic's name: use up to 249 letters, digits, '.', '_' and '-'", quoted(text));
+    }
+    Ok(text.to_owned())
+}
+
+fn media_type(text: &str) -> Result<String, Invalid> {
+    parse::header("content-type", text)?;
+    match text.split_once('/') {
+        Some((kind, rest)) if !kind.is_empty() && !rest.is_empty() => Ok(text.to_owned()),
+        _ => refuse!("{} is not a media type such as \"application/xml\"", quoted(text)),
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub topic: Name,

@@ -2,31 +2,40 @@
 
 use std::sync::Arc;
 
+use centrifuge_schemas::keys::{KeyError, join};
 use centrifuge_schemas::parse;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{Error, RootCertStore, ServerConfig};
 
-use super::ConfigError;
-use super::reader::{Item, Section};
+use super::document::Document;
 
 /// A certificate chain and its key, as PEM.
 pub type Identity = (Vec<u8>, Vec<u8>);
 
-/// The files that two keys of the section name. Each needs the other.
-pub fn identity(section: &Section, certificate: &str, key: &str) -> Result<Option<Identity>, ConfigError> {
-    let read = |item: &Item| pem(&item.file()?).map_err(|cause| item.error(cause));
-    match (section.get(certificate, read)?, section.get(key, read)?) {
-        (Some(_), None) => Err(section.error(key, format!("it is required with {certificate}"))),
-        (None, Some(_)) => Err(section.error(certificate, format!("it is required with {key}"))),
-        (certificate, key) => Ok(certificate.zip(key)),
+/// The files that two keys of `table` name, each given with its name. Each needs the other.
+pub fn identity(
+    document: &mut Document,
+    table: &str,
+    pair: [(&str, Option<&str>); 2],
+) -> Result<Option<Identity>, KeyError> {
+    let mut read = |name, path| {
+        let key = join(table, name);
+        document.file(&key, path).and_then(|bytes| pem(&bytes)).map_err(|cause| KeyError::new(key, cause))
+    };
+    match pair {
+        [(_, None), (_, None)] => Ok(None),
+        [(certificate, Some(one)), (key, Some(other))] => Ok(Some((read(certificate, one)?, read(key, other)?))),
+        [(given, Some(_)), (missing, None)] | [(missing, None), (given, Some(_))] => {
+            Err(KeyError::new(join(table, missing), format!("it is required with {given}")))
+        }
     }
 }
 
-/// The certificates in the file that `item` names, as DER.
-pub fn file(item: &Item) -> Result<Vec<Vec<u8>>, ConfigError> {
-    roots(&item.file()?).map_err(|cause| item.error(cause))
+/// The certificates in the file that `key` names, if it is given, as DER.
+pub fn file(document: &mut Document, key: &str, path: Option<&str>) -> Result<Option<Vec<Vec<u8>>>, KeyError> {
+    path.map(|path| roots(&document.file(key, path)?)).transpose().map_err(|cause| KeyError::new(key, cause))
 }
 
 /// The file as plain PEM text, however it was encoded.
@@ -40,7 +49,7 @@ fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 /// The certificates of a PEM file, or the one of a DER file, which is what Windows exports by default.
-fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+pub fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     const DER_SEQUENCE: &[u8] = &[0x30, 0x82];
     let roots = if bytes.starts_with(DER_SEQUENCE) { vec![bytes.to_vec().into()] } else { chain(&pem(bytes)?)? };
     for (index, root) in roots.iter().enumerate() {

@@ -1,155 +1,201 @@
-//! A config file with the environment's overrides applied, before any value in it is interpreted.
+//! One reading of a config: from the file and the environment to the values that serde takes, and from a key's error
+//! to its message.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use centrifuge_schemas::keys::{self, KeyError, Kind};
 use centrifuge_schemas::parse;
-use toml::Table;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use toml::{Table, Value};
 
+use super::expand::{Reference, expand};
 use super::files::Files;
-use super::reader::Section;
-use super::{ConfigError, keys, overrides};
-
-const DEFAULT_FILE: &str = "centrifuge.toml";
-
-/// Where a config comes from. A reload reads from the same place.
-#[derive(Clone, Default)]
-pub struct Source {
-    /// `--config`
-    pub file: Option<PathBuf>,
-    pub variables: BTreeMap<String, String>,
-    /// `--dev`
-    pub dev: bool,
-}
-
-impl Source {
-    pub fn from_process(file: Option<PathBuf>) -> Self {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        Self { file, variables: std::env::vars_os().filter_map(text).collect(), dev: false }
-    }
-
-    /// The file in use, if there is one.
-    pub fn path(&self) -> Option<&Path> {
-        self.file.as_deref().or_else(|| Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok()))
-    }
-
-    /// A variable that is set and not empty.
-    pub fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-
-    /// Interprets as much of the config as `read` asks for, so a command needs only the secrets that it uses.
-    pub fn read<T>(&self, read: impl FnOnce(&Section) -> Result<T, ConfigError>) -> Result<T, ConfigError> {
-        self.read_and_watch(read).0
-    }
-
-    /// Also gives the files that the outcome depends on, whether or not it is good.
-    pub fn read_and_watch<T>(
-        &self,
-        read: impl FnOnce(&Section) -> Result<T, ConfigError>,
-    ) -> (Result<T, ConfigError>, Files) {
-        let mut document = Document {
-            source: self,
-            table: Table::new(),
-            overridden: BTreeMap::new(),
-            files: RefCell::default(),
-            digests: RefCell::default(),
-        };
-        let outcome = document.fill().and_then(|()| read(&Section::root(&document)));
-        (outcome, document.files.into_inner())
-    }
-}
+use super::overrides;
+use super::source::{ConfigError, DEFAULT_FILE, Source};
 
 /// A digest of each key's value, to tell what a reload changed without keeping secrets twice.
 pub type Digests = BTreeMap<String, u64>;
 
 pub struct Document<'a> {
     pub source: &'a Source,
-    pub table: Table,
+    /// Those that the outcome depends on, whether or not it is good.
+    pub files: Files,
+    pub digests: Digests,
     /// The variable that set each key.
     overridden: BTreeMap<String, &'a str>,
-    pub files: RefCell<Files>,
-    pub digests: RefCell<Digests>,
+    /// Each key that has a `${…}`, and what that stood for.
+    filled_in: Vec<(String, String)>,
 }
 
-impl Document<'_> {
-    fn fill(&mut self) -> Result<(), ConfigError> {
-        match self.source.path() {
+impl<'a> Document<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        let (files, digests, overridden, filled_in) = Default::default();
+        Self { source, files, digests, overridden, filled_in }
+    }
+
+    /// Only keys within `wanted` get their values, so a command needs only the secrets that it uses. `""` is all keys.
+    pub fn read<K: DeserializeOwned, T>(
+        &mut self,
+        wanted: &[&str],
+        validate: impl FnOnce(K, &mut Self) -> Result<T, KeyError>,
+    ) -> Result<T, ConfigError> {
+        let root = self.load()?;
+        let outcome = self.resolve("", &root, wanted).and_then(keys::read).and_then(|keys| validate(keys, self));
+        outcome.map_err(|error| self.explain(advise::<K>(error, &root)))
+    }
+
+    /// The content of the file at `path`, which is the value of `key`.
+    pub fn file(&mut self, key: &str, path: &str) -> Result<Vec<u8>, String> {
+        let bytes = self.files.read(&self.source.locate(&filled(path)?))?;
+        self.digest(key, &bytes);
+        Ok(bytes)
+    }
+
+    /// The file's TOML, with the environment's overrides.
+    fn load(&mut self) -> Result<Value, ConfigError> {
+        let mut root = Value::Table(match self.source.path() {
             Some(path) => {
-                let bytes = self.files.get_mut().read(path).map_err(ConfigError)?;
-                self.table = parse_toml(&bytes).map_err(|cause| ConfigError(format!("{}: {cause}", path.display())))?;
+                let bytes = self.files.read(path).map_err(ConfigError)?;
+                parse_toml(&bytes).map_err(|cause| ConfigError(format!("{}: {cause}", path.display())))?
             }
-            None => self.files.get_mut().watch(Path::new(DEFAULT_FILE)),
-        }
+            None => {
+                self.files.watch(Path::new(DEFAULT_FILE));
+                Table::new()
+            }
+        });
         for (variable, text) in &self.source.variables {
-            let key = overrides::apply(&mut self.table, variable, text);
+            let key = overrides::apply(&mut root, variable, text);
             let key = key.map_err(|cause| ConfigError(format!("{variable}: {cause}")))?;
             self.overridden.extend(key.map(|key| (key, variable.as_str())));
         }
-        keys::find_unknown(&self.table, keys::ROOT, "").map_or(Ok(()), |(key, advice)| Err(self.error(&key, advice)))
+        Ok(root)
     }
 
-    pub fn error(&self, key: &str, cause: impl Display) -> ConfigError {
-        let within = |outer: &str| key.strip_prefix(outer).is_some_and(|s| s.is_empty() || s.starts_with(['.', '[']));
-        ConfigError(match (self.overridden.iter().rfind(|(outer, _)| within(outer)), self.source.path()) {
-            (Some((_, variable)), _) => format!("{key} (from {variable}): {cause}"),
-            (None, Some(path)) => format!("{}: {key}: {cause}", path.display()),
-            (None, None) => format!("{key}: {cause}"),
-        })
+    /// Turns each single value into its final text. A key that is not wanted stays, as null, so that a misspelt one is
+    /// still refused.
+    fn resolve(&mut self, key: &str, value: &Value, wanted: &[&str]) -> Result<Json, KeyError> {
+        let text = match value {
+            Value::Table(table) => {
+                let entry = |(name, value): (&String, _)| {
+                    Ok((name.clone(), self.resolve(&keys::join(key, name), value, wanted)?))
+                };
+                return table.iter().map(entry).collect();
+            }
+            Value::Array(list) => {
+                let element = |(index, value)| self.resolve(&format!("{key}[{index}]"), value, wanted);
+                return list.iter().enumerate().map(element).collect();
+            }
+            _ if !wanted.iter().any(|outer| is_within(key, outer)) => return Ok(Json::Null),
+            Value::String(template) => expand(template, |reference| self.look_up(key, &reference))
+                .map_err(|cause| KeyError::new(key, cause))?,
+            Value::Integer(number) => number.to_string(),
+            Value::Float(number) => number.to_string(),
+            Value::Boolean(truth) => truth.to_string(),
+            Value::Datetime(_) => return Err(KeyError::new(key, "no key takes a TOML date or time; put it in quotes")),
+        };
+        self.digest(key, &text);
+        Ok(text.into())
     }
 
-    /// A relative path starts at the config file's folder, so that it means the same from any working directory.
-    pub fn locate(&self, path: &str) -> PathBuf {
-        if let (Some(rest), Some(home)) = (path.strip_prefix("~/"), self.source.variable("HOME")) {
-            return Path::new(home).join(rest);
-        }
-        let file = self.source.path().filter(|file| file.is_file());
-        file.and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    fn look_up(&mut self, key: &str, reference: &Reference) -> Result<String, String> {
+        let value = match *reference {
+            Reference::Variable(name) => match self.source.variables.get(name) {
+                Some(value) if value.trim().is_empty() => Err(format!("the environment variable {name} is empty")),
+                Some(value) => Ok(value.trim_end_matches(['\r', '\n']).to_owned()),
+                None => Err(format!("the environment variable {name} is not set")),
+            },
+            Reference::File(path) => {
+                let bytes = self.files.read(&self.source.locate(path))?;
+                match parse::text(&bytes).map_err(|cause| format!("{path}: {cause}"))?.trim() {
+                    "" => Err(format!("the file {path} is empty")),
+                    text => Ok(text.to_owned()),
+                }
+            }
+        }?;
+        self.filled_in.push((key.to_owned(), value.clone()));
+        Ok(value)
     }
 
-    pub fn record(&self, key: &str, value: impl Hash) {
-        let mut digests = self.digests.borrow_mut();
-        let digest = digests.entry(key.split('[').next().unwrap_or(key).to_owned()).or_default();
+    /// A list has one digest for all its elements.
+    fn digest(&mut self, key: &str, value: impl Hash) {
+        let digest = self.digests.entry(key.split('[').next().unwrap_or(key).to_owned()).or_default();
         let mut hasher = DefaultHasher::new();
         (*digest, value).hash(&mut hasher);
         *digest = hasher.finish();
     }
+
+    /// Says where the key was given: in a variable or in the file.
+    fn explain(&self, KeyError { key, cause, kind }: KeyError) -> ConfigError {
+        let cause = self.conceal(&key, cause);
+        // A variable's name can lead through a key that does not exist, or through one that is no table.
+        let named_by = self.overridden.iter().find(|(inner, _)| kind != Kind::BadValue && is_within(inner, &key));
+        let set_by = self.overridden.iter().rfind(|(outer, _)| is_within(&key, outer));
+        ConfigError(match (named_by, set_by, self.source.path()) {
+            (Some((_, variable)), ..) => format!("{variable}: {cause}"),
+            (_, Some((_, variable)), _) => format!("{key} (from {variable}): {cause}"),
+            (.., Some(path)) => format!("{}: {key}: {cause}", path.display()),
+            _ => format!("{key}: {cause}"),
+        })
+    }
+
+    /// A parser may quote what it was given, and what came from the environment or a file may be a secret.
+    fn conceal(&self, key: &str, cause: String) -> String {
+        /// Anything shorter is no secret, and would be found all over the message.
+        const SHORTEST: usize = 6;
+        let related = self.filled_in.iter().filter(|(other, _)| is_within(key, other) || is_within(other, key));
+        let parts = related.flat_map(|(_, value)| value.split([',', '\n'])).map(str::trim);
+        parts
+            .filter(|part| part.len() >= SHORTEST)
+            .fold(cause, |cause, part| cause.replace(part, "…").replace(&part.escape_debug().to_string(), "…"))
+    }
+}
+
+pub fn filled(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("it is empty; give a value or leave the key out") } else { Ok(text.to_owned()) }
+}
+
+/// Whether `key` is `outer`, or stands in that table or list.
+fn is_within(key: &str, outer: &str) -> bool {
+    outer.is_empty() || key.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 /// The parser's own report quotes the line, which may hold a secret; this one gives its place.
 fn parse_toml(bytes: &[u8]) -> Result<Table, String> {
     let text = parse::text(bytes).map_err(|error| error.to_string())?;
-    // Old Macs end lines with a lone CR, and DOS tools end a file with Ctrl-Z.
-    let text = text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n");
     text.parse().map_err(|error: toml::de::Error| {
-        let (before, after) = text.split_at_checked(error.span().map_or(0, |span| span.start)).unwrap_or((&text, ""));
-        let start = before.rsplit('\n').next().unwrap_or_default();
-        let line = format!("{start}{}", after.lines().next().unwrap_or_default());
-        let (number, column) = (before.matches('\n').count() + 1, start.chars().count() + 1);
-        format!("line {number}, column {column}: {}{}", error.message().trim().replace('\n', "; "), hint(&line))
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or(&text);
+        let (line, column) = (before.matches('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count());
+        format!("line {}, column {}: {}", line + 1, column + 1, error.message().trim().replace('\n', "; "))
     })
 }
 
-fn hint(line: &str) -> &'static str {
-    let value = line.split_once('=').map(|(_, value)| value.trim_start());
-    if line.starts_with("```") {
-        " (take out the Markdown fence)"
-    } else if line.contains(['“', '”', '‘', '’']) {
-        " (the line has typographic quotes; use straight ones)"
-    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
-        " (the line has a no-break or zero-width space)"
-    } else if value.is_some_and(|value| value.starts_with('"') && value.contains('\\')) {
-        " (text with backslashes goes in single quotes)"
-    } else if value.is_some_and(|value| value.starts_with(|c: char| c.is_alphanumeric() || c == '$')) {
-        " (text, durations and rates go in quotes, as in timeout = \"10s\")"
-    } else if value.is_none() && line.contains(':') {
-        " (the config is TOML: key = \"value\")"
-    } else {
-        ""
-    }
+/// Adds what only the whole file can tell about a key in the wrong place.
+fn advise<K: DeserializeOwned>(error: KeyError, root: &Value) -> KeyError {
+    let cause = match &error.kind {
+        Kind::UnexpectedTable if error.key == "routes" => "expected a list, as in [[routes]]".to_owned(),
+        Kind::Unknown(names) => {
+            let value = names.iter().try_fold(root, |table, name| table.get(name));
+            let homes = names.last().map(|name| homes::<K>(name)).unwrap_or_default();
+            if !homes.is_empty() {
+                format!("unknown key here; did you mean {}?", homes.join(" or "))
+            } else if error.key.starts_with("destinations.") && value.is_some_and(Value::is_table) {
+                format!("{} (A name with a dot in it needs quotes.)", error.cause)
+            } else {
+                return error;
+            }
+        }
+        _ => return error,
+    };
+    KeyError { cause, ..error }
+}
+
+/// The full names of the keys called `name`: at the top, in a section or in a destination.
+fn homes<K: DeserializeOwned>(name: &str) -> Vec<String> {
+    let sections = keys::known::<K>(&[]).into_iter().map(|section| vec![section]);
+    let tables = sections.chain([vec![], vec!["destinations", "NAME"]]);
+    let homes = tables.filter(|table| keys::known::<K>(table).contains(&name));
+    homes.map(|table| keys::join(&table.join("."), name)).collect()
 }

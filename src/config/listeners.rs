@@ -4,11 +4,48 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use centrifuge_cluster::Tokens;
+use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::parsed_types;
+use centrifuge_schemas::sizing::DirectorLimits;
 use rustls::ServerConfig;
+use serde::Deserialize;
 
-use super::certificates::Identity;
-use super::reader::{Section, size, whole};
-use super::{ConfigError, certificates};
+use super::certificates::{self, Identity};
+use super::document::Document;
+
+parsed_types! {
+    ApiListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7070).into();
+    RpcListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7071).into();
+    pub Token(String) = token;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApiKeys {
+    listen: ApiListener,
+    token: Option<Token>,
+    accepted_tokens: Vec<Token>,
+    tls_cert: Option<String>,
+    tls_key: Option<String>,
+}
+
+impl ApiKeys {
+    pub fn validate(self, document: &mut Document) -> Result<Api, KeyError> {
+        let certificates = certificates::file(document, "api.tls_cert", self.tls_cert.as_deref())?.unwrap_or_default();
+        Ok(Api { listen: self.listen.0, token: self.token.map(|token| token.0), certificates })
+    }
+
+    pub fn access(&self, document: &mut Document) -> Result<Access, KeyError> {
+        let others: Vec<_> = self.accepted_tokens.iter().map(|token| token.0.clone()).collect();
+        let tokens = match &self.token {
+            Some(own) => Tokens::new(own.0.clone(), &others),
+            None if others.is_empty() => Tokens::default(),
+            None => return Err(KeyError::new("api.token", "it is required with accepted_tokens")),
+        };
+        let identity = identity(document, "api", self.tls_cert.as_deref(), self.tls_key.as_deref())?;
+        Ok(Access { tokens, tls: identity.map(|(_, server)| Arc::new(server)) })
+    }
+}
 
 /// What a caller of the API needs.
 #[derive(Clone)]
@@ -20,13 +57,6 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn read(root: &Section) -> Result<Self, ConfigError> {
-        let section = root.section("api")?;
-        let listen = section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7070).into());
-        let certificates = section.get("tls_cert", certificates::file)?.unwrap_or_default();
-        Ok(Self { listen, token: section.parse("token", token)?, certificates })
-    }
-
     pub fn scheme(&self) -> &'static str {
         scheme(!self.certificates.is_empty())
     }
@@ -49,19 +79,6 @@ pub struct Access {
     pub tls: Option<Arc<ServerConfig>>,
 }
 
-impl Access {
-    pub fn read(root: &Section) -> Result<Self, ConfigError> {
-        let section = root.section("api")?;
-        let others = section.list("accepted_tokens", token)?.unwrap_or_default();
-        let tokens = match section.parse("token", token)? {
-            Some(own) => Tokens::new(own, &others),
-            None if others.is_empty() => Tokens::default(),
-            None => return Err(section.error("token", "it is required with accepted_tokens")),
-        };
-        Ok(Self { tokens, tls: identity(&section)?.map(|(_, server)| Arc::new(server)) })
-    }
-}
-
 pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let address = match text.rsplit_once(':') {
         None => format!("127.0.0.1:{text}"),
@@ -72,7 +89,7 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     address.parse().map_err(|_| format!("{text:?} is not an IP address and port such as \"127.0.0.1:7070\""))
 }
 
-pub fn token(text: &str) -> Result<String, &'static str> {
+fn token(text: &str) -> Result<String, &'static str> {
     match text {
         "" => Err("it is empty; give a token or leave the key out"),
         _ if !text.bytes().all(|byte| byte.is_ascii_graphic()) => Err("a token is printable ASCII without spaces"),
@@ -80,33 +97,42 @@ pub fn token(text: &str) -> Result<String, &'static str> {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DirectorKeys {
+    listen: RpcListener,
+    advertise: Option<String>,
+    tls_cert: Option<String>,
+    tls_key: Option<String>,
+    tls_ca: Option<String>,
+    #[serde(rename = "..")]
+    limits: DirectorLimits,
+}
+
+impl DirectorKeys {
+    pub fn validate(self, document: &mut Document) -> Result<Director, KeyError> {
+        let identity = identity(document, "director", self.tls_cert.as_deref(), self.tls_key.as_deref())?;
+        let advertise = self.advertise.map(|text| advertised(&text, scheme(identity.is_some()))).transpose();
+        Ok(Director {
+            listen: self.listen.0,
+            advertise: advertise.map_err(|cause| KeyError::new("director.advertise", cause))?,
+            limits: self.limits,
+            identity: identity.map(|(pem, _)| pem),
+            ca: certificates::file(document, "director.tls_ca", self.tls_ca.as_deref())?,
+        })
+    }
+}
+
 pub struct Director {
     pub listen: SocketAddr,
     advertise: Option<(String, Option<u16>)>,
-    pub payload_cache: u64,
-    pub max_jobs: u64,
-    pub max_bytes: u64,
+    pub limits: DirectorLimits,
     pub identity: Option<Identity>,
     /// The certificates of `tls_ca`, as DER.
     pub ca: Option<Vec<Vec<u8>>>,
 }
 
 impl Director {
-    pub fn read(root: &Section) -> Result<Self, ConfigError> {
-        let section = root.section("director")?;
-        let identity = identity(&section)?.map(|(pem, _)| pem);
-        let ca = section.get("tls_ca", certificates::file)?;
-        Ok(Self {
-            listen: section.parse("listen", listen_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 7071).into()),
-            advertise: section.parse("advertise", |text| advertised(text, scheme(identity.is_some())))?,
-            payload_cache: section.parse("payload_cache", size)?.unwrap_or(128 << 20),
-            max_jobs: section.parse("max_jobs", whole(1..=u32::MAX.into()))?.unwrap_or(5_000_000),
-            max_bytes: section.parse("max_bytes", size)?.unwrap_or(16 << 30),
-            identity,
-            ca,
-        })
-    }
-
     /// The URL at which others reach a Director that is bound to `bound`; `None` if that cannot be told.
     pub fn address(&self, bound: SocketAddr) -> Option<String> {
         let scheme = scheme(self.identity.is_some());
@@ -121,9 +147,15 @@ fn scheme(tls: bool) -> &'static str {
     if tls { "https" } else { "http" }
 }
 
-fn identity(section: &Section) -> Result<Option<(Identity, ServerConfig)>, ConfigError> {
-    let Some((certificate, key)) = certificates::identity(section, "tls_cert", "tls_key")? else { return Ok(None) };
-    let server = certificates::server(&certificate, &key).map_err(|cause| section.invalid(cause))?;
+fn identity(
+    document: &mut Document,
+    table: &str,
+    tls_cert: Option<&str>,
+    tls_key: Option<&str>,
+) -> Result<Option<(Identity, ServerConfig)>, KeyError> {
+    let pair = [("tls_cert", tls_cert), ("tls_key", tls_key)];
+    let Some((certificate, key)) = certificates::identity(document, table, pair)? else { return Ok(None) };
+    let server = certificates::server(&certificate, &key).map_err(|cause| KeyError::new(table, cause))?;
     Ok(Some(((certificate, key), server)))
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use centrifuge_schemas::keys::parsed;
+use centrifuge_schemas::{parse, parsed_types};
+use serde::{Deserialize, Deserializer};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-use super::ConfigError;
 use super::otel::{Variables, ratio, with_traces_path};
-use super::reader::Section;
-use super::services::http_url;
+use super::source::Source;
 
 /// A burst of some 5,000 traced jobs.
 const QUEUE_SPANS: usize = 16_384;
@@ -31,50 +32,72 @@ pub struct Tracing {
     pub warnings: Vec<String>,
 }
 
-impl Tracing {
-    pub fn read(root: &Section) -> Result<Self, ConfigError> {
-        let (section, source) = (root.section("tracing")?, root.document.source);
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TracingKeys {
+    endpoint: Option<HttpUrl>,
+    sample_ratio: Option<Ratio>,
+    jaeger_url: Option<HttpUrl>,
+}
+
+parsed_types! {
+    HttpUrl(Url) = parse::endpoint;
+    Ratio(f64) = ratio;
+}
+
+impl TracingKeys {
+    pub fn validate(self, source: &Source) -> Tracing {
         let mut standard = Variables::new(source);
-        let endpoint = section.parse("endpoint", http_url)?.map(with_traces_path).or(standard.endpoint());
-        let sample_ratio = section.parse("sample_ratio", ratio)?.or(standard.sample_ratio()).unwrap_or(0.01);
+        let endpoint = self.endpoint.map(|url| with_traces_path(url.0)).or(standard.endpoint());
+        let sample_ratio = self.sample_ratio.map(|ratio| ratio.0).or(standard.sample_ratio()).unwrap_or(0.01);
         standard.check_the_rest();
-        Ok(Self {
+        Tracing {
             endpoint: if standard.is_disabled() { None } else { endpoint },
             sample_ratio: if source.dev { 1.0 } else { sample_ratio },
-            jaeger_url: section.parse("jaeger_url", http_url)?,
+            jaeger_url: self.jaeger_url.map(|url| url.0),
             queue_spans: standard.spans("OTEL_BSP_MAX_QUEUE_SIZE").unwrap_or(QUEUE_SPANS),
             batch_spans: standard.spans("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").unwrap_or(BATCH_SPANS),
             export_every: standard.millis("OTEL_BSP_SCHEDULE_DELAY").unwrap_or(EXPORT_EVERY),
             warnings: standard.warnings,
-        })
+        }
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Log {
+    #[serde(rename = "format", deserialize_with = "is_json")]
     pub json: bool,
+    #[serde(deserialize_with = "level")]
     pub level: LevelFilter,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { json: false, level: LevelFilter::INFO }
+    }
 }
 
 impl Log {
     /// For commands that report: their result says the rest.
     pub const WARNINGS: Self = Self { json: false, level: LevelFilter::WARN };
+}
 
-    pub fn read(root: &Section) -> Result<Self, ConfigError> {
-        let section = root.section("log")?;
-        let json = section.parse("format", |text| match text.to_lowercase().as_str() {
-            "text" => Ok(false),
-            "json" => Ok(true),
-            _ => Err(format!("{text:?} is neither text nor json")),
-        })?;
-        let level = section.parse("level", |text| match text.to_lowercase().as_str() {
-            "error" => Ok(LevelFilter::ERROR),
-            "warn" | "warning" => Ok(LevelFilter::WARN),
-            "info" => Ok(LevelFilter::INFO),
-            "debug" => Ok(LevelFilter::DEBUG),
-            "trace" => Ok(LevelFilter::TRACE),
-            _ => Err(format!("{text:?} is not one of error, warn, info, debug and trace")),
-        })?;
-        Ok(Self { json: json.unwrap_or(false), level: level.unwrap_or(LevelFilter::INFO) })
-    }
+fn is_json<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    parsed(deserializer, |text| match text.to_lowercase().as_str() {
+        "text" => Ok(false),
+        "json" => Ok(true),
+        _ => Err(format!("{text:?} is neither text nor json")),
+    })
+}
+
+fn level<'de, D: Deserializer<'de>>(deserializer: D) -> Result<LevelFilter, D::Error> {
+    parsed(deserializer, |text| match text.to_lowercase().as_str() {
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        "trace" => Ok(LevelFilter::TRACE),
+        _ => Err(format!("{text:?} is not one of error, warn, info, debug and trace")),
+    })
 }

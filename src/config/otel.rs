@@ -1,13 +1,13 @@
 //! The standard `OTEL_*` variables. Platforms set them for all programs alike, so the specification demands that a
 //! value which is not understood gives a warning and is then treated as unset.
 
+use std::fmt::Display;
 use std::time::Duration;
 
+use centrifuge_schemas::parse::{endpoint, whole};
 use url::Url;
 
-use super::Source;
-use super::reader::whole;
-use super::services::http_url;
+use super::source::Source;
 
 const TRACES_PATH: &str = "/v1/traces";
 /// The queue is allocated at the start.
@@ -24,7 +24,7 @@ impl<'a> Variables<'a> {
         Self { source, warnings: Vec::new() }
     }
 
-    fn get<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    fn get<T, E: Display>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
         let parsed = parse(self.source.variable(name)?);
         parsed.map_err(|cause| self.warnings.push(format!("{name} is ignored: {cause}"))).ok()
     }
@@ -51,8 +51,8 @@ impl<'a> Variables<'a> {
     }
 
     pub fn endpoint(&mut self) -> Option<Url> {
-        self.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", http_url)
-            .or_else(|| self.get("OTEL_EXPORTER_OTLP_ENDPOINT", http_url).map(with_traces_path))
+        self.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", endpoint)
+            .or_else(|| self.get("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).map(with_traces_path))
     }
 
     pub fn sample_ratio(&mut self) -> Option<f64> {

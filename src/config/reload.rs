@@ -19,9 +19,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
-use super::document::Digests;
+use super::document::{Digests, Document};
 use super::files::Files;
-use super::{Config, ConfigError, Source};
+use super::root::Config;
+use super::source::{ConfigError, Source};
 
 const POLL: Duration = Duration::from_millis(250);
 /// Once files have changed, they are looked at this often until they are read.
@@ -29,9 +30,9 @@ const CLOSE_POLL: Duration = Duration::from_millis(50);
 /// They are read when they have stayed unchanged for this long, so that one that is half written is not applied.
 const QUIET: Duration = Duration::from_millis(500);
 /// Files that keep changing are read in their first short lull after this,
-const IMPATIENT: Duration = Duration::from_millis(750);
+const LULL_AFTER: Duration = Duration::from_millis(750);
 /// and after this in any case.
-const OVERDUE: Duration = Duration::from_millis(1250);
+const LONGEST_WAIT: Duration = Duration::from_millis(1250);
 
 /// What a reload can change.
 pub struct Live {
@@ -166,12 +167,12 @@ pub(super) async fn settled_change(read: &Files) {
         seen = read.now();
     }
     let (first, mut last) = (Instant::now(), Instant::now());
-    while last.elapsed() < QUIET && first.elapsed() < OVERDUE {
+    while last.elapsed() < QUIET && first.elapsed() < LONGEST_WAIT {
         sleep(CLOSE_POLL).await;
         let now = read.now();
         if now != seen {
             (seen, last) = (now, Instant::now());
-        } else if first.elapsed() >= IMPATIENT {
+        } else if first.elapsed() >= LULL_AFTER {
             return;
         }
     }
@@ -188,7 +189,8 @@ fn read_again(source: &Source) -> (Result<Config, ConfigError>, Files) {
             return (Err(ConfigError(cause)), files);
         }
     }
-    source.read_and_watch(Config::read)
+    let mut document = Document::new(source);
+    (Config::from_document(&mut document), document.files)
 }
 
 /// Only white space and comments. A file that cannot be read is left to the parser, which names the cause.

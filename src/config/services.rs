@@ -3,26 +3,75 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use centrifuge_cluster::registry::ConsulRegistry;
 use centrifuge_cluster::tls::Trust;
-use centrifuge_schemas::parse;
+use centrifuge_schemas::destination::UrlText;
+use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::parse::{self, Invalid};
+use centrifuge_schemas::parsed_types;
+use centrifuge_schemas::sizing::Cycling;
 use centrifuge_storage::archive;
 use centrifuge_storage::jobdb::{JobDbServer, MysqlServer};
 use rustls::ClientConfig;
+use serde::Deserialize;
 use url::Url;
 
-use super::reader::{Section, filled, size, whole};
-use super::{ConfigError, certificates, listeners};
+use super::certificates;
+use super::document::{Document, filled};
+use super::listeners::Token;
+use super::source::Source;
 
-pub fn http_url(text: &str) -> Result<Url, String> {
-    parse::endpoint(text).map_err(|cause| cause.to_string())
+parsed_types! {
+    /// Each is a database; no fleet starts more Directors at once.
+    Spares(usize) = parse::whole(1..=100), default 2;
+    ServiceUrl(Url) = service_url;
 }
 
 /// As Consul's tools and curl take it: the scheme may be left out.
-pub fn service_url(text: &str) -> Result<Url, String> {
-    if text.contains("://") { http_url(text) } else { http_url(&format!("http://{text}")) }
+pub fn service_url(text: &str) -> Result<Url, Invalid> {
+    if text.contains("://") { parse::endpoint(text) } else { parse::endpoint(&format!("http://{text}")) }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobDbKeys {
+    servers: Vec<String>,
+    retiring: Vec<String>,
+    spares: Spares,
+    #[serde(rename = "..")]
+    cycling: Cycling,
+}
+
+impl JobDbKeys {
+    pub fn validate(self, cluster: &str) -> Result<JobDbs, KeyError> {
+        let name = |url: &str| MysqlServer::new(url, cluster).map(|server| server.name().to_owned());
+        let mut names = Vec::new();
+        for (index, url) in self.servers.iter().enumerate() {
+            let name = name(url).map_err(|cause| KeyError::new(format!("jobdb.servers[{index}]"), cause))?;
+            if names.contains(&name) {
+                return Err(KeyError::new("jobdb.servers", format!("{name} is listed twice")));
+            }
+            names.push(name);
+        }
+        let mut retiring = BTreeSet::new();
+        for (index, text) in self.retiring.into_iter().enumerate() {
+            let url = if text.contains("://") { text } else { format!("mysql://{text}") };
+            let Some(name) = name(&url).ok().filter(|name| names.contains(name)) else {
+                let cause = match names.join(", ").as_str() {
+                    "" => "it is not in jobdb.servers, which is empty".to_owned(),
+                    all => format!("it is not one of jobdb.servers ({all}); a server stays there until it is empty"),
+                };
+                return Err(KeyError::new(format!("jobdb.retiring[{index}]"), cause));
+            };
+            retiring.insert(name);
+        }
+        if !retiring.is_empty() && retiring.len() == names.len() {
+            let cause = "every server is retiring; add another to jobdb.servers first";
+            return Err(KeyError::new("jobdb.retiring", cause));
+        }
+        Ok(JobDbs { servers: self.servers, retiring, cycling: self.cycling, spares: self.spares.0 })
+    }
 }
 
 pub struct JobDbs {
@@ -30,52 +79,60 @@ pub struct JobDbs {
     pub servers: Vec<String>,
     /// The `host:port` of servers that are being emptied.
     pub retiring: BTreeSet<String>,
-    pub cycle_after: Duration,
-    pub cycle_size: u64,
+    pub cycling: Cycling,
     pub spares: usize,
 }
 
-impl JobDbs {
-    pub fn read(root: &Section, cluster: &str) -> Result<Self, ConfigError> {
-        let section = root.section("jobdb")?;
-        let name = |url: &str| MysqlServer::new(url, cluster).map(|server| server.name().to_owned());
-        let servers = section.list("servers", |url| name(url).map(|name| (name, url.to_owned())))?.unwrap_or_default();
-        let (names, servers): (Vec<_>, Vec<_>) = servers.into_iter().unzip();
-        if let Some(twice) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
-            return Err(section.error("servers", format!("{twice} is listed twice")));
-        }
-        let retiring = section.list("retiring", |text| {
-            let url = if text.contains("://") { text.to_owned() } else { format!("mysql://{text}") };
-            name(&url).ok().filter(|name| names.contains(name)).ok_or_else(|| match names.join(", ").as_str() {
-                "" => "it is not in jobdb.servers, which is empty".to_owned(),
-                all => format!("it is not one of jobdb.servers ({all}); a server stays there until it is empty"),
-            })
-        })?;
-        let retiring: BTreeSet<_> = retiring.into_iter().flatten().collect();
-        if !retiring.is_empty() && retiring.len() == names.len() {
-            return Err(section.error("retiring", "every server is retiring; add another to jobdb.servers first"));
-        }
-        Ok(Self {
-            servers,
-            retiring,
-            cycle_after: section.parse("cycle_after", cycle_after)?.unwrap_or(Duration::from_mins(30)),
-            cycle_size: section.parse("cycle_size", size)?.unwrap_or(4 << 30),
-            // Each is a database; no fleet starts this many Directors at once.
-            spares: section.parse("spares", whole(1..=100))?.unwrap_or(2),
-        })
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CatalogKeys {
+    url: Option<String>,
+}
+
+impl CatalogKeys {
+    /// The MySQL URL, with its password, of the server that is to hold the catalog.
+    pub fn validate(self, cluster: &str) -> Result<Option<String>, KeyError> {
+        let checked = self.url.map(|url| MysqlServer::new(&url, cluster).map(|_| url));
+        checked.transpose().map_err(|cause| KeyError::new("catalog.url", cause))
     }
 }
 
-fn cycle_after(text: &str) -> Result<Duration, String> {
-    match parse::duration(text).map_err(|cause| cause.to_string())? {
-        age if age < Duration::from_secs(1) => Err("must be at least 1s".into()),
-        age => Ok(age),
-    }
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConsulKeys {
+    url: Option<ServiceUrl>,
+    token: Option<Token>,
+    ca_file: Option<String>,
+    client_cert: Option<String>,
+    client_key: Option<String>,
 }
 
-/// The MySQL URL, with its password, of the server that is to hold the catalog.
-pub fn catalog_url(root: &Section, cluster: &str) -> Result<Option<String>, ConfigError> {
-    root.section("catalog")?.parse("url", |url| MysqlServer::new(url, cluster).map(|_| url.to_owned()))
+impl ConsulKeys {
+    /// `None` if the section has no keys.
+    pub fn validate(self, document: &mut Document) -> Result<Option<Consul>, KeyError> {
+        let url = match &self.url {
+            Some(url) => url.0.clone(),
+            None if self == Self::default() => return Ok(None),
+            None => return Err(KeyError::new("consul.url", "it is required with the other keys of [consul]")),
+        };
+        let tls = (url.scheme() == "https").then(|| self.tls(document)).transpose()?;
+        if tls.is_none() && self.ca_file.or(self.client_cert).or(self.client_key).is_some() {
+            return Err(KeyError::new("consul.url", "with ca_file or client_cert it must start with https://"));
+        }
+        Ok(Some(Consul { url, token: self.token.map(|token| token.0), tls }))
+    }
+
+    fn tls(&self, document: &mut Document) -> Result<ClientConfig, KeyError> {
+        let roots = certificates::file(document, "consul.ca_file", self.ca_file.as_deref())?;
+        let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
+        let mut tls = trust.and_then(Trust::http1_client).map_err(|cause| KeyError::new("consul.ca_file", cause))?;
+        let pair = [("client_cert", self.client_cert.as_deref()), ("client_key", self.client_key.as_deref())];
+        if let Some((certificate, key)) = certificates::identity(document, "consul", pair)? {
+            let identity = certificates::client(&certificate, &key).map_err(|cause| KeyError::new("consul", cause))?;
+            tls.client_auth_cert_resolver = Arc::new(identity);
+        }
+        Ok(tls)
+    }
 }
 
 pub struct Consul {
@@ -86,34 +143,33 @@ pub struct Consul {
 }
 
 impl Consul {
-    pub fn read(root: &Section) -> Result<Option<Self>, ConfigError> {
-        let section = root.section("consul")?;
-        let url = match section.parse("url", service_url)? {
-            Some(url) => url,
-            None if section.is_empty() => return Ok(None),
-            None => return Err(section.error("url", "it is required with the other keys of [consul]")),
-        };
-        let tls = (url.scheme() == "https").then(|| client_tls(&section)).transpose()?;
-        if tls.is_none() && ["ca_file", "client_cert", "client_key"].iter().any(|key| section.item(key).is_some()) {
-            return Err(section.error("url", "with ca_file or client_cert it must start with https://"));
-        }
-        Ok(Some(Self { url, token: section.parse("token", listeners::token)?, tls }))
-    }
-
     pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
         ConsulRegistry::new(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
     }
 }
 
-fn client_tls(section: &Section) -> Result<ClientConfig, ConfigError> {
-    let roots = section.get("ca_file", certificates::file)?;
-    let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
-    let mut tls = trust.and_then(Trust::http1_client).map_err(|cause| section.error("ca_file", cause))?;
-    if let Some((certificate, key)) = certificates::identity(section, "client_cert", "client_key")? {
-        let identity = certificates::client(&certificate, &key).map_err(|cause| section.invalid(cause))?;
-        tls.client_auth_cert_resolver = Arc::new(identity);
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ArchiveKeys {
+    pub url: Option<String>,
+    endpoint: Option<UrlText>,
+}
+
+impl ArchiveKeys {
+    pub fn validate(self, data_dir: &Path, cluster: &str, source: &Source) -> Result<Archive, KeyError> {
+        let url = self.url.map(|text| match text.split_once("://") {
+            None => filled(&text).map(|folder| source.locate(&folder).display().to_string()),
+            Some(("s3", rest)) if rest.is_empty() || rest.starts_with('/') => Err("the URL names no bucket"),
+            Some(("s3" | "file", _)) => Ok(text),
+            Some(_) => Err("it is s3://BUCKET/PREFIX or a folder; a store's own address goes in archive.endpoint"),
+        });
+        let url = url.transpose().map_err(|cause| KeyError::new("archive.url", cause))?;
+        if self.endpoint.is_some() && !url.as_ref().is_some_and(|url| url.starts_with("s3://")) {
+            return Err(KeyError::new("archive.url", "with archive.endpoint it must be s3://BUCKET/PREFIX"));
+        }
+        let url = url.unwrap_or_else(|| data_dir.join("archive").join(cluster).display().to_string());
+        Ok(Archive { url, endpoint: self.endpoint.map(|endpoint| endpoint.0) })
     }
-    Ok(tls)
 }
 
 pub struct Archive {
@@ -123,22 +179,6 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn read(root: &Section, data_dir: &Path, cluster: &str) -> Result<Self, ConfigError> {
-        let section = root.section("archive")?;
-        let url = section.parse("url", |text| match text.split_once("://") {
-            None => filled(text).map(|folder| root.document.locate(&folder).display().to_string()),
-            Some(("s3", rest)) if rest.is_empty() || rest.starts_with('/') => Err("the URL names no bucket"),
-            Some(("s3" | "file", _)) => Ok(text.to_owned()),
-            Some(_) => Err("it is s3://BUCKET/PREFIX or a folder; a store's own address goes in archive.endpoint"),
-        })?;
-        let endpoint = section.parse("endpoint", |text| http_url(text).map(|_| text.to_owned()))?;
-        if endpoint.is_some() && !url.as_ref().is_some_and(|url| url.starts_with("s3://")) {
-            return Err(section.error("url", "with archive.endpoint it must be s3://BUCKET/PREFIX"));
-        }
-        let url = url.unwrap_or_else(|| data_dir.join("archive").join(cluster).display().to_string());
-        Ok(Self { url, endpoint })
-    }
-
     pub async fn open(&self) -> centrifuge_storage::Result<Arc<dyn archive::Archive>> {
         archive::open(&self.url, self.endpoint.as_deref())
     }

@@ -2,7 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use centrifuge_schemas::route::{Field, Start};
-use centrifuge_schemas::settings::Rate;
+use centrifuge_schemas::settings::{Rate, Settings};
 use prometheus_client::registry::Registry;
 use tempfile::TempDir;
 
@@ -75,11 +75,11 @@ impl Folder {
     }
 
     fn load(&self) -> Config {
-        self.source.read(Config::read).unwrap_or_else(|error| panic!("{error}"))
+        Config::read(&self.source).unwrap_or_else(|error| panic!("{error}"))
     }
 
     fn error(&self) -> String {
-        self.source.read(Config::read).err().expect("the config should be refused").to_string()
+        Config::read(&self.source).err().expect("the config should be refused").to_string()
     }
 }
 
@@ -89,7 +89,7 @@ fn an_empty_config_has_the_defaults() {
     let config = folder.load();
     assert_eq!((config.cluster.as_str(), config.api.url().as_str()), ("centrifuge", "http://127.0.0.1:7070"));
     assert_eq!(config.data_dir, folder.directory.path().join("centrifuge-data"));
-    assert_eq!((config.director.payload_cache, config.jobdb.cycle_size), (128 << 20, 4 << 30));
+    assert_eq!((config.director.limits.payload_cache, config.jobdb.cycling.cycle_size), (128 << 20, 4 << 30));
     assert_eq!(*config.settings, Settings::default());
     assert!(config.kafka.is_none() && config.consul.is_none() && config.tracing.endpoint.is_none());
 }
@@ -124,16 +124,18 @@ fn files_from_other_systems_read_like_clean_ones() {
     let folder = Folder::new(FULL, &[]);
     let clean = folder.load().digests;
     let windows = format!("\u{feff}{}", FULL.replace('\n', "\r\n"));
-    let files: [Vec<u8>; 4] = [
+    let files: [Vec<u8>; 3] = [
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         windows.into_bytes(),
-        FULL.replace('\n', "\r").into_bytes(),
     ];
     for file in files {
         folder.write("centrifuge.toml", file);
         assert_eq!(folder.load().digests, clean);
     }
+    folder.write("centrifuge.toml", FULL.replace('\n', "\r"));
+    let error = folder.error();
+    assert!(error.contains("line 1, column 2: carriage return must be followed by newline"), "{error}");
 }
 
 #[test]
@@ -273,7 +275,7 @@ fn a_client_needs_only_its_own_secrets() {
     let mut folder = Folder::new(FULL, &[]);
     folder.source.variables.remove("DB_PASSWORD");
     assert!(folder.error().contains("DB_PASSWORD"));
-    assert!(folder.source.read(Outlet::read).is_ok());
+    assert!(Publishing::read(&folder.source).is_ok());
 }
 
 #[test]

@@ -66,7 +66,7 @@ pub async fn run(arguments: Arguments, mut source: Source) -> Result<()> {
     // Settings meant for a real cluster must not point the demo's jobs at it.
     source.variables.retain(|name, _| name.starts_with("OTEL_") || name.starts_with("CENTRIFUGE__TRACING__"));
     let source = Source { file: Some(file.clone()), dev: true, ..source };
-    let config = source.read(Config::read)?;
+    let config = Config::read(&source)?;
     let mut process = Process::new(Role::All, source, config, listener)?;
     let outcome = async {
         let director = process.start().await?.context("the demo has no Director")?;

@@ -61,7 +61,7 @@ impl Role {
 
 pub async fn run(role: Role, source: Source) -> Result<()> {
     let stop = stop_on_signal()?;
-    let config = source.read(Config::read)?;
+    let config = Config::read(&source)?;
     if role != Role::All && config.consul.is_none() {
         let advice = "set consul.url and jobdb.servers, or use `centrifuge run` for one process";
         return Err(Usage(format!("`centrifuge {}` is a part of a fleet; {advice}", role.name())).into());

@@ -95,12 +95,9 @@ impl Process {
         let mut options = DirectorOptions {
             id: self.id.clone(),
             address: address.unwrap_or_default(),
-            payload_cache: self.config.director.payload_cache,
-            max_jobs: self.config.director.max_jobs,
-            max_bytes: self.config.director.max_bytes,
+            limits: self.config.director.limits,
             jobdb_folder: self.config.jobdb.servers.is_empty().then(|| self.config.sqlite_folder()),
-            cycle_after: self.config.jobdb.cycle_after,
-            cycle_bytes: self.config.jobdb.cycle_size,
+            cycling: self.config.jobdb.cycling,
             descriptors: self.descriptors,
             seed: rand::random(),
             ..DirectorOptions::default()

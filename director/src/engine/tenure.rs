@@ -74,7 +74,7 @@ impl Engine {
         let Some(holding) = self.active.and_then(|active| self.holdings.get(&active)) else {
             return Some(Want::AdoptOrSpare);
         };
-        let worn = now >= holding.cycle_at || holding.total_bytes >= self.options.cycle_bytes;
+        let worn = now >= holding.cycle_at || holding.total_bytes >= self.options.cycling.cycle_size;
         // Otherwise a backlog would be copied again and again.
         let mostly_finished = holding.live_bytes * 2 <= holding.total_bytes;
         let stuck = holding.journal.stalled_for(now).is_some_and(|stalled| stalled > MOVE_ON);
@@ -120,7 +120,7 @@ impl Engine {
             tracing::info!(jobdb = owned.db.name(), adopted, "took a JobDB");
         }
         // Directors that started together should not cycle together.
-        let cycle_at = now + self.options.cycle_after.mul_f64(self.random.random_range(0.9..1.1));
+        let cycle_at = now + self.options.cycling.cycle_after.mul_f64(self.random.random_range(0.9..1.1));
         self.holdings.insert(generation, Holding::new(owned, &self.metrics, cycle_at));
         self.scheduler.begin(generation);
         if adopted {

@@ -11,6 +11,7 @@ use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorPart
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
+use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
 use centrifuge_schemas::{Selector, Submission};
 use centrifuge_storage::catalog::Catalog;
 use prometheus_client::registry::Registry;
@@ -145,9 +146,9 @@ impl Cluster {
         let options = DirectorOptions {
             id: node.process.id.clone(),
             address: node.address.clone(),
-            cycle_after: self.cycle_after,
+            cycling: Cycling { cycle_after: self.cycle_after, ..Cycling::default() },
             // A few jobs' worth, so that payloads are also read back from the JobDB.
-            payload_cache: 64 << 10,
+            limits: DirectorLimits { payload_cache: 64 << 10, ..DirectorLimits::default() },
             seed: self.world.pick(0..u64::MAX),
             wall_clock: {
                 let world = self.world.clone();

@@ -7,6 +7,7 @@ mod json_schema;
 mod mask;
 mod records;
 mod round_trips;
+mod settings;
 mod traces;
 mod values;
 

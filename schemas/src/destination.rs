@@ -1,0 +1,199 @@
+//! The keys of `[delivery]` and of a destination as they are written, and their validation into [`crate::settings`].
+//! [`crate::keys::read`] fills them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use http::{HeaderMap, Method};
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::keys::{KeyError, join};
+use crate::limits::NAME_BYTES;
+use crate::settings::{Delivery, DestinationSettings, Endpoints, Limits, Rate};
+use crate::{Name, Overrides, parse, parsed_types};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DeliveryKeys {
+    timeout: Option<Span>,
+    backoff_min: Option<Span>,
+    backoff_max: Option<Span>,
+    backoff_coefficient: Option<Factor>,
+    expire_after: Option<Span>,
+    max_attempts: Option<Count>,
+    retry_statuses: Option<Vec<Status>>,
+    discard_statuses: Option<Vec<Status>>,
+    allow_networks: Option<Vec<Network>>,
+    ca_file: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DestinationKeys {
+    url: Option<UrlText>,
+    method: Option<HttpMethod>,
+    headers: BTreeMap<String, String>,
+    signing_secrets: Vec<SigningKey>,
+    endpoints: Option<EndpointScope>,
+    rate_limit: Option<RateLimit>,
+    rate_limit_per_source: Option<RateLimit>,
+    max_concurrency: Option<Count>,
+    sources: BTreeMap<String, SourceKeys>,
+    #[serde(rename = "..")]
+    delivery: DeliveryKeys,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SourceKeys {
+    rate_limit: Option<RateLimit>,
+}
+
+parsed_types! {
+    Span(Duration) = parse::duration;
+    Factor(f64) = |text| text.parse().map_err(|_| format!("{text:?} is not a number such as 2.0"));
+    Count(u32) = parse::whole(1..=u32::MAX.into());
+    Status(u16) = parse::whole(300..=599);
+    Network(IpNet) = network;
+    /// A URL that is checked, and kept as it was written.
+    pub UrlText(String) = |text| parse::endpoint(text).map(|_| text.to_owned());
+    HttpMethod(Method) = parse::method;
+    SigningKey(Vec<u8>) = signing_key;
+    EndpointScope(Endpoints) = endpoints;
+    RateLimit(Rate) = parse::rate;
+}
+
+/// Gives the DER certificates of the file that `ca_file` names. A caller that may not read files refuses.
+pub type ReadRoots<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>, String>;
+
+impl DeliveryKeys {
+    /// What is not given comes from `inherited`.
+    pub fn validate(self, inherited: &Delivery, read_roots: ReadRoots) -> Result<Delivery, KeyError> {
+        let (retry_statuses, discard_statuses) = self.statuses(inherited)?;
+        let roots = self.ca_file.as_deref().map(read_roots).transpose();
+        Ok(Delivery {
+            timing: inherited.timing.with(&self.overrides()?),
+            retry_statuses,
+            discard_statuses,
+            allow_networks: match self.allow_networks {
+                Some(networks) => networks.into_iter().map(|network| network.0).collect(),
+                None => inherited.allow_networks.clone(),
+            },
+            extra_roots: roots
+                .map_err(|cause| KeyError::new("ca_file", cause))?
+                .unwrap_or_else(|| inherited.extra_roots.clone()),
+        })
+    }
+
+    fn overrides(&self) -> Result<Overrides, KeyError> {
+        let duration = |span: &Option<Span>| span.as_ref().map(|span| span.0);
+        let overrides = Overrides {
+            timeout: duration(&self.timeout),
+            backoff_min: duration(&self.backoff_min),
+            backoff_max: duration(&self.backoff_max),
+            backoff_coefficient: self.backoff_coefficient.as_ref().map(|factor| factor.0),
+            expire_after: duration(&self.expire_after),
+            max_attempts: self.max_attempts.as_ref().map(|count| count.0),
+        };
+        parse::check_overrides(&overrides).map_err(|invalid| {
+            let (key, cause) = invalid.0.split_once(": ").unwrap_or(("", &invalid.0));
+            KeyError::new(key, cause)
+        })?;
+        Ok(overrides)
+    }
+
+    /// The statuses to retry and to discard. What a destination says of a status wins over what it inherits.
+    fn statuses(&self, inherited: &Delivery) -> Result<(Vec<u16>, Vec<u16>), KeyError> {
+        let [retry, discard] = [&self.retry_statuses, &self.discard_statuses]
+            .map(|list| list.as_ref().map(|list| list.iter().map(|status| status.0).collect()));
+        let has = |list: &Option<Vec<u16>>, status: &u16| list.as_ref().is_some_and(|list| list.contains(status));
+        if let Some(status) = retry.iter().flatten().find(|status| has(&discard, status)) {
+            return Err(KeyError::new("discard_statuses", format!("{status} is in retry_statuses too")));
+        }
+        let without = |list: &[u16], other| list.iter().copied().filter(|status| !has(other, status)).collect();
+        Ok((
+            retry.clone().unwrap_or_else(|| without(&inherited.retry_statuses, &discard)),
+            discard.clone().unwrap_or_else(|| without(&inherited.discard_statuses, &retry)),
+        ))
+    }
+}
+
+impl DestinationKeys {
+    /// `inherited` is `[delivery]`.
+    pub fn validate(self, inherited: &Delivery, read_roots: ReadRoots) -> Result<DestinationSettings, KeyError> {
+        let settings = DestinationSettings {
+            url: self.url.map(|url| url.0),
+            method: self.method.map(|method| method.0),
+            headers: headers(&self.headers)?,
+            signing_keys: self.signing_secrets.into_iter().map(|key| key.0).collect(),
+            endpoints: self.endpoints.map(|scope| scope.0),
+            limits: Limits {
+                rate: self.rate_limit.map(|limit| limit.0),
+                rate_per_source: self.rate_limit_per_source.map(|limit| limit.0),
+                source_rates: source_rates(self.sources)?,
+                max_concurrency: self.max_concurrency.map(|count| count.0),
+            },
+            delivery: self.delivery.validate(inherited, read_roots)?,
+        };
+        if settings.url.is_none() && !(settings.headers.is_empty() && settings.signing_keys.is_empty()) {
+            let cause =
+                "it is required with headers or signing_secrets, or any job could have them sent to its own endpoint";
+            return Err(KeyError::new("url", cause));
+        }
+        if settings.url.is_none() && settings.endpoints.is_some() {
+            return Err(KeyError::new("url", "it is required with endpoints, which says how far from it a job may go"));
+        }
+        Ok(settings)
+    }
+}
+
+/// The name of a destination or a source, which is a key of `table`.
+pub fn name(table: &str, name: &str) -> Result<Name, KeyError> {
+    match name.len() {
+        1..=NAME_BYTES => Ok(name.into()),
+        _ => Err(KeyError::new(join(table, name), format!("a name has 1 to {NAME_BYTES} bytes"))),
+    }
+}
+
+fn source_rates(sources: BTreeMap<String, SourceKeys>) -> Result<HashMap<Name, Rate>, KeyError> {
+    let limited = sources.into_iter().filter_map(|(source, keys)| Some((source, keys.rate_limit?.0)));
+    limited.map(|(source, rate)| Ok((name("sources", &source)?, rate))).collect()
+}
+
+fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, KeyError> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in given {
+        let key = join("headers", name);
+        let (name, mut value) = parse::header(name, value).map_err(|cause| KeyError::new(&key, cause))?;
+        value.set_sensitive(true);
+        if headers.try_insert(name, value).map_err(|cause| KeyError::new(&key, cause))?.is_some() {
+            return Err(KeyError::new(key, "the header is given twice; letter case does not tell headers apart"));
+        }
+    }
+    Ok(headers)
+}
+
+fn network(text: &str) -> Result<IpNet, String> {
+    let network = text.parse::<IpNet>().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+    network.map(|network| network.trunc()).ok_or_else(|| format!("{text:?} is not a network such as \"10.0.0.0/8\""))
+}
+
+fn endpoints(text: &str) -> Result<Endpoints, String> {
+    match text.to_lowercase().replace('_', "-").as_str() {
+        "below-url" => Ok(Endpoints::BelowUrl),
+        "same-origin" => Ok(Endpoints::SameOrigin),
+        _ => Err(format!("{text:?} is neither below-url nor same-origin")),
+    }
+}
+
+fn signing_key(text: &str) -> Result<Vec<u8>, &'static str> {
+    let encoded = text.strip_prefix("whsec_").unwrap_or(text).trim_end_matches('=');
+    let key = STANDARD_NO_PAD.decode(encoded).or_else(|_| URL_SAFE_NO_PAD.decode(encoded));
+    key.ok()
+        .filter(|key| !key.is_empty())
+        .ok_or("a secret is base64, after an optional whsec_; make one with `echo whsec_$(openssl rand -base64 32)`")
+}

@@ -1,0 +1,168 @@
+//! The top level of the config, and the parts of it that each command reads.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use centrifuge_ingest::KafkaOptions;
+use centrifuge_schemas::destination::{DeliveryKeys, DestinationKeys};
+use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::parsed_types;
+use centrifuge_schemas::route::{Route, RouteKeys};
+use centrifuge_schemas::settings::Settings;
+use serde::Deserialize;
+
+use super::delivery;
+use super::document::{Digests, Document, filled};
+use super::files::Files;
+use super::kafka::{self, KafkaKeys};
+use super::listeners::{Access, Api, ApiKeys, Director, DirectorKeys};
+use super::observability::{Log, Tracing, TracingKeys};
+use super::services::{Archive, ArchiveKeys, CatalogKeys, Consul, ConsulKeys, JobDbKeys, JobDbs};
+use super::source::{ConfigError, Source};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RootKeys {
+    cluster: Cluster,
+    data_dir: DataDir,
+    api: ApiKeys,
+    catalog: CatalogKeys,
+    kafka: KafkaKeys,
+    jobdb: JobDbKeys,
+    consul: ConsulKeys,
+    director: DirectorKeys,
+    archive: ArchiveKeys,
+    tracing: TracingKeys,
+    log: Log,
+    delivery: DeliveryKeys,
+    destinations: BTreeMap<String, DestinationKeys>,
+    routes: Vec<RouteKeys>,
+}
+
+parsed_types! {
+    Cluster(String) = cluster, default "centrifuge".into();
+    DataDir(String) = filled, default "centrifuge-data".into();
+}
+
+/// The name becomes a part of databases' and topics' names, of Consul's keys and of paths.
+fn cluster(text: &str) -> Result<String, &'static str> {
+    let legal = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let fits = legal && (1..=64).contains(&text.len()) && !text.starts_with('.');
+    fits.then(|| text.to_owned())
+        .ok_or("a cluster's name has 1 to 64 ASCII letters, digits, '_', '-' and '.', but no '.' first")
+}
+
+/// It holds secrets, so it is not `Debug`.
+pub struct Config {
+    pub cluster: String,
+    pub data_dir: PathBuf,
+    pub api: Api,
+    pub access: Access,
+    pub kafka: Option<KafkaOptions>,
+    pub jobdb: JobDbs,
+    pub catalog_url: Option<String>,
+    pub consul: Option<Consul>,
+    pub director: Director,
+    pub archive: Archive,
+    pub tracing: Tracing,
+    pub log: Log,
+    pub settings: Arc<Settings>,
+    pub routes: Vec<Route>,
+    pub(super) files: Files,
+    pub(super) digests: Digests,
+}
+
+impl Config {
+    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        Self::from_document(&mut Document::new(source))
+    }
+
+    pub(super) fn from_document(document: &mut Document) -> Result<Self, ConfigError> {
+        document.read(&[""], Self::validate)
+    }
+
+    fn validate(keys: RootKeys, document: &mut Document) -> Result<Self, KeyError> {
+        let source = document.source;
+        let (cluster, data_dir) = (keys.cluster.0, source.locate(&keys.data_dir.0));
+        let settings = delivery::settings(keys.delivery, keys.destinations, document)?;
+        let kafka = keys.kafka.validate(&cluster, source)?;
+        let has_archive = keys.archive.url.is_some();
+        let config = Self {
+            access: keys.api.access(document)?,
+            api: keys.api.validate(document)?,
+            jobdb: keys.jobdb.validate(&cluster)?,
+            catalog_url: keys.catalog.validate(&cluster)?,
+            consul: keys.consul.validate(document)?,
+            director: keys.director.validate(document)?,
+            archive: keys.archive.validate(&data_dir, &cluster, source)?,
+            tracing: keys.tracing.validate(source),
+            log: keys.log,
+            routes: kafka::routes(keys.routes, kafka.as_ref(), &settings)?,
+            settings: Arc::new(settings),
+            kafka,
+            cluster,
+            data_dir,
+            files: document.files.clone(),
+            digests: std::mem::take(&mut document.digests),
+        };
+        if let (Some((key, address)), None) = (config.exposed_listener(), &config.api.token) {
+            let cause = format!("it is required, because {key} ({address}) is not on loopback");
+            return Err(KeyError::new("api.token", cause));
+        }
+        if !config.jobdb.servers.is_empty() && !has_archive {
+            let cause = "it is required with jobdb.servers: an archive on this machine's disk would be lost with it";
+            return Err(KeyError::new("archive.url", cause));
+        }
+        if config.consul.is_some() && config.jobdb.servers.is_empty() {
+            let cause = "it is required with consul.url: a fleet cannot share SQLite files";
+            return Err(KeyError::new("jobdb.servers", cause));
+        }
+        Ok(config)
+    }
+
+    /// Where the JobDBs are, or were, without `jobdb.servers`.
+    pub fn sqlite_folder(&self) -> PathBuf {
+        self.data_dir.join("jobdbs")
+    }
+
+    pub fn has_catalog_on_mysql(&self) -> bool {
+        !self.jobdb.servers.is_empty() || self.catalog_url.is_some()
+    }
+
+    /// A listener that is not on loopback, and its key.
+    pub(super) fn exposed_listener(&self) -> Option<(&'static str, SocketAddr)> {
+        let listeners = [("api.listen", self.api.listen), ("director.listen", self.director.listen)];
+        listeners.into_iter().find(|(_, address)| !address.ip().to_canonical().is_loopback())
+    }
+}
+
+/// The keys that make an [`Api`].
+const API_CLIENT: &[&str] = &["api.listen", "api.token", "api.tls_cert"];
+
+/// What a command that calls the API needs.
+pub fn api(source: &Source) -> Result<Api, ConfigError> {
+    Document::new(source).read(API_CLIENT, |keys: RootKeys, document| keys.api.validate(document))
+}
+
+/// What `send` and `replay` need to publish jobs.
+pub struct Publishing {
+    pub api: Api,
+    pub kafka: Option<KafkaOptions>,
+}
+
+impl Publishing {
+    pub fn read(source: &Source) -> Result<Self, ConfigError> {
+        Document::new(source).read(&[API_CLIENT, &["cluster", "kafka"]].concat(), |keys: RootKeys, document| {
+            Ok(Self { api: keys.api.validate(document)?, kafka: keys.kafka.validate(&keys.cluster.0, source)? })
+        })
+    }
+}
+
+/// What `replay` needs to read jobs.
+pub fn archive(source: &Source) -> Result<Archive, ConfigError> {
+    Document::new(source).read(&["cluster", "data_dir", "archive"], |keys: RootKeys, _| {
+        keys.archive.validate(&source.locate(&keys.data_dir.0), &keys.cluster.0, source)
+    })
+}
