@@ -78,15 +78,11 @@ struct Filters {
     ids: Vec<JobId>,
 }
 
-impl From<Filters> for Filter {
-    fn from(Filters { since, until, sources, destinations, reasons, statuses, ids }: Filters) -> Self {
-        Self { since, until, sources, destinations, reasons, statuses, ids }
-    }
-}
-
 pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let Arguments { filters, all, rejects, dry_run, rate, checkpoint, url, json } = arguments;
-    let options = Options { filter: filters.into(), rate, checkpoint };
+    let Filters { since, until, sources, destinations, reasons, statuses, ids } = filters;
+    let filter = Filter { since, until, sources, destinations, reasons, statuses, ids };
+    let options = Options { filter, rate, checkpoint };
     if options.filter.is_empty() && !all {
         bail!(Usage("give a filter, such as --since 2h or --destination NAME, or --all to replay everything".into()));
     }

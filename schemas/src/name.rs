@@ -11,14 +11,8 @@ use utoipa::ToSchema;
 #[schema(value_type = String)]
 pub struct Name(Arc<str>);
 
-impl From<&str> for Name {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl From<String> for Name {
-    fn from(text: String) -> Self {
+impl<T: Into<Arc<str>>> From<T> for Name {
+    fn from(text: T) -> Self {
         Self(text.into())
     }
 }

@@ -30,14 +30,12 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Clones share what has been read, so a call costs one small query.
 #[derive(Clone)]
-pub struct Catalog(Arc<Shared>);
-
-struct Shared {
+pub struct Catalog {
     /// A new catalog is made on the first.
-    stores: Vec<Arc<dyn CatalogStore>>,
+    stores: Arc<[Arc<dyn CatalogStore>]>,
     /// Whether it belongs on the first, wherever it is found.
     pinned: bool,
-    current: Mutex<Option<Log>>,
+    current: Arc<Mutex<Option<Log>>>,
 }
 
 /// The catalog at one moment.
@@ -62,14 +60,14 @@ impl Snapshot {
 impl Catalog {
     /// On whichever of `stores` has it. Does no I/O.
     pub fn among(stores: Vec<Arc<dyn CatalogStore>>) -> Self {
-        Self(Arc::new(Shared { stores, pinned: false, current: Mutex::default() }))
+        Self { stores: stores.into(), pinned: false, current: Arc::default() }
     }
 
     /// On `home`, to which [`Self::reconcile`] moves it from any of `others`.
     pub fn on(home: Arc<dyn CatalogStore>, mut others: Vec<Arc<dyn CatalogStore>>) -> Self {
         others.retain(|other| other.name() != home.name());
         others.insert(0, home);
-        Self(Arc::new(Shared { stores: others, pinned: true, current: Mutex::default() }))
+        Self { pinned: true, ..Self::among(others) }
     }
 
     /// One that keeps nothing on disk.
@@ -100,7 +98,7 @@ impl Catalog {
 
     /// Creates nothing: a catalog that no store has yet is empty.
     pub async fn load(&self) -> Result<Snapshot> {
-        let mut current = self.0.current.lock().await;
+        let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
         Ok(snapshot(current.as_ref()))
     }
@@ -108,12 +106,12 @@ impl Catalog {
     /// Like `write`, but false, with nothing written, if the catalog has changed since `seen`.
     pub async fn commit(&self, seen: &Snapshot, mut changes: Entries) -> Result<bool> {
         changes.retain(|key, value| seen.entries.get(key) != Some(value));
-        let mut current = self.0.current.lock().await;
+        let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
         if snapshot(current.as_ref()).revision != seen.revision {
             return Ok(false);
         }
-        match (&mut *current, self.0.stores.first()) {
+        match (&mut *current, self.stores.first()) {
             _ if changes.is_empty() => Ok(true),
             (Some(log), _) => log.append(changes).await,
             (None, Some(first)) => Log::begin(&**first, changes).await,
@@ -124,7 +122,7 @@ impl Catalog {
     /// Begins an empty catalog though some stores do not answer, for a cluster that is known to be new.
     pub async fn begin(&self) -> Result<()> {
         let (found, _) = self.list_logs().await;
-        match self.0.stores.first().filter(|_| found.is_empty()) {
+        match self.stores.first().filter(|_| found.is_empty()) {
             Some(first) => Log::begin(&**first, Entries::new()).await.map(drop),
             None => Ok(()),
         }
@@ -133,13 +131,13 @@ impl Catalog {
     /// Moves the catalog to where it belongs, which is not on a `retiring` server, and merges any other that the
     /// stores have: one is made when a config has lost sight of the first, and its entries then win.
     pub async fn reconcile(&self, retiring: &BTreeSet<String>) -> Result<()> {
-        let mut current = self.0.current.lock().await;
+        let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
         let Some(log) = &mut *current else { return Ok(()) };
         let (name, origin, number) = (log.store.name().to_owned(), log.origin.clone(), log.number);
-        let home = match self.0.pinned {
-            true => self.0.stores.first(),
-            false if retiring.contains(&name) => self.0.stores.iter().find(|store| !retiring.contains(store.name())),
+        let home = match self.pinned {
+            true => self.stores.first(),
+            false if retiring.contains(&name) => self.stores.iter().find(|store| !retiring.contains(store.name())),
             false => None,
         };
         if let Some(home) = home.filter(|home| home.name() != name) {
@@ -155,7 +153,7 @@ impl Catalog {
         for (other, store) in found.into_iter().filter(|(other, store)| (*other, store.name()) != (number, &name)) {
             match Log::open(store.clone(), other).await?.map(|log| (log.origin.cmp(&origin), log)) {
                 Some((Ordering::Greater, newer)) => {
-                    *self.0.current.lock().await = Some(newer);
+                    *self.current.lock().await = Some(newer);
                     break;
                 }
                 Some((Ordering::Less, older)) => self.add_missing(&older.entries).await?,
@@ -210,7 +208,7 @@ impl Catalog {
     }
 
     fn store(&self, name: &str) -> Result<&dyn CatalogStore> {
-        let store = self.0.stores.iter().find(|store| store.name() == name);
+        let store = self.stores.iter().find(|store| store.name() == name);
         store.map(|store| &**store).ok_or_else(|| {
             StorageError::Invalid(format!("the catalog is moving to {name}; name it in catalog.url or jobdb.servers"))
         })
@@ -219,8 +217,8 @@ impl Catalog {
     /// Highest number first, and why a store did not answer.
     async fn list_logs(&self) -> (Vec<(u64, &Arc<dyn CatalogStore>)>, Option<StorageError>) {
         let (mut found, mut failure) = (Vec::new(), None);
-        let answers = join_all(self.0.stores.iter().map(|store| within(LIST_TIMEOUT, store.name(), store.logs())));
-        for (store, logs) in self.0.stores.iter().zip(answers.await) {
+        let answers = join_all(self.stores.iter().map(|store| within(LIST_TIMEOUT, store.name(), store.logs())));
+        for (store, logs) in self.stores.iter().zip(answers.await) {
             match logs {
                 Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
                 Err(error) => failure = Some(error),

@@ -5,11 +5,11 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use centrifuge_schemas::JobId;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::history::first_and_latest;
 use super::rows::{JOB_ROW, TRANSITION_ROW, Tables};
-use crate::sql::pool::Pool;
 use crate::sql::session::{Row, hex};
 use crate::{Result, StorageError};
 
@@ -65,25 +65,25 @@ impl fmt::Display for Damage {
 }
 
 /// Every row comes back, and not only those that are wanted, so that the server is never silent for long.
-pub(super) async fn without_transitions(pool: &Pool, tables: &Tables) -> Result<Vec<Damage>> {
+pub(super) async fn without_transitions(tables: &Tables) -> Result<Vec<Damage>> {
     let Tables { jobs, transitions, .. } = tables;
     let sql = format!("SELECT id, EXISTS (SELECT 1 FROM {transitions} WHERE job_id = id) FROM {jobs}");
-    let mut keys = BTreeSet::new();
+    let keys = Mutex::new(BTreeSet::new());
     let note = |row: &dyn Row| {
         if row.int(1)? == 0 {
-            keys.insert(RowKey::of(row)?);
+            keys.lock().insert(RowKey::of(row)?);
         }
         Ok(())
     };
-    pool.select(&sql, note).await?;
-    Ok(keys.into_iter().map(|key| Damage::new(key, "it has no transition")).collect())
+    tables.pool.select(&sql, note).await?;
+    Ok(keys.into_inner().into_iter().map(|key| Damage::new(key, "it has no transition")).collect())
 }
 
-pub(super) async fn raw_rows(pool: &Pool, tables: &Tables, jobdb: &str, damage: &Damage) -> Result<String> {
+pub(super) async fn raw_rows(tables: &Tables, jobdb: &str, damage: &Damage) -> Result<String> {
     let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, damage.key.condition("id"));
-    let jobs = pool.select(&sql, |row| raw(row, &JOB_ROW)).await?;
+    let jobs = tables.pool.select(&sql, |row| raw(row, &JOB_ROW)).await?;
     let (columns, wanted) = (TRANSITION_ROW.join(", "), damage.key.condition("job_id"));
-    let transitions = first_and_latest(pool, tables, &columns, &wanted, |row| raw(row, &TRANSITION_ROW)).await?;
+    let transitions = first_and_latest(tables, &columns, &wanted, |row| raw(row, &TRANSITION_ROW)).await?;
     if jobs.is_empty() && transitions.is_empty() {
         return Err(StorageError::Unavailable(format!("the rows of job {} are not where they were seen", damage.key)));
     }

@@ -12,35 +12,32 @@ use super::rows::{METADATA_COLUMNS, Tables, decode_job};
 use super::scan::Scan;
 use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
 use super::writer::{Commit, Writer};
-use crate::sql::pool::{FreshnessCheck, Pool};
+use crate::sql::pool::Pool;
 use crate::sql::session::{IDS_PER_QUERY, among, damaged};
 use crate::{Result, StorageError};
 
 pub(super) struct Database {
     name: String,
     tables: Tables,
-    readers: Pool,
-    /// Kept by its writer, so that a read sees the claim, the seal and every commit since.
-    check: FreshnessCheck,
 }
 
 impl Database {
     /// `qualifier` goes before each table's name.
     pub async fn open(name: &str, qualifier: &str, readers: &Pool) -> Result<Arc<dyn JobDb>> {
         let tables = Tables {
+            pool: readers.with_own_check(),
             jobs: format!("{qualifier}jobs"),
             transitions: format!("{qualifier}job_state_transitions"),
             commits: format!("{qualifier}commits"),
         };
-        let check = FreshnessCheck::default();
-        let database = Self { name: name.to_owned(), tables, readers: readers.checked_by(check.clone()), check };
+        let database = Self { name: name.to_owned(), tables };
         database.named(database.check_format(qualifier).await)?;
         Ok(Arc::new(database))
     }
 
     async fn check_format(&self, qualifier: &str) -> Result<()> {
         let sql = format!("SELECT version FROM {qualifier}format_version");
-        match self.readers.select(&sql, |row| row.int(0)).await?.into_iter().max() {
+        match self.tables.pool.select(&sql, |row| row.int(0)).await?.into_iter().max() {
             None => Err(StorageError::Missing(self.name.clone())),
             Some(version) if version > FORMAT_VERSION => Err(StorageError::Invalid(format!(
                 "it has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
@@ -63,7 +60,7 @@ impl Database {
     async fn select_jobs(&self, ids: &[JobId]) -> Result<Vec<(Job, Timestamp, Timestamp)>> {
         let sql =
             format!("SELECT {METADATA_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
-        self.named(self.readers.select(&sql, decode_job).await)
+        self.named(self.tables.pool.select(&sql, decode_job).await)
     }
 }
 
@@ -74,21 +71,20 @@ impl JobDb for Database {
     }
 
     async fn describe(&self) -> Result<Description> {
-        let last = self.named(Commit::last(&self.readers, &self.tables).await)?;
+        let last = self.named(Commit::last(&self.tables).await)?;
         Ok(Description { used: last.number > 0, sealed: last.sealed })
     }
 
     async fn last_commit(&self) -> Result<i64> {
-        Ok(self.named(Commit::last(&self.readers, &self.tables).await)?.number)
+        Ok(self.named(Commit::last(&self.tables).await)?.number)
     }
 
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
-        let writer = Writer::claim(self.readers.dedicated(), self.tables.clone(), self.check.clone(), claim);
-        Ok(Box::new(self.named(writer.await)?))
+        Ok(Box::new(self.named(Writer::claim(&self.tables, claim).await)?))
     }
 
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {
-        self.named(Scan::new(&self.readers, &self.tables, filter).page(after, limit).await)
+        self.named(Scan::new(&self.tables, filter).page(after, limit).await)
     }
 
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
@@ -104,7 +100,7 @@ impl JobDb for Database {
         for ids in distinct(ids).chunks(IDS_PER_QUERY) {
             // Jobs first: one that is there was committed with its history.
             let jobs = self.select_jobs(ids).await?;
-            let mut histories = self.named(history::select(&self.readers, &self.tables, ids).await)?;
+            let mut histories = self.named(history::select(&self.tables, ids).await)?;
             for (job, created_at, expire_at) in jobs {
                 let history = histories.remove(&job.id);
                 let history = history.ok_or_else(|| damaged(format_args!("job {} has no transition", job.id)))?;
@@ -115,11 +111,11 @@ impl JobDb for Database {
     }
 
     async fn without_transitions(&self) -> Result<Vec<Damage>> {
-        self.named(damage::without_transitions(&self.readers, &self.tables).await)
+        self.named(damage::without_transitions(&self.tables).await)
     }
 
     async fn raw_rows(&self, damage: &Damage) -> Result<String> {
-        self.named(damage::raw_rows(&self.readers, &self.tables, &self.name, damage).await)
+        self.named(damage::raw_rows(&self.tables, &self.name, damage).await)
     }
 }
 

@@ -8,7 +8,6 @@ use centrifuge_schemas::{JobId, State, Transition};
 
 use super::rows::{TRANSITION_COLUMNS, Tables, decode_transition, number};
 use crate::Result;
-use crate::sql::pool::Pool;
 use crate::sql::session::{Row, among};
 
 /// In transitions: one for the acceptance, and two for each attempt.
@@ -18,7 +17,7 @@ const LATEST: usize = 2 * LATEST_ATTEMPTS as usize;
 const ROWS_PER_QUERY: usize = 1 << 14;
 
 /// `ids` are sorted.
-pub(super) async fn select(pool: &Pool, tables: &Tables, mut ids: &[JobId]) -> Result<HashMap<JobId, Vec<Transition>>> {
+pub(super) async fn select(tables: &Tables, mut ids: &[JobId]) -> Result<HashMap<JobId, Vec<Transition>>> {
     let (table, columns) = (&tables.transitions, format!("{TRANSITION_COLUMNS}, seq"));
     // A damaged row matters only if it is kept.
     let decode = |row: &dyn Row| Ok((row.id(0)?, number(row, 6).and_then(|_| decode_transition(row))));
@@ -26,32 +25,31 @@ pub(super) async fn select(pool: &Pool, tables: &Tables, mut ids: &[JobId]) -> R
     while !ids.is_empty() {
         let wanted = among("job_id", ids);
         let sql = format!("SELECT {columns} FROM {table} WHERE {wanted} ORDER BY job_id, seq LIMIT {ROWS_PER_QUERY}");
-        let rows = pool.select(&sql, decode).await?;
+        let rows = tables.pool.select(&sql, decode).await?;
         let cut_off = rows.get(ROWS_PER_QUERY - 1).map(|(id, _)| *id);
         for (id, step) in rows {
             histories.entry(id).or_default().push(step);
         }
         let Some(id) = cut_off else { break };
-        let rows = first_and_latest(pool, tables, &columns, &among("job_id", &[id]), decode).await?;
+        let rows = first_and_latest(tables, &columns, &among("job_id", &[id]), decode).await?;
         histories.insert(id, rows.into_iter().map(|(_, step)| step).collect());
         ids = &ids[ids.partition_point(|other| *other <= id)..];
     }
     histories.into_iter().map(|(id, steps)| Ok((id, shorten(steps)?))).collect()
 }
 
-/// The transitions of one job that are kept and, if there are more, one of those.
+/// One job's first and latest transitions. If any lie between them, so does one in the result, to mark the gap.
 pub(super) async fn first_and_latest<T: Send>(
-    pool: &Pool,
     tables: &Tables,
     columns: &str,
     wanted: &str,
-    decode: impl Fn(&dyn Row) -> Result<T> + Send + Copy,
+    decode: impl Fn(&dyn Row) -> Result<T> + Send + Sync + Copy,
 ) -> Result<Vec<T>> {
     let ordered = format!("SELECT {columns} FROM {} WHERE {wanted} ORDER BY seq", tables.transitions);
-    let mut rows = pool.select(&format!("{ordered} LIMIT {}", FIRST + LATEST + 1), decode).await?;
+    let mut rows = tables.pool.select(&format!("{ordered} LIMIT {}", FIRST + LATEST + 1), decode).await?;
     if rows.len() > FIRST + LATEST {
         rows.truncate(FIRST + 1);
-        rows.extend(pool.select(&format!("{ordered} DESC LIMIT {LATEST}"), decode).await?.into_iter().rev());
+        rows.extend(tables.pool.select(&format!("{ordered} DESC LIMIT {LATEST}"), decode).await?.into_iter().rev());
     }
     Ok(rows)
 }

@@ -16,7 +16,6 @@ mod writer;
 pub use self::cluster_lock::ClusterLock;
 pub use self::damage::{Damage, RowKey};
 pub use self::mysql::MysqlServer;
-pub use self::names::created_at;
 pub use self::space::Space;
 pub use self::sqlite::SqliteFolder;
 pub use self::traits::{

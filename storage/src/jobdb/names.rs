@@ -1,8 +1,6 @@
 //! JobDBs' names: `centrifuge_CLUSTER_YYYYMMDDhhmmss_RANDOM`, in lower case because some file systems ignore case.
 
-use centrifuge_schemas::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 
 use crate::{Result, StorageError};
 
@@ -48,7 +46,7 @@ impl Names {
 
     /// The suffix has a fixed length, so cluster `a` does not own the names of `a_b`.
     pub fn owns(&self, name: &str) -> bool {
-        name.strip_prefix(&self.prefix).and_then(parse_suffix).is_some()
+        name.strip_prefix(&self.prefix).is_some_and(is_suffix)
     }
 
     pub fn require(&self, name: &str) -> Result<()> {
@@ -57,19 +55,13 @@ impl Names {
     }
 }
 
-/// When a JobDB was created, to the second, by the clock of the process that created it.
-pub fn created_at(name: &str) -> Option<Timestamp> {
-    parse_suffix(name.get(name.len().checked_sub(TIME_CHARS + 1 + RANDOM_CHARS)?..)?)
-}
-
-fn parse_suffix(suffix: &str) -> Option<Timestamp> {
-    let (time, random) = suffix.split_once('_')?;
+fn is_suffix(suffix: &str) -> bool {
+    let Some((time, random)) = suffix.split_once('_') else { return false };
     let shaped =
         |part: &str, length, alphabet: &[u8]| part.len() == length && part.bytes().all(|b| alphabet.contains(&b));
-    if !shaped(time, TIME_CHARS, &ALPHABET[..10]) || !shaped(random, RANDOM_CHARS, ALPHABET) {
-        return None;
-    }
-    TimeZone::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, time).ok()?).ok().map(Timestamp::from)
+    shaped(time, TIME_CHARS, &ALPHABET[..10])
+        && shaped(random, RANDOM_CHARS, ALPHABET)
+        && DateTime::strptime(TIME_FORMAT, time).is_ok()
 }
 
 fn random() -> String {

@@ -6,6 +6,7 @@ use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Ti
 use prost::Message;
 
 use crate::Result;
+use crate::sql::pool::Pool;
 use crate::sql::session::{Row, Value, damaged};
 
 /// What MySQL's columns take. A longer name from SQLite would fail every commit that it is part of.
@@ -13,9 +14,10 @@ const NAME_BYTES: usize = 1024;
 /// Well above the size of any job within the limits.
 const MAX_JOB_SIZE: u32 = 2 * limits::PAYLOAD_BYTES as u32;
 
-/// The tables' names as statements spell them.
+/// Connections to one JobDB, and its tables' names as statements spell them.
 #[derive(Clone)]
 pub(super) struct Tables {
+    pub pool: Pool,
     pub jobs: String,
     pub transitions: String,
     pub commits: String,

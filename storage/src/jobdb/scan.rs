@@ -12,7 +12,6 @@ use super::damage::{Damage, RowKey};
 use super::rows::{METADATA_COLUMNS, Metadata, TRANSITION_COLUMNS, Tables, decode_transition};
 use super::traits::{Filter, JobSummary, Page};
 use crate::Result;
-use crate::sql::pool::Pool;
 use crate::sql::session::{IDS_PER_QUERY, Row, among, hex};
 
 /// Transitions in a window: enough to be worth its round trips, and few enough to hold in memory.
@@ -26,7 +25,6 @@ const LOOKUP_COST: usize = 6;
 const PARALLEL_READS: usize = 5;
 
 pub(super) struct Scan<'a> {
-    pool: &'a Pool,
     tables: &'a Tables,
     filter: &'a Filter,
     /// The filter's conditions on `jobs`, each after an `AND`.
@@ -64,13 +62,13 @@ impl Window {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(pool: &'a Pool, tables: &'a Tables, filter: &'a Filter) -> Self {
+    pub fn new(tables: &'a Tables, filter: &'a Filter) -> Self {
         let names = [("source", &filter.selector.source), ("destination", &filter.selector.destination)];
         let equal = |(column, name): (_, &Option<Name>)| {
             name.as_ref().map(|name| format!(" AND {column} = {}", hex(name.as_bytes())))
         };
         let on_jobs = names.into_iter().filter_map(equal).chain(filter.idempotency_key.as_deref().map(has_key));
-        Self { pool, tables, filter, on_jobs: on_jobs.collect() }
+        Self { tables, filter, on_jobs: on_jobs.collect() }
     }
 
     pub async fn page(&self, after: Option<JobId>, limit: usize) -> Result<Page> {
@@ -101,7 +99,7 @@ impl<'a> Scan<'a> {
             "SELECT job_id FROM {table} WHERE {range} AND LENGTH(job_id) = 20 AND +job_id >= x'' \
              ORDER BY job_id {order} LIMIT 1 OFFSET {skip}"
         );
-        Ok(Window { through: self.pool.select(&sql, |row| row.id(0)).await?.pop(), ..rest })
+        Ok(Window { through: self.tables.pool.select(&sql, |row| row.id(0)).await?.pop(), ..rest })
     }
 
     /// Adds the window's jobs to the page until it is full, and moves `page.next` past what was looked at.
@@ -175,7 +173,8 @@ impl<'a> Scan<'a> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let (table, on_jobs) = (&self.tables.jobs, &self.on_jobs);
         let sql = format!("SELECT {METADATA_COLUMNS} FROM {table} WHERE {condition}{on_jobs}");
-        let rows = self.pool.select(&sql, |row| Ok(row.id(0).ok().map(|id| (id, Metadata::decode(row))))).await?;
+        let rows =
+            self.tables.pool.select(&sql, |row| Ok(row.id(0).ok().map(|id| (id, Metadata::decode(row))))).await?;
         Ok(rows.into_iter().flatten().collect())
     }
 
@@ -200,7 +199,7 @@ impl<'a> Scan<'a> {
             _ => Ok(Err(Damage::new(RowKey::of(row)?, "a transition has no job's id"))),
         };
         let mut latest = Vec::new();
-        for row in self.pool.select(&sql, decode).await? {
+        for row in self.tables.pool.select(&sql, decode).await? {
             match row {
                 Ok(last) => latest.push(last),
                 Err(damage) => damaged.push(damage),

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::rows::{JOB_ROW, TRANSITION_ROW, Tables, encode_job, encode_transition};
 use super::traits::{Batch, Claim, JobDbWriter};
-use crate::sql::pool::{FreshnessCheck, Pool};
+use crate::sql::pool::FreshnessCheck;
 use crate::sql::session::{Gate, IDS_PER_QUERY, Insert, SqlError, Value, among, damaged};
 use crate::{Result, StorageError};
 
@@ -25,6 +25,8 @@ const POSITION_BITS: u32 = 24;
 const CLAIM_TRIES: usize = 3;
 /// With fewer jobs or transitions than this, a second commit costs more than it saves.
 const MIN_ROWS_TO_SPLIT: usize = 500;
+
+type Step = (JobId, Transition);
 
 /// A row of `commits`. Once one is sealed, so are all that follow.
 #[derive(Clone, Copy)]
@@ -39,23 +41,25 @@ impl Commit {
         Self { number: self.number + 1, sealed: self.sealed || seal, ..self }
     }
 
-    pub async fn last(pool: &Pool, tables: &Tables) -> Result<Self> {
-        let last = Self::select(pool, tables, "ORDER BY number DESC LIMIT 1").await?;
+    pub async fn last(tables: &Tables) -> Result<Self> {
+        let last = Self::select(tables, "ORDER BY number DESC LIMIT 1").await?;
         last.ok_or_else(|| damaged("the table of commits is empty"))
     }
 
-    async fn select(pool: &Pool, tables: &Tables, clause: &str) -> Result<Option<Self>> {
+    async fn select(tables: &Tables, clause: &str) -> Result<Option<Self>> {
         let sql = format!("SELECT number, token, sealed FROM {} {clause}", tables.commits);
-        let rows =
-            pool.select(&sql, |row| Ok(Self { number: row.int(0)?, token: row.int(1)?, sealed: row.int(2)? != 0 }));
+        let rows = tables
+            .pool
+            .select(&sql, |row| Ok(Self { number: row.int(0)?, token: row.int(1)?, sealed: row.int(2)? != 0 }));
         Ok(rows.await?.pop())
     }
 }
 
 pub(super) struct Writer {
-    connection: Pool,
+    /// On connections of its own.
     tables: Tables,
     last: Commit,
+    /// The readers' check. It follows each commit, so that a read sees the claim, the seal and all since.
     check: FreshnessCheck,
     in_doubt: Option<Plan>,
 }
@@ -65,7 +69,6 @@ struct Plan {
     shape: (usize, usize, bool),
     /// Positions in the batch, in id order.
     kept: Vec<usize>,
-    left_out: Vec<usize>,
     transitions: Transitions,
 }
 
@@ -75,13 +78,6 @@ enum Transitions {
     WithJobs,
     Ahead,
     Written,
-}
-
-/// What one commit takes of a batch.
-#[derive(Clone, Copy, Default)]
-struct Part<'a> {
-    jobs: &'a [StoredJob],
-    transitions: &'a [(JobId, Transition)],
 }
 
 impl Plan {
@@ -100,13 +96,15 @@ impl Plan {
         let is_large = order.len().min(batch.transitions.len()) >= MIN_ROWS_TO_SPLIT;
         let ahead = in_parallel && is_large && batch.transitions.iter().all(is_older);
         let transitions = if ahead { Transitions::Ahead } else { Transitions::WithJobs };
-        let mut plan =
-            Self { shape: shape(batch), kept: Vec::with_capacity(order.len()), left_out: Vec::new(), transitions };
-        for same in order.chunk_by(|a, b| a.0 == b.0) {
-            plan.kept.push(same[0].1);
-            plan.left_out.extend(same[1..].iter().map(|(_, position)| position));
-        }
-        Ok(plan)
+        order.dedup_by_key(|(id, _)| *id);
+        Ok(Self { shape: shape(batch), kept: order.into_iter().map(|(_, position)| position).collect(), transitions })
+    }
+
+    /// The positions that are not kept, in order.
+    fn left_out(&self, batch: &Batch) -> Vec<usize> {
+        let mut is_kept = vec![false; batch.jobs.len()];
+        self.kept.iter().for_each(|position| is_kept[*position] = true);
+        (0..is_kept.len()).filter(|position| !is_kept[*position]).collect()
     }
 }
 
@@ -115,7 +113,8 @@ fn shape(batch: &Batch) -> (usize, usize, bool) {
 }
 
 impl Writer {
-    pub async fn claim(connection: Pool, tables: Tables, check: FreshnessCheck, claim: Claim) -> Result<Self> {
+    pub async fn claim(shared: &Tables, claim: Claim) -> Result<Self> {
+        let tables = Tables { pool: shared.pool.dedicated(), ..shared.clone() };
         let token = rand::random_range(1..=i64::MAX);
         let (sealed, condition) = match claim {
             Claim::Own => (0, "WHERE sealed = 0"),
@@ -128,41 +127,40 @@ impl Writer {
             commits = tables.commits
         );
         for tries in 1.. {
-            match connection.execute(&sql).await {
+            match tables.pool.execute(&sql).await {
                 Ok(()) => break,
                 Err(SqlError::Duplicate | SqlError::Contended(_)) if tries < CLAIM_TRIES => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        let last = Commit::last(&connection, &tables).await?;
+        let last = Commit::last(&tables).await?;
         if last.token != token {
             return Err(StorageError::Fenced);
         }
-        let writer = Self { connection, tables, last, check, in_doubt: None };
+        let writer = Self { tables, last, check: shared.pool.freshness_check.clone(), in_doubt: None };
         writer.tell_readers();
         Ok(writer)
     }
 
     fn tell_readers(&self) {
         let (commits, Commit { number, token, .. }) = (&self.tables.commits, self.last);
-        self.check.set(format!("SELECT COUNT(*) FROM {commits} WHERE number = {number} AND token = {token}"));
+        let sql = format!("SELECT COUNT(*) FROM {commits} WHERE number = {number} AND token = {token}");
+        *self.check.lock() = Some(sql);
     }
 
     async fn write(&mut self, batch: &Batch, plan: &mut Plan) -> Result<()> {
-        let jobs = Part { jobs: &batch.jobs, transitions: &[] };
         if plan.transitions == Transitions::Ahead {
             let (first, (open, gate)) = (self.last.next(false), watch::channel(false));
             let second = first.next(batch.seal);
             let transitions = async {
-                let part = Part { transitions: &batch.transitions, ..Part::default() };
-                let outcome = self.write_once(first, part, &mut Vec::new(), &mut Vec::new()).await;
+                let outcome = self.write_once(first, batch, &mut Vec::new(), &batch.transitions).await;
                 open.send_replace(outcome.is_ok());
                 drop(open);
                 outcome
             };
             let jobs = async {
-                let [fence, jobs, histories] = self.rows(second, jobs, &plan.kept);
-                self.connection.insert(&[jobs, histories, fence], Some(Gate(gate))).await
+                let [fence, jobs, histories] = self.rows(second, batch, &plan.kept, &[]);
+                self.tables.pool.insert(&[jobs, histories, fence], Some(Gate(gate))).await
             };
             let (jobs, transitions) = tokio::join!(biased; jobs, transitions);
             transitions?;
@@ -171,53 +169,48 @@ impl Writer {
                 return Ok(jobs.map(|()| self.last = second)?);
             }
         }
-        let whole = Part { transitions: &batch.transitions, ..jobs };
-        let part = if plan.transitions == Transitions::Written { jobs } else { whole };
+        let later = if plan.transitions == Transitions::Written { &[][..] } else { &batch.transitions };
         let commit = self.last.next(batch.seal);
-        self.write_once(commit, part, &mut plan.kept, &mut plan.left_out).await.map(|()| self.last = commit)
+        self.write_once(commit, batch, &mut plan.kept, later).await.map(|()| self.last = commit)
     }
 
     /// Only a try that leaves out exactly the jobs that the JobDB has can succeed. So whichever of several tries
     /// landed, `kept` describes it.
-    async fn write_once(
-        &self,
-        commit: Commit,
-        part: Part<'_>,
-        kept: &mut Vec<usize>,
-        left_out: &mut Vec<usize>,
-    ) -> Result<()> {
+    async fn write_once(&self, commit: Commit, batch: &Batch, kept: &mut Vec<usize>, later: &[Step]) -> Result<()> {
         loop {
-            match self.connection.insert(&self.rows(commit, part, kept), None).await {
+            match self.tables.pool.insert(&self.rows(commit, batch, kept, later), None).await {
                 Err(SqlError::Duplicate) => {}
                 outcome => return Ok(outcome?),
             }
-            match Commit::select(&self.connection, &self.tables, &format!("WHERE number = {}", commit.number)).await? {
+            match Commit::select(&self.tables, &format!("WHERE number = {}", commit.number)).await? {
                 Some(taken) if taken.token == commit.token => return Ok(()),
                 Some(_) => return Err(StorageError::Fenced),
-                None => left_out.extend(self.take_duplicates(part.jobs, kept).await?),
+                None => self.drop_duplicates(&batch.jobs, kept).await?,
             }
         }
     }
 
-    async fn take_duplicates(&self, jobs: &[StoredJob], kept: &mut Vec<usize>) -> Result<Vec<usize>> {
+    async fn drop_duplicates(&self, jobs: &[StoredJob], kept: &mut Vec<usize>) -> Result<()> {
         let id = |position: &usize| jobs[*position].job.id;
         let ids: Vec<JobId> = kept.iter().map(id).collect();
         let mut present = HashSet::new();
         for ids in ids.chunks(IDS_PER_QUERY) {
             let sql = format!("SELECT id FROM {} WHERE {}", self.tables.jobs, among("id", ids));
-            present.extend(self.connection.select(&sql, |row| row.id(0)).await?);
+            present.extend(self.tables.pool.select(&sql, |row| row.id(0)).await?);
         }
         if present.is_empty() {
             return Err(damaged("a transition belongs to a commit that was never made"));
         }
-        Ok(kept.extract_if(.., |position| present.contains(&id(position))).collect())
+        kept.retain(|position| !present.contains(&id(position)));
+        Ok(())
     }
 
-    /// Sorted by key, which lets the database fill one page after another.
-    fn rows<'a>(&'a self, commit: Commit, part: Part<'a>, kept: &[usize]) -> [Insert<'a>; 3] {
-        let stored = || kept.iter().map(|position| &part.jobs[*position]);
+    /// The `kept` jobs with their histories, and the `later` transitions. Sorted by key, which lets the database fill
+    /// one page after another.
+    fn rows<'a>(&'a self, commit: Commit, batch: &'a Batch, kept: &[usize], later: &'a [Step]) -> [Insert<'a>; 3] {
+        let stored = || kept.iter().map(|position| &batch.jobs[*position]);
         let histories = stored().flat_map(|stored| stored.history.iter().map(|step| (&stored.job.id, step)));
-        let later = part.transitions.iter().map(|(id, step)| (id, step));
+        let later = later.iter().map(|(id, step)| (id, step));
         let mut steps: Vec<_> = histories.chain(later).zip(commit.number << POSITION_BITS..).collect();
         steps.sort_by_key(|((id, _), _)| *id);
 
@@ -239,12 +232,11 @@ impl JobDbWriter for Writer {
             return Err(StorageError::Invalid("a commit that failed was followed by a different batch".into()));
         }
         let mut plan =
-            self.in_doubt.take().map_or_else(|| Plan::new(batch, self.connection.writes_in_parallel()), Ok)?;
+            self.in_doubt.take().map_or_else(|| Plan::new(batch, self.tables.pool.writes_in_parallel()), Ok)?;
         match self.write(batch, &mut plan).await {
             Ok(()) => {
                 self.tell_readers();
-                plan.left_out.sort_unstable();
-                Ok(plan.left_out)
+                Ok(plan.left_out(batch))
             }
             Err(StorageError::Fenced | StorageError::Missing(_)) => Err(StorageError::Fenced),
             Err(error) => {

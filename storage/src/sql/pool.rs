@@ -15,74 +15,27 @@ use crate::{Result, StorageError};
 /// How long a call waits for a connection, so that callers do not accumulate behind a stalled database.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A query that counts a row which was committed. A server that lacks the row is behind, and is not read from.
+pub type FreshnessCheck = Arc<Mutex<Option<String>>>;
+
+/// Clones share the connections.
+#[derive(Clone)]
 pub struct Pool {
     connector: Arc<dyn Connector>,
     idle: Arc<Mutex<Vec<Box<dyn Session>>>>,
     permits: Arc<Semaphore>,
-    check: FreshnessCheck,
-}
-
-/// A query that counts a row which was committed. A server that lacks the row is behind, and is not read from.
-#[derive(Clone, Default)]
-pub struct FreshnessCheck(Arc<Mutex<Option<String>>>);
-
-impl FreshnessCheck {
-    pub fn set(&self, sql: String) {
-        *self.0.lock() = Some(sql);
-    }
-}
-
-#[async_trait::async_trait]
-trait Call: Send {
-    async fn on(&mut self, session: &mut dyn Session) -> SqlResult<()>;
-}
-
-struct Query<'a, T, F> {
-    sql: &'a str,
-    check: Option<String>,
-    decode: F,
-    rows: Vec<T>,
-}
-
-#[async_trait::async_trait]
-impl<T: Send, F: FnMut(&dyn Row) -> Result<T> + Send> Call for Query<'_, T, F> {
-    async fn on(&mut self, session: &mut dyn Session) -> SqlResult<()> {
-        self.rows.clear();
-        let mut keep = |row: &dyn Row| (self.decode)(row).map(|value| self.rows.push(value));
-        let Some(check) = &self.check else { return session.query(self.sql, &mut keep).await };
-        // In one packet, so that both reach the same server whatever stands in between.
-        let (sql, mut fresh) = (format!("{check}; {}", self.sql), None);
-        let mut visit = |row: &dyn Row| match fresh {
-            None => row.int(0).map(|count| fresh = Some(count > 0)),
-            Some(true) => keep(row),
-            Some(false) => Ok(()),
-        };
-        session.query(&sql, &mut visit).await?;
-        let behind = "the JobDB's server lacks a commit that it has acknowledged; its name must lead to the primary";
-        if fresh == Some(true) { Ok(()) } else { Err(SqlError::Disconnected(behind.into())) }
-    }
-}
-
-#[async_trait::async_trait]
-impl Call for (&[Insert<'_>], Option<Gate>) {
-    async fn on(&mut self, session: &mut dyn Session) -> SqlResult<()> {
-        session.insert(self.0, self.1.clone()).await
-    }
+    pub freshness_check: FreshnessCheck,
 }
 
 impl Pool {
     pub fn new(connector: Arc<dyn Connector>, size: usize) -> Self {
-        Self {
-            connector,
-            idle: Arc::default(),
-            permits: Arc::new(Semaphore::new(size)),
-            check: FreshnessCheck::default(),
-        }
+        let permits = Arc::new(Semaphore::new(size));
+        Self { connector, idle: Arc::default(), permits, freshness_check: Arc::default() }
     }
 
-    /// The same connections, on which each `select` must first pass `check`.
-    pub fn checked_by(&self, check: FreshnessCheck) -> Self {
-        Self { connector: self.connector.clone(), idle: self.idle.clone(), permits: self.permits.clone(), check }
+    /// The same connections, with a freshness check that only the new pool and its clones share.
+    pub fn with_own_check(&self) -> Self {
+        Self { freshness_check: Arc::default(), ..self.clone() }
     }
 
     /// Up to two connections to the same database, which wait for none of this pool's callers.
@@ -94,34 +47,40 @@ impl Pool {
         self.connector.writes_in_parallel()
     }
 
-    pub async fn select<T: Send>(&self, sql: &str, decode: impl FnMut(&dyn Row) -> Result<T> + Send) -> Result<Vec<T>> {
-        let check = self.check.0.lock().clone();
-        let mut query = Query { sql, check, decode, rows: Vec::new() };
-        self.run(&mut query).await?;
-        Ok(query.rows)
+    pub async fn select<T: Send>(
+        &self,
+        sql: &str,
+        decode: impl Fn(&dyn Row) -> Result<T> + Send + Sync,
+    ) -> Result<Vec<T>> {
+        let check = self.freshness_check.lock().clone();
+        let call = |mut session: Box<dyn Session>| async {
+            self.release(read(&mut *session, check.as_deref(), sql, &decode).await, session)
+        };
+        Ok(self.run(call).await?)
     }
 
     pub async fn execute(&self, sql: &str) -> SqlResult<()> {
-        self.run(&mut Query { sql, check: None, decode: |_: &dyn Row| Ok(()), rows: Vec::new() }).await
+        self.run(|mut session| async { self.release(session.query(sql, &mut |_| Ok(())).await, session) }).await
     }
 
     pub async fn insert(&self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
-        self.run(&mut (inserts, gate)).await
+        self.run(|mut session| async { self.release(session.insert(inserts, gate.clone()).await, session) }).await
     }
 
     /// An idle connection may be closed, or its server no longer the primary. A call that finds so runs once more on
     /// a new one, so every call must be safe to repeat.
-    async fn run(&self, call: &mut dyn Call) -> SqlResult<()> {
-        let busy =
-            || StorageError::Unavailable(format!("every connection to the JobDB was busy for {ACQUIRE_TIMEOUT:?}"));
-        let _permit = tokio::time::timeout(ACQUIRE_TIMEOUT, self.permits.acquire()).await.map_err(|_| busy())?;
+    async fn run<T, F: Future<Output = SqlResult<T>>>(&self, call: impl Fn(Box<dyn Session>) -> F) -> SqlResult<T> {
+        let Ok(_permit) = tokio::time::timeout(ACQUIRE_TIMEOUT, self.permits.acquire()).await else {
+            let busy = format!("every connection to the JobDB was busy for {ACQUIRE_TIMEOUT:?}");
+            return Err(StorageError::Unavailable(busy).into());
+        };
         let idle = {
             let mut idle = self.idle.lock();
             idle.retain(|session| !session.has_expired());
             idle.pop()
         };
         if let Some(session) = idle {
-            match self.run_on(session, call).await {
+            match call(session).await {
                 Err(SqlError::Disconnected(cause)) => {
                     tracing::debug!(cause, "connecting to the JobDB again");
                     self.idle.lock().clear();
@@ -129,14 +88,33 @@ impl Pool {
                 outcome => return outcome,
             }
         }
-        self.run_on(self.connector.connect().await?, call).await
+        let session = self.connector.connect().await?;
+        call(session).await
     }
 
-    async fn run_on(&self, mut session: Box<dyn Session>, call: &mut dyn Call) -> SqlResult<()> {
-        let outcome = call.on(session.as_mut()).await;
+    fn release<T>(&self, outcome: SqlResult<T>, session: Box<dyn Session>) -> SqlResult<T> {
         if outcome.as_ref().err().is_none_or(SqlError::keeps_connection) {
             self.idle.lock().push(session);
         }
         outcome
     }
+}
+
+async fn read<T: Send>(
+    session: &mut dyn Session,
+    check: Option<&str>,
+    sql: &str,
+    decode: &(impl Fn(&dyn Row) -> Result<T> + Sync),
+) -> SqlResult<Vec<T>> {
+    // In one packet, so that both reach the same server whatever stands in between.
+    let checked = check.map(|check| format!("{check}; {sql}"));
+    let (mut rows, mut fresh) = (Vec::new(), check.is_none().then_some(true));
+    let mut visit = |row: &dyn Row| match fresh {
+        None => row.int(0).map(|count| fresh = Some(count > 0)),
+        Some(true) => decode(row).map(|value| rows.push(value)),
+        Some(false) => Ok(()),
+    };
+    session.query(checked.as_deref().unwrap_or(sql), &mut visit).await?;
+    let behind = "the JobDB's server lacks a commit that it has acknowledged; its name must lead to the primary";
+    if fresh == Some(true) { Ok(rows) } else { Err(SqlError::Disconnected(behind.into())) }
 }

@@ -139,7 +139,7 @@ async fn a_server_with_two_names_keeps_it(place: &Place) {
 async fn one_that_is_named_is_taken_over(place: &Place) {
     let catalog = Catalog::in_memory();
     catalog.write(set("both", "own")).await.unwrap();
-    place.catalog().write(set("both", "former").into_iter().chain(set("key", "")).collect()).await.unwrap();
+    place.catalog().write(set("both", "previous").into_iter().chain(set("key", "")).collect()).await.unwrap();
     catalog.merge_from(&place.store()).await.unwrap();
     let merged = catalog.load().await.unwrap();
     assert_eq!((merged.get("both"), merged.get("key")), (Some("own"), Some("")));

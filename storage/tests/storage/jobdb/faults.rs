@@ -49,7 +49,7 @@ impl Rig {
         intercepted.await.unwrap()
     }
 
-    async fn assert_settles_once(&mut self) {
+    async fn assert_written_once(&mut self) {
         assert_eq!(self.writer.commit(&doubtful()).await, Ok(vec![2]));
         let histories: Vec<_> = stored(&*self.db, 1..=3).await.iter().map(|job| job.history.len()).collect();
         assert_eq!(histories, [1, 2, 1]);
@@ -80,7 +80,7 @@ async fn a_commit_whose_reply_was_lost_is_not_written_twice() {
         matches!(rig.writer.commit(&batch([9])).await, Err(StorageError::Invalid(_))),
         "only the same batch settles"
     );
-    rig.assert_settles_once().await;
+    rig.assert_written_once().await;
     assert_eq!(rig.writer.commit(&batch([3, 4])).await, Ok(vec![0]));
 }
 
@@ -88,7 +88,7 @@ async fn a_commit_whose_reply_was_lost_is_not_written_twice() {
 async fn a_commit_that_never_arrived_is_written_again() {
     let mut rig = Rig::new().await;
     let _left_open = rig.interrupt().await;
-    rig.assert_settles_once().await;
+    rig.assert_written_once().await;
 }
 
 #[tokio::test]
@@ -101,7 +101,7 @@ async fn a_commit_that_lands_during_its_retry_is_not_written_twice() {
         eventually("the retry waits for the open transaction", waits).await;
         open.commit().await;
     };
-    tokio::join!(rig.assert_settles_once(), landing);
+    tokio::join!(rig.assert_written_once(), landing);
 }
 
 #[tokio::test]
@@ -109,7 +109,7 @@ async fn a_commit_that_landed_before_a_takeover_succeeded() {
     let mut rig = Rig::new().await;
     rig.interrupt().await.commit().await;
     rig.db.claim(Claim::Own).await.unwrap().commit(&batch([4])).await.unwrap();
-    rig.assert_settles_once().await;
+    rig.assert_written_once().await;
     assert_eq!(rig.writer.commit(&Batch::default()).await, Err(StorageError::Fenced));
 }
 
@@ -117,9 +117,9 @@ async fn a_commit_that_landed_before_a_takeover_succeeded() {
 async fn a_claim_gets_past_an_owner_frozen_in_a_transaction() {
     let mut rig = Rig::new().await;
     let _frozen = rig.interrupt().await;
-    let mut heir = rig.db.claim(Claim::Own).await.unwrap();
+    let mut successor = rig.db.claim(Claim::Own).await.unwrap();
     assert_eq!(rig.writer.commit(&doubtful()).await, Err(StorageError::Fenced));
-    assert_eq!(heir.commit(&batch([1, 2, 3])).await, Ok(vec![0]));
+    assert_eq!(successor.commit(&batch([1, 2, 3])).await, Ok(vec![0]));
 }
 
 #[tokio::test]
@@ -145,19 +145,19 @@ async fn a_takeover_between_the_two_commits_of_a_busy_batch_keeps_its_jobs_out()
     let mut rig = Rig::new().await;
     rig.writer.commit(&batch(OLDER)).await.unwrap();
     let _frozen = rig.interrupt_in(&busy_batch(), 1).await;
-    let mut heir = rig.db.claim(Claim::Own).await.unwrap();
+    let mut successor = rig.db.claim(Claim::Own).await.unwrap();
     assert_eq!(rig.writer.commit(&busy_batch()).await, Err(StorageError::Fenced));
-    assert_eq!(heir.commit(&batch(1000..1600)).await, Ok(vec![]));
+    assert_eq!(successor.commit(&batch(1000..1600)).await, Ok(vec![]));
     assert_eq!(of_busy_batch(&*rig.db).await, (600, 600));
 }
 
 #[tokio::test]
 async fn removal_gets_past_a_frozen_owner_and_gives_up_on_a_stranger() {
-    let (mut rig, mut stranger) = (Rig::new().await, mysql().await);
+    let (mut rig, mut other_client) = (Rig::new().await, mysql().await);
     let name = rig.db.name().to_owned();
-    run(&mut stranger, format!("BEGIN; SELECT 1 FROM `{name}`.jobs")).await;
+    run(&mut other_client, format!("BEGIN; SELECT 1 FROM `{name}`.jobs")).await;
     let outcome = rig.backend.server.remove(&name).await;
-    run(&mut stranger, "ROLLBACK".into()).await;
+    run(&mut other_client, "ROLLBACK".into()).await;
     assert!(matches!(&outcome, Err(StorageError::Unavailable(text)) if text.contains("1205")), "{outcome:?}");
 
     let _frozen = rig.interrupt().await;
@@ -234,7 +234,7 @@ async fn a_stalled_server_is_unavailable() {
             "{error:?}"
         );
     }
-    rig.assert_settles_once().await;
+    rig.assert_written_once().await;
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::Timestamp;
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Claim, Description, Filter, JobDbServer, MysqlServer, created_at};
+use centrifuge_storage::jobdb::{Claim, Description, Filter, JobDbServer, MysqlServer};
 
 use super::backend::{Backend, mysql, run};
 use super::samples::batch;
@@ -17,7 +17,9 @@ async fn a_jobdb_lives_until_it_is_removed(backend: &Backend) {
     assert_eq!(server.list().await.unwrap(), [""; 0]);
     let db = backend.spare().await;
     assert_eq!(server.list().await.unwrap(), [db.name()]);
-    assert!((began..=Timestamp::now()).contains(&created_at(db.name()).unwrap()));
+    let time = db.name().rsplit('_').nth(1).unwrap();
+    let created_at = jiff::Timestamp::strptime("%Y%m%d%H%M%S%z", format!("{time}+0000")).unwrap();
+    assert!((began..=Timestamp::now()).contains(&created_at.into()));
     assert_eq!(db.describe().await, Ok(Description { used: false, sealed: false }));
     let mut writer = db.claim(Claim::Own).await.unwrap();
     writer.commit(&batch([1])).await.unwrap();

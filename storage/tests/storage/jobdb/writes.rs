@@ -144,11 +144,11 @@ async fn a_batch_larger_than_a_packet_is_whole(backend: &Backend) {
 }
 
 async fn a_claim_fences_the_former_owner(backend: &Backend) {
-    let (db, mut former) = backend.owned().await;
-    former.commit(&batch([1])).await.unwrap();
+    let (db, mut previous) = backend.owned().await;
+    previous.commit(&batch([1])).await.unwrap();
     let mut heir = backend.server.open(db.name()).await.unwrap().claim(Claim::Own).await.unwrap();
     for refused in [batch([2]), batch([]), batch([1])] {
-        assert_eq!(former.commit(&refused).await, Err(StorageError::Fenced));
+        assert_eq!(previous.commit(&refused).await, Err(StorageError::Fenced));
         assert_eq!(heir.commit(&batch([])).await, Ok(vec![]));
     }
     assert_eq!(stored(&*db, [1, 2]).await, batch([1]).jobs);
@@ -173,7 +173,7 @@ async fn a_claim_gets_past_an_owner_that_never_rests(backend: &Backend) {
     };
     let ((acknowledged, error), seen) = tokio::join!(writing, claiming);
     assert_eq!(error, StorageError::Fenced);
-    assert_eq!(seen, acknowledged as usize, "the new owner sees exactly what the former one acknowledged");
+    assert_eq!(seen, acknowledged as usize, "the new owner sees exactly what the previous one acknowledged");
 }
 
 async fn a_seal_keeps_directors_out(backend: &Backend) {
