@@ -1,27 +1,26 @@
 //! How the rest of a process talks to its Director.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use centrifuge_cluster::registry::Fleet;
 use centrifuge_cluster::{Link, LinkError};
-use centrifuge_schemas::Submission;
-use centrifuge_schemas::control::{Reply, Request};
-use centrifuge_schemas::{Selector, Timestamp};
+use centrifuge_schemas::control::{Listing, QueueQuery, Reply, Request};
+use centrifuge_schemas::{Selector, Submission};
 use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::Offset;
-use crate::engine::{Call, Engine};
+use crate::engine::{Answer, Command, DirectorError, Engine, Progress};
 use crate::metrics::Metrics;
-use crate::scheduler::{DestinationSurvey, QueueSurvey, Scheduler, Survey};
-use crate::set_aside::SetAside;
-use crate::{DirectorError, DirectorOptions, DirectorParts};
+use crate::options::{DirectorOptions, DirectorParts};
+use crate::quarantine::Quarantine;
+use crate::scheduler::Survey;
 
-/// Calls that wait for the engine's next turn, which is never far off.
-const CALLS: usize = 256;
+/// Commands that wait for the engine's next turn, which is never far off.
+const MAX_COMMANDS: usize = 256;
 /// A commit that takes longer has an unknown outcome for the caller, who may then try another Director.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pauses are announced by a call, but that can be missed.
@@ -34,11 +33,11 @@ pub struct Director(Arc<Shared>);
 
 struct Shared {
     id: String,
-    calls: mpsc::Sender<Call>,
+    commands: mpsc::Sender<Command>,
     readiness: watch::Receiver<Result<(), String>>,
     /// Locked from reading the pauses until they hold, so that an older list never replaces a newer one.
     fleet: Mutex<Fleet>,
-    set_aside: SetAside,
+    quarantine: Quarantine,
 }
 
 fn stopped<T>(_: T) -> LinkError {
@@ -53,12 +52,12 @@ impl Director {
         stop: CancellationToken,
         metrics: &mut Registry,
     ) -> (Self, impl Future<Output = Result<(), DirectorError>> + Send + use<>) {
-        let (calls, inbox) = mpsc::channel(CALLS);
+        let (commands, inbox) = mpsc::channel(MAX_COMMANDS);
         let (announce, readiness) = watch::channel(Err("the Director is starting".to_owned()));
         let fleet = Mutex::new(parts.fleet.clone());
         let metrics = Metrics::register(metrics);
-        let set_aside = SetAside::new(parts.archive.clone(), metrics.set_aside.clone());
-        let director = Self(Arc::new(Shared { id: options.id.clone(), calls, readiness, fleet, set_aside }));
+        let quarantine = Quarantine::new(parts.archive.clone(), metrics.quarantined.clone());
+        let director = Self(Arc::new(Shared { id: options.id.clone(), commands, readiness, fleet, quarantine }));
         let handle = director.clone();
         metrics.max_jobs.set(i64::try_from(options.limits.max_jobs).unwrap_or(i64::MAX));
         let run = async move {
@@ -67,7 +66,7 @@ impl Director {
                 biased;
                 ended = engine.run(inbox, stop) => ended,
                 never = handle.follow_pauses() => match never {},
-                never = handle.0.set_aside.follow() => match never {},
+                never = handle.0.quarantine.follow() => match never {},
             }
         };
         (director, run)
@@ -82,14 +81,9 @@ impl Director {
         self.0.readiness.borrow().clone()
     }
 
-    async fn call<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&mut Engine, Timestamp) -> T + Send + 'static,
-    ) -> Result<T, LinkError> {
-        let (reply, answer) = oneshot::channel();
-        // Sending fails only when the caller has stopped waiting.
-        let call: Call = Box::new(move |engine, now| drop(reply.send(call(engine, now))));
-        self.0.calls.send(call).await.map_err(stopped)?;
+    async fn ask<T>(&self, command: impl FnOnce(Answer<T>) -> Command) -> Result<T, LinkError> {
+        let (to, answer) = oneshot::channel();
+        self.0.commands.send(command(to)).await.map_err(stopped)?;
         answer.await.map_err(stopped)
     }
 
@@ -110,14 +104,14 @@ impl Director {
     async fn reload_pauses(&self) -> Result<(), LinkError> {
         let fleet = self.0.fleet.lock().await;
         let controls = fleet.latest_controls().await.map_err(|error| LinkError::Refused(error.to_string()))?;
-        self.call(|engine, _| engine.set_controls(controls)).await
+        self.ask(|to| Command::SetControls(controls, to)).await
     }
 
     /// Answers once the cancellations are durable.
     async fn cancel(&self, selector: Selector) -> Result<u64, LinkError> {
-        let jobs = self.call(move |engine, _| engine.scheduler.cancel(&selector)).await?;
+        let jobs = self.ask(|to| Command::Cancel(selector, to)).await?;
         let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
-        while self.call(|engine, _| engine.scheduler.has_leaving()).await? {
+        while self.ask(Command::HasLeaving).await? {
             if tokio::time::Instant::now() >= deadline {
                 return Err(LinkError::Failed(format!("{jobs} jobs are cancelled, but not all are written down yet")));
             }
@@ -131,18 +125,17 @@ impl Director {
         Ok(jobs as u64)
     }
 
-    async fn survey<T: Send + 'static>(
+    async fn list<Item, S: Default>(
         &self,
-        mut survey: Survey<T>,
-        step: fn(&mut Survey<T>, &Scheduler, Timestamp) -> bool,
-    ) -> Result<(Survey<T>, Offset), LinkError> {
+        query: QueueQuery,
+        command: fn(Survey<S>, Answer<Progress<Item, S>>) -> Command,
+    ) -> Result<Listing<Item>, LinkError> {
+        let mut survey = Survey::new(query);
         loop {
-            let (done, rest) =
-                self.call(move |engine, now| (step(&mut survey, &engine.scheduler, now), survey)).await?;
-            if done {
-                return Ok((rest, self.call(|engine, _| engine.clock.offset()).await?));
+            match self.ask(|to| command(survey, to)).await? {
+                ControlFlow::Break(listing) => return Ok(listing),
+                ControlFlow::Continue(rest) => survey = rest,
             }
-            survey = rest;
             // Leaves the thread to deliveries, however often someone lists the queues.
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -153,7 +146,7 @@ impl Director {
 impl Link for Director {
     async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
         let (reply, answer) = oneshot::channel();
-        self.0.calls.send(Box::new(move |engine, now| engine.offer(jobs, reply, now))).await.map_err(stopped)?;
+        self.0.commands.send(Command::Submit(jobs, reply)).await.map_err(stopped)?;
         match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(LinkError::Failed("the Director has stopped".to_owned())),
@@ -164,35 +157,26 @@ impl Link for Director {
     async fn control(&self, request: Request) -> Result<Reply, LinkError> {
         Ok(match request {
             Request::Report => {
-                let mut report = self.call(|engine, now| engine.report(now)).await?;
-                report.problems.extend(self.0.set_aside.problem());
+                let mut report = self.ask(Command::Report).await?;
+                report.problems.extend(self.0.quarantine.problem());
                 Reply::Report(report)
             }
-            Request::Demand => Reply::Demand(self.call(|engine, now| engine.demand(now)).await?),
-            Request::Queues(query) => {
-                let (survey, offset) = self.survey(Survey::new(query), Survey::<QueueSurvey>::step).await?;
-                Reply::Queues(survey.finish(offset))
-            }
-            Request::Destinations(query) => {
-                let step = |survey: &mut Survey<DestinationSurvey>, scheduler: &Scheduler, _| survey.step(scheduler);
-                let (survey, offset) = self.survey(Survey::new(query), step).await?;
-                Reply::Destinations(survey.finish(offset))
-            }
-            Request::Retry(selector) => {
-                Reply::Jobs(self.call(move |engine, _| engine.scheduler.retry(&selector)).await? as u64)
-            }
+            Request::Demand => Reply::Demand(self.ask(Command::Demand).await?),
+            Request::Queues(query) => Reply::Queues(self.list(query, Command::ListQueues).await?),
+            Request::Destinations(query) => Reply::Destinations(self.list(query, Command::ListDestinations).await?),
+            Request::Retry(selector) => Reply::Jobs(self.ask(|to| Command::Retry(selector, to)).await? as u64),
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
-            Request::Applied(action) => Reply::Jobs(self.call(move |engine, _| engine.actions.applied(&action)).await?),
+            Request::Applied(action) => Reply::Jobs(self.ask(|to| Command::Applied(action, to)).await?),
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
             Request::ProposeShares(shares) => {
-                self.call(|engine, now| engine.scheduler.propose_shares(shares, now)).await.map(|()| Reply::Done)?
+                self.ask(|to| Command::ProposeShares(shares, to)).await.map(|()| Reply::Done)?
             }
             Request::ConfirmShares(epoch) => {
-                let known = self.call(move |engine, now| engine.scheduler.confirm_shares(epoch, now)).await?;
+                let known = self.ask(|to| Command::ConfirmShares(epoch, to)).await?;
                 known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?
             }
             Request::SetAside { jobdb, job, rows } => {
-                let put = self.0.set_aside.put(&jobdb, &job, rows).await;
+                let put = self.0.quarantine.put(&jobdb, &job, rows).await;
                 put.map(|()| Reply::Done).map_err(|error| LinkError::Failed(error.to_string()))?
             }
         })

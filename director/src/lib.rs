@@ -1,7 +1,6 @@
 //! The Director: it writes jobs to a JobDB that it alone owns, keeps a queue for each source and destination, and
 //! delivers, retries and archives.
 
-mod cache;
 mod clock;
 #[expect(clippy::disallowed_methods, reason = "endpoints keep the real time")]
 mod delivery;
@@ -9,8 +8,8 @@ mod engine;
 mod handle;
 mod metrics;
 mod options;
+mod quarantine;
 mod scheduler;
-mod set_aside;
 
 pub use delivery::{Attempt, Failure, HttpTransport, Outcome, Transport, Verdict};
 pub use engine::DirectorError;

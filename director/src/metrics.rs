@@ -1,5 +1,7 @@
 //! A Director's metrics. The only label that users name is a configured destination; hosts all count as one.
 
+use std::time::Duration;
+
 use centrifuge_schemas::control::{Phase, Report};
 use centrifuge_schemas::{Destination, Name, Reason};
 use foldhash::HashMap;
@@ -9,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::Verdict;
+use crate::delivery::Verdict;
 
 /// Destinations beyond this many share the label of hosts.
 const LABELLED_DESTINATIONS: usize = 500;
@@ -17,6 +19,8 @@ const OUTCOMES: [&str; 4] = ["succeeded", "failed", "refused", "blocked"];
 
 type Labelled<const N: usize> = Family<[(&'static str, String); N], Counter>;
 
+/// Clones count into the same series.
+#[derive(Clone)]
 pub struct Metrics {
     pub accepted: Counter,
     pub duplicates: Counter,
@@ -40,10 +44,10 @@ pub struct Metrics {
     cache_bytes: Gauge,
     ready: Gauge,
     pub max_jobs: Gauge,
-    pub max_bytes: Gauge,
-    pub waiting_bytes: Gauge,
-    pub set_aside: Gauge,
-    pub oldest_job: Gauge,
+    max_bytes: Gauge,
+    waiting_bytes: Gauge,
+    pub quarantined: Gauge,
+    oldest_job: Gauge,
 }
 
 fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -75,7 +79,7 @@ impl Metrics {
             max_jobs: add(r, "director_max_jobs", "Waiting jobs beyond which some overflow", Gauge::default()),
             max_bytes: add(r, "director_max_bytes", "Waiting bytes beyond which jobs overflow", Gauge::default()),
             waiting_bytes: add(r, "jobs_waiting_bytes", "The size of the waiting jobs", Gauge::default()),
-            set_aside: add(r, "jobs_set_aside", "Damaged jobs that lie beside the archive", Gauge::default()),
+            quarantined: add(r, "jobs_set_aside", "Damaged jobs that lie beside the archive", Gauge::default()),
             oldest_job: add(r, "oldest_job_seconds", "The age of the oldest waiting job", Gauge::default()),
             archiving: add(r, "jobs_archiving", "Jobs that wait for the archive", Gauge::default()),
             in_flight: add(r, "attempts_in_flight", "Attempts that are open", Gauge::default()),
@@ -110,7 +114,7 @@ impl Metrics {
         self.refusals.get_or_create(&[("reason", reason.to_owned())]).inc();
     }
 
-    pub fn show(&self, report: &Report) {
+    pub fn show(&self, report: &Report, max_bytes: u64, waiting_bytes: u64, oldest_job: Duration) {
         let ready = u64::from(report.phase == Phase::Ready);
         for (gauge, value) in [
             (&self.pending, report.jobs.pending),
@@ -119,6 +123,9 @@ impl Metrics {
             (&self.queues, report.queues),
             (&self.cache_bytes, report.cache_bytes),
             (&self.ready, ready),
+            (&self.max_bytes, max_bytes),
+            (&self.waiting_bytes, waiting_bytes),
+            (&self.oldest_job, oldest_job.as_secs()),
         ] {
             gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
         }

@@ -10,14 +10,9 @@ use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
 use centrifuge_storage::archive::Archive;
 use tokio::sync::watch;
 
-use crate::Transport;
+use crate::delivery::{Transport, connection_limits};
 use crate::scheduler::Capacity;
 
-/// Descriptors left for everything but deliveries: Kafka, MySQL, the API's clients.
-const OTHER_DESCRIPTORS: u64 = 256;
-/// Each open attempt also takes some 30 KiB of buffers.
-const MOST_SLOTS: u64 = 8192;
-const MOST_IDLE_CONNECTIONS: u64 = 4096;
 /// Enough to keep a core busy.
 const ADMISSION_WINDOW_PER_CORE: usize = 128;
 
@@ -59,7 +54,7 @@ impl Default for DirectorOptions {
 impl DirectorOptions {
     pub(crate) fn capacity(&self) -> Capacity {
         Capacity {
-            slots: connections(self.descriptors).0,
+            slots: connection_limits(self.descriptors).0,
             // Room for a few jobs of the largest size, however small the cache.
             bytes: (self.limits.payload_cache / 2).max(64 << 20),
             window: ADMISSION_WINDOW_PER_CORE
@@ -67,13 +62,6 @@ impl DirectorOptions {
             jobs: usize::try_from(self.limits.max_jobs).unwrap_or(usize::MAX),
         }
     }
-}
-
-/// How many connections may be in use, and how many idle. A quarter of the descriptors stays free for those that are
-/// being opened or closed.
-pub(crate) fn connections(descriptors: u64) -> (usize, usize) {
-    let usable = descriptors.saturating_sub(OTHER_DESCRIPTORS).max(32);
-    ((usable / 2).min(MOST_SLOTS) as usize, (usable / 4).min(MOST_IDLE_CONNECTIONS) as usize)
 }
 
 /// What a Director works with.

@@ -14,20 +14,20 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
+use super::attempt::{Attempt, Outcome};
 use super::dialer::{Connection, Dialer};
 use super::location::Location;
 use super::lookups::Lookups;
-use super::{Attempt, Outcome};
 
 /// Shorter than the 60 s after which many load balancers drop a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// An origin outlives its connections, to remember its silent addresses, unless there are this many. It is more than
 /// can be in use or idle.
-const MOST_ORIGINS: usize = 1 << 14;
+const MAX_ORIGINS: usize = 1 << 14;
 
 pub struct Connections {
-    most_idle: usize,
+    max_idle: usize,
     state: Mutex<State>,
     lookups: Lookups,
     /// Bounds the connections that are being opened beyond one for each attempt.
@@ -69,9 +69,9 @@ pub struct Lease {
 }
 
 impl Connections {
-    pub fn new(most_idle: usize, lookups: Lookups) -> Arc<Self> {
-        let spare_dials = Arc::new(Semaphore::new(most_idle.div_ceil(4)));
-        Arc::new(Self { most_idle, state: Mutex::default(), lookups, spare_dials, sweeper: Once::new() })
+    pub fn new(max_idle: usize, lookups: Lookups) -> Arc<Self> {
+        let spare_dials = Arc::new(Semaphore::new(max_idle.div_ceil(4)));
+        Arc::new(Self { max_idle, state: Mutex::default(), lookups, spare_dials, sweeper: Once::new() })
     }
 
     pub fn lease(self: &Arc<Self>, attempt: &Attempt) -> Result<Lease, Outcome> {
@@ -88,7 +88,7 @@ impl Connections {
             Some(origin) => origin,
             None => {
                 let dialer = state.dialer(attempt, &location).map_err(Outcome::from_config)?;
-                if state.origins.len() >= MOST_ORIGINS {
+                if state.origins.len() >= MAX_ORIGINS {
                     state.origins.retain(|_, origin| origin.has_connections());
                 }
                 let origin = Origin { dialer, used_at: now, idle: VecDeque::new(), waiters: VecDeque::new() };
@@ -177,7 +177,7 @@ impl Connections {
         }
         origin.idle.push_back((now, connection));
         state.idle += 1;
-        if state.idle > self.most_idle {
+        if state.idle > self.max_idle {
             // A quarter at once, as the search is slow.
             let mut times: Vec<Instant> =
                 state.origins.values().flat_map(|origin| &origin.idle).map(|(since, _)| *since).collect();

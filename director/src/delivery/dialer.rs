@@ -38,16 +38,16 @@ const PROBES: u32 = 3;
 const SPARES: usize = 8;
 /// A connection takes no request after this, so that a name that has moved is looked up again. Those that were opened
 /// together do not all end together.
-const LIFE: Range<Duration> = Duration::from_secs(45)..Duration::from_secs(60);
+const LIFETIME: Range<Duration> = Duration::from_secs(45)..Duration::from_secs(60);
 /// How long an address has to itself before the next is tried beside it (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How much longer it has once TCP is up, as a handshake with a distant host is slow without being stuck.
 const HANDSHAKE_START: Duration = Duration::from_millis(750);
 /// Addresses that one dial tries at once.
-const ABREAST: usize = 3;
+const MAX_PARALLEL: usize = 3;
 /// For this long, an address that gave no answer is tried after the others.
-const SHUNNED_FOR: Duration = Duration::from_secs(60);
-const MOST_SHUNNED: usize = 8;
+const SILENT_FOR: Duration = Duration::from_secs(60);
+const MAX_SILENT: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the TLS handshake failed")]
@@ -88,7 +88,7 @@ pub struct Dialer {
     allowed: Option<Vec<IpNet>>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     /// Addresses that gave no answer, and when; the latest is last.
-    shunned: Mutex<VecDeque<(IpAddr, Instant)>>,
+    silent: Mutex<VecDeque<(IpAddr, Instant)>>,
     /// For dials that go on though their attempts have got other connections.
     pub spares: Arc<Semaphore>,
 }
@@ -104,7 +104,7 @@ impl Dialer {
         };
         let tls = if url.scheme() == "https" { Some((tls.into(), name()?)) } else { None };
         let spares = Arc::new(Semaphore::new(SPARES));
-        Ok(Self { host: host.to_owned(), port, allowed, tls, shunned: Mutex::default(), spares })
+        Ok(Self { host: host.to_owned(), port, allowed, tls, silent: Mutex::default(), spares })
     }
 
     /// In the order to try them. The guard checks these very addresses, so a name cannot change its answer in between.
@@ -117,20 +117,20 @@ impl Dialer {
         if let Some(allowed) = &self.allowed {
             found = guard::permitted(found, allowed)?;
         }
-        let (mut found, shunned) = (alternate_families(found), self.shunned.lock());
+        let (mut found, silent) = (alternate_families(found), self.silent.lock());
         found.sort_by_key(|address| {
-            shunned.iter().position(|(silent, since)| silent == address && since.elapsed() < SHUNNED_FOR)
+            silent.iter().position(|(other, since)| other == address && since.elapsed() < SILENT_FOR)
         });
         Ok(found)
     }
 
     pub fn note_silent(&self, address: IpAddr) {
-        let mut shunned = self.shunned.lock();
-        shunned.retain(|(other, _)| *other != address);
-        if shunned.len() == MOST_SHUNNED {
-            shunned.pop_front();
+        let mut silent = self.silent.lock();
+        silent.retain(|(other, _)| *other != address);
+        if silent.len() == MAX_SILENT {
+            silent.pop_front();
         }
-        shunned.push_back((address, Instant::now()));
+        silent.push_back((address, Instant::now()));
     }
 
     /// Starts on one address after another, and takes the first connection that comes about. Each one that is tried
@@ -147,7 +147,7 @@ impl Dialer {
             let connected = Arc::new(AtomicBool::new(false));
             if let Some(address) = untried.next() {
                 if tries.len() > permits.len() {
-                    match sockets.try_acquire().ok().filter(|_| tries.len() < ABREAST) {
+                    match sockets.try_acquire().ok().filter(|_| tries.len() < MAX_PARALLEL) {
                         Some(permit) => permits.push(permit),
                         None => drop(tries.pop_front()),
                     }
@@ -157,7 +157,7 @@ impl Dialer {
                 return Err(failure.unwrap_or_else(|| "the host has no address".into()));
             }
             // A short timeout is shared among the addresses.
-            let part = deadline.duration_since(Instant::now()) / (2 * untried.len().min(ABREAST) as u32 + 1);
+            let part = deadline.duration_since(Instant::now()) / (2 * untried.len().min(MAX_PARALLEL) as u32 + 1);
             let head_start = async {
                 sleep(HEAD_START.min(part)).await;
                 if connected.load(Relaxed) {
@@ -234,5 +234,5 @@ async fn speak_http(
             tracing::debug!(%error, "a connection to an endpoint broke after a reply");
         }
     });
-    Ok(Connection { sender, address, retire_at: Instant::now() + rand::random_range(LIFE), driver })
+    Ok(Connection { sender, address, retire_at: Instant::now() + rand::random_range(LIFETIME), driver })
 }

@@ -13,7 +13,8 @@ use http::{HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-use super::{Attempt, Failure, Outcome, guard, scope};
+use super::attempt::{Attempt, Failure, Outcome};
+use super::{guard, scope};
 
 pub struct Location {
     /// The scheme, host and port.

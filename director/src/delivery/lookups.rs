@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Threads for sources' lookups beyond the one that each may have.
-const FURTHER: usize = 192;
-const FURTHER_PER_SOURCE: usize = FURTHER / 2;
+const EXTRA_THREADS: usize = 192;
+const EXTRA_THREADS_PER_SOURCE: usize = EXTRA_THREADS / 2;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot resolve the host: {0}")]
@@ -33,12 +33,12 @@ pub struct Lookups {
 
 struct Threads {
     first: Arc<Semaphore>,
-    further: Arc<Semaphore>,
+    extra: Arc<Semaphore>,
 }
 
 impl Threads {
-    fn new(first: usize, further: usize) -> Self {
-        Self { first: Arc::new(Semaphore::new(first)), further: Arc::new(Semaphore::new(further)) }
+    fn new(first: usize, extra: usize) -> Self {
+        Self { first: Arc::new(Semaphore::new(first)), extra: Arc::new(Semaphore::new(extra)) }
     }
 }
 
@@ -55,7 +55,7 @@ impl Lookups {
     }
 
     pub fn new(sources: usize, resolve: impl Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync + 'static) -> Self {
-        let threads = Threads::new(sources, FURTHER);
+        let threads = Threads::new(sources, EXTRA_THREADS);
         Self { resolve: Arc::new(resolve), running: Arc::default(), threads, shares: Mutex::default() }
     }
 
@@ -75,7 +75,7 @@ impl Lookups {
         let permits = tokio::select! {
             biased;
             permits = both(&share.first, &self.threads.first) => permits?,
-            permits = both(&share.further, &self.threads.further) => permits?,
+            permits = both(&share.extra, &self.threads.extra) => permits?,
         };
         Ok(Turn { _share: share, _permits: permits })
     }
@@ -86,7 +86,7 @@ impl Lookups {
             if shares.len() == shares.capacity() {
                 shares.retain(|_, share| share.strong_count() > 0);
             }
-            let share = Arc::new(Threads::new(1, FURTHER_PER_SOURCE));
+            let share = Arc::new(Threads::new(1, EXTRA_THREADS_PER_SOURCE));
             shares.insert(source.clone(), Arc::downgrade(&share));
             share
         })

@@ -12,10 +12,10 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
 
+use super::attempt::{Attempt, Failure, Outcome, Verdict};
 use super::dialer::Handshake;
 use super::guard::Blocked;
 use super::lookups::Unresolved;
-use super::{Attempt, Failure, Outcome, Verdict};
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;

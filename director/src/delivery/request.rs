@@ -10,8 +10,9 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, HOST
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 
+use super::attempt::{Attempt, Outcome};
 use super::location::Location;
-use super::{Attempt, Outcome, signature};
+use super::signature;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("Centrifuge/", env!("CARGO_PKG_VERSION")));
 const ANYTHING: HeaderValue = HeaderValue::from_static("*/*");

@@ -1,88 +1,111 @@
-//! Starting the attempts that the scheduler chooses, and writing down what comes of them.
+//! Finds the payloads for the attempts that the scheduler chooses, and writes down what comes of them.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
-use centrifuge_schemas::{Job, State, Timestamp, Transition};
-use futures_util::FutureExt;
+use centrifuge_schemas::{Job, JobId, State, Timestamp, Transition};
+use centrifuge_storage::jobdb::Damage;
 
-use super::holding::Holding;
-use super::{Engine, Event};
-use crate::cache::Claim;
-use crate::scheduler::{Exit, Next, Start};
-use crate::{Attempt, Failure, Outcome};
+use super::cache::{Cache, Claim};
+use super::lifecycle::Lifecycle;
+use super::owned_jobdb::OwnedJobDb;
+use crate::delivery::{Attempt, Outcome};
+use crate::metrics::Metrics;
+use crate::scheduler::{Exit, Next, Scheduler, Start};
+
+/// Paced attempts that have waited longer for their payloads would go out in a bunch, so they queue again.
+const MAX_PAYLOAD_WAIT: Duration = Duration::from_millis(50);
+
+/// An attempt to send now. Its `executing` is in the journal.
+pub type Launch = (Start, Arc<Job>);
 
 pub struct Attempted {
-    start: Start,
-    attempt: Attempt,
-    outcome: Outcome,
-    traced: bool,
+    pub start: Start,
+    pub attempt: Attempt,
+    pub outcome: Outcome,
+    pub traced: bool,
 }
 
-impl Engine {
-    pub(super) fn may_start(&self, now: Timestamp) -> bool {
-        let can_record = |holding: &Holding| holding.journal.has_lease(now) && holding.journal.has_room();
-        self.knows_pauses && self.newest_delivering().is_some_and(can_record)
+pub struct Fetched {
+    pub asked: Vec<JobId>,
+    pub jobs: Vec<Job>,
+    pub damaged: Vec<Damage>,
+}
+
+pub struct Attempts {
+    pub cache: Cache,
+    pub made: u64,
+    pub failed: u64,
+    metrics: Metrics,
+}
+
+impl Attempts {
+    pub fn new(cache_bytes: u64, metrics: Metrics) -> Self {
+        Self { cache: Cache::new(cache_bytes), made: 0, failed: 0, metrics }
     }
 
-    /// The active JobDB or, during a stop, the one that was.
-    fn newest_delivering(&self) -> Option<&Holding> {
-        self.holdings.values().next_back().filter(|holding| holding.stage.delivers())
-    }
-
-    pub(super) fn start_attempts(&mut self, now: Timestamp) {
-        self.close_lapsed(now);
-        let mut starts = Vec::new();
-        self.scheduler.poll(now, &mut starts);
-        for start in starts {
-            let cached = self.cache.take(&start.entry.id);
-            if cached.as_ref().is_none_or(|(_, claim)| *claim != Claim::Soon) {
-                self.fetch_ahead(&start, now);
-            }
-            match cached {
-                Some((job, _)) => self.launch(start, job, now),
-                None => self.fetch_for(start, now),
+    /// `None` if it must wait for its payload, or may not start after all.
+    pub fn start(
+        &mut self,
+        start: Start,
+        jobdbs: &mut Lifecycle,
+        scheduler: &mut Scheduler,
+        now: Timestamp,
+    ) -> Option<Launch> {
+        let cached = self.cache.take(&start.entry.id);
+        if cached.as_ref().is_none_or(|(_, claim)| *claim != Claim::Soon) {
+            for entry in scheduler.upcoming(start.ticket, now) {
+                if let Some(jobdb) = jobdbs.get(entry.generation)
+                    && self.cache.reserve(entry.id, entry.size, now)
+                {
+                    jobdb.prefetcher.fetch_ahead(entry);
+                }
             }
         }
+        match (cached, jobdbs.get(start.entry.generation)) {
+            (Some((job, _)), Some(jobdb)) => return launch(start, job, jobdb, scheduler, now),
+            (Some(_), None) => scheduler.put_back(start.ticket, now),
+            (None, Some(jobdb)) => jobdb.prefetcher.fetch_for(start),
+            (None, None) => scheduler.abandon(start.ticket, now),
+        }
+        None
     }
 
-    pub(super) fn launch(&mut self, start: Start, job: Arc<Job>, now: Timestamp) {
-        let holding = self.holdings.get_mut(&start.entry.generation);
-        let Some(holding) = holding.filter(|holding| holding.journal.has_lease(now) && holding.stage.delivers()) else {
-            return self.scheduler.put_back(start.ticket, now);
+    /// Returns the attempts that waited for this read.
+    pub fn fetched(
+        &mut self,
+        fetched: Fetched,
+        jobdb: &mut OwnedJobDb,
+        scheduler: &mut Scheduler,
+        now: Timestamp,
+    ) -> Vec<Launch> {
+        self.metrics.fetched.inc_by(fetched.jobs.len() as u64);
+        jobdb.note_damage(&fetched.damaged);
+        let ready = jobdb.prefetcher.fetched(fetched.jobs, &mut self.cache);
+        for id in &fetched.asked {
+            let Some(start) = jobdb.prefetcher.take(id) else { continue };
+            if jobdb.damage.is_none() {
+                jobdb.note_damage(&[Damage::new(*id, "it has no row in jobs")]);
+            }
+            scheduler.abandon(start.ticket, now);
+        }
+        let launch = |(start, job): Launch| {
+            let late = now.since(start.at) > MAX_PAYLOAD_WAIT && scheduler.is_timed(start.ticket, now);
+            if late && self.cache.offer(job.clone(), start.entry.size, Claim::Ahead, now) {
+                scheduler.put_back(start.ticket, now);
+                return None;
+            }
+            launch(start, job, jobdb, scheduler, now)
         };
-        let number = start.entry.attempts;
-        holding.record(&start.entry, Transition::new(State::Executing, now, number));
-        let trace = self.tracer.attempt_context(&job);
-        let attempt = Attempt { job, number, settings: self.scheduler.settings().clone(), trace };
-        let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
-        self.tasks.spawn(async move {
-            // The job is durable, so a panic that it causes would come back at every restart.
-            let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
-            let outcome =
-                delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
-            let traced = tracer.attempted(&centrifuge_cluster::AttemptSpan {
-                job: &attempt.job,
-                trace: attempt.trace,
-                method: attempt.method().as_str(),
-                url: attempt.url(),
-                number: attempt.number,
-                waited: now.since(start.entry.waiting_since),
-                latency: outcome.latency,
-                status: outcome.status,
-                error: outcome.error.as_deref(),
-                failure: outcome.failure.map(Failure::as_str),
-            });
-            Event::Attempted(Attempted { start, attempt, outcome, traced })
-        });
+        ready.into_iter().filter_map(launch).collect()
     }
 
-    pub(super) fn on_attempted(&mut self, attempted: Attempted, now: Timestamp) {
+    pub fn finish(&mut self, attempted: Attempted, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler, now: Timestamp) {
         let Attempted { start: Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
-        let Some(next) = self.scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
+        let Some(next) = scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
         let destination = &attempt.job.queue.destination;
-        self.attempts += 1;
-        self.failed_attempts += u64::from(outcome.error.is_some());
+        self.made += 1;
+        self.failed += u64::from(outcome.error.is_some());
         self.metrics.attempted(attempt.settings.destination(destination).map(|_| destination), outcome.verdict);
         self.metrics.attempt_seconds.observe(outcome.latency.as_secs_f64());
         if let Some(error) = &outcome.error {
@@ -101,26 +124,76 @@ impl Engine {
             }
         }
         // A JobDB that was lost has a new owner, who will make this attempt again.
-        if let Some(holding) = self.holdings.get_mut(&entry.generation) {
+        if let Some(jobdb) = jobdbs.get(entry.generation) {
             if next != Next::Succeeded {
-                holding.count_failure(&step);
+                jobdb.count_failure(&step);
             }
-            holding.record(&entry, step);
+            jobdb.record(&entry, step);
         }
     }
 
-    /// Writes down the jobs that were given up, as fast as the journal takes them.
-    pub(super) fn record_leaving(&mut self, now: Timestamp) {
-        while self.scheduler.has_leaving()
-            && self.holdings.values().next_back().is_none_or(|newest| newest.journal.has_room_to_spare())
-            && let Some((exit, entry)) = self.scheduler.next_leaving()
+    /// Writes down the jobs that the scheduler has given up, as fast as the journal takes them.
+    pub fn record_leaving(&mut self, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler, now: Timestamp) {
+        while scheduler.has_leaving()
+            && jobdbs.newest().is_none_or(|newest| !newest.journal.is_filling())
+            && let Some((exit, entry)) = scheduler.next_leaving()
         {
             self.cache.take(&entry.id);
-            if let (Exit::Archive(reason), Some(holding)) = (exit, self.holdings.get_mut(&entry.generation)) {
-                let step =
-                    Transition { reason: Some(reason), ..Transition::new(State::Archiving, now, entry.attempts) };
-                holding.record(&entry, step);
+            if let (Exit::Archive(reason), Some(jobdb)) = (exit, jobdbs.get(entry.generation)) {
+                jobdb.give_up(&entry, reason, now);
             }
+        }
+    }
+}
+
+fn launch(
+    start: Start,
+    job: Arc<Job>,
+    jobdb: &mut OwnedJobDb,
+    scheduler: &mut Scheduler,
+    now: Timestamp,
+) -> Option<Launch> {
+    if !jobdb.may_deliver(now) {
+        scheduler.put_back(start.ticket, now);
+        return None;
+    }
+    jobdb.record(&start.entry, Transition::new(State::Executing, now, start.entry.attempts));
+    Some((start, job))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{NOW, commit, entry, id, job, jobdbs, metrics, scheduler};
+    use super::*;
+
+    /// With the attempt that the scheduler chooses for one job.
+    fn begin() -> (Attempts, Lifecycle, Scheduler, Start) {
+        let (mut scheduler, mut starts) = (scheduler(), Vec::new());
+        scheduler.accept(&job(1).queue, entry(1), None, NOW);
+        scheduler.poll(NOW, &mut starts);
+        (Attempts::new(1 << 20, metrics()), jobdbs(), scheduler, starts[0])
+    }
+
+    #[test]
+    fn no_attempt_starts_without_a_lease() {
+        let (mut attempts, mut jobdbs, mut scheduler, start) = begin();
+        attempts.cache.offer(job(1), start.entry.size, Claim::Soon, NOW);
+        assert!(attempts.start(start, &mut jobdbs, &mut scheduler, NOW).is_none());
+        assert!(scheduler.in_flight() == 0 && scheduler.waiting_bytes() > 0);
+    }
+
+    #[test]
+    fn an_attempt_waits_for_its_payload_and_a_missing_one_is_damage() {
+        for jobs in [vec![Arc::unwrap_or_clone(job(1))], Vec::new()] {
+            let ((mut attempts, mut jobdbs, mut scheduler, start), found) = (begin(), jobs.len());
+            assert!(attempts.start(start, &mut jobdbs, &mut scheduler, NOW).is_none());
+            let jobdb = jobdbs.get(start.entry.generation).unwrap();
+            commit(jobdb, NOW);
+            let asked = jobdb.prefetcher.next_read(&attempts.cache).unwrap();
+            assert_eq!(asked, [id(1)]);
+            let launched = attempts.fetched(Fetched { asked, jobs, damaged: Vec::new() }, jobdb, &mut scheduler, NOW);
+            assert_eq!((launched.len(), scheduler.in_flight()), (found, found));
+            assert_eq!((jobdb.damage.is_some(), jobdb.journal.is_written()), (found == 0, found == 0));
         }
     }
 }

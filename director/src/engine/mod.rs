@@ -1,30 +1,47 @@
-//! The async shell around the scheduler. One task owns all of a Director's state; whatever waits (a request, a commit,
-//! a read, an upload) is a task of its own that ends in one `Event`.
+//! One task that owns all of a Director's state, as a loop over parts. The parts decide: they take events and the time,
+//! and return what is to be done. `tasks` does it, and each task ends in one `Event`.
+//!
+//! Each turn of the loop handles a `Command` or the events that have come, and then takes a `step`:
+//!
+//! 1. The scheduler learns of new settings and members, and does its upkeep.
+//! 2. If a `tick` is due: the quota is brought up to date, `admission` refuses offers that have waited too long,
+//!    archivers start their uploads, `lifecycle` releases and asks for JobDBs, and `status` is published.
+//! 3. While the journal has its lease, the scheduler chooses attempts, and `attempts` starts those that have a payload.
+//! 4. Jobs that were given up go to the journals, and prefetchers start their reads.
+//! 5. Journals begin the commits that are due. The active JobDB's takes the offers that `admission` lets in.
+//!
+//! Nothing follows from a write before `on_committed`. There `intake` hands new jobs to the scheduler, their senders are
+//! answered, finished jobs are counted, and those that were given up go to the archiver.
 
 mod actions;
-mod archiving;
+mod admission;
+mod archiver;
 mod attempts;
-mod fetching;
-mod holding;
+mod cache;
+mod command;
+#[cfg(test)]
+mod fixtures;
 mod intake;
 mod journal;
-mod patience;
-mod recovery;
-mod room;
+mod lifecycle;
+mod outage;
+mod owned_jobdb;
+mod prefetcher;
+mod quota;
 mod status;
-mod tenure;
+mod tasks;
+mod upload;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_cluster::Tracer;
-use centrifuge_cluster::registry::{Controls, Owned, Ownership};
-use centrifuge_schemas::control::Member;
+use centrifuge_cluster::LinkError;
+use centrifuge_cluster::registry::{Owned, Ownership};
+use centrifuge_schemas::Timestamp;
+use centrifuge_schemas::control::{Demand, Member, Phase, Report};
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Tally, Timestamp};
-use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::{Page, Space};
+use centrifuge_storage::jobdb::Page;
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -32,19 +49,28 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::metrics::Metrics;
+use crate::options::{DirectorOptions, DirectorParts};
 use crate::scheduler::{Generation, Scheduler};
-use crate::{DirectorOptions, DirectorParts, Transport};
 
-use holding::Holding;
+pub use command::{Answer, Command, Progress};
+
+use admission::{Admission, Offer, Pressure};
+use archiver::ArchiveWork;
+use attempts::Attempts;
+use command::answer;
+use intake::Intake;
+use journal::Commit;
+use lifecycle::Lifecycle;
+use owned_jobdb::Stage;
+use quota::Load;
+use status::Status;
+use tasks::{Event, Tasks};
 
 /// How often slow matters are looked at: while anything is under way, and while nothing is.
 const TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(500);
-
-pub type Call = Box<dyn FnOnce(&mut Engine, Timestamp) + Send>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectorError {
@@ -56,48 +82,20 @@ pub enum DirectorError {
     Unwritten(String),
 }
 
-enum Event {
-    Attempted(attempts::Attempted),
-    Committed(Generation, Box<journal::Commit>),
-    Fetched(Generation, fetching::Fetched),
-    Archived(Generation, Stored<archiving::Uploaded>),
-    Rescanned(Generation, Stored<Page>),
-    Recovered(Generation, Stored<Page>),
-    Took(Stored<Option<Owned>>),
-    Measured(Generation, Stored<Space>),
-    Released,
-}
-
 pub struct Engine {
-    pub scheduler: Scheduler,
-    pub actions: actions::Actions,
-    pub clock: Clock,
+    admission: Admission,
+    intake: Intake,
+    scheduler: Scheduler,
+    attempts: Attempts,
+    jobdbs: Lifecycle,
+    status: Status,
+    tasks: Tasks,
     options: DirectorOptions,
-    random: SmallRng,
-    cache: Cache,
-    room: room::Room,
-    /// The active JobDB, and those on their way out.
-    holdings: BTreeMap<Generation, Holding>,
-    active: Option<Generation>,
-    tenure: tenure::Tenure,
-    offers: VecDeque<intake::Offer>,
-    tasks: JoinSet<Event>,
-    ownership: Arc<Ownership>,
-    archive: Arc<dyn Archive>,
-    transport: Arc<dyn Transport>,
-    tracer: Tracer,
     settings: watch::Receiver<Arc<Settings>>,
     members: watch::Receiver<Vec<Member>>,
-    announced: Member,
-    readiness: watch::Sender<Result<(), String>>,
     metrics: Metrics,
-    tally: Tally,
-    attempts: u64,
-    failed_attempts: u64,
-    /// Acceptance times never repeat, so they order a queue.
-    accepted_at: Timestamp,
-    knows_pauses: bool,
-    stopping: bool,
+    clock: Clock,
+    random: SmallRng,
     next_tick: Timestamp,
 }
 
@@ -111,88 +109,223 @@ impl Engine {
         let DirectorParts { fleet, archive, mut settings, tracer, transport } = parts;
         let mut random = SmallRng::seed_from_u64(options.seed);
         let (id, address) = (options.id.clone(), options.address.clone());
-        let announced = Member { id: id.clone(), address, accepting: false, has_share: false };
+        let member = Member { id: id.clone(), address, accepting: false, has_share: false };
         let mut members = fleet.watch_members();
         members.mark_changed();
         let scheduler = Scheduler::new(id, options.capacity(), settings.borrow_and_update().clone(), random.random());
+        let ownership = Arc::new(Ownership::join(fleet, member.clone()));
         Self {
+            admission: Admission::new(options.limits.max_bytes, metrics.clone()),
+            intake: Intake::default(),
             scheduler,
-            actions: actions::Actions::default(),
+            attempts: Attempts::new(options.limits.payload_cache, metrics.clone()),
+            jobdbs: Lifecycle::new(options.cycling.cycle_size, metrics.clone()),
+            status: Status::new(member, readiness, metrics.clone()),
+            tasks: Tasks { running: JoinSet::new(), ownership, archive, transport, tracer },
             clock: Clock::new(options.wall_clock.clone()),
-            random,
-            cache: Cache::new(options.limits.payload_cache),
-            room: room::Room::new(options.limits.max_bytes),
-            holdings: BTreeMap::new(),
-            active: None,
-            tenure: tenure::Tenure::default(),
-            offers: VecDeque::new(),
-            tasks: JoinSet::new(),
-            ownership: Arc::new(Ownership::join(fleet, announced.clone())),
-            archive,
-            transport,
-            tracer,
+            options,
             settings,
             members,
-            announced,
-            readiness,
             metrics,
-            tally: Tally::default(),
-            attempts: 0,
-            failed_attempts: 0,
-            accepted_at: Timestamp::ZERO,
-            knows_pauses: false,
-            stopping: false,
+            random,
             next_tick: Timestamp::ZERO,
-            options,
         }
     }
 
-    pub async fn run(mut self, mut calls: mpsc::Receiver<Call>, stop: CancellationToken) -> Result<(), DirectorError> {
+    pub async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<Command>,
+        stop: CancellationToken,
+    ) -> Result<(), DirectorError> {
         let alarm = tokio::time::sleep(Duration::ZERO);
         let stop = stop.cancelled();
         tokio::pin!(alarm, stop);
         let clock = self.clock.clone();
-        while !(self.stopping && self.holdings.is_empty()) {
+        while !(self.jobdbs.stopping && self.jobdbs.owned.is_empty()) {
             let deadline = clock.instant(self.step(clock.now()));
             if alarm.is_elapsed() || deadline < alarm.deadline() {
                 alarm.as_mut().reset(deadline);
             }
             tokio::select! {
                 biased;
-                () = &mut stop, if !self.stopping => self.begin_stop(clock.now()),
-                Some(call) = calls.recv() => call(&mut self, clock.now()),
-                Some(event) = self.tasks.join_next() => self.handle(event?, clock.now())?,
+                () = &mut stop, if !self.jobdbs.stopping => {
+                    self.jobdbs.stop(&mut self.scheduler, clock.now());
+                    self.tick_soon();
+                }
+                Some(command) = inbox.recv() => self.on_command(command, clock.now()),
+                Some(event) = self.tasks.running.join_next() => self.on_event(event?, clock.now())?,
                 () = &mut alarm => {}
             }
             let now = clock.now();
-            while let Some(event) = self.tasks.try_join_next() {
-                self.handle(event?, now)?;
+            while let Some(event) = self.tasks.running.try_join_next() {
+                self.on_event(event?, now)?;
             }
         }
-        self.ownership.leave().await;
-        self.tenure.unwritten.map_or(Ok(()), |cause| Err(DirectorError::Unwritten(cause)))
+        self.tasks.ownership.leave().await;
+        self.jobdbs.unwritten.map_or(Ok(()), |cause| Err(DirectorError::Unwritten(cause)))
     }
 
-    pub fn set_controls(&mut self, controls: Controls) {
-        self.scheduler.set_pauses(controls.pauses);
-        self.actions.set(controls.actions, self.clock.wall());
-        self.knows_pauses = true;
-        self.tick_soon();
+    fn on_command(&mut self, command: Command, now: Timestamp) {
+        match command {
+            Command::Submit(jobs, receipt) => {
+                let has_long_queue = self.scheduler.has_long_queue(jobs.iter().map(|job| &job.job().queue), now);
+                let availability = self.status.availability(&self.jobdbs, now);
+                self.admission.offer(Offer::new(jobs, receipt, has_long_queue, now), availability);
+            }
+            Command::SetControls(controls, to) => {
+                self.scheduler.set_pauses(controls.pauses);
+                self.intake.actions.set(controls.actions, self.clock.wall());
+                self.status.knows_pauses = true;
+                self.tick_soon();
+                answer(to, ());
+            }
+            Command::Report(to) => answer(to, self.report(now)),
+            // Only the leading Manager asks.
+            Command::Demand(to) => {
+                self.jobdbs.manager_at = now;
+                self.tick_soon();
+                let takes_jobs = status::phase(&self.jobdbs, now) == Phase::Ready;
+                answer(to, Demand { takes_jobs, ..self.scheduler.demand(now) });
+            }
+            Command::ListQueues(mut survey, to) => {
+                let done = survey.step(&self.scheduler, now);
+                answer(to, if done { Break(survey.finish(self.clock.offset())) } else { Continue(survey) });
+            }
+            Command::ListDestinations(mut survey, to) => {
+                let done = survey.step(&self.scheduler);
+                answer(to, if done { Break(survey.finish(self.clock.offset())) } else { Continue(survey) });
+            }
+            Command::Retry(selector, to) => answer(to, self.scheduler.retry(&selector)),
+            Command::Cancel(selector, to) => answer(to, self.scheduler.cancel(&selector)),
+            Command::HasLeaving(to) => answer(to, self.scheduler.has_leaving()),
+            Command::Applied(action, to) => answer(to, self.intake.actions.applied(&action)),
+            Command::ProposeShares(shares, to) => {
+                self.scheduler.propose_shares(shares, now);
+                answer(to, ());
+            }
+            Command::ConfirmShares(epoch, to) => answer(to, self.scheduler.confirm_shares(epoch, now)),
+        }
     }
 
-    fn handle(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
+    /// An event may be about a JobDB that has been let go since.
+    fn on_event(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
         match event {
-            Event::Attempted(attempted) => self.on_attempted(attempted, now),
-            Event::Committed(generation, commit) => self.on_committed(generation, *commit, now)?,
-            Event::Fetched(generation, fetched) => self.on_fetched(generation, fetched, now),
-            Event::Archived(generation, uploaded) => self.on_archived(generation, uploaded, now),
-            Event::Rescanned(generation, page) => self.on_rescanned(generation, page, now),
+            Event::Attempted(attempted) => self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, now),
+            Event::Committed(generation, commit, Ok(known)) => self.on_committed(generation, *commit, &known, now),
+            Event::Committed(
+                generation,
+                mut commit,
+                Err(error @ (StorageError::Fenced | StorageError::Missing(_))),
+            ) => {
+                self.lose(generation, &error, now);
+                commit.answer(&Err(LinkError::Refused(format!("the Director has lost its JobDB: {error}"))));
+            }
+            Event::Committed(_, _, Err(error)) => return Err(error.into()),
+            Event::Fetched(generation, fetched) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                for launch in self.attempts.fetched(fetched, jobdb, &mut self.scheduler, now) {
+                    self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
+                }
+            }
+            Event::Uploaded(generation, uploaded) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                jobdb.uploaded(uploaded);
+            }
+            Event::Rescanned(generation, page) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                jobdb.note_damage(&page.damaged);
+                jobdb.archiver.rescanned(&page);
+                self.archive(now);
+            }
+            Event::Failed(generation, error) => self.lose(generation, &error, now),
             Event::Recovered(generation, page) => self.on_recovered(generation, page, now),
-            Event::Took(owned) => self.on_took(owned, now)?,
-            Event::Measured(generation, space) => self.on_measured(generation, space, now),
+            Event::Took(owned) => {
+                let Some(owned) = self.jobdbs.took(owned, now)? else { return Ok(()) };
+                self.activate(owned, now);
+            }
+            Event::Measured(generation, space) => {
+                // Whatever keeps the folder from being read shows in the commits.
+                let space = space.inspect_err(|error| tracing::debug!(%error, "cannot measure the disk")).ok();
+                self.admission.quota.measured(space, self.pressure().load.live, now);
+                let Some((jobdb, space)) = self.jobdbs.get(generation).zip(space) else { return Ok(()) };
+                jobdb.measured(space.named);
+            }
             Event::Released => {}
         }
         Ok(())
+    }
+
+    fn on_committed(&mut self, generation: Generation, mut commit: Commit, duplicates: &[usize], now: Timestamp) {
+        let (mut jobdb, took) = (self.jobdbs.get(generation), now.since(commit.began));
+        self.metrics.commit_seconds.observe(took.as_secs_f64());
+        self.metrics.duplicates.inc_by(duplicates.len() as u64);
+        for (job, summary, moved) in intake::written(&mut commit, duplicates) {
+            if !moved {
+                self.status.count_accepted();
+            }
+            self.tasks.tracer.written(&job, &commit.jobdb, took);
+            if let Some(jobdb) = &mut jobdb
+                && let Some(claim) = self.intake.resume(&summary, moved, jobdb, &mut self.scheduler, commit.offset, now)
+            {
+                self.attempts.cache.offer(job, summary.size, claim, now);
+            }
+        }
+        self.scheduler.shed(now);
+        commit.answer(&Ok(()));
+        let Some(jobdb) = jobdb else { return };
+        for (_, step) in commit.batch.transitions.iter().filter(|(_, step)| !step.state.is_live()) {
+            self.status.count_finished(step);
+        }
+        jobdb.committed(commit, now);
+        self.archive(now);
+    }
+
+    fn on_recovered(&mut self, generation: Generation, page: Stored<Page>, now: Timestamp) {
+        let Some(jobdb) = self.jobdbs.get(generation).filter(|jobdb| jobdb.stage == Stage::Recovering) else { return };
+        let page = match page {
+            Ok(page) => page,
+            // Such as a damaged file. New jobs go to the next JobDB, and the drainer saves what it can of this one.
+            Err(StorageError::Invalid(cause) | StorageError::Damaged(cause)) => {
+                tracing::error!(cause, "cannot recover all of a JobDB");
+                jobdb.damage = Some(format!("cannot recover all of its jobs: {cause}"));
+                return;
+            }
+            Err(error) => return self.lose(generation, &error, now),
+        };
+        jobdb.recovered(&page);
+        if page.next.is_some() {
+            self.tasks.recover(jobdb, page.next);
+        }
+        // After a fence, this process's own counts may be in here.
+        if generation == Generation(1) {
+            self.status.tally += page.finished;
+            self.status.tally.accepted += page.jobs.len() as u64;
+        }
+        let offset = self.clock.offset();
+        for job in &page.jobs {
+            self.intake.resume(job, true, jobdb, &mut self.scheduler, offset, now);
+        }
+        if page.next.is_none() {
+            self.tick_soon();
+        }
+    }
+
+    fn activate(&mut self, owned: Owned, now: Timestamp) {
+        // Directors that started together should not cycle together.
+        let cycle_at = now + self.options.cycling.cycle_after.mul_f64(self.random.random_range(0.9..1.1));
+        let jobdb = self.jobdbs.activate(owned, cycle_at, now);
+        self.scheduler.begin(jobdb.generation);
+        if jobdb.stage == Stage::Recovering {
+            self.tasks.recover(jobdb, None);
+        }
+        self.tick_soon();
+    }
+
+    fn lose(&mut self, generation: Generation, error: &StorageError, now: Timestamp) {
+        let Some(jobdb) = self.jobdbs.lose(generation, &mut self.scheduler, now) else { return };
+        tracing::warn!(jobdb = jobdb.db.name(), %error, "lost the JobDB");
+        self.tasks.release(jobdb);
+        self.tick_soon();
     }
 
     /// Does all that can be done now, and returns when to look again.
@@ -207,37 +340,114 @@ impl Engine {
         if now >= self.next_tick {
             self.tick(now);
         }
-        let may_start = self.may_start(now);
+        let may_start = self.status.knows_pauses
+            && self.jobdbs.newest().is_some_and(|newest| newest.may_deliver(now) && !newest.journal.is_full());
         if may_start {
             self.start_attempts(now);
         }
-        self.record_leaving(now);
-        self.fetch();
-        let commit_at = self.commit(now);
-        [Some(self.next_tick), commit_at, self.scheduler.next_deadline(may_start)]
-            .into_iter()
-            .flatten()
-            .min()
-            .unwrap_or(now)
+        self.attempts.record_leaving(&mut self.jobdbs, &mut self.scheduler, now);
+        for jobdb in self.jobdbs.owned.values_mut() {
+            while let Some(ids) = jobdb.prefetcher.next_read(&self.attempts.cache) {
+                self.tasks.fetch(jobdb, ids);
+            }
+        }
+        let deadlines = [self.commit(now), self.scheduler.next_deadline(may_start)];
+        deadlines.into_iter().flatten().fold(self.next_tick, Timestamp::min)
+    }
+
+    fn start_attempts(&mut self, now: Timestamp) {
+        self.jobdbs.close_lapsed(&mut self.scheduler, now);
+        let mut starts = Vec::new();
+        self.scheduler.poll(now, &mut starts);
+        for start in starts {
+            if let Some(launch) = self.attempts.start(start, &mut self.jobdbs, &mut self.scheduler, now) {
+                self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
+            }
+        }
+    }
+
+    /// Begins the commits that are due, and returns when the next is.
+    fn commit(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let pressure = self.pressure();
+        let has_offer = self.admission.first_admissible(pressure).is_some();
+        loop {
+            let dues = self.jobdbs.owned.values_mut().filter_map(|jobdb| Some((jobdb.commit_due(has_offer)?, jobdb)));
+            let (due, jobdb) = dues.min_by_key(|(due, _)| *due)?;
+            if due > now {
+                return Some(due);
+            }
+            let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
+            if jobdb.stage == Stage::Active {
+                let settings = self.scheduler.settings();
+                self.admission.admit(pressure).for_each(|offer| self.intake.add(offer, &mut commit, settings));
+            }
+            self.tasks.commit(jobdb, commit);
+        }
     }
 
     fn tick(&mut self, now: Timestamp) {
-        self.cache.sweep(now);
-        self.tend_room(now);
-        self.refuse_stale_offers(now);
+        self.attempts.cache.sweep(now);
+        self.update_quota(now);
+        self.admission.expire(self.status.availability(&self.jobdbs, now), self.pressure(), now);
         self.archive(now);
         // Recovery must know what was cancelled meanwhile.
-        if self.knows_pauses {
-            self.tend_tenure(now);
+        if self.status.knows_pauses {
+            self.jobdbs.wind_down(&mut self.scheduler, now).into_iter().for_each(|jobdb| self.tasks.release(jobdb));
+            let lacks_disk = self.admission.lacks_disk(self.pressure().load.live);
+            if let Some(want) = self.jobdbs.begin_take(&self.admission.quota, lacks_disk, now) {
+                self.tasks.take(want);
+            }
         }
-        self.publish(now);
-        let settled = self.announced.accepting && self.holdings.len() == 1 && self.offers.is_empty();
-        let idle = settled && self.holdings.values().all(|holding| holding.live_jobs == 0);
-        self.next_tick = now + if idle { IDLE_TICK } else { TICK };
+        let (report, max_bytes) = (self.report(now), self.admission.quota.max_bytes());
+        self.metrics.show(&report, max_bytes, self.scheduler.waiting_bytes(), self.scheduler.oldest_age(now));
+        if let Some(member) = self.status.publish(&self.jobdbs, &self.scheduler, now) {
+            self.tasks.ownership.announce(member);
+        }
+        let settled = self.status.announced.accepting && self.jobdbs.owned.len() == 1 && !self.admission.has_offers();
+        self.next_tick = now + if settled && report.jobs.pending == 0 { IDLE_TICK } else { TICK };
     }
 
     /// Brings the next tick forward to now.
     fn tick_soon(&mut self) {
         self.next_tick = Timestamp::ZERO;
+    }
+
+    fn update_quota(&mut self, now: Timestamp) {
+        let (active, has_offers) = (self.jobdbs.active(), self.admission.has_offers());
+        let live = active.is_none_or(|jobdb| jobdb.stage != Stage::Recovering).then(|| self.pressure().load.live);
+        let quota = &mut self.admission.quota;
+        self.scheduler.set_room(quota.max_bytes(), quota.overflow_bytes(live));
+        if let (Some(jobdb), Some(folder)) = (active, &self.options.jobdb_folder)
+            && quota.begin_measuring(has_offers, now)
+        {
+            self.tasks.measure(jobdb, folder);
+        }
+    }
+
+    /// Starts the uploads and scans that are due.
+    fn archive(&mut self, now: Timestamp) {
+        let delay = if self.admission.quota.is_short() { Duration::ZERO } else { self.options.archive_delay };
+        for jobdb in self.jobdbs.owned.values_mut() {
+            match jobdb.archive_work(delay, now) {
+                Some(ArchiveWork::Upload(ids)) => {
+                    self.tasks.upload(jobdb, ids, self.clock.clone(), self.random.random())
+                }
+                Some(ArchiveWork::Rescan(after)) => self.tasks.rescan(jobdb, after),
+                None => {}
+            }
+        }
+    }
+
+    fn pressure(&self) -> Pressure {
+        Pressure {
+            load: Load { waiting: self.scheduler.waiting_bytes(), live: self.jobdbs.sum(|jobdb| jobdb.live_bytes) },
+            has_max_jobs: self.scheduler.is_full(),
+            is_saturated: self.scheduler.is_saturated() && self.attempts.cache.is_pressed(),
+        }
+    }
+
+    fn report(&mut self, now: Timestamp) -> Report {
+        let started_at = self.clock.offset().wall(self.clock.started_at());
+        self.status.report(&self.jobdbs, &self.attempts, &self.scheduler, &self.admission.quota, started_at, now)
     }
 }

@@ -1,90 +1,131 @@
 //! What a Director says about itself: to the registry, to probes, and to the Manager.
 
-use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
-use centrifuge_schemas::{Tally, Timestamp};
+use centrifuge_schemas::control::{ClosingJobDb, Member, Phase, Report};
+use centrifuge_schemas::{State, Tally, Timestamp, Transition};
+use tokio::sync::watch;
 
-use super::Engine;
-use super::holding::{Holding, Stage};
+use super::admission::Refusal;
+use super::attempts::Attempts;
+use super::lifecycle::Lifecycle;
+use super::owned_jobdb::{OwnedJobDb, Stage};
+use super::quota::Quota;
+use crate::metrics::Metrics;
+use crate::scheduler::Scheduler;
 
-impl Engine {
-    pub(super) fn active_holding(&self) -> Option<&Holding> {
-        self.holdings.get(&self.active?)
+pub struct Status {
+    /// What the registry lists.
+    pub announced: Member,
+    /// Until the pauses have been read once, no JobDB is taken and no attempt starts.
+    pub knows_pauses: bool,
+    pub tally: Tally,
+    readiness: watch::Sender<Result<(), String>>,
+    metrics: Metrics,
+}
+
+impl Status {
+    pub fn new(announced: Member, readiness: watch::Sender<Result<(), String>>, metrics: Metrics) -> Self {
+        Self { announced, knows_pauses: false, tally: Tally::default(), readiness, metrics }
     }
 
-    fn phase(&self, now: Timestamp) -> Phase {
-        match self.active_holding() {
-            _ if self.stopping => Phase::Stopping,
-            None => Phase::Starting,
-            Some(holding) if holding.journal.stalled_for(now).is_some() => Phase::Stalled,
-            Some(holding) if holding.stage == Stage::Recovering => Phase::Recovering,
-            Some(_) => Phase::Ready,
+    /// A new job is durable.
+    pub fn count_accepted(&mut self) {
+        self.tally.accepted += 1;
+        self.metrics.accepted.inc();
+    }
+
+    /// A job's final transition is durable.
+    pub fn count_finished(&mut self, step: &Transition) {
+        self.tally.advance(step.state, step.attempt);
+        match step.reason.filter(|_| step.state != State::Succeeded) {
+            Some(reason) => self.metrics.given_up(reason, 1),
+            None => _ = self.metrics.succeeded.inc(),
         }
     }
 
-    /// Whether it can take jobs; if not, the reason as a metric's label and in words.
-    pub(super) fn availability(&self, now: Timestamp) -> Result<(), (&'static str, String)> {
-        let (reason, trouble, otherwise) = match self.phase(now) {
+    /// Whether it can take jobs, or why not.
+    pub fn availability(&self, jobdbs: &Lifecycle, now: Timestamp) -> Result<(), Refusal> {
+        let (reason, outage, otherwise) = match phase(jobdbs, now) {
             Phase::Ready => return Ok(()),
             Phase::Starting if !self.knows_pauses => ("starting", None, "the Director cannot read the pauses yet"),
-            Phase::Starting => ("starting", self.tenure.trouble.describe(), "the Director has no JobDB yet"),
+            Phase::Starting => ("starting", jobdbs.outage.describe(), "the Director has no JobDB yet"),
             Phase::Recovering => ("recovering", None, "the Director is recovering its JobDB"),
             Phase::Stopping => ("stopping", None, "the Director is stopping"),
             Phase::Stalled => {
-                let trouble = self.active_holding().and_then(|holding| holding.journal.trouble.describe());
-                ("stalled", trouble, "the JobDB does not answer")
+                let outage = jobdbs.active().and_then(|jobdb| jobdb.journal.outage.describe());
+                ("stalled", outage, "the JobDB does not answer")
             }
         };
-        Err((reason, trouble.unwrap_or_else(|| otherwise.to_owned())))
+        Err((reason, outage.unwrap_or_else(|| otherwise.to_owned())))
     }
 
-    pub fn report(&mut self, now: Timestamp) -> Report {
-        let offset = self.clock.offset();
-        let holdings = || self.holdings.values();
-        let troubles =
-            holdings().flat_map(|holding| [&holding.journal.trouble, &holding.reading, &holding.pile.trouble]);
-        let closing = self.holdings.iter().filter(|(generation, _)| Some(**generation) != self.active);
-        let troubles = troubles.chain([&self.tenure.trouble]).filter_map(|trouble| trouble.describe());
-        let damage = holdings().filter_map(|holding| holding.damage.clone());
+    pub fn report(
+        &self,
+        jobdbs: &Lifecycle,
+        attempts: &Attempts,
+        scheduler: &Scheduler,
+        quota: &Quota,
+        started_at: Timestamp,
+        now: Timestamp,
+    ) -> Report {
+        let owned = || jobdbs.owned.values();
+        let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
+        let outages = outages.chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
+        let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
+        let closing =
+            |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };
         Report {
-            phase: self.phase(now),
-            started_at: offset.wall(self.clock.started_at()),
-            jobdb: self.active_holding().map(|holding| holding.db.name().to_owned()),
-            closing: closing
-                .map(|(_, holding)| ClosingJobDb {
-                    name: holding.db.name().to_owned(),
-                    queued: holding.stage.delivers(),
-                })
-                .collect(),
-            jobs: Tally { pending: holdings().map(|holding| holding.live_jobs).sum(), ..self.tally },
-            attempts: self.attempts,
-            failed_attempts: self.failed_attempts,
-            in_flight: self.scheduler.in_flight() as u64,
-            archiving: holdings().map(|holding| holding.pile.waiting).sum(),
-            queues: self.scheduler.queue_count() as u64,
-            cache_bytes: self.cache.bytes(),
-            problems: troubles.chain(damage).chain(self.room.problem(now)).collect(),
+            phase: phase(jobdbs, now),
+            started_at,
+            jobdb: jobdbs.active().map(|jobdb| jobdb.db.name().to_owned()),
+            closing: jobdbs.outgoing().map(closing).collect(),
+            jobs: Tally { pending: jobdbs.sum(|jobdb| jobdb.live_jobs), ..self.tally },
+            attempts: attempts.made,
+            failed_attempts: attempts.failed,
+            in_flight: scheduler.in_flight() as u64,
+            archiving: jobdbs.sum(|jobdb| jobdb.archiver.waiting),
+            queues: scheduler.queue_count() as u64,
+            cache_bytes: attempts.cache.bytes(),
+            problems: outages.chain(damage).chain(quota.problem(now)).collect(),
         }
     }
 
-    /// Only the leading Manager asks.
-    pub fn demand(&mut self, now: Timestamp) -> Demand {
-        self.tenure.manager_at = now;
-        self.tick_soon();
-        Demand { takes_jobs: self.phase(now) == Phase::Ready, ..self.scheduler.demand(now) }
-    }
-
-    pub(super) fn publish(&mut self, now: Timestamp) {
-        let report = self.report(now);
-        self.metrics.show(&report);
-        self.metrics.max_bytes.set(i64::try_from(self.room.max_bytes()).unwrap_or(i64::MAX));
-        self.metrics.waiting_bytes.set(self.scheduler.waiting_bytes().cast_signed());
-        self.metrics.oldest_job.set(self.scheduler.oldest_age(now).as_secs().cast_signed());
-        let readiness = self.availability(now).map_err(|(_, cause)| cause);
-        let (accepting, has_share) = (readiness.is_ok() && self.scheduler.can_deliver(), self.scheduler.has_share());
-        if (accepting, has_share) != (self.announced.accepting, self.announced.has_share) {
-            self.announced = Member { accepting, has_share, ..self.announced.clone() };
-            self.ownership.announce(self.announced.clone());
-        }
+    /// Tells the probes whether it is ready. Returns what to announce in the registry, if that has changed.
+    pub fn publish(&mut self, jobdbs: &Lifecycle, scheduler: &Scheduler, now: Timestamp) -> Option<Member> {
+        let readiness = self.availability(jobdbs, now).map_err(|(_, cause)| cause);
+        let (accepting, has_share) = (readiness.is_ok() && scheduler.can_deliver(), scheduler.has_share());
         self.readiness.send_modify(|old| *old = readiness);
+        let changed = (accepting, has_share) != (self.announced.accepting, self.announced.has_share);
+        (self.announced.accepting, self.announced.has_share) = (accepting, has_share);
+        changed.then(|| self.announced.clone())
+    }
+}
+
+pub fn phase(jobdbs: &Lifecycle, now: Timestamp) -> Phase {
+    match jobdbs.active() {
+        _ if jobdbs.stopping => Phase::Stopping,
+        None => Phase::Starting,
+        Some(jobdb) if jobdb.journal.stalled_for(now).is_some() => Phase::Stalled,
+        Some(jobdb) if jobdb.stage == Stage::Recovering => Phase::Recovering,
+        Some(_) => Phase::Ready,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use centrifuge_storage::jobdb::Page;
+
+    use super::super::fixtures::{NOW, member, metrics, owned, scheduler};
+    use super::*;
+
+    #[test]
+    fn a_director_announces_once_that_it_takes_jobs_and_only_after_its_recovery() {
+        let ((readiness, probe), scheduler) = (watch::channel(Ok(())), scheduler());
+        let (mut status, mut jobdbs) = (Status::new(member(), readiness, metrics()), Lifecycle::new(0, metrics()));
+        let generation = jobdbs.activate(owned(true), Timestamp::NEVER, NOW).generation;
+        status.publish(&jobdbs, &scheduler, NOW);
+        assert!(!status.announced.accepting && probe.borrow().as_ref().unwrap_err().contains("recovering"));
+        jobdbs.get(generation).unwrap().recovered(&Page::default());
+        assert!(status.publish(&jobdbs, &scheduler, NOW).unwrap().accepting && probe.borrow().is_ok());
+        assert_eq!(status.publish(&jobdbs, &scheduler, NOW), None);
     }
 }

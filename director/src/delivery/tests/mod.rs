@@ -6,8 +6,9 @@ mod tls;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use centrifuge_schemas::settings::{DestinationSettings, Settings};
+use centrifuge_schemas::settings::{Delivery, DestinationSettings, Settings};
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, Timestamp};
+use http::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;

@@ -19,27 +19,27 @@ const WAITING_PART: u64 = 4;
 const WRITES: u64 = 2;
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 /// A shortage that a cycle can end is over in this time.
-const BRIEF: Duration = Duration::from_secs(6);
+const CYCLE_TIME: Duration = Duration::from_secs(6);
 /// An offer that was refused and is still wanted comes again in this time.
-const RETURNS: Duration = Duration::from_secs(30);
+const REOFFER_TIME: Duration = Duration::from_secs(30);
 
 /// Whose jobs ask for room, in the order of their claim to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Applicant {
+pub enum Priority {
     Drainer,
     ShortQueues,
     LongQueue,
 }
 
 /// The bytes of a Director's jobs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
     pub waiting: u64,
     /// With those that are being attempted, or wait for the archive.
     pub live: u64,
 }
 
-pub struct Room {
+pub struct Quota {
     configured: u64,
     /// `None` on MySQL, which does not say.
     disk: Option<Disk>,
@@ -73,20 +73,20 @@ impl Disk {
     }
 
     fn is_short(self, live: u64) -> bool {
-        !self.fits(Applicant::LongQueue, self.refused, live)
+        !self.fits(Priority::LongQueue, self.refused, live)
     }
 
-    fn fits(self, applicant: Applicant, bytes: u64, live: u64) -> bool {
-        let kept = match applicant {
-            Applicant::Drainer => self.reserve / 4,
-            Applicant::ShortQueues => self.reserve / 2 + live.min(self.part()),
-            Applicant::LongQueue => self.reserve + live.max(self.part()),
+    fn fits(self, priority: Priority, bytes: u64, live: u64) -> bool {
+        let kept = match priority {
+            Priority::Drainer => self.reserve / 4,
+            Priority::ShortQueues => self.reserve / 2 + live.min(self.part()),
+            Priority::LongQueue => self.reserve + live.max(self.part()),
         };
         self.free >= kept + bytes * WRITES
     }
 }
 
-impl Room {
+impl Quota {
     pub fn new(configured: u64) -> Self {
         Self { configured, disk: None, measure_at: Some(Timestamp::ZERO), short_since: None }
     }
@@ -119,18 +119,18 @@ impl Room {
             disk.part = Some(((free + jobdbs - disk.reserve) / WAITING_PART).min(self.configured).max(disk.least()));
         }
         disk.largest_part = disk.largest_part.max(disk.part());
-        if !disk.is_short(live) || now.since(disk.refused_at) > RETURNS {
+        if !disk.is_short(live) || now.since(disk.refused_at) > REOFFER_TIME {
             disk.refused = 0;
         }
         self.short_since = disk.is_short(live).then(|| self.short_since.unwrap_or(now));
         self.disk = Some(disk);
     }
 
-    pub fn admits(&self, applicant: Applicant, bytes: u64, load: Load) -> bool {
+    pub fn admits(&self, priority: Priority, bytes: u64, load: Load) -> bool {
         // Held queues overflow at the limit. Beyond it, the Director itself is behind.
-        let times = if applicant == Applicant::LongQueue { 1 } else { 2 };
+        let times = if priority == Priority::LongQueue { 1 } else { 2 };
         load.waiting <= self.overflow_bytes(Some(load.live)).saturating_mul(times)
-            && self.disk.is_none_or(|disk| disk.fits(applicant, bytes, load.live))
+            && self.disk.is_none_or(|disk| disk.fits(priority, bytes, load.live))
     }
 
     pub fn admitted(&mut self, bytes: u64) {
@@ -158,17 +158,17 @@ impl Room {
 
     /// Whether there is less room than offers need, and has been for longer than a cycle takes.
     fn is_stuck(&self, now: Timestamp) -> bool {
-        self.short_since.is_some_and(|since| now.since(since) > BRIEF)
+        self.short_since.is_some_and(|since| now.since(since) > CYCLE_TIME)
     }
 
-    /// How long an offer may wait for a cycle to make room. No other Director could take it.
-    pub fn patience(&self, now: Timestamp) -> Option<Duration> {
-        (self.disk.is_some() && !self.is_stuck(now)).then_some(BRIEF)
+    /// How long an offer may wait for a cycle to make quota. No other Director could take it.
+    pub fn max_wait(&self, now: Timestamp) -> Option<Duration> {
+        (self.disk.is_some() && !self.is_stuck(now)).then_some(CYCLE_TIME)
     }
 
     /// Why an offer is not admitted. If the disk is the cause, it counts as short until such an offer fits.
-    pub fn refuse(&mut self, applicant: Applicant, bytes: u64, load: Load, now: Timestamp) -> String {
-        match self.disk.as_mut().filter(|disk| !disk.fits(applicant, bytes, load.live)) {
+    pub fn refuse(&mut self, priority: Priority, bytes: u64, load: Load, now: Timestamp) -> String {
+        match self.disk.as_mut().filter(|disk| !disk.fits(priority, bytes, load.live)) {
             Some(disk) => {
                 (disk.refused, disk.refused_at) = (bytes, now);
                 format!("the disk of data_dir is nearly full, with {} MiB free", disk.free >> 20)
@@ -188,14 +188,14 @@ impl Room {
 
 #[cfg(test)]
 mod tests {
-    use super::Applicant::{Drainer, LongQueue, ShortQueues};
+    use super::Priority::{Drainer, LongQueue, ShortQueues};
     use super::*;
 
     const MIB: u64 = 1 << 20;
     const NOW: Timestamp = Timestamp::ZERO;
 
-    fn measure(room: &mut Room, free: u64, jobdbs: u64, now: Timestamp) {
-        room.measured(Some(space(free, jobdbs)), 0, now);
+    fn measure(quota: &mut Quota, free: u64, jobdbs: u64, now: Timestamp) {
+        quota.measured(Some(space(free, jobdbs)), 0, now);
     }
 
     fn space(free: u64, jobdbs: u64) -> Space {
@@ -203,66 +203,66 @@ mod tests {
     }
 
     /// Returns the load of JobDBs in which every job waits.
-    fn measure_shared(room: &mut Room, free: u64, jobdbs: u64) -> Load {
-        room.measured(Some(Space { has_archive: true, ..space(free, jobdbs) }), jobdbs * MIB, NOW);
+    fn measure_shared(quota: &mut Quota, free: u64, jobdbs: u64) -> Load {
+        quota.measured(Some(Space { has_archive: true, ..space(free, jobdbs) }), jobdbs * MIB, NOW);
         Load { waiting: jobdbs * MIB, live: jobdbs * MIB }
     }
 
     #[test]
     fn a_backlog_that_a_shared_disk_cannot_archive_stays_and_short_queues_go_on() {
-        let mut room = Room::new(16 << 30);
-        let load = measure_shared(&mut room, 80, 120);
-        assert!(room.overflow_bytes(Some(load.live)) >= load.waiting && room.overflow_bytes(None) >= load.waiting);
-        assert!(room.admits(ShortQueues, MIB, load) && !room.admits(LongQueue, MIB, load));
-        measure(&mut room, 80, 120, NOW);
-        assert_eq!(room.overflow_bytes(Some(load.live)), 34 * MIB, "with the archive elsewhere");
+        let mut quota = Quota::new(16 << 30);
+        let load = measure_shared(&mut quota, 80, 120);
+        assert!(quota.overflow_bytes(Some(load.live)) >= load.waiting && quota.overflow_bytes(None) >= load.waiting);
+        assert!(quota.admits(ShortQueues, MIB, load) && !quota.admits(LongQueue, MIB, load));
+        measure(&mut quota, 80, 120, NOW);
+        assert_eq!(quota.overflow_bytes(Some(load.live)), 34 * MIB, "with the archive elsewhere");
     }
 
     #[test]
     fn a_shared_disk_that_fills_gradually_makes_no_job_overflow() {
-        let mut room = Room::new(16 << 30);
-        let load = measure_shared(&mut room, 170, 30);
-        assert_eq!(room.overflow_bytes(Some(load.live)), 34 * MIB);
+        let mut quota = Quota::new(16 << 30);
+        let load = measure_shared(&mut quota, 170, 30);
+        assert_eq!(quota.overflow_bytes(Some(load.live)), 34 * MIB);
         for free in (0..170).rev() {
-            measure_shared(&mut room, free, 30);
-            assert!(room.overflow_bytes(Some(load.live)) >= load.waiting, "with {free} MiB free");
+            measure_shared(&mut quota, free, 30);
+            assert!(quota.overflow_bytes(Some(load.live)) >= load.waiting, "with {free} MiB free");
         }
     }
 
     #[test]
     fn a_batch_that_only_just_does_not_fit_is_a_problem_until_it_does() {
-        let mut room = Room::new(16 << 30);
-        let load = measure_shared(&mut room, 96, 30);
-        assert!(!room.is_short() && !room.admits(LongQueue, 4 * MIB, load));
-        assert!(room.refuse(LongQueue, 4 * MIB, load, NOW).contains("nearly full"));
-        measure_shared(&mut room, 96, 30);
-        assert!(room.problem(NOW + BRIEF * 2).is_some());
-        measure_shared(&mut room, 110, 30);
-        assert!(room.problem(NOW + BRIEF * 2).is_none());
+        let mut quota = Quota::new(16 << 30);
+        let load = measure_shared(&mut quota, 96, 30);
+        assert!(!quota.is_short() && !quota.admits(LongQueue, 4 * MIB, load));
+        assert!(quota.refuse(LongQueue, 4 * MIB, load, NOW).contains("nearly full"));
+        measure_shared(&mut quota, 96, 30);
+        assert!(quota.problem(NOW + CYCLE_TIME * 2).is_some());
+        measure_shared(&mut quota, 110, 30);
+        assert!(quota.problem(NOW + CYCLE_TIME * 2).is_none());
     }
 
     #[test]
     fn as_the_disk_fills_long_queues_are_refused_first_and_a_drain_last() {
-        let (mut room, load) = (Room::new(16 << 30), Load { waiting: 30 * MIB, live: 30 * MIB });
+        let (mut quota, load) = (Quota::new(16 << 30), Load { waiting: 30 * MIB, live: 30 * MIB });
         for (free, admitted) in [(120, 3), (80, 2), (40, 1), (10, 0)] {
-            measure(&mut room, free, 200 - free, NOW);
-            let admits = [Drainer, ShortQueues, LongQueue].map(|applicant| room.admits(applicant, MIB, load));
+            measure(&mut quota, free, 200 - free, NOW);
+            let admits = [Drainer, ShortQueues, LongQueue].map(|priority| quota.admits(priority, MIB, load));
             assert_eq!(admits, [0, 1, 2].map(|rank| rank < admitted), "with {free} MiB free");
-            assert_eq!(room.max_bytes(), 34 * MIB);
+            assert_eq!(quota.max_bytes(), 34 * MIB);
         }
     }
 
     #[test]
     fn a_disk_that_something_else_has_filled_makes_no_job_overflow_and_is_a_problem_until_it_is_freed() {
-        let mut room = Room::new(16 << 30);
-        measure(&mut room, 0, 10, NOW);
-        assert_eq!(room.max_bytes(), 16 << 30);
-        measure(&mut room, 190, 10, NOW);
-        measure(&mut room, 0, 10, NOW);
-        assert_eq!(room.max_bytes(), 34 * MIB);
-        let later = NOW + BRIEF * 2;
-        assert!(room.problem(NOW).is_none() && room.problem(later).is_some() && room.patience(later).is_none());
-        measure(&mut room, 190, 10, later);
-        assert!(room.problem(later).is_none());
+        let mut quota = Quota::new(16 << 30);
+        measure(&mut quota, 0, 10, NOW);
+        assert_eq!(quota.max_bytes(), 16 << 30);
+        measure(&mut quota, 190, 10, NOW);
+        measure(&mut quota, 0, 10, NOW);
+        assert_eq!(quota.max_bytes(), 34 * MIB);
+        let later = NOW + CYCLE_TIME * 2;
+        assert!(quota.problem(NOW).is_none() && quota.problem(later).is_some() && quota.max_wait(later).is_none());
+        measure(&mut quota, 190, 10, later);
+        assert!(quota.problem(later).is_none());
     }
 }

@@ -7,12 +7,12 @@ use centrifuge_schemas::{Job, JobId, Timestamp};
 use foldhash::HashMap;
 
 /// A job that was expected to start soon and has not after this long gives up its claim.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a payload is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
-    /// New, and near the front of a queue that is moving.
+    /// New, and near the head of a queue that is moving.
     Soon,
     /// Fetched ahead of need.
     Ahead,
@@ -49,18 +49,18 @@ impl Cache {
         self.slots.len()
     }
 
-    /// Whether new jobs that could go out at once are piling up.
+    /// Whether new jobs that could go out at once are accumulating.
     pub fn is_pressed(&self) -> bool {
         self.bytes[Claim::Soon as usize] > self.capacity / 8
     }
 
-    fn has_room(&self, claim: Claim, size: u32) -> bool {
+    fn fits(&self, claim: Claim, size: u32) -> bool {
         let share = if claim == Claim::Soon { self.capacity } else { self.capacity / 2 };
         self.bytes() + u64::from(size) <= self.capacity && self.bytes[claim as usize] + u64::from(size) <= share
     }
 
     fn insert(&mut self, id: JobId, slot: Slot) -> bool {
-        let admitted = self.has_room(slot.claim, slot.size) && !self.slots.contains_key(&id);
+        let admitted = self.fits(slot.claim, slot.size) && !self.slots.contains_key(&id);
         if admitted {
             self.bytes[slot.claim as usize] += u64::from(slot.size);
             self.slots.insert(id, slot);
@@ -73,17 +73,17 @@ impl Cache {
         self.insert(job.id, Slot { job: Some(job), size, claim, since: now })
     }
 
-    /// Sets room aside for a job. Returns whether it should now be fetched.
+    /// Reserves space for a job. Returns whether it should now be fetched.
     pub fn reserve(&mut self, id: JobId, size: u32, now: Timestamp) -> bool {
         self.insert(id, Slot { job: None, size, claim: Claim::Ahead, since: now })
     }
 
-    /// Whether room is set aside for a job that has not come yet.
+    /// Whether space is reserved for a job that has not come yet.
     pub fn awaits(&self, id: &JobId) -> bool {
         self.slots.get(id).is_some_and(|slot| slot.job.is_none())
     }
 
-    /// Keeps a fetched job if its room is still set aside.
+    /// Keeps a fetched job if its space is still reserved.
     pub fn fill(&mut self, job: Arc<Job>) {
         if let Some(slot) = self.slots.get_mut(&job.id) {
             slot.job = Some(job);
@@ -100,12 +100,12 @@ impl Cache {
     pub fn sweep(&mut self, now: Timestamp) {
         let Self { slots, bytes, capacity, swept_at } = self;
         let urgent = bytes[Claim::Soon as usize] + bytes[Claim::Ahead as usize];
-        if now.since(*swept_at) < PATIENCE / 3 || urgent < *capacity / 16 {
+        if now.since(*swept_at) < CLAIM_TIMEOUT / 3 || urgent < *capacity / 16 {
             return;
         }
         *swept_at = now;
         slots.retain(|_, slot| {
-            if slot.claim == Claim::Later || now.since(slot.since) < PATIENCE {
+            if slot.claim == Claim::Later || now.since(slot.since) < CLAIM_TIMEOUT {
                 return true;
             }
             bytes[slot.claim as usize] -= u64::from(slot.size);
@@ -119,21 +119,14 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use centrifuge_schemas::{Destination, QueueKey};
-
+    use super::super::fixtures::{id, job};
     use super::*;
 
     const SIZE: u32 = 1000;
 
-    fn id(number: u128) -> JobId {
-        JobId::new(Timestamp::ZERO, number.to_be_bytes())
-    }
-
     /// How many of the jobs it keeps.
     fn offer(cache: &mut Cache, numbers: std::ops::Range<u128>, claim: Claim) -> usize {
-        let queue = QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) };
-        let jobs = numbers.map(|number| Arc::new(Job::new(id(number), queue.clone(), "body".into())));
-        jobs.filter(|job| cache.offer(job.clone(), SIZE, claim, Timestamp::ZERO)).count()
+        numbers.filter(|number| cache.offer(job(*number), SIZE, claim, Timestamp::ZERO)).count()
     }
 
     #[test]
@@ -146,12 +139,12 @@ mod tests {
     }
 
     #[test]
-    fn jobs_that_do_not_start_after_all_give_up_their_room() {
+    fn jobs_that_do_not_start_after_all_give_up_their_space() {
         let mut cache = Cache::new(100 * u64::from(SIZE));
         offer(&mut cache, 0..100, Claim::Soon);
-        cache.sweep(Timestamp::ZERO + PATIENCE / 2);
+        cache.sweep(Timestamp::ZERO + CLAIM_TIMEOUT / 2);
         assert!(cache.is_pressed());
-        cache.sweep(Timestamp::ZERO + PATIENCE);
+        cache.sweep(Timestamp::ZERO + CLAIM_TIMEOUT);
         assert!(!cache.is_pressed());
         assert_eq!(offer(&mut cache, 100..200, Claim::Soon), 50);
     }

@@ -12,18 +12,18 @@ use prometheus_client::metrics::gauge::Gauge;
 
 const PREFIX: &str = "damaged/";
 /// How soon it is noticed that an operator has taken them away.
-const LOOK_AGAIN: Duration = Duration::from_secs(10);
+const LIST_INTERVAL: Duration = Duration::from_secs(10);
 /// A problem names so many.
-const NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
-pub struct SetAside {
+pub struct Quarantine {
     archive: Arc<dyn Archive>,
     /// The first page of their keys; `None` until the archive has answered.
     keys: Mutex<Option<Vec<String>>>,
     count: Gauge,
 }
 
-impl SetAside {
+impl Quarantine {
     pub fn new(archive: Arc<dyn Archive>, count: Gauge) -> Self {
         Self { archive, keys: Mutex::default(), count }
     }
@@ -51,7 +51,7 @@ impl SetAside {
                     Err(error) => tracing::debug!(%error, "cannot list the jobs that were set aside"),
                 }
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(LIST_INTERVAL).await;
         }
     }
 
@@ -68,8 +68,8 @@ impl SetAside {
         let keys = self.keys.lock();
         let keys = keys.as_ref().filter(|keys| !keys.is_empty())?;
         let place = self.archive.location().trim_end_matches('/');
-        let named: Vec<_> = keys.iter().take(NAMED).map(|key| format!("{place}/{key}")).collect();
-        let others = if keys.len() > NAMED { ", and others there" } else { "" };
+        let named: Vec<_> = keys.iter().take(MAX_NAMED).map(|key| format!("{place}/{key}")).collect();
+        let others = if keys.len() > MAX_NAMED { ", and others there" } else { "" };
         Some(format!(
             "damaged jobs were set aside as they are, in {}{others}; send them again if need be, and remove those files",
             named.join(", ")

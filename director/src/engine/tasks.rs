@@ -1,0 +1,150 @@
+//! The engine's I/O. Whatever waits (a request, a commit, a read, an upload) is a task that ends in one `Event`.
+
+use std::panic::AssertUnwindSafe;
+use std::path::Path;
+use std::sync::Arc;
+
+use centrifuge_cluster::registry::{Owned, Ownership, Want};
+use centrifuge_cluster::{AttemptSpan, Tracer};
+use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{JobId, State, Timestamp};
+use centrifuge_storage::archive::Archive;
+use centrifuge_storage::jobdb::{Filter, Page, Space, read_around_damage};
+use centrifuge_storage::{Result as Stored, StorageError};
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+
+use super::archiver::OBJECT_JOBS;
+use super::attempts::{Attempted, Fetched, Launch};
+use super::journal::Commit;
+use super::owned_jobdb::OwnedJobDb;
+use super::upload::{Upload, Uploaded};
+use crate::clock::Clock;
+use crate::delivery::{Attempt, Failure, Outcome, Transport};
+use crate::scheduler::Generation;
+
+const RECOVERY_PAGE_JOBS: usize = 8192;
+
+pub enum Event {
+    Attempted(Attempted),
+    Committed(Generation, Box<Commit>, Stored<Vec<usize>>),
+    Fetched(Generation, Fetched),
+    Uploaded(Generation, Uploaded),
+    Rescanned(Generation, Page),
+    /// A fetch, an upload or a rescan cannot go on with its JobDB.
+    Failed(Generation, StorageError),
+    Recovered(Generation, Stored<Page>),
+    Took(Stored<Option<Owned>>),
+    Measured(Generation, Stored<Space>),
+    Released,
+}
+
+pub struct Tasks {
+    pub running: JoinSet<Event>,
+    pub ownership: Arc<Ownership>,
+    pub archive: Arc<dyn Archive>,
+    pub transport: Arc<dyn Transport>,
+    pub tracer: Tracer,
+}
+
+impl Tasks {
+    pub fn deliver(&mut self, (start, job): Launch, settings: Arc<Settings>, now: Timestamp) {
+        let trace = self.tracer.attempt_context(&job);
+        let attempt = Attempt { job, number: start.entry.attempts, settings, trace };
+        let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
+        self.running.spawn(async move {
+            // The job is durable, so a panic that it causes would come back at every restart.
+            let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
+            let outcome =
+                delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
+            let traced = tracer.attempted(&AttemptSpan {
+                job: &attempt.job,
+                trace: attempt.trace,
+                method: attempt.method().as_str(),
+                url: attempt.url(),
+                number: attempt.number,
+                waited: now.since(start.entry.waiting_since),
+                latency: outcome.latency,
+                status: outcome.status,
+                error: outcome.error.as_deref(),
+                failure: outcome.failure.map(Failure::as_str),
+            });
+            Event::Attempted(Attempted { start, attempt, outcome, traced })
+        });
+    }
+
+    pub fn commit(&mut self, jobdb: &OwnedJobDb, mut commit: Box<Commit>) {
+        let (generation, outage) = (jobdb.generation, jobdb.journal.outage.clone());
+        self.spawn_on(jobdb, async move {
+            let result = commit.write(&outage).await;
+            Ok(Event::Committed(generation, commit, result))
+        });
+    }
+
+    pub fn fetch(&mut self, jobdb: &OwnedJobDb, asked: Vec<JobId>) {
+        let (generation, db, outage) = (jobdb.generation, jobdb.db.clone(), jobdb.read_outage.clone());
+        self.spawn_on(jobdb, async move {
+            let (jobs, damaged) = outage.retry(|| read_around_damage(&*db, &asked, |ids| db.jobs(ids))).await?;
+            Ok(Event::Fetched(generation, Fetched { asked, jobs, damaged }))
+        });
+    }
+
+    pub fn upload(&mut self, jobdb: &OwnedJobDb, ids: Vec<JobId>, clock: Clock, unique: [u8; 16]) {
+        let (generation, db) = (jobdb.generation, jobdb.db.clone());
+        let (reading, writing) = (jobdb.read_outage.clone(), jobdb.archive_outage.clone());
+        let (archive, tracer) = (self.archive.clone(), self.tracer.clone());
+        let upload = Upload { db, archive, reading, writing, tracer, clock, unique };
+        self.spawn_on(jobdb, async move { Ok(Event::Uploaded(generation, upload.run(ids).await?)) });
+    }
+
+    pub fn rescan(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {
+        let filter = Filter { state: Some(State::Archiving), ..Filter::default() };
+        let (generation, page) = (jobdb.generation, scan(jobdb, filter, after, OBJECT_JOBS));
+        self.spawn_on(jobdb, async move { Ok(Event::Rescanned(generation, page.await?)) });
+    }
+
+    pub fn recover(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {
+        let filter = Filter { live_only: true, ..Filter::default() };
+        let (generation, page) = (jobdb.generation, scan(jobdb, filter, after, RECOVERY_PAGE_JOBS));
+        self.spawn_on(jobdb, async move { Ok(Event::Recovered(generation, page.await)) });
+    }
+
+    pub fn measure(&mut self, jobdb: &OwnedJobDb, folder: &Path) {
+        let (generation, name, folder) = (jobdb.generation, jobdb.db.name().to_owned(), folder.to_owned());
+        let archive = self.archive.folder().map(Path::to_owned);
+        self.running.spawn(async move { Event::Measured(generation, Space::measure(folder, &name, archive).await) });
+    }
+
+    pub fn take(&mut self, want: Want) {
+        let ownership = self.ownership.clone();
+        self.running.spawn(async move { Event::Took(ownership.take(want).await) });
+    }
+
+    pub fn release(&mut self, jobdb: OwnedJobDb) {
+        let (name, ownership) = (jobdb.db.name().to_owned(), self.ownership.clone());
+        tracing::info!(jobdb = name, unfinished = jobdb.live_jobs, "released the JobDB");
+        self.running.spawn(async move {
+            ownership.release(&name).await;
+            Event::Released
+        });
+    }
+
+    /// The task ends when the JobDB is let go.
+    fn spawn_on(&mut self, jobdb: &OwnedJobDb, task: impl Future<Output = Stored<Event>> + Send + 'static) {
+        let (generation, released) = (jobdb.generation, jobdb.released.clone());
+        self.running.spawn(async move {
+            let ended = released.run_until_cancelled_owned(task).await.unwrap_or(Ok(Event::Released));
+            ended.unwrap_or_else(|error| Event::Failed(generation, error))
+        });
+    }
+}
+
+fn scan(
+    jobdb: &OwnedJobDb,
+    filter: Filter,
+    after: Option<JobId>,
+    limit: usize,
+) -> impl Future<Output = Stored<Page>> + use<> {
+    let (db, outage) = (jobdb.db.clone(), jobdb.read_outage.clone());
+    async move { outage.retry(|| db.scan(&filter, after, limit)).await }
+}
