@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use centrifuge_schemas::mask;
 use centrifuge_storage::jobdb::JobDbServer;
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -86,7 +87,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     // A trial starts at once, so whatever can fail comes first.
     let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
     let catalog = storage::catalog_server(config)?;
-    let store = config.archive.open().await?;
+    let store = config.archive.open()?;
     let mut trials = Vec::new();
     if let Some(tls) = config.access.tls.clone() {
         trials.push(trial("api", config.api.url(), plain(https::check(tls, config.api.certificates.clone()))));
@@ -102,7 +103,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         Some((registry, consul)) => {
             let fleet = storage::fleet_to_inspect(config)?;
             let check = async move { registry.check().await.and(fleet.check().await) };
-            trial("consul", consul.url.origin().ascii_serialization(), plain(check))
+            trial("consul", mask::origin(&consul.url), plain(check))
         }
         None => {
             let (folders, cluster) = ([config.data_dir.clone(), config.sqlite_folder()], config.cluster.clone());
@@ -123,7 +124,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         trials.push(trial("cluster", config.cluster.clone(), plain(async move { fleet.check_identity().await })));
     }
     if let Some(endpoint) = config.tracing.endpoint.clone() {
-        let target = endpoint.origin().ascii_serialization();
+        let target = mask::origin(&endpoint);
         trials.push(trial("tracing", target, plain(async move { collector::check(&endpoint).await })));
     }
     Ok(trials)

@@ -127,7 +127,7 @@ async fn replay(
         let Some(kafka) = &config.kafka else { bail!(Usage("--rejects needs kafka.brokers in the config".into())) };
         replay::from_rejects(kafka, &config.routes, &config.settings, publisher, options, follow).await
     } else {
-        replay::from_archive(config::archive(source)?.open().await?, publisher, options, follow).await
+        replay::from_archive(config::archive(source)?.open()?, publisher, options, follow).await
     };
     Ok(report.map_err(|error| Usage(error.to_string()))?)
 }

@@ -7,7 +7,7 @@ use centrifuge_cluster::http::{self, Proxy};
 use centrifuge_cluster::tls;
 use centrifuge_ingest::{Outcome, Publisher};
 use centrifuge_schemas::form::JsonForm;
-use centrifuge_schemas::{Job, root_cause};
+use centrifuge_schemas::{Job, mask, root_cause};
 use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,7 +50,7 @@ impl Client {
 
     /// The address without its path or any password, for messages.
     pub fn origin(&self) -> String {
-        self.base.origin().ascii_serialization()
+        mask::origin(&self.base)
     }
 
     /// Parameters without a value are left out.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::{Job, Reason, Timestamp, TraceContext};
+use centrifuge_schemas::{Job, Reason, Timestamp, TraceContext, mask};
 use opentelemetry::trace::{Link, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
@@ -169,7 +169,7 @@ fn server(url: Url) -> [KeyValue; 3] {
     [
         KeyValue::new("server.address", url.host_str().unwrap_or_default().to_owned()),
         KeyValue::new("server.port", i64::from(url.port_or_known_default().unwrap_or_default())),
-        KeyValue::new("url.full", format!("{}/REDACTED", url.origin().ascii_serialization())),
+        KeyValue::new("url.full", format!("{}/REDACTED", mask::origin(&url))),
     ]
 }
 

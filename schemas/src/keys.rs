@@ -75,20 +75,13 @@ pub fn read<T: DeserializeOwned>(value: Value) -> Result<T, KeyError> {
         let (cause, kind) = match error.into_inner() {
             Fault::BadValue(cause) => (cause, Kind::BadValue),
             fault @ Fault::UnexpectedTable(_) => (fault.to_string(), Kind::UnexpectedTable),
-            Fault::Unknown { name, known } => match misspelling(&name, &known) {
+            Fault::Unknown { name, known } => match crate::parse::nearest(&name, known.iter().copied()) {
                 Some(near) => (format!("unknown key; did you mean {}?", join(&table, near)), Kind::Misspelt),
                 None => (format!("unknown key; the keys here are {}", known.join(", ")), Kind::Unknown(names)),
             },
         };
         KeyError { key, cause, kind }
     })
-}
-
-/// The one of `known` that a few slips would turn into `name`. A common start is not enough: many keys share one.
-fn misspelling<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
-    let scored = known.iter().map(|key| (strsim::normalized_damerau_levenshtein(&plain(name), &plain(key)), *key));
-    scored.filter(|(likeness, _)| *likeness >= 0.66).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| key)
 }
 
 /// The keys of the struct that these names lead to in a `T`. serde tells them only when it meets one that it lacks.

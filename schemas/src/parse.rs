@@ -45,11 +45,12 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// The one of `known` that `wanted` is probably a misspelling of.
+/// The one of `known` that a few slips would turn into `wanted`. A common start is not enough: many names share one.
 pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let wanted: String = wanted.chars().take(QUOTED_CHARS).flat_map(char::to_lowercase).collect();
-    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    let plain = |text: &str| text.chars().take(QUOTED_CHARS).collect::<String>().to_lowercase().replace(['_', '-'], "");
+    let wanted = plain(wanted);
+    let scored = known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wanted, &plain(name)), name));
+    scored.filter(|(likeness, _)| *likeness >= 0.66).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
 /// Reads `1h30m`, `500ms`, `2 days`, `PT5S` or `00:00:05`. A day is 24 hours.

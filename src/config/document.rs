@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use centrifuge_schemas::keys::{self, KeyError, Kind};
-use centrifuge_schemas::parse;
+use centrifuge_schemas::{Secrets, parse};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use toml::{Table, Value};
@@ -143,13 +143,9 @@ impl<'a> Document<'a> {
 
     /// A parser may quote what it was given, and what came from the environment or a file may be a secret.
     fn conceal(&self, key: &str, cause: String) -> String {
-        /// Anything shorter is no secret, and would be found all over the message.
-        const SHORTEST: usize = 6;
         let related = self.filled_in.iter().filter(|(other, _)| is_within(key, other) || is_within(other, key));
         let parts = related.flat_map(|(_, value)| value.split([',', '\n'])).map(str::trim);
-        parts
-            .filter(|part| part.len() >= SHORTEST)
-            .fold(cause, |cause, part| cause.replace(part, "…").replace(&part.escape_debug().to_string(), "…"))
+        Secrets::among(parts).cut_from(&cause)
     }
 }
 

@@ -157,29 +157,28 @@ pub struct ArchiveKeys {
 
 impl ArchiveKeys {
     pub fn validate(self, data_dir: &Path, cluster: &str, source: &Source) -> Result<Archive, KeyError> {
-        let url = self.url.map(|text| match text.split_once("://") {
-            None => filled(&text).map(|folder| source.locate(&folder).display().to_string()),
-            Some(("s3", rest)) if rest.is_empty() || rest.starts_with('/') => Err("the URL names no bucket"),
-            Some(("s3" | "file", _)) => Ok(text),
-            Some(_) => Err("it is s3://BUCKET/PREFIX or a folder; a store's own address goes in archive.endpoint"),
-        });
-        let url = url.transpose().map_err(|cause| KeyError::new("archive.url", cause))?;
-        if self.endpoint.is_some() && !url.as_ref().is_some_and(|url| url.starts_with("s3://")) {
-            return Err(KeyError::new("archive.url", "with archive.endpoint it must be s3://BUCKET/PREFIX"));
-        }
-        let url = url.unwrap_or_else(|| data_dir.join("archive").join(cluster).display().to_string());
-        Ok(Archive { url, endpoint: self.endpoint.map(|endpoint| endpoint.0) })
+        let url = match self.url {
+            None => data_dir.join("archive").join(cluster).display().to_string(),
+            Some(url) if url.contains("://") => url,
+            Some(folder) => {
+                let folder = filled(&folder).map_err(|cause| KeyError::new("archive.url", cause))?;
+                source.locate(&folder).display().to_string()
+            }
+        };
+        let archive = Archive { url, endpoint: self.endpoint.map(|endpoint| endpoint.0) };
+        archive.open().map_err(|cause| KeyError::new("archive.url", cause))?;
+        Ok(archive)
     }
 }
 
 pub struct Archive {
-    /// An `s3://` or `file://` URL, or a folder.
+    /// A store's URL, or a folder.
     pub url: String,
     pub endpoint: Option<String>,
 }
 
 impl Archive {
-    pub async fn open(&self) -> centrifuge_storage::Result<Arc<dyn archive::Archive>> {
+    pub fn open(&self) -> centrifuge_storage::Result<Arc<dyn archive::Archive>> {
         archive::open(&self.url, self.endpoint.as_deref())
     }
 }

@@ -227,6 +227,8 @@ fn a_bad_config_is_told_its_key_and_cause() {
         ("consul.url = 'http://c'", "jobdb.servers: it is required with consul.url"),
         (&format!("{mysql}\njobdb.retiring = ['other']"), "is not one of jobdb.servers (db:3306)"),
         (&format!("{mysql}\njobdb.retiring = ['db']"), "every server is retiring"),
+        ("archive.url = 'gs://bucket'", "archive.url: the URL has the unknown scheme"),
+        ("archive.endpoint = 'http://store'", "archive.url: a folder takes no archive.endpoint"),
         ("kafka.topic = 'a'", "kafka.brokers: it is required"),
         ("destinations.crm.signing_secrets = ['c2VjcmV0']", "destinations.crm.url: it is required"),
         ("destinations.crm.headers.Host = 'a'", "destinations.crm.headers.Host: "),

@@ -141,7 +141,7 @@ pub fn consul(config: &Config) -> Result<Option<Arc<ConsulRegistry>>> {
 }
 
 pub async fn open_archive(config: &Config) -> Result<Arc<dyn Archive>> {
-    let archive = config.archive.open().await?;
+    let archive = config.archive.open()?;
     first_look(archive.location(), archive.prepare()).await?;
     Ok(archive)
 }

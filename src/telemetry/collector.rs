@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use centrifuge_cluster::http::{Proxy, client};
 use centrifuge_cluster::tls::{self, Trust};
-use centrifuge_schemas::root_cause;
+use centrifuge_schemas::{mask, root_cause};
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
@@ -45,7 +45,7 @@ impl Collector {
             .with_endpoint(endpoint.as_str())
             .build()
             .context("cannot start the span exporter")?;
-        Ok(Self { exporter, client, origin: endpoint.origin().ascii_serialization(), exported, failing: false.into() })
+        Ok(Self { exporter, client, origin: mask::origin(endpoint), exported, failing: false.into() })
     }
 
     async fn post(&self, batch: Vec<SpanData>) -> Result<(), String> {

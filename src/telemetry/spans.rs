@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use centrifuge_cluster::Tracer;
+use centrifuge_schemas::mask;
 use opentelemetry::KeyValue;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::EnvResourceDetector;
@@ -33,11 +34,7 @@ impl Spans {
         config.warnings.iter().for_each(|warning| warn!("{warning}"));
         let Some(endpoint) = &config.endpoint else { return Ok(Self { tracer: Tracer::off(), processor: None }) };
 
-        info!(
-            collector = endpoint.origin().ascii_serialization(),
-            sample_ratio = config.sample_ratio,
-            "exporting spans"
-        );
+        info!(collector = mask::origin(endpoint), sample_ratio = config.sample_ratio, "exporting spans");
         let batching = BatchConfigBuilder::default()
             .with_max_queue_size(config.queue_spans)
             .with_max_export_batch_size(config.batch_spans)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use centrifuge_schemas::root_cause;
+use centrifuge_schemas::{mask, root_cause};
 use centrifuge_storage::{Result, StorageError};
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
@@ -111,7 +111,7 @@ impl ConsulRegistry {
     }
 
     fn name(&self) -> String {
-        format!("Consul at {}", &self.url[url::Position::BeforeHost..url::Position::AfterPort])
+        format!("Consul at {}", mask::origin(&self.url))
     }
 
     fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {

@@ -24,7 +24,7 @@ struct FolderArchive {
 
 pub(super) fn open(root: &Path, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
     if endpoint.is_some() {
-        return Err(StorageError::Invalid("archive.url is a folder, which takes no archive.endpoint".into()));
+        return Err(StorageError::Invalid("a folder takes no archive.endpoint; that is for s3://".into()));
     }
     let root = disk::absolute(root)?;
     Ok(Arc::new(FolderArchive { location: root.display().to_string(), root }))
@@ -32,7 +32,7 @@ pub(super) fn open(root: &Path, endpoint: Option<&str>) -> Result<Arc<dyn Archiv
 
 pub(super) fn open_url(place: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
     let path = url::Url::parse(&format!("file://{place}")).ok().and_then(|url| url.to_file_path().ok());
-    let relative = || StorageError::Invalid("archive.url is not an absolute file URL; write file:///folder".into());
+    let relative = || StorageError::Invalid("the URL is not absolute; archive.url is file:///folder".into());
     open(&path.ok_or_else(relative)?, endpoint)
 }
 

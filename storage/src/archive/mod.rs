@@ -27,5 +27,5 @@ pub fn open(url: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
         },
     };
     let forms: Vec<_> = STORES.iter().map(|(scheme, place, _)| format!("{scheme}://{place}")).collect();
-    Err(StorageError::Invalid(format!("archive.url {cause}; use {} or a folder's path", forms.join(", "))))
+    Err(StorageError::Invalid(format!("the URL {cause}; archive.url is {} or a folder", forms.join(", "))))
 }

@@ -53,7 +53,7 @@ struct Connection {
 pub(super) fn open(place: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
     let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
     if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_')) {
-        return Err(StorageError::Invalid("archive.url has no valid bucket; write s3://bucket/prefix".into()));
+        return Err(StorageError::Invalid("the URL has no valid bucket; archive.url is s3://bucket/prefix".into()));
     }
     let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
     Ok(Arc::new(S3Archive {
