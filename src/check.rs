@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use centrifuge_ingest::check_kafka;
 use centrifuge_schemas::mask;
 use centrifuge_storage::jobdb::JobDbServer;
 use futures_util::future::try_join_all;
@@ -94,7 +95,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     }
     if let Some(kafka) = config.kafka.clone() {
         let routes = config.routes.clone();
-        trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(kafka.check(&routes).await?) }));
+        trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(check_kafka(&kafka, &routes).await?) }));
     }
     for server in servers {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));

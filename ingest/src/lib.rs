@@ -11,7 +11,7 @@ pub mod send;
 
 pub use consumer::{ConsumerParts, Readiness, consume};
 pub use error::Error;
-pub use kafka::{KafkaOptions, check_properties};
+pub use kafka::{KafkaOptions, check_kafka, check_properties};
 pub use publisher::{Outcome, Publisher, TopicPublisher};
 
 #[cfg(test)]

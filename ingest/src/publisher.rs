@@ -8,7 +8,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
 
-use crate::kafka::{Producer, blocking, is_too_large};
+use crate::kafka::{OwnTopic, Producer, blocking, is_too_large};
 use crate::{Error, KafkaOptions};
 
 /// May 2014. The in-memory broker answers with a made-up time before it.
@@ -44,7 +44,7 @@ impl TopicPublisher {
     pub async fn open(options: &KafkaOptions) -> Result<Self, Error> {
         let (options, producer) = (options.clone(), Producer::new(options.clone(), true));
         blocking(move || {
-            options.jobs().ensure(|topic| producer.has_topic(topic))?;
+            OwnTopic::jobs(&options).ensure(|topic| producer.has_topic(topic))?;
             Ok(Self { producer, topic: options.topic.into() })
         })
         .await

@@ -1,7 +1,6 @@
 //! Empties the SQLite folder of a cluster that has moved to MySQL. Only the process on that machine can, so it need
 //! not lead; the lock on `data_dir` keeps others out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Router;
@@ -16,13 +15,13 @@ use tokio_util::sync::CancellationToken;
 use crate::drain::{self, Drainer};
 use crate::problems::{Problems, Subject};
 
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Returns once the folder is empty, or at `stop`.
 pub async fn carry_over(folder: &dyn JobDbServer, router: Router, stop: CancellationToken) {
-    let drainer = Arc::new(Drainer { router, problems: Problems::default(), moved: Default::default(), stop });
+    let drainer = Drainer { router, problems: Problems::default(), moved: Default::default(), stop };
     while !drainer.stop.is_cancelled() {
-        if drainer.stop.run_until_cancelled(know_the_pauses(&drainer.router)).await == Some(true) {
+        if drainer.stop.run_until_cancelled(reload_pauses(&drainer.router)).await == Some(true) {
             match empty(&drainer, folder).await {
                 Ok(()) => return,
                 Err(error) => {
@@ -31,19 +30,19 @@ pub async fn carry_over(folder: &dyn JobDbServer, router: Router, stop: Cancella
                 }
             }
         }
-        drainer.stop.run_until_cancelled(sleep(RETRY)).await;
+        drainer.stop.run_until_cancelled(sleep(RETRY_DELAY)).await;
     }
 }
 
 /// The folder's pauses have only just come to the registry.
-async fn know_the_pauses(router: &Router) -> bool {
+async fn reload_pauses(router: &Router) -> bool {
     let links = router.links();
     let replies = join_all(links.iter().map(|(_, link)| link.control(Request::ReloadPauses))).await;
     !replies.is_empty() && replies.iter().all(|reply| reply.is_ok())
 }
 
 /// One JobDB that fails holds up no other.
-async fn empty(drainer: &Arc<Drainer>, folder: &dyn JobDbServer) -> Result<()> {
+async fn empty(drainer: &Drainer, folder: &dyn JobDbServer) -> Result<()> {
     let mut outcome = Ok(());
     for name in folder.list().await? {
         let emptied = match Condition::of(folder, &name).await {

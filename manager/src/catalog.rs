@@ -1,4 +1,4 @@
-//! The leader's care of the catalog: it is in step with the registry, on the right server, and free of old actions.
+//! The leader keeps the catalog in step with the registry, on the right server, and free of old actions.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,37 +8,38 @@ use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::control::{Phase, Reply, Request};
 use centrifuge_storage::Result;
 use futures_util::future::join_all;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::leadership::Term;
 use crate::problems::Subject;
+use crate::term::Term;
 
-const EVERY: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_secs(5);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a Director takes to learn of an action, and the API to count what it reached.
-const ACTION_LIFE: Duration = Duration::from_secs(60);
+const ACTION_TTL: Duration = Duration::from_secs(60);
 /// So that their keys fit in one of the registry's values.
 const ACTIONS_AT_ONCE: usize = 100;
 
 /// Runs until it is dropped.
-pub(crate) async fn keep(term: &Term, mut retiring: watch::Receiver<BTreeSet<String>>) {
+pub(crate) async fn run(term: &Term) {
+    let mut retiring = term.retiring.clone();
     loop {
         let marked = retiring.borrow_and_update().clone();
-        let problem = tend(term, &marked).await.err().map(|error| format!("cannot update the catalog: {error}"));
+        let problem = update(term, &marked).await.err().map(|error| format!("cannot update the catalog: {error}"));
         term.problems.set(Subject::Catalog, problem);
         tokio::select! {
             biased;
             Ok(()) = retiring.changed() => {}
-            () = tokio::time::sleep(EVERY) => {}
+            () = tokio::time::sleep(INTERVAL) => {}
         }
     }
 }
 
-async fn tend(term: &Term, retiring: &BTreeSet<String>) -> Result<()> {
+async fn update(term: &Term, retiring: &BTreeSet<String>) -> Result<()> {
     term.fleet.sync().await?;
     term.fleet.catalog().reconcile(retiring).await?;
     let mut old = term.fleet.controls().await?.actions;
-    old.retain(|action| Timestamp::now().since(action.at) > ACTION_LIFE);
+    old.retain(|action| Timestamp::now().since(action.at) > ACTION_TTL);
     old.truncate(ACTIONS_AT_ONCE);
     if !old.is_empty() && every_job_is_with_a_director(term).await {
         term.fleet.remove_actions(&old).await?;
@@ -48,7 +49,7 @@ async fn tend(term: &Term, retiring: &BTreeSet<String>) -> Result<()> {
 
 async fn every_job_is_with_a_director(term: &Term) -> bool {
     let links = term.router.links();
-    let replies = join_all(links.iter().map(|(_, link)| timeout(EVERY, link.control(Request::Report)))).await;
+    let replies = join_all(links.iter().map(|(_, link)| timeout(REPORT_TIMEOUT, link.control(Request::Report)))).await;
     let active = |reply| match reply {
         Ok(Ok(Reply::Report(report))) if report.phase == Phase::Ready => report.jobdb,
         _ => None,

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Router;
-use centrifuge_cluster::registry::Condition;
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
@@ -21,7 +20,6 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::leadership::Term;
 use crate::problems::{Problems, Subject};
 
 /// Well within what a Director takes in one call. A larger job travels alone.
@@ -30,9 +28,9 @@ const BATCH_BYTES: u64 = 2 << 20;
 /// Enough to keep reading while the Directors commit.
 const BATCHES_IN_FLIGHT: usize = 4;
 /// The pause before jobs that no Director took are offered again, or a commit is repeated.
-const RETRY: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// Refusals of one batch before it is a problem; a Director that is cycling refuses for a moment.
-const QUIET_REFUSALS: u32 = 10;
+const TOLERATED_REFUSALS: u32 = 10;
 /// Tries at writing `moved`. Giving up is safe, but the next drain hands those jobs over again.
 const COMMIT_TRIES: u32 = 20;
 
@@ -44,6 +42,7 @@ pub(crate) enum Ending {
 }
 
 /// What drains work with.
+#[derive(Clone)]
 pub(crate) struct Drainer {
     pub router: Router,
     pub problems: Problems,
@@ -51,25 +50,7 @@ pub(crate) struct Drainer {
     pub stop: CancellationToken,
 }
 
-/// Gets rid of a JobDB that was found in the condition `expected`.
-pub(crate) async fn dispose(
-    term: &Arc<Term>,
-    server: &dyn JobDbServer,
-    name: &str,
-    expected: Condition,
-) -> Result<Ending> {
-    let Some(lock) = term.session.lock_jobdb(name).await? else { return Ok(Ending::Left) };
-    let ending = match Condition::of(server, name).await {
-        Condition::Unreadable(error) => Err(error),
-        found if found != expected || !term.session.leads() => Ok(Ending::Left),
-        Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
-        _ => drain(&term.drainer, server, name).await,
-    };
-    lock.release().await;
-    ending
-}
-
-pub(crate) async fn drain(drainer: &Arc<Drainer>, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
+pub(crate) async fn drain(drainer: &Drainer, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
     let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0, damaged: Damaged::new(), left_over: None };
@@ -89,7 +70,7 @@ pub(crate) async fn drain(drainer: &Arc<Drainer>, server: &dyn JobDbServer, name
 }
 
 struct Drain {
-    drainer: Arc<Drainer>,
+    drainer: Drainer,
     db: Arc<dyn JobDb>,
     writer: Box<dyn JobDbWriter>,
     moved: u64,
@@ -105,7 +86,7 @@ fn note(damaged: &mut Damaged, found: Vec<Damage>) {
 }
 
 /// How one offer of a batch to the Directors went.
-struct Handover {
+struct Offer {
     /// Each with its attempts so far.
     taken: Vec<(JobId, u32)>,
     refused: Vec<Submission>,
@@ -117,26 +98,26 @@ impl Drain {
     /// Moves what one scan finds. False only if it scanned the whole JobDB and found nothing live.
     async fn pass(&mut self) -> Result<bool> {
         let mut scan = Scan::new(self.db.clone());
-        let mut handovers = JoinSet::new();
+        let mut offers = JoinSet::new();
         // After a failure, and at a stop, the batches in flight are still settled: those jobs have left.
         let mut failure = None;
         loop {
             let going = failure.is_none() && !self.drainer.stop.is_cancelled();
-            if going && !scan.is_done() && handovers.len() < BATCHES_IN_FLIGHT {
+            if going && !scan.is_done() && offers.len() < BATCHES_IN_FLIGHT {
                 match scan.next_batch(&mut self.damaged).await.map(|ids| self.movable(ids)) {
                     Ok(ids) if ids.is_empty() => {}
-                    Ok(ids) => drop(handovers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
+                    Ok(ids) => drop(offers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
                     Err(error) => failure = Some(error),
                 }
                 continue;
             }
-            let Some(joined) = handovers.join_next().await else { break };
+            let Some(joined) = offers.join_next().await else { break };
             match joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-                Ok(Handover { taken, refused, refusals, damaged }) => {
+                Ok(Offer { taken, refused, refusals, damaged }) => {
                     note(&mut self.damaged, damaged);
                     self.mark_moved(taken).await?;
                     if going && !refused.is_empty() {
-                        handovers.spawn(offer_again(self.drainer.clone(), self.db.clone(), refused, refusals));
+                        offers.spawn(offer_again(self.drainer.clone(), self.db.clone(), refused, refusals));
                     }
                 }
                 Err(error) => failure = Some(error),
@@ -188,7 +169,7 @@ impl Drain {
                 return Err(error);
             }
             tries += 1;
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
         self.moved += jobs.len() as u64;
         self.drainer.moved.inc_by(jobs.len() as u64);
@@ -238,7 +219,7 @@ impl Scan {
     }
 }
 
-async fn read_and_offer(drainer: Arc<Drainer>, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Handover> {
+async fn read_and_offer(drainer: Drainer, db: Arc<dyn JobDb>, ids: Vec<JobId>) -> Result<Offer> {
     let (mut jobs, damaged) = read_around_damage(&*db, &ids, |ids| db.histories(ids)).await?;
     if jobs.len() + damaged.len() < ids.len() {
         return Err(StorageError::Invalid("it lists live jobs that cannot be read".into()));
@@ -247,20 +228,15 @@ async fn read_and_offer(drainer: Arc<Drainer>, db: Arc<dyn JobDb>, ids: Vec<JobI
     jobs.retain(|stored| stored.last().is_some_and(|last| last.state.is_live()));
     jobs.sort_by_key(|stored| stored.job.id);
     let jobs = jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect();
-    Ok(Handover { damaged, ..offer(&drainer, db.name(), jobs, 0).await })
+    Ok(Offer { damaged, ..offer(&drainer, db.name(), jobs, 0).await })
 }
 
-async fn offer_again(
-    drainer: Arc<Drainer>,
-    db: Arc<dyn JobDb>,
-    jobs: Vec<Submission>,
-    refusals: u32,
-) -> Result<Handover> {
-    sleep(RETRY).await;
+async fn offer_again(drainer: Drainer, db: Arc<dyn JobDb>, jobs: Vec<Submission>, refusals: u32) -> Result<Offer> {
+    sleep(RETRY_DELAY).await;
     Ok(offer(&drainer, db.name(), jobs, refusals).await)
 }
 
-async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: u32) -> Handover {
+async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: u32) -> Offer {
     let attempts = |job: &Submission| match job {
         Submission::Moved(stored) => stored.last().map_or(0, |last| last.attempt),
         Submission::New(_) => 0,
@@ -268,13 +244,13 @@ async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: 
     let mut taken: Vec<_> = jobs.iter().map(|job| (job.job().id, attempts(job))).collect();
     let Err(untaken) = drainer.router.submit(jobs).await else {
         drainer.problems.set(Subject::Drain(jobdb.to_owned()), None);
-        return Handover { taken, refused: Vec::new(), refusals, damaged: Vec::new() };
+        return Offer { taken, refused: Vec::new(), refusals, damaged: Vec::new() };
     };
-    if refusals >= QUIET_REFUSALS {
+    if refusals >= TOLERATED_REFUSALS {
         let problem = format!("the jobs of {jobdb} wait for a Director to take them: {}", untaken.cause);
         drainer.problems.set(Subject::Drain(jobdb.to_owned()), Some(problem));
     }
     let refused: BTreeSet<_> = untaken.jobs.iter().map(|job| job.job().id).collect();
     taken.retain(|(id, _)| !refused.contains(id));
-    Handover { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1), damaged: Vec::new() }
+    Offer { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1), damaged: Vec::new() }
 }

@@ -4,13 +4,14 @@
 mod carry_over;
 mod catalog;
 mod drain;
-mod leadership;
 mod liveness;
+mod manager;
 mod metrics;
 mod placements;
 mod pool;
 mod problems;
 mod shares;
+mod term;
 
 pub use carry_over::carry_over;
-pub use leadership::{Manager, ManagerOptions};
+pub use manager::{Manager, ManagerOptions};

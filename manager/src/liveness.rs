@@ -1,5 +1,5 @@
-//! Whether each Director lives, by asking it. Its session is a poor witness: it lasts up to 20 s beyond a kill, and it
-//! ends when a Consul agent restarts. A wrong verdict harms no job, since the JobDB fences.
+//! Whether each Director lives, by asking it. Its session does not tell: it lasts up to 20 s beyond a kill, and it
+//! ends when a Consul agent restarts. A wrong guess harms no job, since the JobDB fences.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -16,12 +16,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::problems::{Problems, Subject};
 
-const ASK_EVERY: Duration = Duration::from_millis(500);
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A Director without a session loses its JobDBs after this long without an answer.
-const SILENCE: Duration = Duration::from_secs(4);
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(4);
 /// It keeps its shares of the limits for this much longer: until its JobDB is sealed, and its next commit has failed.
-const FENCING: Duration = Duration::from_secs(7);
+const FENCING_TIME: Duration = Duration::from_secs(7);
 const REMEMBERED_EVICTIONS: usize = 1_000;
 
 /// Every Manager asks, because the leader may have died in one process with a Director.
@@ -48,7 +48,7 @@ impl Liveness {
             drop(before);
             problems.set(Subject::Sessionless, liveness.problem());
             // New members or the time passing: both are reasons to look again.
-            let _ = timeout(ASK_EVERY, members.changed()).await;
+            let _ = timeout(PROBE_INTERVAL, members.changed()).await;
         }
     }
 
@@ -63,21 +63,21 @@ impl Liveness {
     }
 
     async fn follow(self: Arc<Self>, id: String, link: Arc<dyn Link>) {
-        let (mut answered_at, mut dismissed_at) = (Instant::now(), None);
+        let (mut answered_at, mut failed_at) = (Instant::now(), None);
         loop {
             let reply = timeout(ANSWER_TIMEOUT, link.control(Request::Report)).await;
             let record = self.sessionless().into_iter().find(|record| record.member.id == id);
             let outcome = match (reply, record) {
                 (Ok(Ok(Reply::Report(report))), record) => {
-                    (answered_at, dismissed_at) = (Instant::now(), None);
+                    (answered_at, failed_at) = (Instant::now(), None);
                     self.evicted.lock().retain(|evicted| *evicted != id);
                     self.update(record, Some(report)).await
                 }
                 (Ok(Err(LinkError::Gone(_))), record) if record.is_some() || !self.evicted.lock().contains(&id) => {
                     self.evict(&id, "refuses connections").await
                 }
-                (_, Some(record)) if answered_at.elapsed() >= SILENCE => {
-                    match dismissed_at.get_or_insert_with(Instant::now).elapsed() < FENCING {
+                (_, Some(record)) if answered_at.elapsed() >= FAILURE_TIMEOUT => {
+                    match failed_at.get_or_insert_with(Instant::now).elapsed() < FENCING_TIME {
                         true => self.update(Some(record), None).await,
                         false => self.evict(&id, "has no session and does not answer").await,
                     }
@@ -87,7 +87,7 @@ impl Liveness {
             if let Err(error) = outcome {
                 tracing::debug!(%error, director = id, "cannot tell the registry how a Director is");
             }
-            sleep(ASK_EVERY).await;
+            sleep(PROBE_INTERVAL).await;
         }
     }
 

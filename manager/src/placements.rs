@@ -6,27 +6,27 @@ use centrifuge_cluster::registry::{Inventory, JobDbState, Placement};
 use centrifuge_storage::Result;
 use tokio::time::{sleep, timeout};
 
-use crate::leadership::Term;
 use crate::problems::Subject;
+use crate::term::Term;
 
 /// JobDBs come into use and go with a change of locks; only spares come without one.
-const EVERY: Duration = Duration::from_secs(10);
-const GAP: Duration = Duration::from_millis(250);
-const LAST_LOOK: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(10);
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+const FINAL_UPDATE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) async fn keep(term: &Term) {
+pub(crate) async fn run(term: &Term) {
     let follow = async {
         let mut views = term.fleet.watch();
         loop {
             let locks = views.borrow_and_update().locks();
             update(term).await;
-            sleep(GAP).await;
-            let _ = timeout(EVERY, async { views.wait_for(|view| view.locks() != locks).await.is_ok() }).await;
+            sleep(MIN_INTERVAL).await;
+            let _ = timeout(INTERVAL, async { views.wait_for(|view| view.locks() != locks).await.is_ok() }).await;
         }
     };
     term.over.run_until_cancelled(follow).await;
     // The config may be about to change. A look that takes too long leaves the record from a moment ago.
-    let _ = timeout(LAST_LOOK, update(term)).await;
+    let _ = timeout(FINAL_UPDATE_TIMEOUT, update(term)).await;
 }
 
 async fn update(term: &Term) {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use centrifuge_schemas::Name;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::ledger::Partition;
-use super::turns::Progress;
+use super::rotation::Progress;
+use super::tracker::Partition;
 
 /// librdkafka tries a batch again twice a second, but more rarely beside a backlog.
 const BATCH_SHOWN: Duration = Duration::from_secs(60);
@@ -54,16 +54,16 @@ impl Faults {
         let mut problems = Vec::new();
         for (offset, (_, reason)) in &self.batches {
             let stuck = partitions.iter().filter(|(_, progress)| progress.next == *offset && progress.unread() > 0);
-            let mut places: Vec<_> = stuck
+            let mut locations: Vec<_> = stuck
                 .map(|((topic, id), progress)| {
                     format!("{} records of the topic {topic:?}, partition {id},", progress.unread())
                 })
                 .collect();
-            if places.is_empty() {
-                places.push("records".to_owned());
+            if locations.is_empty() {
+                locations.push("records".to_owned());
             }
-            let problem = |place| format!("{place} wait at a batch that cannot be read: {reason}; {ADVICE}");
-            problems.extend(places.iter().map(problem));
+            let problem = |location| format!("{location} wait at a batch that cannot be read: {reason}; {ADVICE}");
+            problems.extend(locations.iter().map(problem));
         }
         problems
     }
@@ -79,8 +79,8 @@ pub fn loss(topic: &str, records: u64) -> String {
 /// The partition and the offset in librdkafka's line on an offset that is out of range, of which it tells in no other
 /// way: `[thrd:main]: orders [0]: offset reset (at offset 100 (leader epoch 0), broker 1) to …`.
 pub fn out_of_range(line: &str) -> Option<(Partition, i64)> {
-    let (place, rest) = line.split_once("]: offset reset (at offset ")?;
-    let (topic, partition) = place.rsplit_once(" [")?;
+    let (head, rest) = line.split_once("]: offset reset (at offset ")?;
+    let (topic, partition) = head.rsplit_once(" [")?;
     Some(((topic.rsplit(' ').next()?.into(), partition.parse().ok()?), rest.split(' ').next()?.parse().ok()?))
 }
 

@@ -13,25 +13,25 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Reb
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use super::dispatcher::{Batch, Dispatcher};
 use super::faults::{self, Faults};
-use super::handover::{Batch, Handover};
-use super::ledger::Partition;
-use super::places::Place;
-use super::turns::Turns;
+use super::offset_store::TopicOffsets;
+use super::rotation::Rotation;
+use super::tracker::Partition;
 use crate::kafka::{Context, Throttle, TopicId, TopicIds, topics};
 
 pub type GroupConsumer = BaseConsumer<Group>;
 
 /// The consumer's context. Its callbacks run on the reading thread, inside a poll.
 pub struct Group {
-    pub handover: Arc<Handover>,
+    pub dispatcher: Arc<Dispatcher>,
     pub context: Context,
-    /// Here, so that a revoke can hand over what the interrupted read has gathered.
+    /// Here, so that a revoke can hand over what the interrupted read has collected.
     pub batch: Mutex<Batch>,
     /// Whether the group has answered with an assignment, be it empty.
     pub joined: AtomicBool,
     pub faults: Mutex<Faults>,
-    pub turns: Mutex<Turns>,
+    pub rotation: Mutex<Rotation>,
     /// Whether all partitions are paused, because no more may be read.
     held: AtomicBool,
     paused: Mutex<BTreeSet<Partition>>,
@@ -47,14 +47,14 @@ fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
 }
 
 impl Group {
-    pub fn new(handover: Arc<Handover>) -> Self {
+    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
         Self {
-            handover,
+            dispatcher,
             context: Context::default(),
             batch: Mutex::default(),
             joined: AtomicBool::new(false),
             faults: Mutex::default(),
-            turns: Mutex::default(),
+            rotation: Mutex::default(),
             held: AtomicBool::new(false),
             paused: Mutex::default(),
             committing: Mutex::default(),
@@ -69,7 +69,7 @@ impl Group {
         let batch = mem::take(&mut *self.batch.lock());
         let any = !batch.read.is_empty();
         if any {
-            self.handover.dispatch(batch);
+            self.dispatcher.dispatch(batch);
         }
         any
     }
@@ -80,7 +80,7 @@ impl Group {
 
     pub fn set_held(&self, consumer: &GroupConsumer, held: bool) {
         if self.held.swap(held, Relaxed) != held {
-            self.handover.metrics.paused.set(held.into());
+            self.dispatcher.metrics.paused.set(held.into());
             self.update_pauses(consumer);
         }
     }
@@ -88,9 +88,9 @@ impl Group {
     /// Pauses the partitions that must not be read now, and resumes the others. Only the reading thread may.
     pub fn update_pauses(&self, consumer: &GroupConsumer) {
         let wanted: BTreeSet<_> = {
-            let (ledger, turns) = (self.handover.ledger.lock(), self.turns.lock());
-            let waits = |it: &Partition| self.is_held() || ledger.next(it).is_none() || turns.yields(it);
-            ledger.assigned().into_iter().filter(waits).collect()
+            let (tracker, rotation) = (self.dispatcher.tracker.lock(), self.rotation.lock());
+            let waits = |it: &Partition| self.is_held() || tracker.next(it).is_none() || rotation.yields(it);
+            tracker.assigned().into_iter().filter(waits).collect()
         };
         let mut paused = self.paused.lock();
         pause(consumer, wanted.difference(&paused), true);
@@ -101,15 +101,15 @@ impl Group {
 
     pub fn commit(&self, consumer: &GroupConsumer) {
         let _committing = self.committing.lock();
-        let offsets = self.handover.ledger.lock().uncommitted();
+        let offsets = self.dispatcher.tracker.lock().uncommitted();
         if offsets.is_empty() {
             return;
         }
         let list = topics::list(offsets.iter().map(|((topic, id), offset)| (&**topic, *id, Offset::Offset(*offset))));
         match list.and_then(|list| consumer.commit(&list, CommitMode::Sync)) {
-            Ok(()) => self.handover.ledger.lock().note_committed(&offsets),
+            Ok(()) => self.dispatcher.tracker.lock().note_committed(&offsets),
             Err(error) => {
-                self.handover.metrics.commit_failures.inc();
+                self.dispatcher.metrics.commit_failures.inc();
                 if self.commit_warning.due() {
                     tracing::warn!("cannot commit Kafka offsets for now: {}", self.context.explain(&error));
                 }
@@ -120,7 +120,7 @@ impl Group {
     /// librdkafka goes on at its old offsets in a topic that was deleted and made again, and so would skip records.
     /// This comes before each commit.
     pub fn identify_topics(&self, consumer: &GroupConsumer) {
-        let assigned = self.handover.ledger.lock().assigned();
+        let assigned = self.dispatcher.tracker.lock().assigned();
         let mut names: Vec<&str> = assigned.iter().map(|(topic, _)| &**topic).collect();
         names.dedup();
         let ids = self.topic_ids.read(consumer.client(), &names).unwrap_or_else(|error| {
@@ -130,7 +130,7 @@ impl Group {
             Vec::new()
         });
         for (topic, id) in ids {
-            if self.handover.ledger.lock().note_topic_id(&topic, id) {
+            if self.dispatcher.tracker.lock().note_topic_id(&topic, id) {
                 tracing::warn!(?topic, "the Kafka topic was deleted and made again; reading it from its beginning");
             }
         }
@@ -140,18 +140,18 @@ impl Group {
         Ok(self.topic_ids.read(consumer.client(), &[topic])?.pop().map(|(_, id)| id))
     }
 
-    /// Moves the client to where the ledger has it start. Only the reading thread may, between batches.
+    /// Moves the client to where the tracker has it start. Only the reading thread may, between batches.
     pub fn seek(&self, consumer: &GroupConsumer) {
-        let seeks = self.handover.ledger.lock().seeks();
+        let seeks = self.dispatcher.tracker.lock().seeks();
         for (partition @ (topic, id), offset) in &seeks {
-            match consumer.seek(topic, *id, Offset::Offset(*offset), topics::ANSWER) {
-                Ok(()) => self.handover.ledger.lock().note_seek(partition, *offset),
+            match consumer.seek(topic, *id, Offset::Offset(*offset), topics::REQUEST_TIMEOUT) {
+                Ok(()) => self.dispatcher.tracker.lock().note_seek(partition, *offset),
                 Err(error) => tracing::debug!(%error, ?topic, partition = id, "cannot go to the partition's start yet"),
             }
         }
     }
 
-    /// Starts each partition at the group's offset. One without stays paused until the keeper has found its start.
+    /// Starts each partition at the group's offset. One without stays paused until maintenance has found its start.
     fn take(&self, consumer: &GroupConsumer, list: &TopicPartitionList) {
         let partitions = partitions_of(list);
         if partitions.is_empty() {
@@ -160,32 +160,32 @@ impl Group {
         let committed = topics::committed(consumer, partitions.iter().map(|(topic, id)| (&**topic, *id)))
             .inspect_err(|error| tracing::debug!(%error, "cannot read the group's offsets yet"))
             .unwrap_or_default();
-        let mut ledger = self.handover.ledger.lock();
-        ledger.assign(&partitions);
+        let mut tracker = self.dispatcher.tracker.lock();
+        tracker.assign(&partitions);
         for (mut element, partition @ (topic, id)) in list.elements().into_iter().zip(&partitions) {
             let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok());
             let offset = found.and_then(|found| found.offset().to_raw()).filter(|offset| *offset >= 0);
             if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(offset.unwrap_or(0))).ok()) {
-                ledger.resume_at(partition, offset);
+                tracker.resume_at(partition, offset);
             }
         }
     }
 
-    /// Lets the batches of these partitions land and commits them, so that the next reader repeats nothing. Returns
+    /// Lets the batches of these partitions complete and commits them, so that the next reader repeats nothing. Returns
     /// how far every topic had been read by then.
-    pub fn give_up(&self, consumer: &GroupConsumer, partitions: &[Partition]) -> BTreeMap<Name, Place> {
+    pub fn revoke(&self, consumer: &GroupConsumer, partitions: &[Partition]) -> BTreeMap<Name, TopicOffsets> {
         self.dispatch();
         if !consumer.assignment_lost() {
-            self.handover.settle(partitions);
-            if !self.handover.ledger.lock().uncommitted().is_empty() {
+            self.dispatcher.settle(partitions);
+            if !self.dispatcher.tracker.lock().uncommitted().is_empty() {
                 self.identify_topics(consumer);
             }
             self.commit(consumer);
         }
-        let (_committing, mut ledger) = (self.committing.lock(), self.handover.ledger.lock());
-        let places = ledger.places();
-        ledger.revoke(partitions);
-        places
+        let (_committing, mut tracker) = (self.committing.lock(), self.dispatcher.tracker.lock());
+        let offsets = tracker.safe_offsets();
+        tracker.revoke(partitions);
+        offsets
     }
 }
 
@@ -205,7 +205,7 @@ fn pause<'a>(consumer: &GroupConsumer, partitions: impl Iterator<Item = &'a Part
 impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let missed = faults::out_of_range(message);
-        if missed.is_none_or(|(partition, offset)| self.handover.ledger.lock().note_missed(&partition, offset)) {
+        if missed.is_none_or(|(partition, offset)| self.dispatcher.tracker.lock().note_missed(&partition, offset)) {
             self.context.log(level, facility, message);
         }
     }
@@ -225,7 +225,7 @@ impl ConsumerContext for Group {
         match rebalance {
             Rebalance::Assign(list) => self.take(consumer, list),
             Rebalance::Revoke(list) => {
-                self.give_up(consumer, &partitions_of(list));
+                self.revoke(consumer, &partitions_of(list));
                 // A pause would outlive the assignment.
                 self.update_pauses(consumer);
                 tracing::info!(

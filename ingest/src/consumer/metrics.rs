@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::ledger::Hold;
+use super::tracker::Backpressure;
 
 type Label = [(&'static str, &'static str); 1];
 type Topic = [(&'static str, String); 1];
@@ -57,12 +57,12 @@ impl Metrics {
         metrics
     }
 
-    pub fn held(&self, hold: Hold, time: Duration) {
-        let seconds = match hold {
-            Hold::Pipeline(_) => return,
-            Hold::NoDirector => &self.no_director,
-            Hold::SlowDirector => &self.slow_director,
-            Hold::RejectsTopic => &self.rejects_topic,
+    pub fn held(&self, cause: Backpressure, time: Duration) {
+        let seconds = match cause {
+            Backpressure::Pipeline(_) => return,
+            Backpressure::NoDirector => &self.no_director,
+            Backpressure::SlowDirector => &self.slow_director,
+            Backpressure::RejectsTopic => &self.rejects_topic,
         };
         seconds.inc_by(time.as_secs_f64());
     }

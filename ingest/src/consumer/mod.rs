@@ -1,18 +1,18 @@
 //! The Kafka consumer. One thread reads records into batches, async tasks hand the batches over, and a second thread
-//! does what blocks on a broker: starts, commits, lag and the subscription. They meet in the ledger.
+//! does what blocks on a broker: starts, commits, lag and the subscription. They meet in the offset tracker.
 
+mod dispatcher;
 mod faults;
 mod group;
-mod handover;
-mod keeper;
-mod ledger;
+mod maintenance;
 mod metrics;
-mod places;
+mod offset_store;
 mod reader;
 mod rejects;
+mod rotation;
 mod starts;
 mod subscription;
-mod turns;
+mod tracker;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -28,23 +28,23 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::dispatcher::Dispatcher;
 use self::group::{Group, GroupConsumer};
-use self::handover::Handover;
-use self::keeper::{Findings, Keeper};
+use self::maintenance::{Health, Maintenance};
 use self::metrics::Metrics;
-use self::places::Places;
+use self::offset_store::OffsetStore;
 use self::reader::Reader;
 use crate::kafka::Throttle;
 use crate::{Error, KafkaOptions};
 
 /// How long a stop waits for the last batches, the last commit and the goodbye to the group.
-const STOP: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 /// Well within the time after which the registry forgets a report.
-const REPORT_LAG: Duration = Duration::from_secs(3);
+const REPORT_INTERVAL: Duration = Duration::from_secs(3);
 /// Lag is measured every second. One this old is withdrawn, so that an outage of Kafka does not pass for no lag.
 const STALE_LAG: Duration = Duration::from_secs(15);
 /// If Kafka loses the group's offsets and ingest is killed, the records of about this long are read again.
-const SAVE_PLACES: Duration = Duration::from_secs(3);
+const SAVE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct ConsumerParts {
     /// Names this process in its lag reports.
@@ -58,7 +58,7 @@ pub struct ConsumerParts {
 
 /// Ready means that a record produced from now on will be delivered.
 #[derive(Clone)]
-pub struct Readiness(Arc<Handover>, watch::Receiver<Option<String>>);
+pub struct Readiness(Arc<Dispatcher>, watch::Receiver<Option<String>>);
 
 impl Readiness {
     pub fn ready(&self) -> Result<(), String> {
@@ -77,30 +77,30 @@ pub fn consume(
     metrics: &mut Registry,
 ) -> Result<(Readiness, impl Future<Output = Result<(), Error>> + use<>), Error> {
     let ConsumerParts { id, routes, settings, router, tracer, fleet } = parts;
-    let handover = Arc::new(Handover::new(&options, router, Metrics::new(metrics), Handle::current()));
+    let dispatcher = Arc::new(Dispatcher::new(&options, router, Metrics::new(metrics), Handle::current()));
     for topic in routes.iter().map(|route| route.topic.to_string()).chain([options.topic.clone()]) {
-        drop(handover.metrics.lost.get_or_create(&[("topic", topic)]));
+        drop(dispatcher.metrics.lost.get_or_create(&[("topic", topic)]));
     }
-    let places = Places::new(fleet.catalog().clone(), options.group.clone());
+    let store = OffsetStore::new(fleet.catalog().clone(), options.group.clone());
     let (problem, problems) = watch::channel(Some("connecting to Kafka".to_owned()));
-    let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&handover)))?;
-    let readiness = Readiness(Arc::clone(&handover), problems);
+    let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&dispatcher)))?;
+    let readiness = Readiness(Arc::clone(&dispatcher), problems);
     let running = async move {
         let stop = stop.child_token();
-        let _guards = (stop.clone().drop_guard(), handover.abandoned.clone().drop_guard());
-        let nothing = Findings { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new() };
-        let ((found, findings), (ended, end)) = (watch::channel(nothing), oneshot::channel());
+        let _guards = (stop.clone().drop_guard(), dispatcher.abandoned.clone().drop_guard());
+        let nothing = Health { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new() };
+        let ((measured, health), (ended, end)) = (watch::channel(nothing), oneshot::channel());
         let reader = Reader::new(&options, &routes, settings, tracer);
-        let keeper = Keeper::new(options, routes, places.clone(), problem, found);
-        let (stopping, last_places) = (stop.clone(), places.clone());
+        let maintenance = Maintenance::new(options, routes, store.clone(), problem, measured);
+        let (stopping, last_store) = (stop.clone(), store.clone());
         // Nobody listens once the stop has timed out.
-        let work = move || drop(ended.send(run(consumer, reader, keeper, &last_places, &stopping)));
+        let work = move || drop(ended.send(run(consumer, reader, maintenance, &last_store, &stopping)));
         thread::Builder::new().name("ingest".to_owned()).spawn(work).map_err(no_thread)?;
         tokio::select! {
             outcome = end => outcome.unwrap_or_else(|_| Err(Error("the Kafka consumer crashed".to_owned()))),
-            () = report(&fleet, &id, &handover.metrics, findings) => Ok(()),
-            () = save_places(&places, &handover) => Ok(()),
-            () = async { stop.cancelled().await; tokio::time::sleep(STOP).await } => {
+            () = report(&fleet, &id, &dispatcher.metrics, health) => Ok(()),
+            () = save_offsets(&store, &dispatcher) => Ok(()),
+            () = async { stop.cancelled().await; tokio::time::sleep(STOP_TIMEOUT).await } => {
                 tracing::warn!("stopping without Kafka's answer; records since the last commit will be read again");
                 Ok(())
             }
@@ -117,21 +117,21 @@ fn no_thread(error: std::io::Error) -> Error {
 fn run(
     consumer: GroupConsumer,
     reader: Reader,
-    keeper: Keeper,
-    places: &Places,
+    maintenance: Maintenance,
+    store: &OffsetStore,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
     thread::scope(|scope| {
         let (_reading, ended) = mpsc::channel();
-        let keep = || {
+        let maintain = || {
             // Reading must not go on without commits.
             let _guard = stop.clone().drop_guard();
-            keeper.run(&consumer, ended);
+            maintenance.run(&consumer, ended);
         };
-        thread::Builder::new().name("ingest-keeper".to_owned()).spawn_scoped(scope, keep).map_err(no_thread)?;
+        thread::Builder::new().name("ingest-maint".to_owned()).spawn_scoped(scope, maintain).map_err(no_thread)?;
         let (last, outcome) = reader.run(&consumer, stop);
         if !last.is_empty()
-            && let Err(error) = consumer.context().handover.runtime.block_on(places.save(|| last.clone()))
+            && let Err(error) = consumer.context().dispatcher.runtime.block_on(store.save(|| last.clone()))
         {
             tracing::warn!("cannot record how far the topics were read: {error}");
         }
@@ -139,11 +139,11 @@ fn run(
     })
 }
 
-async fn save_places(places: &Places, handover: &Handover) {
+async fn save_offsets(store: &OffsetStore, dispatcher: &Dispatcher) {
     let warning = Throttle::default();
     loop {
-        tokio::time::sleep(SAVE_PLACES).await;
-        if let Err(error) = places.save(|| handover.ledger.lock().places()).await
+        tokio::time::sleep(SAVE_INTERVAL).await;
+        if let Err(error) = store.save(|| dispatcher.tracker.lock().safe_offsets()).await
             && warning.due()
         {
             tracing::warn!("only Kafka knows how far the topics are read, for now: {error}");
@@ -151,12 +151,12 @@ async fn save_places(places: &Places, handover: &Handover) {
     }
 }
 
-async fn report(fleet: &Fleet, id: &str, metrics: &Metrics, mut findings: watch::Receiver<Findings>) {
+async fn report(fleet: &Fleet, id: &str, metrics: &Metrics, mut health: watch::Receiver<Health>) {
     loop {
-        if let Ok(Err(_)) = tokio::time::timeout(REPORT_LAG, findings.changed()).await {
+        if let Ok(Err(_)) = tokio::time::timeout(REPORT_INTERVAL, health.changed()).await {
             return std::future::pending().await;
         }
-        let Findings { mut lag, measured_at, problems } = findings.borrow_and_update().clone();
+        let Health { mut lag, measured_at, problems } = health.borrow_and_update().clone();
         if measured_at.elapsed() > STALE_LAG {
             lag.clear();
             metrics.lag.clear();

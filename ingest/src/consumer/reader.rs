@@ -1,4 +1,4 @@
-//! The polling loop: records become batches, as fast as the ledger allows.
+//! The polling loop: records become batches, as fast as the tracker allows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use rdkafka::message::BorrowedMessage;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::dispatcher::Batch;
 use super::group::{Group, GroupConsumer};
-use super::handover::Batch;
-use super::places::Place;
+use super::offset_store::TopicOffsets;
 use super::rejects::Reject;
 use crate::kafka::{Throttle, topics, with_record};
 use crate::{Error, KafkaOptions};
@@ -50,11 +50,15 @@ impl Reader {
     }
 
     /// Also returns how far each topic has been read at the end.
-    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> (BTreeMap<Name, Place>, Result<(), Error>) {
+    pub fn run(
+        self,
+        consumer: &GroupConsumer,
+        stop: &CancellationToken,
+    ) -> (BTreeMap<Name, TopicOffsets>, Result<(), Error>) {
         let group: &Group = consumer.context();
         let (mut outcome, mut caught_up, mut in_turn) = (Ok(()), Instant::now(), false);
         while outcome.is_ok() && !stop.is_cancelled() {
-            let held = group.handover.wait_for_room(if group.is_held() { POLL } else { PAUSE_AFTER }).is_some();
+            let held = group.dispatcher.wait_for_room(if group.is_held() { POLL } else { PAUSE_AFTER }).is_some();
             group.set_held(consumer, held);
             // Polling goes on during a pause, or the group would drop this member.
             outcome = self.read(consumer, if held { Duration::from_millis(1) } else { POLL });
@@ -65,11 +69,11 @@ impl Reader {
                 group.seek(consumer);
                 tick_turn(group);
                 group.update_pauses(consumer);
-                (caught_up, in_turn) = (Instant::now(), group.turns.lock().is_on());
+                (caught_up, in_turn) = (Instant::now(), group.rotation.lock().is_on());
             }
         }
-        let assigned = group.handover.ledger.lock().assigned();
-        (group.give_up(consumer, &assigned), outcome)
+        let assigned = group.dispatcher.tracker.lock().assigned();
+        (group.revoke(consumer, &assigned), outcome)
     }
 
     /// Waits for one record, and then takes only those that are already there.
@@ -80,7 +84,7 @@ impl Reader {
             wait = Duration::ZERO;
             let message = match polled {
                 Ok(message) => message,
-                Err(error) => return self.bear(group, &error),
+                Err(error) => return self.on_error(group, &error),
             };
             let settings = settings.get_or_insert_with(|| self.settings.borrow().clone());
             let mut batch = group.batch.lock();
@@ -93,7 +97,7 @@ impl Reader {
     }
 
     /// librdkafka recovers from every error but a fatal one by itself.
-    fn bear(&self, group: &Group, error: &KafkaError) -> Result<(), Error> {
+    fn on_error(&self, group: &Group, error: &KafkaError) -> Result<(), Error> {
         let cause = group.context.explain(error);
         if matches!(
             error,
@@ -121,7 +125,7 @@ impl Reader {
         with_record(topic, message, |record| {
             note_offset(batch, &record);
             match form::decode(&record, route.as_ref(), settings) {
-                Ok(Decoded::Tombstone) => drop(group.handover.metrics.tombstones.inc()),
+                Ok(Decoded::Tombstone) => drop(group.dispatcher.metrics.tombstones.inc()),
                 Ok(decoded) => {
                     batch.job_records += 1;
                     for mut job in decoded.into_jobs() {
@@ -142,17 +146,17 @@ impl Reader {
 }
 
 fn turn_goes_on(group: &Group, anything_read: bool) -> bool {
-    let (ledger, mut turns) = (group.handover.ledger.lock(), group.turns.lock());
+    let (tracker, mut rotation) = (group.dispatcher.tracker.lock(), group.rotation.lock());
     match anything_read {
-        true => turns.note_reading(|partition| ledger.next(partition)),
-        false => turns.note_silence(),
+        true => rotation.note_reading(|partition| tracker.next(partition)),
+        false => rotation.note_silence(),
     }
-    turns.is_on()
+    rotation.is_on()
 }
 
 fn tick_turn(group: &Group) {
-    let ledger = group.handover.ledger.lock();
-    group.turns.lock().tick(|partition| ledger.next(partition));
+    let tracker = group.dispatcher.tracker.lock();
+    group.rotation.lock().tick(|partition| tracker.next(partition));
 }
 
 fn note_offset(batch: &mut Batch, record: &Record) {
@@ -173,9 +177,9 @@ fn size(record: &Record) -> usize {
 fn pass_markers(consumer: &GroupConsumer) {
     match consumer.position().and_then(|positions| topics::offsets(&positions)) {
         Ok(positions) => {
-            let mut ledger = consumer.context().handover.ledger.lock();
+            let mut tracker = consumer.context().dispatcher.tracker.lock();
             for (topic, partition, next) in positions {
-                ledger.advance(&(topic.into(), partition), next);
+                tracker.advance(&(topic.into(), partition), next);
             }
         }
         Err(error) => tracing::debug!(%error, "cannot read the consumer's positions"),

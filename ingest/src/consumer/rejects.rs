@@ -8,7 +8,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::message::{Header, OwnedMessage};
 use rdkafka::producer::FutureRecord;
 
-use super::ledger::Partition;
+use super::tracker::Partition;
 use crate::kafka::{Producer, Throttle, is_too_large};
 use crate::{Error, KafkaOptions};
 

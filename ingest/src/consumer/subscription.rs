@@ -1,6 +1,6 @@
 //! A topic joins the subscription once it exists and, if it is routed, once its start is in the catalog. From then on
-//! a partition that has neither an offset nor a place is read from its beginning, so that neither a restart nor a new
-//! partition skips a record.
+//! a partition that has an offset neither in Kafka nor there is read from its beginning, so that neither a restart
+//! nor a new partition skips a record.
 
 use centrifuge_schemas::route::{Route, Start};
 use rdkafka::Offset;
@@ -8,8 +8,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 
 use super::group::GroupConsumer;
-use super::places::{Place, Places};
-use crate::kafka::{Context, topics};
+use super::offset_store::{OffsetStore, TopicOffsets};
+use crate::kafka::{Context, OwnTopic, topics};
 use crate::{Error, KafkaOptions};
 
 enum Wanted {
@@ -21,28 +21,28 @@ enum Wanted {
 struct Routed {
     route: Route,
     /// Kept while the catalog is away, so that `latest` means the end as it was first seen.
-    start: Option<Place>,
+    start: Option<TopicOffsets>,
 }
 
 pub struct Subscription {
-    places: Places,
+    store: OffsetStore,
     pending: Vec<Wanted>,
     topics: Vec<String>,
     subscribed: usize,
 }
 
 impl Subscription {
-    pub fn new(routes: Vec<Route>, places: Places) -> Self {
+    pub fn new(routes: Vec<Route>, store: OffsetStore) -> Self {
         let routed = routes.into_iter().map(|route| Wanted::Routed(Routed { route, start: None }));
         let pending = [Wanted::Jobs, Wanted::Rejects].into_iter().chain(routed).collect();
-        Self { places, pending, topics: Vec::new(), subscribed: 0 }
+        Self { store, pending, topics: Vec::new(), subscribed: 0 }
     }
 
     pub fn topics(&self) -> &[String] {
         &self.topics
     }
 
-    /// Subscribes to what can be had by now. One topic's trouble, which is returned, does not keep the others waiting.
+    /// Subscribes to what can be had by now. One topic's problem, which is returned, does not keep the others waiting.
     pub fn complete(&mut self, options: &KafkaOptions, consumer: &GroupConsumer) -> Result<(), Error> {
         let exists = |topic: &str| match topics::partitions(consumer.client(), topic) {
             Ok(found) => Ok(found.is_some()),
@@ -51,10 +51,12 @@ impl Subscription {
         let mut outcome = Ok(());
         self.pending.retain_mut(|wanted| {
             let prepared = match wanted {
-                Wanted::Jobs => options.jobs().ensure(exists).map(|()| self.topics.push(options.topic.clone())),
-                Wanted::Rejects => options.rejects().ensure(exists),
+                Wanted::Jobs => {
+                    OwnTopic::jobs(options).ensure(exists).map(|()| self.topics.push(options.topic.clone()))
+                }
+                Wanted::Rejects => OwnTopic::rejects(options).ensure(exists),
                 Wanted::Routed(routed) => {
-                    let pinned = routed.pin(options, consumer, &self.places);
+                    let pinned = routed.pin(options, consumer, &self.store);
                     pinned.map(|()| self.topics.push(routed.route.topic.to_string()))
                 }
             };
@@ -71,7 +73,7 @@ impl Subscription {
 
 impl Routed {
     /// Records the route's start for all partitions at once, unless the group has been reading the topic.
-    fn pin(&mut self, options: &KafkaOptions, consumer: &GroupConsumer, places: &Places) -> Result<(), Error> {
+    fn pin(&mut self, options: &KafkaOptions, consumer: &GroupConsumer, store: &OffsetStore) -> Result<(), Error> {
         let (topic, group) = (self.route.topic.clone(), consumer.context());
         let unset = |cause: Error| Error(format!("cannot set where the routed topic {topic:?} starts: {cause}"));
         let failed = |error: KafkaError| unset(Error(group.context.explain(&error)));
@@ -85,7 +87,7 @@ impl Routed {
                 (Start::Latest, Some(ids)) => {
                     Some(topics::bounds(consumer, ids.iter().map(|id| (&*topic, *id)), Offset::End).map_err(failed)?)
                 }
-                _ if group.handover.runtime.block_on(places.get(&topic)).map_err(unset)?.is_some() => None,
+                _ if group.dispatcher.runtime.block_on(store.get(&topic)).map_err(unset)?.is_some() => None,
                 (start @ Start::Group(other), Some(ids)) => {
                     let reader: BaseConsumer<Context> = options.consumer(&[("group.id", other)], Context::default())?;
                     let offsets = committed(&reader, &topic, ids).map_err(failed)?;
@@ -100,11 +102,11 @@ impl Routed {
             if let Some(offsets) = offsets {
                 let topic_id = group.topic_id(consumer, &topic).map_err(failed)?;
                 let offsets = offsets.into_iter().map(|(_, id, offset)| (id, offset)).collect();
-                self.start = Some(Place { topic_id, offsets });
+                self.start = Some(TopicOffsets { topic_id, offsets });
             }
         }
         if let Some(start) = &self.start {
-            group.handover.runtime.block_on(places.begin(&topic, start)).map_err(unset)?;
+            group.dispatcher.runtime.block_on(store.begin(&topic, start)).map_err(unset)?;
         }
         partitions.map(drop).ok_or_else(|| Error(format!("the routed Kafka topic {topic:?} does not exist")))
     }

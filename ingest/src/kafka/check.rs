@@ -6,36 +6,35 @@ use tokio::runtime::Handle;
 
 use super::own_topic::{OwnTopic, REPLICAS, TopicSettings};
 use super::rights::{self, Right};
-use super::topics::{ANSWER, FIRST_ANSWER};
+use super::topics::{FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT};
 use super::{Context, KafkaOptions, Producer, blocking};
 use crate::Error;
 
-impl KafkaOptions {
-    /// Tries the brokers, every topic and the group, and changes nothing. Returns what is worth a warning.
-    pub async fn check(&self, routes: &[Route]) -> Result<Vec<String>, Error> {
-        let (options, routes) = (self.clone(), routes.to_vec());
-        blocking(move || {
-            let admin = options.client(&[], &[], Context::default())?;
-            Check { options: &options, routes: &routes, asker: Producer::new(options.clone(), false), admin }.run()
-        })
-        .await
-    }
+/// Tries the brokers, every topic and the group, and changes nothing. Returns what is worth a warning.
+pub async fn check_kafka(options: &KafkaOptions, routes: &[Route]) -> Result<Vec<String>, Error> {
+    let (options, routes) = (options.clone(), routes.to_vec());
+    blocking(move || {
+        let admin = options.client(&[], &[], Context::default())?;
+        Check { options: &options, routes: &routes, producer: Producer::new(options.clone(), false), admin }.run()
+    })
+    .await
 }
 
 struct Check<'a> {
     options: &'a KafkaOptions,
     routes: &'a [Route],
-    asker: Producer,
+    producer: Producer,
     admin: AdminClient<Context>,
 }
 
 impl Check<'_> {
     fn run(&self) -> Result<Vec<String>, Error> {
         let jobs = &self.options.topic;
-        let brokers = self.asker.ask(jobs, |client| client.fetch_metadata(Some(jobs), ANSWER))?.brokers().len();
+        let brokers =
+            self.producer.ask(jobs, |client| client.fetch_metadata(Some(jobs), REQUEST_TIMEOUT))?.brokers().len();
         let mut warnings = self.rights()?;
-        for topic in [self.options.jobs(), self.options.rejects()] {
-            if self.asker.has_topic(topic.name)? {
+        for topic in [OwnTopic::jobs(self.options), OwnTopic::rejects(self.options)] {
+            if self.producer.has_topic(topic.name)? {
                 warnings.extend(self.settings(topic).into_iter().chain(self.replicas(topic.name, brokers)?));
             } else {
                 let planned = topic.shortfalls(&topic.plan(&self.admin)?.settings);
@@ -44,7 +43,7 @@ impl Check<'_> {
             }
         }
         for route in self.routes {
-            if !self.asker.has_topic(&route.topic)? {
+            if !self.producer.has_topic(&route.topic)? {
                 return Err(Error(format!("the routed Kafka topic {:?} does not exist", route.topic)));
             }
         }
@@ -66,7 +65,7 @@ impl Check<'_> {
             }
         }
         let all: Vec<_> = needed.iter().chain(useful.iter().map(|(right, _)| right)).cloned().collect();
-        let lacking = match self.asker.ask(topic, |client| rights::lacking(client, &all)) {
+        let lacking = match self.producer.ask(topic, |client| rights::lacking(client, &all)) {
             Ok(lacking) => lacking,
             Err(error) => return Ok(vec![format!("Kafka does not say which rights it grants: {error}")]),
         };
@@ -82,7 +81,7 @@ impl Check<'_> {
     }
 
     fn replicas(&self, topic: &str, brokers: usize) -> Result<Option<String>, Error> {
-        let metadata = self.asker.ask(topic, |client| client.fetch_metadata(Some(topic), ANSWER))?;
+        let metadata = self.producer.ask(topic, |client| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT))?;
         let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
         let (fewest, wanted) = (partitions.map(|part| part.replicas().len()).min(), brokers.min(REPLICAS as usize));
         Ok(fewest.filter(|fewest| *fewest < wanted).map(|fewest| {
@@ -94,7 +93,7 @@ impl Check<'_> {
     }
 
     fn settings(&self, topic: OwnTopic) -> Vec<String> {
-        let (name, options) = (topic.name, AdminOptions::new().request_timeout(Some(FIRST_ANSWER)));
+        let (name, options) = (topic.name, AdminOptions::new().request_timeout(Some(FIRST_REQUEST_TIMEOUT)));
         let wanted = [ResourceSpecifier::Topic(name)];
         let asking = self.admin.describe_configs(&wanted, &options);
         let described = Handle::current().block_on(asking).ok().and_then(|mut all| all.pop()?.ok());

@@ -114,6 +114,10 @@ fn config_error(error: KafkaError) -> Error {
 }
 
 impl KafkaOptions {
+    pub(crate) fn unanswered(&self, topic: &str, cause: &str) -> Error {
+        Error(format!("cannot look up the topic {topic:?} in Kafka at {}: {cause}", self.brokers))
+    }
+
     /// A client with `defaults`, then the user's properties, then `forced`. It connects in the background.
     pub(crate) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,

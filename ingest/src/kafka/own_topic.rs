@@ -8,7 +8,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::runtime::Handle;
 
-use super::topics::{ANSWER, FIRST_ANSWER};
+use super::topics::{FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT};
 use super::{Context, KafkaOptions};
 use crate::Error;
 
@@ -49,17 +49,15 @@ pub struct OwnTopic<'a> {
     options: &'a KafkaOptions,
 }
 
-impl KafkaOptions {
-    pub(crate) fn jobs(&self) -> OwnTopic<'_> {
-        OwnTopic { name: &self.topic, options: self }
+impl<'a> OwnTopic<'a> {
+    pub fn jobs(options: &'a KafkaOptions) -> Self {
+        Self { name: &options.topic, options }
     }
 
-    pub(crate) fn rejects(&self) -> OwnTopic<'_> {
-        OwnTopic { name: &self.rejects_topic, options: self }
+    pub fn rejects(options: &'a KafkaOptions) -> Self {
+        Self { name: &options.rejects_topic, options }
     }
-}
 
-impl OwnTopic<'_> {
     fn is_rejects(&self) -> bool {
         self.name == self.options.rejects_topic
     }
@@ -82,7 +80,7 @@ impl OwnTopic<'_> {
         tracing::info!(topic = self.name, replicas = layout.replicas, "created the Kafka topic");
         self.shortfalls(&layout.settings).iter().for_each(|shortfall| tracing::warn!("{shortfall}"));
         // Brokers learn of a new topic a moment after the controller has made it.
-        let deadline = Instant::now() + ANSWER;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         while !matches!(exists(self.name), Ok(true)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(50));
         }
@@ -118,9 +116,9 @@ impl OwnTopic<'_> {
 
     /// `None` if the brokers do not say, as without `DescribeConfigs` on the cluster.
     fn default_replicas(&self, admin: &AdminClient<Context>) -> Option<i32> {
-        let metadata = admin.inner().fetch_metadata(Some(self.name), FIRST_ANSWER).ok()?;
+        let metadata = admin.inner().fetch_metadata(Some(self.name), FIRST_REQUEST_TIMEOUT).ok()?;
         let broker = [ResourceSpecifier::Broker(metadata.brokers().first()?.id())];
-        let options = AdminOptions::new().request_timeout(Some(ANSWER));
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let described = Handle::current().block_on(admin.describe_configs(&broker, &options)).ok()?.pop()?.ok()?;
         described.get("default.replication.factor")?.value.as_ref()?.parse().ok()
     }
@@ -129,7 +127,9 @@ impl OwnTopic<'_> {
         let (partitions, settings) = (if self.is_rejects() { 1 } else { JOB_PARTITIONS }, layout.settings.given());
         let topic = NewTopic::new(self.name, partitions, TopicReplication::Fixed(layout.replicas));
         let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        let options = AdminOptions::new().request_timeout(Some(FIRST_ANSWER)).operation_timeout(Some(2 * ANSWER));
+        let options = AdminOptions::new()
+            .request_timeout(Some(FIRST_REQUEST_TIMEOUT))
+            .operation_timeout(Some(2 * REQUEST_TIMEOUT));
         let outcomes = Handle::current().block_on(admin.create_topics([&topic], &options.validate_only(trial)));
         match outcomes.as_deref() {
             Ok([Err((_, code))]) if *code != RDKafkaErrorCode::TopicAlreadyExists => Err(*code),

@@ -9,12 +9,12 @@ use rdkafka::producer::future_producer::{Delivery, FutureProducerContext};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
 use super::own_topic::REJECT_BYTES;
-use super::topics::{FIRST_ANSWER, partitions};
+use super::topics::{FIRST_REQUEST_TIMEOUT, partitions};
 use super::{Context, KafkaOptions};
 use crate::Error;
 
 /// How long a record may wait for its acknowledgement: enough for a broker's restart or a change of leader.
-const PATIENCE: Duration = Duration::from_secs(30);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Its clients are made on first use, because each costs threads and connections.
 pub struct Producer {
@@ -63,8 +63,8 @@ impl Producer {
             if !unanswered || self.context.all_down_since(began) {
                 break self.context.explain(&error);
             }
-            if began.elapsed() >= FIRST_ANSWER {
-                break self.context.because(format!("no answer within {} s", FIRST_ANSWER.as_secs()));
+            if began.elapsed() >= FIRST_REQUEST_TIMEOUT {
+                break self.context.because(format!("no answer within {} s", FIRST_REQUEST_TIMEOUT.as_secs()));
             }
         };
         Err(self.options.unanswered(topic, &cause))
@@ -89,7 +89,7 @@ impl Producer {
             ("acks", "all"),
             ("enable.idempotence", if self.idempotent { "true" } else { "false" }),
             ("message.max.bytes", &REJECT_BYTES.to_string()),
-            ("message.timeout.ms", &PATIENCE.as_millis().to_string()),
+            ("message.timeout.ms", &DELIVERY_TIMEOUT.as_millis().to_string()),
         ];
         self.options.client(&defaults, forced, self.context.clone())
     }
@@ -97,9 +97,9 @@ impl Producer {
     /// A broker refuses a whole batch for its size, so a record is too large only if it is refused alone too.
     pub async fn send<'a>(&self, record: impl Fn() -> FutureRecord<'a, [u8], [u8]>) -> Result<Delivery, KafkaError> {
         let unusable = |error: Error| KafkaError::ClientCreation(error.0);
-        match self.batching().map_err(unusable)?.send(record(), PATIENCE).await.map_err(|(error, _)| error) {
+        match self.batching().map_err(unusable)?.send(record(), DELIVERY_TIMEOUT).await.map_err(|(error, _)| error) {
             Err(error) if is_too_large(&error) => {
-                self.one_by_one().map_err(unusable)?.send(record(), PATIENCE).await.map_err(|(error, _)| error)
+                self.one_by_one().map_err(unusable)?.send(record(), DELIVERY_TIMEOUT).await.map_err(|(error, _)| error)
             }
             outcome => outcome,
         }

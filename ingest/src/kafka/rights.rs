@@ -9,7 +9,7 @@ use rdkafka::error::KafkaResult;
 
 use super::KafkaOptions;
 use super::describe::{self, Operation, Question};
-use super::topics::ANSWER;
+use super::topics::REQUEST_TIMEOUT;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -58,10 +58,12 @@ pub fn lacking<C: ClientContext>(client: &Client<C>, wanted: &[Right]) -> KafkaR
     let mut names: Vec<_> = wanted.iter().filter_map(Right::topic).collect();
     names.sort_unstable();
     names.dedup();
-    let (topics, mut lacking) = (describe::topics(client, &names, Question::Rights, ANSWER)?, Vec::new());
+    let (topics, mut lacking) = (describe::topics(client, &names, Question::Rights, REQUEST_TIMEOUT)?, Vec::new());
     for right in wanted {
         let granted = match right {
-            Right::ReadGroup(group) | Right::DescribeGroup(group) => describe::group_rights(client, group, ANSWER)?,
+            Right::ReadGroup(group) | Right::DescribeGroup(group) => {
+                describe::group_rights(client, group, REQUEST_TIMEOUT)?
+            }
             Right::ReadTopic(name) | Right::WriteTopic(name) => {
                 topics.iter().find(|topic| topic.name == *name).and_then(|topic| topic.rights.clone())
             }

@@ -7,17 +7,16 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::KafkaOptions;
 use crate::Error;
 
 /// How long a broker may take over a question.
-pub const ANSWER: Duration = Duration::from_secs(5);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a new client, whose TLS and SASL handshakes come first.
-pub const FIRST_ANSWER: Duration = Duration::from_secs(20);
+pub const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The topic's partitions, or `None` if it does not exist. Asking never creates it.
 pub fn partitions<C: ClientContext>(client: &Client<C>, topic: &str) -> KafkaResult<Option<Vec<i32>>> {
-    let metadata = client.fetch_metadata(Some(topic), ANSWER)?;
+    let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
     let Some(found) = metadata.topics().first() else { return Ok(None) };
     match found.error().map(RDKafkaErrorCode::from) {
         None => Ok(Some(found.partitions().iter().map(|partition| partition.id()).collect())),
@@ -52,7 +51,7 @@ pub fn committed<'a, C: ConsumerContext>(
     partitions: impl IntoIterator<Item = (&'a str, i32)>,
 ) -> KafkaResult<TopicPartitionList> {
     let wanted = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::Invalid)))?;
-    consumer.committed_offsets(wanted, ANSWER)
+    consumer.committed_offsets(wanted, REQUEST_TIMEOUT)
 }
 
 /// Asks for the `Offset::Beginning` or `Offset::End` of many partitions at once.
@@ -65,11 +64,10 @@ pub fn bounds<'a, C: ConsumerContext>(
     if wanted.count() == 0 {
         return Ok(Vec::new());
     }
-    offsets(&consumer.offsets_for_times(wanted, ANSWER)?)
+    offsets(&consumer.offsets_for_times(wanted, REQUEST_TIMEOUT)?)
 }
 
-impl KafkaOptions {
-    pub(crate) fn unanswered(&self, topic: &str, cause: &str) -> Error {
-        Error(format!("cannot look up the topic {topic:?} in Kafka at {}: {cause}", self.brokers))
-    }
+/// Runs one of librdkafka's blocking calls off the async threads.
+pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(call).await.map_err(|error| Error(error.to_string()))?
 }

@@ -10,6 +10,7 @@ use centrifuge_schemas::archive::{self, Damage, Line, ObjectReader};
 use centrifuge_schemas::{Job, Timestamp};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::archive::Archive;
+use centrifuge_storage::retry::retry;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cancelled::Cancelled;
@@ -100,7 +101,7 @@ fn pick<F: FnMut(Event)>(
         return Ok(None);
     }
     let (job, first_id) = (line.job()?, line.replay_of.unwrap_or(line.id));
-    if !filter.allows_queue(&job.queue) || run.has_met(first_id) {
+    if !filter.allows_queue(&job.queue) || run.has_seen(first_id) {
         return Ok(None);
     }
     if let Some(cancelled) = cancelled {
@@ -112,20 +113,10 @@ fn pick<F: FnMut(Event)>(
             return Ok(None);
         }
     }
-    run.meet(first_id);
+    run.mark_seen(first_id);
     *run.report.by_reason.entry(line.reason).or_default() += 1;
     *run.report.by_status.entry(line.last_status).or_default() += 1;
     Ok(Some(Job { id: first_id, replay_of: Some(first_id), ..job }))
-}
-
-async fn patiently<T, R: Future<Output = Result<T, StorageError>>>(call: impl Fn() -> R) -> Result<T, StorageError> {
-    for wait in RETRIES {
-        match call().await {
-            Err(StorageError::Unavailable(_)) => tokio::time::sleep(wait).await,
-            outcome => return outcome,
-        }
-    }
-    call().await
 }
 
 /// The objects in a window's hours, in order.
@@ -146,7 +137,7 @@ impl<'a> Objects<'a> {
             && let Some(key) = self.keys.next().await?
         {
             let (archive, wanted) = (Arc::clone(self.archive), key.clone());
-            let fetch = tokio::spawn(async move { patiently(|| archive.get(&wanted)).await });
+            let fetch = tokio::spawn(async move { retry(RETRIES, || archive.get(&wanted)).await });
             self.fetching.push_back((key, AbortOnDropHandle::new(fetch)));
         }
         let Some((key, fetch)) = self.fetching.pop_front() else { return Ok(None) };
@@ -191,7 +182,7 @@ impl<'a> Keys<'a> {
                 return Ok(Some(key));
             }
             let Some(after) = &self.after else { return Ok(None) };
-            let listed = patiently(|| self.archive.list(&self.prefix, Some(after))).await;
+            let listed = retry(RETRIES, || self.archive.list(&self.prefix, Some(after))).await;
             let mut page =
                 listed.map_err(|error| Error(format!("cannot list {}: {error}", self.archive.location())))?;
             let wanted = |key: &String| *key < self.last_hour || key.starts_with(&self.last_hour);

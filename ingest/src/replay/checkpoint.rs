@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::Filter;
 use crate::Error;
 
-/// No line is longer, not even a heading with thousands of `--id`.
+/// No line is longer, not even a header with thousands of `--id`.
 const LINE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Heading {
+pub struct Header {
     /// The archive, or the rejects topic.
     pub replay_from: String,
     pub filter: Filter,
@@ -35,19 +35,19 @@ fn failed(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 /// What earlier runs have published, and the length of the file's whole lines. Takes over the first run's start.
-fn load(file: &File, heading: &mut Heading) -> io::Result<(HashSet<JobId>, u64)> {
+fn load(file: &File, header: &mut Header) -> io::Result<(HashSet<JobId>, u64)> {
     let (mut reader, mut line, mut published) = (BufReader::new(file), Vec::new(), HashSet::new());
     let mut length = reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
     if length == 0 {
         return Ok((published, 0));
     }
-    let Some(earlier) = serde_json::from_slice::<Heading>(&line).ok().filter(|_| line.ends_with(b"\n")) else {
+    let Some(earlier) = serde_json::from_slice::<Header>(&line).ok().filter(|_| line.ends_with(b"\n")) else {
         return Err(io::Error::other("this file is not a replay's checkpoint; name a new one"));
     };
-    if (&earlier.replay_from, &earlier.filter) != (&heading.replay_from, &heading.filter) {
+    if (&earlier.replay_from, &earlier.filter) != (&header.replay_from, &header.filter) {
         return Err(io::Error::other("it belongs to a replay with other filters or another archive; name a new file"));
     }
-    heading.started_at = earlier.started_at;
+    header.started_at = earlier.started_at;
     loop {
         line.clear();
         reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line)?;
@@ -62,21 +62,21 @@ fn load(file: &File, heading: &mut Heading) -> io::Result<(HashSet<JobId>, u64)>
 
 impl Checkpoint {
     /// Creates the file, or goes on with it. Returns what earlier runs have published.
-    pub fn open(path: &Path, heading: &mut Heading) -> Result<(Self, HashSet<JobId>), Error> {
+    pub fn open(path: &Path, header: &mut Header) -> Result<(Self, HashSet<JobId>), Error> {
         let mut open = || {
             let mut file = File::options().read(true).append(true).create(true).open(path)?;
             file.try_lock().map_err(|error| match error {
                 TryLockError::WouldBlock => io::Error::other("another replay is using it"),
                 TryLockError::Error(error) => error,
             })?;
-            let (published, length) = load(&file, heading)?;
+            let (published, length) = load(&file, header)?;
             file.set_len(length)?;
             // Its filters name tenants. Not every file system has modes.
             if let Err(error) = file.set_permissions(Permissions::from_mode(0o600)) {
                 tracing::warn!(%error, "cannot keep other users from reading the checkpoint");
             }
             if length == 0 {
-                file.write_all(format!("{}\n", serde_json::to_string(heading)?).as_bytes())?;
+                file.write_all(format!("{}\n", serde_json::to_string(header)?).as_bytes())?;
             }
             Ok((Self { path: path.to_owned(), file }, published))
         };
@@ -84,8 +84,8 @@ impl Checkpoint {
     }
 
     /// For a dry run, which neither creates nor changes the file.
-    pub fn peek(path: &Path, heading: &mut Heading) -> Result<HashSet<JobId>, Error> {
-        match File::open(path).and_then(|file| load(&file, heading)) {
+    pub fn peek(path: &Path, header: &mut Header) -> Result<HashSet<JobId>, Error> {
+        match File::open(path).and_then(|file| load(&file, header)) {
             Ok((published, _)) => Ok(published),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(HashSet::new()),
             Err(error) => Err(failed(path, error)),

@@ -19,7 +19,7 @@ use crate::kafka::{Context, Producer, blocking, topics, with_record};
 use crate::{Error, KafkaOptions, Publisher};
 
 /// How long Kafka may send nothing before the run gives up.
-const SILENCE: Duration = Duration::from_secs(30);
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Publishes the rejected records that are valid jobs by now, and names the others. Without a publisher it only
 /// counts. An error is a wrong call; what goes wrong later is in the report.
@@ -93,10 +93,10 @@ impl Rejects<'_> {
     }
 
     async fn offer<F: FnMut(Event)>(&self, retried: Retried, run: &mut Run<'_, F>) -> Result<(), Error> {
-        if run.has_met(retried.id) {
+        if run.has_seen(retried.id) {
             return Ok(());
         }
-        run.meet(retried.id);
+        run.mark_seen(retried.id);
         match retried.jobs {
             Err(problem) => run.problem(&problem),
             Ok(jobs) => {
@@ -139,11 +139,12 @@ fn origin(header: &[u8]) -> Option<(Name, i32, i64)> {
 
 /// The offsets of each partition that has records.
 fn extent(kafka: &KafkaOptions) -> Result<HashMap<i32, std::ops::Range<i64>>, Error> {
-    let (topic, asker) = (&kafka.rejects_topic, Producer::new(kafka.clone(), false));
+    let (topic, producer) = (&kafka.rejects_topic, Producer::new(kafka.clone(), false));
     let missing = || Error(format!("the rejects topic {topic:?} does not exist"));
     let mut extent = HashMap::new();
-    for partition in asker.ask(topic, |client| topics::partitions(client, topic))?.ok_or_else(missing)? {
-        let (start, end) = asker.ask(topic, |client| client.fetch_watermarks(topic, partition, topics::ANSWER))?;
+    for partition in producer.ask(topic, |client| topics::partitions(client, topic))?.ok_or_else(missing)? {
+        let (start, end) =
+            producer.ask(topic, |client| client.fetch_watermarks(topic, partition, topics::REQUEST_TIMEOUT))?;
         extent.extend((start < end).then_some((partition, start..end)));
     }
     Ok(extent)
@@ -151,7 +152,7 @@ fn extent(kafka: &KafkaOptions) -> Result<HashMap<i32, std::ops::Range<i64>>, Er
 
 /// The next record or end of a partition. Other errors pass by themselves, unless the silence lasts.
 async fn receive(consumer: &StreamConsumer<Context>) -> KafkaResult<BorrowedMessage<'_>> {
-    let deadline = Instant::now() + SILENCE;
+    let deadline = Instant::now() + RECEIVE_TIMEOUT;
     let mut last = KafkaError::MessageConsumption(rdkafka::error::RDKafkaErrorCode::OperationTimedOut);
     loop {
         match timeout_at(deadline, consumer.recv()).await {

@@ -3,22 +3,31 @@
 use std::collections::HashSet;
 use std::mem;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use centrifuge_schemas::settings::Rate;
 use centrifuge_schemas::{Job, JobId, Timestamp};
 use tokio::time::{Instant, sleep_until};
 
-use super::checkpoint::{Checkpoint, Heading};
-use super::{Event, Options, Report};
+use super::checkpoint::{Checkpoint, Header};
+use super::{Event, Filter, Report};
 use crate::publisher::Outcome;
 use crate::{Error, Publisher, batch};
 
 /// Under `--rate`, a batch holds the jobs of this long: little, so that the pace is even, but more than publishing a
 /// batch takes, or the rate would not be reached.
-const STRIDE: Range<Duration> = Duration::from_millis(50)..Duration::from_secs(1);
+const BATCH_SPAN: Range<Duration> = Duration::from_millis(50)..Duration::from_secs(1);
 /// Keeps the wait for an absurdly low rate within what a clock can add.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub filter: Filter,
+    pub rate: Option<Rate>,
+    /// Remembers what is published, so that the same command goes on where a killed one stopped.
+    pub checkpoint: Option<PathBuf>,
+}
 
 pub struct Run<'a, F> {
     pub report: Report,
@@ -27,14 +36,14 @@ pub struct Run<'a, F> {
     publisher: Option<&'a dyn Publisher>,
     observe: F,
     checkpoint: Option<Checkpoint>,
-    /// Published by an earlier run, and not met yet in this one.
+    /// Published by an earlier run, and not seen yet in this one.
     earlier: HashSet<JobId>,
     seen: HashSet<JobId>,
     /// Each job's `id` is the one that it first had.
     batch: Vec<Job>,
     batch_bytes: usize,
     rate: Option<Rate>,
-    stride: Duration,
+    batch_span: Duration,
     next_batch: Instant,
 }
 
@@ -45,17 +54,17 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         options: &Options,
         observe: F,
     ) -> Result<Self, Error> {
-        let mut heading = Heading { replay_from: from, filter: options.filter.clone(), started_at: Timestamp::now() };
+        let mut header = Header { replay_from: from, filter: options.filter.clone(), started_at: Timestamp::now() };
         // A wrong call must not leave a checkpoint behind.
-        options.filter.window(heading.started_at)?;
+        options.filter.window(header.started_at)?;
         let (checkpoint, earlier) = match (&options.checkpoint, publisher) {
             (None, _) => (None, HashSet::new()),
-            (Some(path), None) => (None, Checkpoint::peek(path, &mut heading)?),
-            (Some(path), Some(_)) => Checkpoint::open(path, &mut heading).map(|(file, ids)| (Some(file), ids))?,
+            (Some(path), None) => (None, Checkpoint::peek(path, &mut header)?),
+            (Some(path), Some(_)) => Checkpoint::open(path, &mut header).map(|(file, ids)| (Some(file), ids))?,
         };
         Ok(Self {
             report: Report::default(),
-            window: options.filter.window(heading.started_at)?,
+            window: options.filter.window(header.started_at)?,
             publisher,
             observe,
             checkpoint,
@@ -64,7 +73,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
             batch: Vec::new(),
             batch_bytes: 0,
             rate: options.rate,
-            stride: STRIDE.start,
+            batch_span: BATCH_SPAN.start,
             next_batch: Instant::now(),
         })
     }
@@ -78,15 +87,15 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         (self.observe)(Event::Progress(&self.report));
     }
 
-    pub fn has_met(&self, first_id: JobId) -> bool {
+    pub fn has_seen(&self, first_id: JobId) -> bool {
         self.seen.contains(&first_id)
     }
 
-    pub fn meet(&mut self, first_id: JobId) {
+    pub fn mark_seen(&mut self, first_id: JobId) {
         self.seen.insert(first_id);
     }
 
-    /// Takes a job that the filter picks, and that this run had not met.
+    /// Takes a job that the filter picks, and that this run had not seen.
     pub async fn offer(&mut self, mut job: Job) -> Result<(), Error> {
         self.report.matched += 1;
         *self.report.by_destination.entry(job.queue.destination.name().clone()).or_default() += 1;
@@ -100,8 +109,9 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         job.idempotency_key = Some(job.key());
         self.batch_bytes += job.size() as usize;
         self.batch.push(job);
-        let most =
-            self.rate.map_or(batch::JOBS, |Rate(rate)| ((rate * self.stride.as_secs_f64()) as usize).min(batch::JOBS));
+        let most = self
+            .rate
+            .map_or(batch::JOBS, |Rate(rate)| ((rate * self.batch_span.as_secs_f64()) as usize).min(batch::JOBS));
         if self.batch.len() >= most || self.batch_bytes >= batch::BYTES {
             self.flush().await?;
         }
@@ -117,7 +127,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
             let outcomes = publisher.publish(&jobs).await;
             jobs = self.settle(jobs, outcomes)?;
         }
-        self.stride = (2 * began.elapsed()).clamp(STRIDE.start, STRIDE.end);
+        self.batch_span = (2 * began.elapsed()).clamp(BATCH_SPAN.start, BATCH_SPAN.end);
         self.progress();
         Ok(())
     }
@@ -153,7 +163,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         failure.map_or(Ok(again), Err)
     }
 
-    /// Publishes what is gathered, even if reading has failed.
+    /// Publishes what is collected, even if reading has failed.
     pub async fn finish(mut self, reading: Result<(), Error>) -> Report {
         let flushed = self.flush().await;
         self.report.failure = reading.and(flushed).err().map(|error| error.0);

@@ -64,7 +64,7 @@ impl Kafka {
     pub fn committed(&self, partitions: i32) -> i64 {
         let wanted =
             topics::list((0..partitions).map(|id| (self.options.topic.as_str(), id, Offset::Invalid))).unwrap();
-        let answer = self.observer.committed_offsets(wanted, 6 * topics::ANSWER).unwrap();
+        let answer = self.observer.committed_offsets(wanted, 6 * topics::REQUEST_TIMEOUT).unwrap();
         topics::offsets(&answer).unwrap().iter().map(|(.., offset)| offset).sum()
     }
 }

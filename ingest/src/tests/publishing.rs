@@ -54,6 +54,6 @@ async fn only_the_job_that_is_too_large_for_the_topic_is_refused() {
     let ingest = Ingest::start(&kafka.options, &[], &directors);
     until("the offset reaches the end", async || kafka.committed(1) >= 200).await;
     assert_eq!(numbers(&directors.jobs()), (0..200).collect::<Vec<_>>());
-    assert!(kafka.options.check(&[]).await.unwrap()[0].contains("up to 5000 bytes"));
+    assert!(crate::check_kafka(&kafka.options, &[]).await.unwrap()[0].contains("up to 5000 bytes"));
     ingest.stop().await;
 }

@@ -1,4 +1,4 @@
-//! The pool of JobDBs: the loop that does the plan's chores, each in a task of its own, so that no server or JobDB
+//! The pool of JobDBs: the loop that runs the plan's tasks side by side, so that no server or JobDB
 //! holds up another.
 
 mod plan;
@@ -10,21 +10,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::registry::{Condition, Holder, View};
+use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::{Result, StorageError};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::ManagerOptions;
-use crate::drain::{self, Ending};
-use crate::leadership::Term;
+use crate::drain::{self, Drainer, Ending};
 use crate::problems::Subject;
-use plan::{Chore, Facts, Plan};
+use crate::term::Term;
+use plan::{Facts, Plan, Task};
 
-/// How long chores get to finish when the term ends. Cutting a drain short is safe, but may repeat a batch.
-const WIND_DOWN: Duration = Duration::from_secs(10);
+/// How long tasks get to finish when the term ends. Cutting a drain short is safe, but may repeat a batch.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after the registry has refused the list of retiring servers.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 enum Done {
     Survey(usize, Result<BTreeMap<String, Option<Condition>>>),
@@ -33,30 +32,29 @@ enum Done {
 }
 
 /// Runs until the term is over.
-pub(crate) async fn keep(term: Arc<Term>, options: &ManagerOptions) {
-    let mut chores = JoinSet::new();
-    let work =
-        async { tokio::join!(run(&term, options, &mut chores), publish_retiring(&term, options.retiring.clone())) };
+pub(crate) async fn run(term: Arc<Term>) {
+    let mut tasks = JoinSet::new();
+    let work = async { tokio::join!(follow_plan(&term, &mut tasks), publish_retiring(&term)) };
     term.over.run_until_cancelled(work).await;
-    if timeout(WIND_DOWN, chores.join_all()).await.is_err() {
+    if timeout(STOP_TIMEOUT, tasks.join_all()).await.is_err() {
         tracing::warn!("left a drain or a creation unfinished; the next leader takes it up");
     }
 }
 
-async fn run(term: &Arc<Term>, options: &ManagerOptions, chores: &mut JoinSet<Done>) {
+async fn follow_plan(term: &Arc<Term>, tasks: &mut JoinSet<Done>) {
     let mut views = term.fleet.watch();
-    let mut plan = Plan::new(term.fleet.servers().len(), options.spares, Instant::now());
+    let mut plan = Plan::new(term.fleet.servers().len(), term.spares, Instant::now());
     loop {
-        let marked = retiring(term, &options.retiring.borrow());
+        let marked = retiring(term, &term.retiring.borrow());
         plan.learn(facts(term, &views.borrow_and_update(), &marked), Instant::now());
         let (due, deadline) = plan.next(Instant::now());
-        for chore in due {
-            chores.spawn(perform(term.clone(), chore, plan.locks().clone()));
+        for task in due {
+            tasks.spawn(perform(term.clone(), task, plan.locks().clone()));
         }
         term.metrics.count_jobdbs(&plan.states());
         tokio::select! {
             biased;
-            Some(done) = chores.join_next() => {
+            Some(done) = tasks.join_next() => {
                 record(term, &mut plan, done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
             }
             Ok(()) = views.changed() => {}
@@ -82,15 +80,15 @@ fn retiring(term: &Term, marked: &BTreeSet<String>) -> BTreeSet<String> {
 }
 
 /// Keeps the registry's list like the config's, also after a loss of data.
-async fn publish_retiring(term: &Term, mut marked: watch::Receiver<BTreeSet<String>>) {
-    let mut views = term.fleet.watch();
+async fn publish_retiring(term: &Term) {
+    let (mut views, mut marked) = (term.fleet.watch(), term.retiring.clone());
     loop {
         let wanted = marked.borrow_and_update().clone();
         let servers = retiring(term, &wanted);
         let stale = views.borrow_and_update().retiring() != servers;
         if stale && let Err(error) = term.fleet.set_retiring(&servers).await {
             term.problems.set(Subject::Retiring, Some(format!("cannot announce the retiring servers: {error}")));
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
             continue;
         }
         let problem = (servers != wanted).then(|| "jobdb.retiring names every server, so none is retired".to_owned());
@@ -103,16 +101,32 @@ async fn publish_retiring(term: &Term, mut marked: watch::Receiver<BTreeSet<Stri
     }
 }
 
-async fn perform(term: Arc<Term>, chore: Chore, locks: BTreeMap<String, Holder>) -> Done {
+async fn perform(term: Arc<Term>, task: Task, locks: BTreeMap<String, Holder>) -> Done {
     let servers = term.fleet.servers();
-    match chore {
-        Chore::Survey(server) => Done::Survey(server, Condition::survey(&*servers[server], &locks).await),
-        Chore::Create(server) => Done::Create(server, servers[server].create().await),
-        Chore::Dispose(server, name, condition) => {
-            let ending = drain::dispose(&term, &*servers[server], &name, condition).await;
+    match task {
+        Task::Survey(server) => Done::Survey(server, Condition::survey(&*servers[server], &locks).await),
+        Task::Create(server) => Done::Create(server, servers[server].create().await),
+        Task::Dispose(server, name, condition) => {
+            let ending = dispose(&term, &*servers[server], &name, condition).await;
             Done::Dispose(server, name, ending)
         }
     }
+}
+
+/// Gets rid of a JobDB that was found in the condition `expected`.
+async fn dispose(term: &Term, server: &dyn JobDbServer, name: &str, expected: Condition) -> Result<Ending> {
+    let Some(lock) = term.session.lock_jobdb(name).await? else { return Ok(Ending::Left) };
+    let ending = match Condition::of(server, name).await {
+        Condition::Unreadable(error) => Err(error),
+        found if found != expected || !term.session.leads() => Ok(Ending::Left),
+        Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
+        _ => {
+            let (router, problems, moved) = (term.router.clone(), term.problems.clone(), term.metrics.moved.clone());
+            drain::drain(&Drainer { router, problems, moved, stop: term.over.clone() }, server, name).await
+        }
+    };
+    lock.release().await;
+    ending
 }
 
 fn record(term: &Term, plan: &mut Plan, done: Done) {

@@ -1,4 +1,4 @@
-//! What to do next about the JobDBs. No I/O: findings and the time go in, chores and the next deadline come out.
+//! What to do next about the JobDBs. No I/O: findings and the time go in, tasks and the next deadline come out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,22 +8,22 @@ use centrifuge_storage::StorageError;
 use tokio::time::Instant;
 
 /// A server is surveyed whenever a lock changes; this finds what happens without one, such as a server's return.
-const SURVEY_EVERY: Duration = Duration::from_secs(10);
-/// The pause after a chore has failed.
-const RETRY: Duration = Duration::from_secs(1);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
+/// The pause after a task has failed.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long an unsealed JobDB stays without an owner before it is drained: its Director may be taking its lock back,
 /// or restarting. With the 20 s that a session can take to lapse, a dead Director's jobs still flow within 30 s.
-pub(super) const GRACE: Duration = Duration::from_secs(4);
+pub(super) const GRACE_PERIOD: Duration = Duration::from_secs(4);
 /// After a registry outage nothing is disposed of for this long: owners come back first, then starting Directors adopt.
-pub(super) const SETTLE: Duration = Duration::from_secs(10);
+pub(super) const SETTLE_TIME: Duration = Duration::from_secs(10);
 /// Far longer than a creation takes.
-pub(super) const ABANDONED: Duration = Duration::from_secs(60);
+pub(super) const INCOMPLETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds the Manager's memory and connections, and leaves room for small drains beside large ones.
 pub(super) const DRAINS_PER_SERVER: usize = 8;
 
 /// Servers are given by their position.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Chore {
+pub(super) enum Task {
     Survey(usize),
     Create(usize),
     Dispose(usize, String, Condition),
@@ -49,7 +49,7 @@ struct Server {
     reachable: Option<bool>,
     jobdbs: BTreeMap<String, Known>,
     /// One survey or creation at a time, so that a survey never misses a spare that was already counted.
-    errand: Option<Chore>,
+    running: Option<Task>,
     disposing: BTreeSet<String>,
     survey_at: Instant,
     create_at: Instant,
@@ -78,7 +78,7 @@ impl Server {
     }
 
     fn spares_to_come(&self) -> usize {
-        self.spares().count() + usize::from(matches!(self.errand, Some(Chore::Create(_))))
+        self.spares().count() + usize::from(matches!(self.running, Some(Task::Create(_))))
     }
 }
 
@@ -87,7 +87,7 @@ impl Plan {
         let server = |_| Server {
             reachable: None,
             jobdbs: BTreeMap::new(),
-            errand: None,
+            running: None,
             disposing: BTreeSet::new(),
             survey_at: now,
             create_at: now,
@@ -118,16 +118,16 @@ impl Plan {
         now: Instant,
     ) -> Vec<String> {
         let server = &mut self.servers[server];
-        (server.errand, server.reachable) = (None, Some(found.is_some()));
+        (server.running, server.reachable) = (None, Some(found.is_some()));
         let Some(found) = found else {
-            server.survey_at = now + RETRY;
+            server.survey_at = now + RETRY_DELAY;
             return Vec::new();
         };
         let mut before = std::mem::take(&mut server.jobdbs);
         for (name, condition) in found {
             let condition = condition.filter(|_| !self.facts.locks.contains_key(&name));
             if let Some(Condition::Unreadable(StorageError::Unavailable(_))) = condition {
-                server.survey_at = server.survey_at.min(now + RETRY);
+                server.survey_at = server.survey_at.min(now + RETRY_DELAY);
             }
             let known = match before.remove(&name) {
                 Some(known) if known.condition == condition => known,
@@ -141,14 +141,14 @@ impl Plan {
 
     pub fn created(&mut self, server: usize, name: Option<String>, now: Instant) {
         let server = &mut self.servers[server];
-        server.errand = None;
+        server.running = None;
         match name {
             Some(name) => {
                 let condition = (!self.facts.locks.contains_key(&name)).then_some(Condition::Spare);
                 server.jobdbs.insert(name, Known::new(condition, now));
             }
-            // A failed creation may leave a stump behind, so it is not repeated quickly.
-            None => (server.create_at, server.survey_at) = (now + SURVEY_EVERY, now),
+            // A failed creation may leave an incomplete JobDB behind, so it is not repeated quickly.
+            None => (server.create_at, server.survey_at) = (now + SURVEY_INTERVAL, now),
         }
     }
 
@@ -163,7 +163,7 @@ impl Plan {
         server.disposing.remove(name);
         server.survey_at = now;
         let Some(known) = server.jobdbs.get_mut(name) else { return false };
-        (known.condition, known.retry_at) = (None, now + RETRY);
+        (known.condition, known.retry_at) = (None, now + RETRY_DELAY);
         true
     }
 
@@ -172,31 +172,31 @@ impl Plan {
         jobdbs.map(|(name, known)| JobDbState::new(known.condition.as_ref(), self.facts.locks.get(name))).collect()
     }
 
-    /// The chores to start, which now count as running, and when to ask again.
-    pub fn next(&mut self, now: Instant) -> (Vec<Chore>, Instant) {
-        let mut chores = Vec::new();
-        let mut deadline = now + SURVEY_EVERY;
+    /// The tasks to start, which now count as running, and when to ask again.
+    pub fn next(&mut self, now: Instant) -> (Vec<Task>, Instant) {
+        let mut tasks = Vec::new();
+        let mut deadline = now + SURVEY_INTERVAL;
         for (due, index, name, condition) in self.disposals() {
             let server = &mut self.servers[index];
             if due > now {
                 deadline = deadline.min(due);
             } else if server.disposing.len() < DRAINS_PER_SERVER {
                 server.disposing.insert(name.clone());
-                chores.push(Chore::Dispose(index, name, condition));
+                tasks.push(Task::Dispose(index, name, condition));
             }
         }
         // Creation comes before surveys: when locks change all the time, a survey is always due.
         while let Some(index) = self.server_for_a_spare(now) {
-            chores.push(self.servers[index].errand.insert(Chore::Create(index)).clone());
+            tasks.push(self.servers[index].running.insert(Task::Create(index)).clone());
         }
-        for (index, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.errand.is_none()) {
+        for (index, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.running.is_none()) {
             if server.survey_at <= now {
-                server.survey_at = now + SURVEY_EVERY;
-                chores.push(server.errand.insert(Chore::Survey(index)).clone());
+                server.survey_at = now + SURVEY_INTERVAL;
+                tasks.push(server.running.insert(Task::Survey(index)).clone());
             }
             deadline = deadline.min(server.survey_at);
         }
-        (chores, deadline)
+        (tasks, deadline)
     }
 
     fn in_service(&self) -> impl Iterator<Item = (usize, &Server)> {
@@ -212,7 +212,7 @@ impl Plan {
             holders.filter(|holder| holder.role == Role::Director).count()
         };
         let (index, server) = working.min_by_key(|(_, server)| (server.spares_to_come(), in_use(server)))?;
-        (counted && spares < self.spares && server.errand.is_none()).then_some(index)
+        (counted && spares < self.spares && server.running.is_none()).then_some(index)
     }
 
     /// The spares beyond those wanted, from the servers that have the most.
@@ -225,7 +225,7 @@ impl Plan {
     /// Each JobDB that should go, and from when.
     fn disposals(&self) -> Vec<(Instant, usize, String, Condition)> {
         let surplus = self.surplus();
-        let settled_at = self.facts.recovered_at.map(|at| at + SETTLE);
+        let settled_at = self.facts.recovered_at.map(|at| at + SETTLE_TIME);
         let mut disposals = Vec::new();
         for (index, server) in self.servers.iter().enumerate() {
             for (name, known) in server.idle() {
@@ -233,10 +233,10 @@ impl Plan {
                 let wait = match condition {
                     Condition::Sealed => Duration::ZERO,
                     // With no Director to take its jobs, sealing it would only keep the next one from adopting it.
-                    Condition::Used if self.facts.has_director => GRACE,
+                    Condition::Used if self.facts.has_director => GRACE_PERIOD,
                     // A Director that has just created it is about to lock it.
-                    Condition::Spare if surplus.contains(name) || self.facts.retiring.contains(&index) => GRACE,
-                    Condition::Incomplete => ABANDONED,
+                    Condition::Spare if surplus.contains(name) || self.facts.retiring.contains(&index) => GRACE_PERIOD,
+                    Condition::Incomplete => INCOMPLETE_TIMEOUT,
                     Condition::Used | Condition::Spare | Condition::Unreadable(_) => continue,
                 };
                 let due = (known.since + wait).max(known.retry_at).max(settled_at.unwrap_or(known.since));

@@ -5,7 +5,7 @@ use centrifuge_cluster::registry::{Condition, Holder, Role};
 use centrifuge_storage::StorageError;
 use tokio::time::Instant;
 
-use super::plan::{ABANDONED, Chore, DRAINS_PER_SERVER, Facts, GRACE, Plan, SETTLE};
+use super::plan::{DRAINS_PER_SERVER, Facts, GRACE_PERIOD, INCOMPLETE_TIMEOUT, Plan, SETTLE_TIME, Task};
 
 fn facts() -> Facts {
     Facts { has_director: true, ..Facts::default() }
@@ -23,7 +23,7 @@ fn found(jobdbs: &[(&str, Condition)]) -> Option<BTreeMap<String, Option<Conditi
 fn plan(spares: usize, facts: Facts, servers: &[&[(&str, Condition)]], now: Instant) -> Plan {
     let mut plan = Plan::new(servers.len(), spares, now);
     plan.learn(facts, now);
-    assert_eq!(plan.next(now).0, (0..servers.len()).map(Chore::Survey).collect::<Vec<_>>());
+    assert_eq!(plan.next(now).0, (0..servers.len()).map(Task::Survey).collect::<Vec<_>>());
     for (server, jobdbs) in servers.iter().enumerate() {
         plan.surveyed(server, found(jobdbs), now);
     }
@@ -31,7 +31,7 @@ fn plan(spares: usize, facts: Facts, servers: &[&[(&str, Condition)]], now: Inst
 }
 
 fn disposed_at(plan: &mut Plan, now: Instant) -> Vec<String> {
-    let name = |chore| if let Chore::Dispose(_, name, _) = chore { Some(name) } else { None };
+    let name = |task| if let Task::Dispose(_, name, _) = task { Some(name) } else { None };
     plan.next(now).0.into_iter().filter_map(name).collect()
 }
 
@@ -41,12 +41,12 @@ const MOMENT: Duration = Duration::from_millis(1);
 fn spares_are_spread_over_the_servers_and_replaced_at_once() {
     let now = Instant::now();
     let mut plan = plan(2, facts(), &[&[], &[]], now);
-    assert_eq!(plan.next(now).0, [Chore::Create(0), Chore::Create(1)]);
+    assert_eq!(plan.next(now).0, [Task::Create(0), Task::Create(1)]);
     plan.created(0, Some("a".into()), now);
     plan.created(1, Some("b".into()), now);
     assert_eq!(plan.next(now).0, []);
     plan.learn(locked("b"), now);
-    assert!(plan.next(now).0.contains(&Chore::Create(1)));
+    assert!(plan.next(now).0.contains(&Task::Create(1)));
 }
 
 #[test]
@@ -54,9 +54,9 @@ fn spares_go_elsewhere_when_a_server_is_down_or_refuses() {
     let now = Instant::now();
     let mut plan = plan(1, facts(), &[&[("a", Condition::Spare)], &[], &[]], now);
     plan.surveyed(0, None, now);
-    assert_eq!(plan.next(now).0, [Chore::Create(1)]);
+    assert_eq!(plan.next(now).0, [Task::Create(1)]);
     plan.created(1, None, now);
-    assert!(plan.next(now).0.contains(&Chore::Create(2)));
+    assert!(plan.next(now).0.contains(&Task::Create(2)));
 }
 
 #[test]
@@ -64,15 +64,15 @@ fn the_surplus_comes_from_the_server_with_the_most() {
     let now = Instant::now();
     let crowded = [("a", Condition::Spare), ("b", Condition::Spare)];
     let mut plan = plan(2, facts(), &[&crowded, &[("c", Condition::Spare)]], now);
-    assert_eq!(disposed_at(&mut plan, now + GRACE), ["b"]);
-    assert!(disposed_at(&mut plan, now + GRACE * 2).is_empty());
+    assert_eq!(disposed_at(&mut plan, now + GRACE_PERIOD), ["b"]);
+    assert!(disposed_at(&mut plan, now + GRACE_PERIOD * 2).is_empty());
 }
 
 #[test]
 fn a_retiring_server_loses_its_spares_and_gets_none() {
     let now = Instant::now();
     let mut plan = plan(1, Facts { retiring: [0].into(), ..facts() }, &[&[("a", Condition::Spare)], &[]], now);
-    assert_eq!(plan.next(now + GRACE).0, [Chore::Dispose(0, "a".into(), Condition::Spare), Chore::Create(1)]);
+    assert_eq!(plan.next(now + GRACE_PERIOD).0, [Task::Dispose(0, "a".into(), Condition::Spare), Task::Create(1)]);
 }
 
 #[test]
@@ -82,11 +82,11 @@ fn each_condition_has_its_own_wait() {
     let jobdbs =
         [("sealed", Condition::Sealed), ("used", Condition::Used), ("stump", Condition::Incomplete), ("newer", newer)];
     let mut plan = plan(0, facts(), &[&jobdbs], now);
-    assert_eq!(plan.next(now), (vec![Chore::Dispose(0, "sealed".into(), Condition::Sealed)], now + GRACE));
-    assert!(disposed_at(&mut plan, now + GRACE - MOMENT).is_empty());
-    assert_eq!(disposed_at(&mut plan, now + GRACE), ["used"]);
-    assert!(disposed_at(&mut plan, now + ABANDONED - MOMENT).is_empty());
-    assert_eq!(disposed_at(&mut plan, now + ABANDONED * 100), ["stump"]);
+    assert_eq!(plan.next(now), (vec![Task::Dispose(0, "sealed".into(), Condition::Sealed)], now + GRACE_PERIOD));
+    assert!(disposed_at(&mut plan, now + GRACE_PERIOD - MOMENT).is_empty());
+    assert_eq!(disposed_at(&mut plan, now + GRACE_PERIOD), ["used"]);
+    assert!(disposed_at(&mut plan, now + INCOMPLETE_TIMEOUT - MOMENT).is_empty());
+    assert_eq!(disposed_at(&mut plan, now + INCOMPLETE_TIMEOUT * 100), ["stump"]);
 }
 
 #[test]
@@ -94,16 +94,16 @@ fn owners_get_time_to_come_back_after_an_outage() {
     let now = Instant::now();
     let jobdbs = [("back", Condition::Used), ("dead", Condition::Used)];
     let mut plan = plan(0, Facts { recovered_at: Some(now), ..facts() }, &[&jobdbs], now);
-    assert!(disposed_at(&mut plan, now + SETTLE - MOMENT).is_empty());
-    plan.learn(Facts { recovered_at: Some(now), ..locked("back") }, now + SETTLE - MOMENT);
-    assert_eq!(disposed_at(&mut plan, now + SETTLE), ["dead"]);
+    assert!(disposed_at(&mut plan, now + SETTLE_TIME - MOMENT).is_empty());
+    plan.learn(Facts { recovered_at: Some(now), ..locked("back") }, now + SETTLE_TIME - MOMENT);
+    assert_eq!(disposed_at(&mut plan, now + SETTLE_TIME), ["dead"]);
 }
 
 #[test]
 fn without_a_director_an_unsealed_jobdb_is_left_for_adoption() {
     let now = Instant::now();
     let mut plan = plan(0, Facts::default(), &[&[("used", Condition::Used)]], now);
-    assert!(disposed_at(&mut plan, now + ABANDONED).is_empty());
+    assert!(disposed_at(&mut plan, now + INCOMPLETE_TIMEOUT).is_empty());
 }
 
 #[test]

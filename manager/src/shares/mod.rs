@@ -16,23 +16,23 @@ use centrifuge_schemas::control::{Demand, Member, Reply, Request, Shares};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::leadership::Term;
 use crate::problems::Subject;
+use crate::term::Term;
 
 /// Between rounds while there is something to split.
-const BUSY: Duration = Duration::from_millis(500);
+const BUSY_INTERVAL: Duration = Duration::from_millis(500);
 /// Between rounds otherwise; these only notice a limit that a reload has added.
-const QUIET: Duration = Duration::from_secs(2);
+const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 /// The least time between rounds, however the members change.
-const GAP: Duration = Duration::from_millis(50);
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a Director has to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// An unchanged split is sent again this often, in case a deposed leader's last proposal arrived late.
-const REFRESH: Duration = Duration::from_secs(10);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a Director keeps a slot that is in short supply: several rounds, since handing one over takes two.
 const TURN: Duration = Duration::from_secs(2);
 /// Failed rounds in a row before it is a problem; a Director that is stopping may miss one.
-const QUIET_FAILURES: u32 = 3;
+const TOLERATED_FAILURES: u32 = 3;
 
 type Links = BTreeMap<String, (Member, Arc<dyn Link>)>;
 
@@ -47,7 +47,7 @@ struct Rounds<'a> {
 }
 
 /// Runs until it is dropped.
-pub(crate) async fn keep(term: &Term) {
+pub(crate) async fn run(term: &Term) {
     // Starting from the time keeps one leader's epochs apart from another's.
     let epoch = Timestamp::now().as_micros().unsigned_abs();
     let mut rounds = Rounds { term, began: Instant::now(), epoch, agreed: BTreeMap::new(), confirmed_at: None };
@@ -58,11 +58,11 @@ pub(crate) async fn keep(term: &Term) {
         let outcome = rounds.run().await;
         failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
         term.metrics.share_failures.inc_by(outcome.is_err().into());
-        let cause = outcome.as_ref().err().filter(|_| failures >= QUIET_FAILURES);
+        let cause = outcome.as_ref().err().filter(|_| failures >= TOLERATED_FAILURES);
         term.problems.set(Subject::Shares, cause.map(|cause| format!("the last split of the limits stands: {cause}")));
-        sleep(GAP).await;
+        sleep(MIN_INTERVAL).await;
         // New members or the time passing: both start a round.
-        let _ = timeout(outcome.unwrap_or(BUSY).saturating_sub(GAP), members.changed()).await;
+        let _ = timeout(outcome.unwrap_or(BUSY_INTERVAL).saturating_sub(MIN_INTERVAL), members.changed()).await;
     }
 }
 
@@ -76,16 +76,16 @@ impl Rounds<'_> {
         let split = split::split(&demands, &self.agreed, turn as usize);
         let homes = |split: &BTreeMap<String, Shares>| split.values().next().map(|shares| shares.homes.clone());
         let homes_moved = homes(&split) != homes(&self.agreed);
-        if split != self.agreed || self.confirmed_at.is_none_or(|at| at.elapsed() >= REFRESH) {
+        if split != self.agreed || self.confirmed_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL) {
             self.install(&links, split).await?;
         }
         let limited = demands.values().any(|demand| !demand.destinations.is_empty() || !demand.queues.is_empty());
         let starting = links.values().any(|(member, _)| !member.has_share);
-        // Queues whose home has moved show up as strays only now, and have no share until the next round.
+        // Queues whose home has moved are reported as away from it only now, and have no share until the next round.
         Ok(match (homes_moved, starting || (limited && demands.len() > 1)) {
-            (true, _) => GAP,
-            (false, true) => BUSY,
-            (false, false) => QUIET,
+            (true, _) => MIN_INTERVAL,
+            (false, true) => BUSY_INTERVAL,
+            (false, false) => IDLE_INTERVAL,
         })
     }
 
@@ -132,10 +132,10 @@ async fn demands(links: &Links) -> Result<BTreeMap<String, Demand>, String> {
 
 /// `None` from a Director that is gone, and so uses nothing. One that merely fails to answer may be using its share.
 async fn ask((member, link): &(Member, Arc<dyn Link>), request: Request) -> Result<Option<Reply>, String> {
-    match timeout(PATIENCE, link.control(request)).await {
+    match timeout(ANSWER_TIMEOUT, link.control(request)).await {
         Ok(Ok(reply)) => Ok(Some(reply)),
         Ok(Err(LinkError::Gone(_))) => Ok(None),
         Ok(Err(error)) => Err(format!("the Director {} failed to answer: {error}", member.id)),
-        Err(_) => Err(format!("the Director {} did not answer within {PATIENCE:?}", member.id)),
+        Err(_) => Err(format!("the Director {} did not answer within {ANSWER_TIMEOUT:?}", member.id)),
     }
 }

@@ -9,9 +9,9 @@ use centrifuge_schemas::{Name, QueueKey};
 use super::fair::{self, Usage};
 
 /// Bounds each round's messages. When there are more, they take turns.
-pub(super) const MAX_STRAY_QUEUES: usize = 10_000;
+pub(super) const MAX_SPLIT_QUEUES: usize = 10_000;
 /// Such a turn lasts this many of a slot's, so that a queue has time to grow into its part.
-pub(super) const STRAY_TURNS: usize = 5;
+pub(super) const SPLIT_QUEUE_TURNS: usize = 5;
 
 /// Both maps are by Director. `previous` is the last split that all of them took. The epochs are left at zero.
 pub(super) fn split(
@@ -93,14 +93,14 @@ fn split_queues<'a>(
         (queue, demands.keys().map(|id| parts.get(id).copied().unwrap_or(0.0)).collect())
     };
     let mut queues: Vec<_> = queues.into_iter().collect();
-    if queues.len() > MAX_STRAY_QUEUES {
-        let first = (turn / STRAY_TURNS).wrapping_mul(MAX_STRAY_QUEUES) % queues.len();
+    if queues.len() > MAX_SPLIT_QUEUES {
+        let first = (turn / SPLIT_QUEUE_TURNS).wrapping_mul(MAX_SPLIT_QUEUES) % queues.len();
         queues.rotate_left(first);
         let reports = demands.values().flat_map(|demand| &demand.queues);
         let held: BTreeSet<_> = reports.filter(|(_, want)| want.held).map(|(queue, _)| queue).collect();
         queues.sort_by_cached_key(|(queue, _)| !held.contains(queue));
     }
-    queues.into_iter().take(MAX_STRAY_QUEUES).map(split).collect()
+    queues.into_iter().take(MAX_SPLIT_QUEUES).map(split).collect()
 }
 
 const BUSY: Usage = Usage { used: 1.0, held_queues: 1, open: true };

@@ -6,7 +6,7 @@ use centrifuge_schemas::{Destination, QueueKey};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::split::{MAX_STRAY_QUEUES, STRAY_TURNS, split};
+use super::split::{MAX_SPLIT_QUEUES, SPLIT_QUEUE_TURNS, split};
 
 type Split = BTreeMap<String, Shares>;
 
@@ -134,19 +134,19 @@ fn a_stray_queue_is_split_with_its_home_until_it_is_only_there() {
 
 #[test]
 fn too_many_stray_queues_take_turns_and_held_ones_come_first() {
-    let stray = |number: usize| {
+    let split = |number: usize| {
         let queue = QueueKey { source: format!("{number:05}").into(), destination: Destination::Named("crm".into()) };
         (queue, QueueDemand { rate_limit: 1.0, rate: 0.0, held: number >= 100 })
     };
-    let queues = (0..MAX_STRAY_QUEUES + 200).map(stray).collect();
+    let queues = (0..MAX_SPLIT_QUEUES + 200).map(split).collect();
     let demands = BTreeMap::from([("leaving".to_owned(), Demand { queues, ..Demand::default() })]);
     let mut served = BTreeSet::new();
-    for turn in [0, STRAY_TURNS] {
+    for turn in [0, SPLIT_QUEUE_TURNS] {
         let queues = split(&demands, &Split::new(), turn).remove("leaving").unwrap().queues;
-        assert_eq!(queues.len(), MAX_STRAY_QUEUES);
+        assert_eq!(queues.len(), MAX_SPLIT_QUEUES);
         served.extend(queues.into_iter().map(|(queue, _)| queue));
     }
-    assert!(served.into_iter().eq((100..MAX_STRAY_QUEUES + 200).map(|number| stray(number).0)));
+    assert!(served.into_iter().eq((100..MAX_SPLIT_QUEUES + 200).map(|number| split(number).0)));
 }
 
 #[test]

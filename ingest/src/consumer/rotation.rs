@@ -1,14 +1,14 @@
-//! Turns for the partitions that a backlog crowds out. It does no I/O.
+//! Round robin among the partitions that a backlog starves. It does no I/O.
 //!
 //! A fetch is small, so one partition with a backlog fills it, and librdkafka begins with the same partition whenever
 //! its queue has been full. The others get their turn while that one is paused.
 
 use std::collections::BTreeMap;
 
-use super::ledger::Partition;
+use super::tracker::Partition;
 
 /// A partition with no more unread records than this catches up within a turn.
-const QUIET: i64 = 5_000;
+const SMALL_LAG: i64 = 5_000;
 /// A pause throws away what was prefetched, so partitions that have a backlog themselves get only every fourth turn.
 const BUSY_EVERY: u64 = 4;
 /// So does one that has let this many turns pass, as when it cannot be fetched.
@@ -34,21 +34,22 @@ struct Wait {
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct Rotation {
     /// As of the last round.
     partitions: BTreeMap<Partition, (Progress, Wait)>,
-    favoured: Vec<Partition>,
-    /// Where the favoured were at this turn's last tick.
+    /// Those whose turn it is.
+    starved: Vec<Partition>,
+    /// Where the starved partitions were at this turn's last tick.
     ticked: Option<Vec<Option<i64>>>,
     rounds: u64,
 }
 
-impl Turns {
+impl Rotation {
     /// Ends the current turn, and gives the next to the partitions that have waited longest while others were read.
     pub fn round(&mut self, measured: impl IntoIterator<Item = (Partition, Progress)>) {
         let measured: BTreeMap<_, _> = measured.into_iter().collect();
         let stood = |partition| measured.get(partition).is_none_or(|now| now.next == self.partitions[partition].0.next);
-        if self.favoured.iter().all(stood) {
+        if self.starved.iter().all(stood) {
             self.note_silence();
         }
         let (before, mut reading) = (std::mem::take(&mut self.partitions), false);
@@ -61,18 +62,18 @@ impl Turns {
         }
         self.rounds += 1;
         let due = self.partitions.iter().filter(|(_, (progress, wait))| {
-            let quiet = progress.unread() <= QUIET && wait.silent_turns < STUCK_AFTER;
+            let quiet = progress.unread() <= SMALL_LAG && wait.silent_turns < STUCK_AFTER;
             reading && wait.rounds > 0 && (quiet || self.rounds.is_multiple_of(BUSY_EVERY))
         });
         let longest = due.clone().map(|(_, (_, wait))| wait.rounds).max();
-        let favoured = due.filter(|(_, (_, wait))| Some(wait.rounds) == longest);
-        self.favoured = favoured.map(|(partition, _)| partition.clone()).collect();
+        let starved = due.filter(|(_, (_, wait))| Some(wait.rounds) == longest);
+        self.starved = starved.map(|(partition, _)| partition.clone()).collect();
         self.ticked = None;
     }
 
     /// Ends a turn whose partitions have stood still since the last tick, whatever has come from the others.
     pub fn tick(&mut self, next: impl Fn(&Partition) -> Option<i64>) {
-        let now = Some(self.favoured.iter().map(next).collect());
+        let now = Some(self.starved.iter().map(next).collect());
         if self.ticked == now {
             self.note_silence();
         }
@@ -82,14 +83,14 @@ impl Turns {
     /// Ends the turn once its partitions have caught up; `next` tells where one is.
     pub fn note_reading(&mut self, next: impl Fn(&Partition) -> Option<i64>) {
         let behind = |partition| next(partition).is_some_and(|next| next < self.partitions[partition].0.end);
-        if !self.favoured.iter().any(behind) {
-            self.favoured.clear();
+        if !self.starved.iter().any(behind) {
+            self.starved.clear();
         }
     }
 
     /// Ends a turn that brings nothing. Its partitions go to the back of the line, or a stuck one would get them all.
     pub fn note_silence(&mut self) {
-        for partition in self.favoured.drain(..) {
+        for partition in self.starved.drain(..) {
             if let Some((_, wait)) = self.partitions.get_mut(&partition) {
                 *wait = Wait { rounds: 0, silent_turns: wait.silent_turns + 1 };
             }
@@ -97,13 +98,13 @@ impl Turns {
     }
 
     pub fn is_on(&self) -> bool {
-        !self.favoured.is_empty()
+        !self.starved.is_empty()
     }
 
     /// Whether the partition must be paused for another's turn.
     pub fn yields(&self, partition: &Partition) -> bool {
         let has_unread = || self.partitions.get(partition).is_some_and(|(progress, _)| progress.unread() > 0);
-        self.is_on() && !self.favoured.contains(partition) && has_unread()
+        self.is_on() && !self.starved.contains(partition) && has_unread()
     }
 }
 
@@ -114,19 +115,19 @@ mod tests {
     /// The round in which each partition is first read, if only the first one that has records and no pause ever is.
     fn first_read(ends: &[i64], stuck: Option<usize>) -> Vec<Option<u64>> {
         let partition = |id: usize| (centrifuge_schemas::Name::from("jobs"), id as i32);
-        let (mut turns, mut next, mut first) = (Turns::default(), vec![0; ends.len()], vec![None; ends.len()]);
+        let (mut rotation, mut next, mut first) = (Rotation::default(), vec![0; ends.len()], vec![None; ends.len()]);
         for round in 0..30 {
-            turns.round((0..ends.len()).map(|id| (partition(id), Progress { next: next[id], end: ends[id] })));
+            rotation.round((0..ends.len()).map(|id| (partition(id), Progress { next: next[id], end: ends[id] })));
             for _ in 0..10 {
                 let fetched =
-                    |id: &usize| next[*id] < ends[*id] && Some(*id) != stuck && !turns.yields(&partition(*id));
+                    |id: &usize| next[*id] < ends[*id] && Some(*id) != stuck && !rotation.yields(&partition(*id));
                 let Some(id) = (0..ends.len()).find(fetched) else {
-                    turns.note_silence();
+                    rotation.note_silence();
                     continue;
                 };
                 next[id] = ends[id].min(next[id] + 1_000);
                 first[id].get_or_insert(round);
-                turns.note_reading(|(_, id)| Some(next[*id as usize]));
+                rotation.note_reading(|(_, id)| Some(next[*id as usize]));
             }
         }
         first
@@ -142,17 +143,17 @@ mod tests {
     /// Of 40 rounds of 4 steps, the steps in which a backlog is read, beside a stuck partition and one that trickles.
     fn steps_for_the_backlog(ticks: bool) -> i64 {
         let partition = |id: usize| (centrifuge_schemas::Name::from("jobs"), id as i32);
-        let (mut turns, mut next) = (Turns::default(), [0; 3]);
+        let (mut rotation, mut next) = (Rotation::default(), [0; 3]);
         for _ in 0..40 {
             let ends = [1_000_000, 1, next[2]];
-            turns.round((0..3).map(|id| (partition(id), Progress { next: next[id], end: ends[id] })));
+            rotation.round((0..3).map(|id| (partition(id), Progress { next: next[id], end: ends[id] })));
             for _ in 0..4 {
                 if ticks {
-                    turns.tick(|(_, id)| Some(next[*id as usize]));
+                    rotation.tick(|(_, id)| Some(next[*id as usize]));
                 }
-                next[0] += i64::from(!turns.yields(&partition(0)));
+                next[0] += i64::from(!rotation.yields(&partition(0)));
                 next[2] += 1;
-                turns.note_reading(|(_, id)| Some(next[*id as usize]));
+                rotation.note_reading(|(_, id)| Some(next[*id as usize]));
             }
         }
         next[0]

@@ -7,31 +7,31 @@ use std::time::{Duration, Instant};
 
 use centrifuge_schemas::Name;
 
-use super::places::Place;
+use super::offset_store::TopicOffsets;
 use crate::kafka::TopicId;
 
-/// With this many batches under way, records gather in the prefetch queue, so the next batch is large.
-const PIPELINE: usize = 4;
-/// A batch this old gives up its place in the pipeline, so one slow Director does not stop the others' jobs.
-const OVERDUE: Duration = Duration::from_millis(100);
+/// With this many batches under way, records collect in the prefetch queue, so the next batch is large.
+const PIPELINE_DEPTH: usize = 4;
+/// A batch this old no longer counts against the pipeline, so one slow Director does not stop the others' jobs.
+const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 /// All batches under way, overdue ones included.
-const FLIGHTS: usize = 512;
-const FLIGHT_BYTES: usize = 32 << 20;
+const MAX_BATCHES: usize = 512;
+const MAX_BYTES: usize = 32 << 20;
 /// A batch that has been refused for this long is not waited for on a revoke or a stop.
-const HOPELESS: Duration = Duration::from_secs(2);
+const REFUSED_TOO_LONG: Duration = Duration::from_secs(2);
 
 pub type Partition = (Name, i32);
-pub type FlightId = u64;
+pub type BatchId = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cargo {
+pub enum BatchKind {
     Jobs,
     Rejects,
 }
 
 /// Why no more may be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum Backpressure {
     /// The usual state under load: it ends with the next acknowledgement, or after this long.
     Pipeline(Duration),
     NoDirector,
@@ -40,8 +40,8 @@ pub enum Hold {
 }
 
 /// A batch on its way to the Directors or to the rejects topic.
-struct Flight {
-    cargo: Cargo,
+struct InFlight {
+    kind: BatchKind,
     /// Its first offset in each partition that is still assigned.
     starts: Vec<(Partition, i64)>,
     bytes: usize,
@@ -56,7 +56,7 @@ struct Position {
     committed: Option<i64>,
     topic_id: Option<TopicId>,
     /// The client is elsewhere, and must be moved to `next`.
-    astray: bool,
+    needs_seek: bool,
     /// The offset that a fetch did not find.
     missed: Option<i64>,
     /// The offsets that were last deleted unread.
@@ -70,13 +70,13 @@ impl Position {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct OffsetTracker {
     partitions: BTreeMap<Partition, Position>,
-    flights: BTreeMap<FlightId, Flight>,
-    last_flight: FlightId,
+    batches: BTreeMap<BatchId, InFlight>,
+    last_id: BatchId,
 }
 
-impl Ledger {
+impl OffsetTracker {
     pub fn assign(&mut self, partitions: &[Partition]) {
         self.partitions.extend(partitions.iter().map(|partition| (partition.clone(), Position::default())));
     }
@@ -89,23 +89,23 @@ impl Ledger {
     }
 
     /// The partitions whose start is not known yet.
-    pub fn unplaced(&self) -> Vec<Partition> {
-        let unplaced = self.partitions.iter().filter(|(_, position)| position.next.is_none());
-        unplaced.map(|(partition, _)| partition.clone()).collect()
+    pub fn without_start(&self) -> Vec<Partition> {
+        let without_start = self.partitions.iter().filter(|(_, position)| position.next.is_none());
+        without_start.map(|(partition, _)| partition.clone()).collect()
     }
 
-    /// Gives one of [`Self::unplaced`] its start.
+    /// Gives one of [`Self::without_start`] its start.
     pub fn start_at(&mut self, partition: &Partition, offset: i64) {
         if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.next.is_none()) {
-            (position.next, position.astray) = (Some(offset), true);
+            (position.next, position.needs_seek) = (Some(offset), true);
         }
     }
 
     /// What is still under way for these partitions no longer counts, even if they come back.
     pub fn revoke(&mut self, partitions: &[Partition]) {
         self.partitions.retain(|partition, _| !partitions.contains(partition));
-        for flight in self.flights.values_mut() {
-            flight.starts.retain(|(partition, _)| !partitions.contains(partition));
+        for batch in self.batches.values_mut() {
+            batch.starts.retain(|(partition, _)| !partitions.contains(partition));
         }
     }
 
@@ -114,12 +114,12 @@ impl Ledger {
     }
 
     /// Returns whether the topic was made again since one of its partitions was assigned. Those then start at 0, and
-    /// their flights go on: the old topic's records are nowhere else.
+    /// their batches go on: the old topic's records are nowhere else.
     pub fn note_topic_id(&mut self, topic: &str, id: TopicId) -> bool {
         let mut changed = false;
         for (_, position) in self.partitions.iter_mut().filter(|((name, _), _)| **name == *topic) {
             if position.topic_id.replace(id).is_some_and(|known| known != id) {
-                *position = Position { next: Some(0), astray: true, topic_id: Some(id), ..Position::default() };
+                *position = Position { next: Some(0), needs_seek: true, topic_id: Some(id), ..Position::default() };
                 changed = true;
             }
         }
@@ -128,19 +128,19 @@ impl Ledger {
 
     /// The partitions that the client must be moved in, and to where.
     pub fn seeks(&self) -> Vec<(Partition, i64)> {
-        let astray = self.partitions.iter().filter(|(_, position)| position.astray);
-        astray.filter_map(|(partition, position)| Some((partition.clone(), position.next?))).collect()
+        let needs_seek = self.partitions.iter().filter(|(_, position)| position.needs_seek);
+        needs_seek.filter_map(|(partition, position)| Some((partition.clone(), position.next?))).collect()
     }
 
     pub fn note_seek(&mut self, partition: &Partition, offset: i64) {
         if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.next == Some(offset)) {
-            position.astray = false;
+            position.needs_seek = false;
         }
     }
 
     /// Where the client reads on in the partition; `None` while it must not.
     pub fn next(&self, partition: &Partition) -> Option<i64> {
-        self.partitions.get(partition).filter(|position| !position.astray)?.next
+        self.partitions.get(partition).filter(|position| !position.needs_seek)?.next
     }
 
     /// Notes that a fetch did not find this offset. Returns false for a fetch from before the partition's start.
@@ -153,16 +153,18 @@ impl Ledger {
     }
 
     /// The offsets that may have been deleted unread. While reading is `paused`, nothing is prefetched or fetched.
-    pub fn in_doubt(&self, paused: bool) -> BTreeMap<Partition, i64> {
-        let doubt = |(partition, position): (&Partition, &Position)| {
+    pub fn possibly_lost(&self, paused: bool) -> BTreeMap<Partition, i64> {
+        let offset = |(partition, position): (&Partition, &Position)| {
             Some((partition.clone(), self.next(partition).filter(|_| paused).or(position.missed)?))
         };
-        self.partitions.iter().filter_map(doubt).collect()
+        self.partitions.iter().filter_map(offset).collect()
     }
 
-    /// Gives up offsets that Kafka no longer has. Returns how many of them were not given up before.
-    pub fn write_off(&mut self, partition: &Partition, gone: Range<i64>) -> u64 {
-        let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.astray) else { return 0 };
+    /// Skips offsets that Kafka no longer has. Returns how many of them were not counted before.
+    pub fn mark_lost(&mut self, partition: &Partition, gone: Range<i64>) -> u64 {
+        let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.needs_seek) else {
+            return 0;
+        };
         position.missed = None;
         if gone.is_empty() {
             return 0;
@@ -175,49 +177,49 @@ impl Ledger {
         (gone.end - gone.start - known).unsigned_abs()
     }
 
-    /// Holds the offsets in `read` back until [`Self::land`].
-    pub fn launch(&mut self, cargo: Cargo, read: &[(Partition, Range<i64>)], bytes: usize, now: Instant) -> FlightId {
+    /// Holds the offsets in `read` back until [`Self::complete`].
+    pub fn begin(&mut self, kind: BatchKind, read: &[(Partition, Range<i64>)], bytes: usize, now: Instant) -> BatchId {
         let starts = read.iter().map(|(partition, offsets)| (partition.clone(), offsets.start)).collect();
-        self.last_flight += 1;
-        self.flights.insert(self.last_flight, Flight { cargo, starts, bytes, began: now, refused_at: None });
-        self.last_flight
+        self.last_id += 1;
+        self.batches.insert(self.last_id, InFlight { kind, starts, bytes, began: now, refused_at: None });
+        self.last_id
     }
 
-    /// Every record before `next` is in a flight, or needs none.
+    /// Every record before `next` is in a batch, or needs none.
     pub fn advance(&mut self, partition: &Partition, next: i64) {
-        if let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.astray) {
+        if let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.needs_seek) {
             position.move_to(next);
         }
     }
 
-    pub fn land(&mut self, flight: FlightId) {
-        self.flights.remove(&flight);
+    pub fn complete(&mut self, batch: BatchId) {
+        self.batches.remove(&batch);
     }
 
-    /// Notes that a flight must try again, and returns the partitions for which that is still wanted.
-    pub fn refuse(&mut self, flight: FlightId, now: Instant) -> Vec<Partition> {
-        let Some(flight) = self.flights.get_mut(&flight) else { return Vec::new() };
-        flight.refused_at.get_or_insert(now);
-        flight.starts.iter().map(|(partition, _)| partition.clone()).collect()
+    /// Notes that a batch must try again, and returns the partitions for which that is still wanted.
+    pub fn refuse(&mut self, batch: BatchId, now: Instant) -> Vec<Partition> {
+        let Some(batch) = self.batches.get_mut(&batch) else { return Vec::new() };
+        batch.refused_at.get_or_insert(now);
+        batch.starts.iter().map(|(partition, _)| partition.clone()).collect()
     }
 
     /// The offset before which every record of the partition is safe; `None` until its start is known.
     pub fn safe(&self, partition: &Partition) -> Option<i64> {
-        let starts = self.flights.values().flat_map(|flight| &flight.starts);
+        let starts = self.batches.values().flat_map(|batch| &batch.starts);
         let open = starts.filter(|(other, _)| other == partition).map(|(_, start)| *start);
         Some(open.fold(self.partitions.get(partition)?.next?, i64::min))
     }
 
     /// The safe offsets, by topic.
-    pub fn places(&self) -> BTreeMap<Name, Place> {
-        let mut places = BTreeMap::<Name, Place>::new();
+    pub fn safe_offsets(&self) -> BTreeMap<Name, TopicOffsets> {
+        let mut topics = BTreeMap::<Name, TopicOffsets>::new();
         for (partition @ (topic, id), position) in &self.partitions {
             let Some(safe) = self.safe(partition) else { continue };
-            let place = places.entry(topic.clone()).or_default();
-            place.topic_id = place.topic_id.or(position.topic_id);
-            place.offsets.insert(*id, safe);
+            let saved = topics.entry(topic.clone()).or_default();
+            saved.topic_id = saved.topic_id.or(position.topic_id);
+            saved.offsets.insert(*id, safe);
         }
-        places
+        topics
     }
 
     pub fn uncommitted(&self) -> Vec<(Partition, i64)> {
@@ -235,24 +237,25 @@ impl Ledger {
         }
     }
 
-    /// Whether a flight that may yet land has records of one of these partitions.
+    /// Whether a batch that may yet complete has records of one of these partitions.
     pub fn awaits(&self, partitions: &[Partition], now: Instant) -> bool {
-        let hopeful = self.flights.values().filter(|flight| flight.refused_at.is_none_or(|at| now < at + HOPELESS));
-        hopeful.flat_map(|flight| &flight.starts).any(|(partition, _)| partitions.contains(partition))
+        let awaited =
+            self.batches.values().filter(|batch| batch.refused_at.is_none_or(|at| now < at + REFUSED_TOO_LONG));
+        awaited.flat_map(|batch| &batch.starts).any(|(partition, _)| partitions.contains(partition))
     }
 
-    pub fn hold(&self, now: Instant) -> Option<Hold> {
-        let of = |cargo| self.flights.values().filter(move |flight| flight.cargo == cargo);
-        let bytes = |cargo| of(cargo).map(|flight| flight.bytes).sum::<usize>();
-        if of(Cargo::Jobs).any(|flight| flight.refused_at.is_some()) {
-            return Some(Hold::NoDirector);
+    pub fn backpressure(&self, now: Instant) -> Option<Backpressure> {
+        let of = |kind| self.batches.values().filter(move |batch| batch.kind == kind);
+        let bytes = |kind| of(kind).map(|batch| batch.bytes).sum::<usize>();
+        if of(BatchKind::Jobs).any(|batch| batch.refused_at.is_some()) {
+            return Some(Backpressure::NoDirector);
         }
-        if self.flights.len() >= FLIGHTS || bytes(Cargo::Jobs) + bytes(Cargo::Rejects) >= FLIGHT_BYTES {
-            let rejects = of(Cargo::Rejects).count() > FLIGHTS / 2 || bytes(Cargo::Rejects) > FLIGHT_BYTES / 2;
-            return Some(if rejects { Hold::RejectsTopic } else { Hold::SlowDirector });
+        if self.batches.len() >= MAX_BATCHES || bytes(BatchKind::Jobs) + bytes(BatchKind::Rejects) >= MAX_BYTES {
+            let rejects = of(BatchKind::Rejects).count() > MAX_BATCHES / 2 || bytes(BatchKind::Rejects) > MAX_BYTES / 2;
+            return Some(if rejects { Backpressure::RejectsTopic } else { Backpressure::SlowDirector });
         }
-        let oldest_in_pipeline = self.flights.values().rev().nth(PIPELINE - 1)?;
-        (oldest_in_pipeline.began + OVERDUE).checked_duration_since(now).map(Hold::Pipeline)
+        let oldest_in_pipeline = self.batches.values().rev().nth(PIPELINE_DEPTH - 1)?;
+        (oldest_in_pipeline.began + OVERDUE_AFTER).checked_duration_since(now).map(Backpressure::Pipeline)
     }
 }
 

@@ -10,14 +10,14 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::drain::Drainer;
 use crate::liveness::Liveness;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
+use crate::term::Term;
 use crate::{catalog, placements, pool, shares};
 
 /// A session also goes stale without any change in the registry.
-const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ManagerOptions {
     /// Unique to one run of one process.
@@ -34,17 +34,6 @@ pub struct Manager {
     fleet: Fleet,
     metrics: Metrics,
     problems: Problems,
-}
-
-/// What the work of one stretch as the leader shares.
-pub(crate) struct Term {
-    pub fleet: Fleet,
-    pub router: Router,
-    pub session: Arc<Session>,
-    pub metrics: Metrics,
-    pub problems: Problems,
-    pub drainer: Arc<Drainer>,
-    pub over: CancellationToken,
 }
 
 impl Manager {
@@ -84,22 +73,22 @@ impl Manager {
     async fn serve(&self, session: &Arc<Session>, options: ManagerOptions, router: Router, stop: CancellationToken) {
         session.campaign();
         while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
-            let (over, problems, moved) = (stop.child_token(), self.problems.clone(), self.metrics.moved.clone());
             let term = Term {
-                drainer: Arc::new(Drainer { router: router.clone(), problems, moved, stop: over.clone() }),
                 fleet: self.fleet.clone(),
                 router: router.clone(),
                 session: session.clone(),
                 metrics: self.metrics.clone(),
                 problems: self.problems.clone(),
-                over,
+                spares: options.spares,
+                retiring: options.retiring.clone(),
+                over: stop.child_token(),
             };
-            self.lead(Arc::new(term), &options).await;
+            self.lead(Arc::new(term), &options.id).await;
         }
     }
 
-    async fn lead(&self, term: Arc<Term>, options: &ManagerOptions) {
-        tracing::info!(manager = options.id, "leading");
+    async fn lead(&self, term: Arc<Term>, id: &str) {
+        tracing::info!(manager = id, "leading");
         self.metrics.leader.set(1);
         let deposed = async {
             term.over.run_until_cancelled(self.until(|| !term.session.leads())).await;
@@ -108,21 +97,21 @@ impl Manager {
         };
         tokio::join!(
             deposed,
-            pool::keep(term.clone(), options),
-            placements::keep(&term),
-            term.over.run_until_cancelled(shares::keep(&term)),
-            term.over.run_until_cancelled(catalog::keep(&term, options.retiring.clone())),
+            pool::run(term.clone()),
+            placements::run(&term),
+            term.over.run_until_cancelled(shares::run(&term)),
+            term.over.run_until_cancelled(catalog::run(&term)),
         );
         self.problems.clear();
         self.metrics.forget_jobdbs();
-        tracing::info!(manager = options.id, "no longer leading");
+        tracing::info!(manager = id, "no longer leading");
     }
 
     async fn until(&self, condition: impl Fn() -> bool) {
         let mut views = self.fleet.watch();
         while !condition() {
             // A change or the time passing: both are reasons to look again.
-            let _ = tokio::time::timeout(RECHECK, views.changed()).await;
+            let _ = tokio::time::timeout(RECHECK_INTERVAL, views.changed()).await;
         }
     }
 }

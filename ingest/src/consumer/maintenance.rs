@@ -12,79 +12,79 @@ use rdkafka::error::KafkaResult;
 use tokio::sync::watch;
 
 use super::group::GroupConsumer;
-use super::ledger::Partition;
-use super::places::Places;
+use super::offset_store::OffsetStore;
+use super::rotation::Progress;
 use super::subscription::Subscription;
-use super::turns::Progress;
+use super::tracker::Partition;
 use super::{faults, starts};
 use crate::kafka::rights::{self, Right};
 use crate::kafka::{Throttle, topics};
 use crate::{Error, KafkaOptions};
 
 /// After a crash, the records of about this long are read again.
-const ROUND: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(1);
 /// How often to look whether the group has answered, so that readiness does not wait for a round.
-const JOINING: Duration = Duration::from_millis(50);
+const JOIN_POLL: Duration = Duration::from_millis(50);
 
 /// What the rounds have found, for `status`.
 #[derive(Clone)]
-pub struct Findings {
+pub struct Health {
     pub lag: Vec<PartitionLag>,
     pub measured_at: Instant,
     pub problems: Vec<String>,
 }
 
-pub struct Keeper {
+pub struct Maintenance {
     options: KafkaOptions,
-    places: Places,
+    store: OffsetStore,
     subscription: Subscription,
     needed: Vec<Right>,
     lacking: Vec<Right>,
     /// As last measured.
     progress: Vec<(Partition, Progress)>,
     unready: watch::Sender<Option<String>>,
-    findings: watch::Sender<Findings>,
+    health: watch::Sender<Health>,
     warning: Throttle,
 }
 
-impl Keeper {
+impl Maintenance {
     pub fn new(
         options: KafkaOptions,
         routes: Vec<Route>,
-        places: Places,
+        store: OffsetStore,
         unready: watch::Sender<Option<String>>,
-        findings: watch::Sender<Findings>,
+        health: watch::Sender<Health>,
     ) -> Self {
         Self {
             needed: Right::to_consume(&options, &routes),
-            subscription: Subscription::new(routes, places.clone()),
+            subscription: Subscription::new(routes, store.clone()),
             lacking: Vec::new(),
             progress: Vec::new(),
             warning: Throttle::default(),
             options,
-            places,
+            store,
             unready,
-            findings,
+            health,
         }
     }
 
     /// Runs until the sender of `ended` is dropped.
     pub fn run(mut self, consumer: &GroupConsumer, ended: Receiver<()>) {
-        let _runtime = consumer.context().handover.runtime.enter();
+        let _runtime = consumer.context().dispatcher.runtime.enter();
         let (mut next_round, mut had_joined) = (Instant::now(), false);
         loop {
             let joined = consumer.context().joined.load(Relaxed);
             if Instant::now() >= next_round || joined != had_joined {
-                (next_round, had_joined) = (Instant::now() + ROUND, joined);
-                let trouble = self.round(consumer).into_iter().next();
-                if let Some(trouble) = trouble.as_ref().filter(|_| self.warning.due()) {
-                    tracing::warn!("{trouble}; trying again");
+                (next_round, had_joined) = (Instant::now() + INTERVAL, joined);
+                let problem = self.round(consumer).into_iter().next();
+                if let Some(problem) = problem.as_ref().filter(|_| self.warning.due()) {
+                    tracing::warn!("{problem}; trying again");
                 }
                 let waiting =
                     || (!joined).then(|| format!("joining the Kafka consumer group {:?}", self.options.group));
-                self.unready.send_replace(trouble.or_else(waiting));
+                self.unready.send_replace(problem.or_else(waiting));
             }
-            let wait = if joined { next_round.saturating_duration_since(Instant::now()) } else { JOINING };
+            let wait = if joined { next_round.saturating_duration_since(Instant::now()) } else { JOIN_POLL };
             if ended.recv_timeout(wait) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
@@ -95,7 +95,7 @@ impl Keeper {
     fn round(&mut self, consumer: &GroupConsumer) -> Vec<String> {
         let group = consumer.context();
         group.identify_topics(consumer);
-        let started = starts::find(consumer, &self.places);
+        let started = starts::find(consumer, &self.store);
         group.commit(consumer);
         // The silence of an ingest that cannot reach Kafka is a problem and an alert already.
         if let Err(outage) = self.measure(consumer) {
@@ -103,9 +103,9 @@ impl Keeper {
             return vec![outage.0];
         }
         let subscribed = self.subscription.complete(&self.options, consumer);
-        let troubles: Vec<_> = [started, subscribed].into_iter().filter_map(|outcome| Some(outcome.err()?.0)).collect();
+        let problems: Vec<_> = [started, subscribed].into_iter().filter_map(|outcome| Some(outcome.err()?.0)).collect();
         let denied = std::mem::take(&mut group.faults.lock().denied);
-        if denied || !troubles.is_empty() || !self.lacking.is_empty() {
+        if denied || !problems.is_empty() || !self.lacking.is_empty() {
             match rights::lacking(consumer.client(), &self.needed) {
                 Ok(lacking) => self.lacking = lacking,
                 Err(error) => {
@@ -114,9 +114,9 @@ impl Keeper {
                 }
             }
         }
-        let troubles: Vec<_> = self.lacking.iter().map(|right| self.denial(right)).chain(troubles).collect();
-        self.report(consumer, troubles.clone());
-        troubles
+        let problems: Vec<_> = self.lacking.iter().map(|right| self.denial(right)).chain(problems).collect();
+        self.report(consumer, problems.clone());
+        problems
     }
 
     fn denial(&self, right: &Right) -> String {
@@ -129,12 +129,12 @@ impl Keeper {
 
     fn report(&self, consumer: &GroupConsumer, mut problems: Vec<String>) {
         let (group, now) = (consumer.context(), Instant::now());
-        problems.extend(group.handover.rejects_trouble());
+        problems.extend(group.dispatcher.rejects_problem());
         problems.extend(group.faults.lock().unreadable(&self.progress, now));
-        group.handover.metrics.problems.set(problems.len() as i64);
+        group.dispatcher.metrics.problems.set(problems.len() as i64);
         // They are over, and have a metric of their own.
         problems.extend(group.faults.lock().losses(now));
-        self.findings.send_if_modified(|known| std::mem::replace(&mut known.problems, problems) != known.problems);
+        self.health.send_if_modified(|known| std::mem::replace(&mut known.problems, problems) != known.problems);
     }
 
     /// Fails if Kafka does not answer.
@@ -144,9 +144,9 @@ impl Keeper {
         let measured = count_losses(consumer).and_then(|()| self.measure_lag(consumer));
         let answer = match measured.inspect_err(|error| tracing::debug!(%error, "cannot measure lag")) {
             Ok(partitions) if partitions > 0 => Ok(()),
-            _ => consumer.fetch_metadata(Some(&self.options.topic), topics::ANSWER).map(drop),
+            _ => consumer.fetch_metadata(Some(&self.options.topic), topics::REQUEST_TIMEOUT).map(drop),
         };
-        group.handover.metrics.kafka_up.set(answer.is_ok().into());
+        group.dispatcher.metrics.kafka_up.set(answer.is_ok().into());
         answer.map_err(|error| {
             Error(format!("Kafka at {} does not answer: {}", self.options.brokers, group.context.explain(&error)))
         })
@@ -154,24 +154,24 @@ impl Keeper {
 
     /// Asks the brokers, because the client's own idea of a partition's end stands still during a pause.
     fn measure_lag(&mut self, consumer: &GroupConsumer) -> KafkaResult<usize> {
-        let (group, handover) = (consumer.context(), &consumer.context().handover);
-        let assigned = handover.ledger.lock().assigned();
+        let (group, dispatcher) = (consumer.context(), &consumer.context().dispatcher);
+        let assigned = dispatcher.tracker.lock().assigned();
         let ends = topics::bounds(consumer, assigned.iter().map(|(topic, id)| (&**topic, *id)), Offset::End)?;
-        let (ledger, mut lags) = (handover.ledger.lock(), Vec::new());
+        let (tracker, mut lags) = (dispatcher.tracker.lock(), Vec::new());
         self.progress.clear();
         for (topic, partition, end) in ends {
             let key = (topic.as_str().into(), partition);
-            let Some((safe, next)) = ledger.safe(&key).zip(ledger.next(&key)) else { continue };
+            let Some((safe, next)) = tracker.safe(&key).zip(tracker.next(&key)) else { continue };
             lags.push(PartitionLag { topic, partition, lag: u64::try_from(end - safe).unwrap_or(0) });
             self.progress.push((key, Progress { next, end }));
         }
-        drop(ledger);
-        group.turns.lock().round(self.progress.iter().cloned());
+        drop(tracker);
+        group.rotation.lock().round(self.progress.iter().cloned());
         for topic in self.subscription.topics() {
             let lag: u64 = lags.iter().filter(|lag| lag.topic == *topic).map(|lag| lag.lag).sum();
-            handover.metrics.lag.get_or_create(&[("topic", topic.clone())]).set(lag.cast_signed());
+            dispatcher.metrics.lag.get_or_create(&[("topic", topic.clone())]).set(lag.cast_signed());
         }
-        self.findings.send_if_modified(|known| {
+        self.health.send_if_modified(|known| {
             known.measured_at = Instant::now();
             std::mem::replace(&mut known.lag, lags) != known.lag
         });
@@ -181,16 +181,16 @@ impl Keeper {
 
 /// Counts the records that were deleted unread, where a fetch has missed its offset or a pause keeps it from trying.
 fn count_losses(consumer: &GroupConsumer) -> KafkaResult<()> {
-    let (group, handover) = (consumer.context(), &consumer.context().handover);
-    let wanted = handover.ledger.lock().in_doubt(group.is_held());
+    let (group, dispatcher) = (consumer.context(), &consumer.context().dispatcher);
+    let wanted = dispatcher.tracker.lock().possibly_lost(group.is_held());
     let partitions = wanted.keys().map(|(topic, id)| (&**topic, *id));
     for (topic, id, beginning) in topics::bounds(consumer, partitions, Offset::Beginning)? {
         let partition = (topic.as_str().into(), id);
         let Some(&offset) = wanted.get(&partition) else { continue };
-        let records = handover.ledger.lock().write_off(&partition, offset..beginning);
+        let records = dispatcher.tracker.lock().mark_lost(&partition, offset..beginning);
         if records > 0 {
             tracing::error!(partition = id, offset, "{}", faults::loss(&topic, records));
-            handover.metrics.lost.get_or_create(&[("topic", topic)]).inc_by(records);
+            dispatcher.metrics.lost.get_or_create(&[("topic", topic)]).inc_by(records);
             group.faults.lock().note_loss(&partition.0, records, Instant::now());
         }
     }

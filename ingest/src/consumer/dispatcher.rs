@@ -6,24 +6,25 @@ use std::time::{Duration, Instant};
 
 use centrifuge_cluster::Router;
 use centrifuge_schemas::Submission;
+use centrifuge_storage::retry::backoff;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::{Cargo, FlightId, Hold, Ledger, Partition};
 use super::metrics::Metrics;
 use super::rejects::{Reject, RejectsTopic};
+use super::tracker::{Backpressure, BatchId, BatchKind, OffsetTracker, Partition};
 use crate::kafka::Throttle;
 use crate::{KafkaOptions, batch};
 
 /// The wait before a refused batch is tried again doubles between these.
 const RETRY: Range<Duration> = Duration::from_millis(10)..Duration::from_millis(500);
 /// A Director that is starting or cycling refuses for a moment, which is not worth a warning.
-const WORRYING: Duration = Duration::from_secs(3);
+const WARN_AFTER: Duration = Duration::from_secs(3);
 /// How long a revoke or a stop waits for batches. The whole group's rebalance waits with it.
-const SETTLE: Duration = Duration::from_secs(10);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What has been read since the last hand-over.
+/// What has been read since the last dispatch.
 #[derive(Default)]
 pub struct Batch {
     pub read: Vec<(Partition, Range<i64>)>,
@@ -41,34 +42,34 @@ impl Batch {
     }
 }
 
-pub struct Handover {
-    pub ledger: Mutex<Ledger>,
+pub struct Dispatcher {
+    pub tracker: Mutex<OffsetTracker>,
     pub metrics: Metrics,
     /// Ends the tasks that are still trying.
     pub abandoned: CancellationToken,
     pub runtime: Handle,
-    landed: Condvar,
+    completed: Condvar,
     router: Router,
     rejects: RejectsTopic,
     /// Why the Directors have been refusing, once that has lasted.
     refusal: Mutex<Option<String>>,
     /// Why the rejects topic cannot be written, while that lasts.
-    rejects_trouble: Mutex<Option<String>>,
+    rejects_problem: Mutex<Option<String>>,
     rejects_warning: Throttle,
 }
 
-impl Handover {
+impl Dispatcher {
     pub fn new(options: &KafkaOptions, router: Router, metrics: Metrics, runtime: Handle) -> Self {
         Self {
-            ledger: Mutex::default(),
+            tracker: Mutex::default(),
             metrics,
             abandoned: CancellationToken::new(),
             runtime,
-            landed: Condvar::new(),
+            completed: Condvar::new(),
             router,
             rejects: RejectsTopic::new(options),
             refusal: Mutex::default(),
-            rejects_trouble: Mutex::default(),
+            rejects_problem: Mutex::default(),
             rejects_warning: Throttle::default(),
         }
     }
@@ -79,43 +80,44 @@ impl Handover {
         self.refusal.lock().clone().or_else(missing)
     }
 
-    pub fn rejects_trouble(&self) -> Option<String> {
-        self.rejects_trouble.lock().clone()
+    pub fn rejects_problem(&self) -> Option<String> {
+        self.rejects_problem.lock().clone()
     }
 
     pub fn dispatch(self: &Arc<Self>, batch: Batch) {
-        let (mut ledger, now) = (self.ledger.lock(), Instant::now());
+        let (mut tracker, now) = (self.tracker.lock(), Instant::now());
         if !batch.jobs.is_empty() {
-            let flight = ledger.launch(Cargo::Jobs, &batch.read, batch.job_bytes, now);
-            self.fly(flight, Arc::clone(self).submit(flight, batch.jobs, batch.job_records));
+            let id = tracker.begin(BatchKind::Jobs, &batch.read, batch.job_bytes, now);
+            self.spawn(id, Arc::clone(self).submit(id, batch.jobs, batch.job_records));
         }
         if !batch.rejects.is_empty() {
-            let flight = ledger.launch(Cargo::Rejects, &batch.read, batch.reject_bytes, now);
-            self.fly(flight, Arc::clone(self).reject(flight, batch.rejects));
+            let id = tracker.begin(BatchKind::Rejects, &batch.read, batch.reject_bytes, now);
+            self.spawn(id, Arc::clone(self).reject(id, batch.rejects));
         }
         for (partition, offsets) in &batch.read {
-            ledger.advance(partition, offsets.end);
+            tracker.advance(partition, offsets.end);
         }
     }
 
-    fn fly(self: &Arc<Self>, flight: FlightId, work: impl Future<Output = ()> + Send + 'static) {
+    fn spawn(self: &Arc<Self>, id: BatchId, work: impl Future<Output = ()> + Send + 'static) {
         let this = Arc::clone(self);
         self.runtime.spawn(async move {
             if this.abandoned.run_until_cancelled(work).await.is_some() {
-                this.ledger.lock().land(flight);
-                this.landed.notify_all();
+                this.tracker.lock().complete(id);
+                this.completed.notify_all();
             }
         });
     }
 
-    async fn submit(self: Arc<Self>, flight: FlightId, mut jobs: Vec<Submission>, records: u64) {
-        let (began, mut wait) = (Instant::now(), RETRY.start);
-        while let Err(untaken) = self.router.submit(jobs).await {
-            if began.elapsed() >= WORRYING {
+    async fn submit(self: Arc<Self>, id: BatchId, mut jobs: Vec<Submission>, records: u64) {
+        let began = Instant::now();
+        for pause in backoff(RETRY.start, RETRY.end) {
+            let Err(untaken) = self.router.submit(jobs).await else { break };
+            if began.elapsed() >= WARN_AFTER {
                 self.note_refusal(Some(format!("no Director takes jobs: {}", untaken.cause)));
             }
             // A partition that has gone to another ingest is read again there.
-            let wanted = self.back_off(flight, &mut wait).await;
+            let wanted = self.back_off(id, pause).await;
             jobs = untaken.jobs;
             jobs.retain(|submission| {
                 let origin = submission.job().origin.as_ref();
@@ -139,52 +141,54 @@ impl Handover {
         *known = refusal;
     }
 
-    async fn reject(self: Arc<Self>, flight: FlightId, mut rejects: Vec<Reject>) {
-        let mut wait = RETRY.start;
-        while !rejects.is_empty() {
+    async fn reject(self: Arc<Self>, id: BatchId, mut rejects: Vec<Reject>) {
+        for pause in backoff(RETRY.start, RETRY.end) {
             let before = rejects.len();
             let outcome = self.rejects.copy(&mut rejects).await;
             self.metrics.rejected.inc_by((before - rejects.len()) as u64);
             if let Err(error) = outcome {
-                let trouble = format!("{error}; offsets stay behind the rejected records");
+                let problem = format!("{error}; offsets stay behind the rejected records");
                 if self.rejects_warning.due() {
-                    tracing::warn!("{trouble}");
+                    tracing::warn!("{problem}");
                 }
-                *self.rejects_trouble.lock() = Some(trouble);
-                let wanted = self.back_off(flight, &mut wait).await;
+                *self.rejects_problem.lock() = Some(problem);
+                let wanted = self.back_off(id, pause).await;
                 rejects.retain(|reject| wanted.contains(&reject.partition()));
             }
+            if rejects.is_empty() {
+                break;
+            }
         }
-        *self.rejects_trouble.lock() = None;
+        *self.rejects_problem.lock() = None;
     }
 
-    async fn back_off(&self, flight: FlightId, wait: &mut Duration) -> Vec<Partition> {
-        self.ledger.lock().refuse(flight, Instant::now());
-        tokio::time::sleep(*wait).await;
-        *wait = RETRY.end.min(*wait * 2);
-        self.ledger.lock().refuse(flight, Instant::now())
+    /// Returns the partitions whose records are still wanted after the pause.
+    async fn back_off(&self, id: BatchId, pause: Duration) -> Vec<Partition> {
+        self.tracker.lock().refuse(id, Instant::now());
+        tokio::time::sleep(pause).await;
+        self.tracker.lock().refuse(id, Instant::now())
     }
 
-    /// Blocks until more may be read, or for `patience`. Returns what still holds reading back.
-    pub fn wait_for_room(&self, patience: Duration) -> Option<Hold> {
-        let (mut ledger, deadline) = (self.ledger.lock(), Instant::now() + patience);
+    /// Blocks until more may be read, or for `limit`. Returns what still holds reading back.
+    pub fn wait_for_room(&self, limit: Duration) -> Option<Backpressure> {
+        let (mut tracker, deadline) = (self.tracker.lock(), Instant::now() + limit);
         loop {
             let now = Instant::now();
-            let hold = ledger.hold(now)?;
-            match hold {
-                Hold::Pipeline(at_most) => self.landed.wait_for(&mut ledger, at_most),
-                _ if now >= deadline => return Some(hold),
-                _ => self.landed.wait_until(&mut ledger, deadline),
+            let cause = tracker.backpressure(now)?;
+            match cause {
+                Backpressure::Pipeline(at_most) => self.completed.wait_for(&mut tracker, at_most),
+                _ if now >= deadline => return Some(cause),
+                _ => self.completed.wait_until(&mut tracker, deadline),
             };
-            self.metrics.held(hold, now.elapsed());
+            self.metrics.held(cause, now.elapsed());
         }
     }
 
-    /// Blocks while batches with records of these partitions may still land.
+    /// Blocks while batches with records of these partitions may still complete.
     pub fn settle(&self, partitions: &[Partition]) {
-        let (mut ledger, deadline) = (self.ledger.lock(), Instant::now() + SETTLE);
-        while Instant::now() < deadline && ledger.awaits(partitions, Instant::now()) {
-            self.landed.wait_for(&mut ledger, RETRY.end);
+        let (mut tracker, deadline) = (self.tracker.lock(), Instant::now() + SETTLE_TIMEOUT);
+        while Instant::now() < deadline && tracker.awaits(partitions, Instant::now()) {
+            self.completed.wait_for(&mut tracker, RETRY.end);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use centrifuge_schemas::Name;
 use centrifuge_storage::StorageError;
 use centrifuge_storage::catalog::{Catalog, Snapshot};
+use centrifuge_storage::retry::within;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -16,13 +17,13 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The next offset to read in partitions of one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct TopicOffsets {
     /// Brokers have one from Kafka 2.8. Without it, `offsets` has only a route's starts that are not yet taken up.
     pub topic_id: Option<TopicId>,
     pub offsets: BTreeMap<i32, i64>,
 }
 
-impl Place {
+impl TopicOffsets {
     /// Whether the offsets are those of an earlier topic of the same name.
     pub fn is_outdated_by(&self, topic_id: Option<TopicId>) -> bool {
         self.topic_id.zip(topic_id).is_some_and(|(own, other)| own != other)
@@ -44,92 +45,90 @@ impl Place {
 
 /// A topic is one entry, so that a write adds one row to the catalog however many partitions have moved.
 #[derive(Clone)]
-pub struct Places {
+pub struct OffsetStore {
     catalog: Catalog,
     /// Another group starts afresh, as it does in Kafka.
     group: String,
 }
 
-impl Places {
+impl OffsetStore {
     pub fn new(catalog: Catalog, group: String) -> Self {
         Self { catalog, group }
     }
 
+    /// The prefix is part of the catalog's format.
     fn key(&self, topic: &str) -> String {
         format!("places/{topic}/{}", self.group)
     }
 
     /// `None` if this group has never read the topic.
-    pub async fn get(&self, topic: &str) -> Result<Option<Place>, Error> {
+    pub async fn get(&self, topic: &str) -> Result<Option<TopicOffsets>, Error> {
         let (snapshot, key) = (in_time(self.catalog.load()).await?, self.key(topic));
         snapshot.get(&key).map(serde_json::from_str).transpose().map_err(|error| {
-            Error(format!("the catalog's {key:?} is no place ({error}); set the group's offsets in Kafka"))
+            Error(format!("the catalog's {key:?} holds no offsets ({error}); set the group's offsets in Kafka"))
         })
     }
 
-    /// Records where a topic starts, unless it has a place.
-    pub async fn begin(&self, topic: &str, start: &Place) -> Result<(), Error> {
+    /// Records where a topic starts, unless it has saved offsets.
+    pub async fn begin(&self, topic: &str, start: &TopicOffsets) -> Result<(), Error> {
         let key = self.key(topic);
         self.change(|seen| seen.get(&key).is_none().then(|| (key.clone(), start.clone())).into_iter().collect()).await
     }
 
-    /// Writes what differs from the catalog. `current` is asked at each try, so that a slow write moves no place back.
-    pub async fn save(&self, current: impl Fn() -> BTreeMap<Name, Place>) -> Result<(), Error> {
+    /// Writes what differs from the catalog. `current` is asked at each try, so that a slow write moves no offset back.
+    pub async fn save(&self, current: impl Fn() -> BTreeMap<Name, TopicOffsets>) -> Result<(), Error> {
         self.change(|seen| {
-            let updated = |(topic, newer): (Name, Place)| {
+            let updated = |(topic, newer): (Name, TopicOffsets)| {
                 let key = self.key(&topic);
-                let stored: Option<Place> = seen.get(&key).and_then(|text| serde_json::from_str(text).ok());
-                let mut place = stored.clone().unwrap_or_default();
-                place.update(newer);
-                (stored.as_ref() != Some(&place)).then_some((key, place))
+                let stored: Option<TopicOffsets> = seen.get(&key).and_then(|text| serde_json::from_str(text).ok());
+                let mut saved = stored.clone().unwrap_or_default();
+                saved.update(newer);
+                (stored.as_ref() != Some(&saved)).then_some((key, saved))
             };
             current().into_iter().filter_map(updated).collect()
         })
         .await
     }
 
-    async fn change(&self, changes: impl Fn(&Snapshot) -> Vec<(String, Place)>) -> Result<(), Error> {
-        let entry = |(key, place)| (key, Some(serde_json::json!(place).to_string()));
+    async fn change(&self, changes: impl Fn(&Snapshot) -> Vec<(String, TopicOffsets)>) -> Result<(), Error> {
+        let entry = |(key, saved)| (key, Some(serde_json::json!(saved).to_string()));
         in_time(self.catalog.update(|seen| changes(seen).into_iter().map(entry).collect())).await
     }
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, StorageError>>) -> Result<T, Error> {
-    match tokio::time::timeout(TIMEOUT, call).await {
-        Ok(outcome) => outcome.map_err(|error| Error(format!("the catalog is not available: {error}"))),
-        Err(_) => Err(Error(format!("the catalog did not answer within {} s", TIMEOUT.as_secs()))),
-    }
+    within(TIMEOUT, "it", call).await.map_err(|error| Error(format!("the catalog is not available: {error}")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn place(id: i64, offsets: &[(i32, i64)]) -> Place {
-        Place { topic_id: Some((id, id)), offsets: offsets.iter().copied().collect() }
+    fn saved(id: i64, offsets: &[(i32, i64)]) -> TopicOffsets {
+        TopicOffsets { topic_id: Some((id, id)), offsets: offsets.iter().copied().collect() }
     }
 
     #[tokio::test]
-    async fn the_first_start_stands_and_ingests_share_a_place_until_its_topic_is_made_again() {
+    async fn the_first_start_stands_and_ingests_share_an_entry_until_its_topic_is_made_again() {
         let catalog = Catalog::in_memory();
-        let places = Places::new(catalog.clone(), "group".into());
-        let save = async |place: Place| places.save(|| [("orders".into(), place.clone())].into()).await.unwrap();
-        places.begin("orders", &place(1, &[(0, 5), (1, 6)])).await.unwrap();
-        places.begin("orders", &place(1, &[(0, 8), (1, 8)])).await.unwrap();
-        save(place(1, &[(1, 9)])).await;
-        assert_eq!(places.get("orders").await, Ok(Some(place(1, &[(0, 5), (1, 9)]))));
-        assert_eq!(Places::new(catalog, "other".into()).get("orders").await, Ok(None));
-        save(place(2, &[(1, 1)])).await;
-        assert_eq!(places.get("orders").await, Ok(Some(place(2, &[(1, 1)]))));
+        let store = OffsetStore::new(catalog.clone(), "group".into());
+        let save = async |saved: TopicOffsets| store.save(|| [("orders".into(), saved.clone())].into()).await.unwrap();
+        store.begin("orders", &saved(1, &[(0, 5), (1, 6)])).await.unwrap();
+        store.begin("orders", &saved(1, &[(0, 8), (1, 8)])).await.unwrap();
+        save(saved(1, &[(1, 9)])).await;
+        assert_eq!(store.get("orders").await, Ok(Some(saved(1, &[(0, 5), (1, 9)]))));
+        assert_eq!(OffsetStore::new(catalog, "other".into()).get("orders").await, Ok(None));
+        save(saved(2, &[(1, 1)])).await;
+        assert_eq!(store.get("orders").await, Ok(Some(saved(2, &[(1, 1)]))));
     }
 
     #[tokio::test]
-    async fn a_topic_without_an_id_keeps_a_start_until_it_is_read_and_then_no_place() {
-        let places = Places::new(Catalog::in_memory(), "group".into());
-        let place = |offsets| Place { topic_id: None, ..place(0, offsets) };
-        places.begin("orders", &place(&[(0, 5), (1, 6)])).await.unwrap();
-        places.save(|| [("orders".into(), place(&[(1, 9), (2, 3)]))].into()).await.unwrap();
-        places.begin("orders", &place(&[(0, 20), (1, 20)])).await.unwrap();
-        assert_eq!(places.get("orders").await, Ok(Some(place(&[(0, 5)]))));
+    async fn a_topic_without_an_id_keeps_a_start_until_it_is_read_and_then_no_offset() {
+        let store = OffsetStore::new(Catalog::in_memory(), "group".into());
+        let saved = |offsets| TopicOffsets { topic_id: None, ..saved(0, offsets) };
+        store.begin("orders", &saved(&[(0, 5), (1, 6)])).await.unwrap();
+        store.save(|| [("orders".into(), saved(&[(1, 9), (2, 3)]))].into()).await.unwrap();
+        store.begin("orders", &saved(&[(0, 20), (1, 20)])).await.unwrap();
+        assert_eq!(store.get("orders").await, Ok(Some(saved(&[(0, 5)]))));
     }
 }

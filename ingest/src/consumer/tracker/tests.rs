@@ -1,0 +1,136 @@
+use std::collections::BTreeSet;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+fn partition(id: usize) -> Partition {
+    ("jobs".into(), id as i32)
+}
+
+fn tracker() -> OffsetTracker {
+    let mut tracker = OffsetTracker::default();
+    tracker.assign(&[partition(0), partition(1), partition(2)]);
+    tracker
+}
+
+fn read(tracker: &mut OffsetTracker, id: usize, offsets: Range<i64>, bytes: usize, now: Instant) -> BatchId {
+    let batch = tracker.begin(BatchKind::Jobs, &[(partition(id), offsets.clone())], bytes, now);
+    tracker.advance(&partition(id), offsets.end);
+    batch
+}
+
+#[test]
+fn the_safe_offset_is_the_first_record_that_has_not_completed() {
+    for seed in 0..100 {
+        let (mut rng, mut tracker, now) = (SmallRng::seed_from_u64(seed), tracker(), Instant::now());
+        let (mut next, mut open, mut batches) = ([None::<i64>; 3], <[BTreeSet<i64>; 3]>::default(), Vec::new());
+        for _ in 0..100 {
+            if batches.is_empty() || rng.random() {
+                let id = rng.random_range(0..3);
+                // Offsets have gaps.
+                let start = next[id].unwrap_or(0) + rng.random_range(0..3);
+                let end = start + rng.random_range(1..9);
+                batches.push((read(&mut tracker, id, start..end, 1, now), id, start));
+                open[id].insert(start);
+                next[id] = Some(end);
+            } else {
+                let (batch, id, start) = batches.swap_remove(rng.random_range(0..batches.len()));
+                tracker.complete(batch);
+                open[id].remove(&start);
+            }
+            for id in 0..3 {
+                assert_eq!(tracker.safe(&partition(id)), open[id].first().copied().or(next[id]), "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_topic_with_a_new_id_has_offset_0_until_it_is_read_from_its_beginning() {
+    let (mut tracker, now) = (OffsetTracker::default(), Instant::now());
+    tracker.assign(&[partition(0)]);
+    assert!(!tracker.note_topic_id("jobs", (1, 1)));
+    let completed = read(&mut tracker, 0, 10..20, 1, now);
+    tracker.complete(completed);
+    assert!(!tracker.note_topic_id("jobs", (1, 1)) && !tracker.note_topic_id("other", (2, 2)));
+    assert!(tracker.note_topic_id("jobs", (2, 2)));
+    let old = read(&mut tracker, 0, 20..30, 1, now);
+    assert_eq!((tracker.uncommitted(), tracker.seeks()), (vec![(partition(0), 0)], vec![(partition(0), 0)]));
+
+    tracker.note_seek(&partition(0), 0);
+    assert_eq!(
+        (tracker.refuse(old, now), tracker.safe(&partition(0)), tracker.seeks()),
+        (vec![partition(0)], Some(0), vec![])
+    );
+    let completed = read(&mut tracker, 0, 0..3, 1, now);
+    tracker.complete(completed);
+    assert_eq!(tracker.uncommitted(), [(partition(0), 3)]);
+
+    // Others may have read the new topic by the time that a partition comes back.
+    tracker.revoke(&[partition(0)]);
+    tracker.assign(&[partition(0)]);
+    assert!(!tracker.note_topic_id("jobs", (3, 3)));
+}
+
+#[test]
+fn deleted_records_are_counted_once_and_passed_only_after_those_before_them() {
+    let mut tracker = tracker();
+    assert!(!tracker.note_missed(&partition(0), 0));
+    tracker.resume_at(&partition(0), 40);
+    assert!(tracker.note_missed(&partition(0), 100));
+    assert_eq!(tracker.possibly_lost(false), [(partition(0), 100)].into());
+    assert_eq!(tracker.mark_lost(&partition(0), 100..1_000), 900);
+    assert_eq!((tracker.safe(&partition(0)), tracker.possibly_lost(false)), (Some(40), [].into()));
+
+    // A pause throws away the prefetched records, which are then lost too.
+    tracker.advance(&partition(0), 70);
+    assert_eq!(tracker.possibly_lost(true), [(partition(0), 70)].into());
+    assert_eq!(tracker.mark_lost(&partition(0), 70..1_000), 30);
+    tracker.advance(&partition(0), 70);
+    assert_eq!(tracker.uncommitted(), [(partition(0), 1_000)]);
+}
+
+#[test]
+fn a_batch_from_an_earlier_assignment_counts_for_nothing() {
+    let (mut tracker, now) = (tracker(), Instant::now());
+    let old = read(&mut tracker, 0, 10..20, 1, now);
+    tracker.revoke(&[partition(0)]);
+    tracker.assign(&[partition(0)]);
+    assert_eq!((tracker.refuse(old, now), tracker.uncommitted()), (vec![], vec![]));
+    read(&mut tracker, 0, 5..30, 1, now);
+    tracker.complete(old);
+    assert_eq!(tracker.uncommitted(), [(partition(0), 5)]);
+    tracker.note_committed(&[(partition(0), 5)]);
+    assert_eq!(tracker.uncommitted(), []);
+}
+
+#[test]
+fn overdue_batches_leave_the_pipeline_but_not_the_memory_bound() {
+    let (mut tracker, now) = (tracker(), Instant::now());
+    for offset in 0..PIPELINE as i64 {
+        assert_eq!(tracker.backpressure(now), None);
+        read(&mut tracker, 0, offset..offset + 1, 1, now);
+    }
+    assert_eq!(tracker.backpressure(now), Some(Backpressure::Pipeline(OVERDUE)));
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), None);
+    let large = read(&mut tracker, 1, 0..1, FLIGHT_BYTES, now);
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), Some(Backpressure::SlowDirector));
+    tracker.complete(large);
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), None);
+}
+
+#[test]
+fn refused_jobs_stop_reading_but_refused_rejects_only_hold_the_offset() {
+    let (mut tracker, now) = (tracker(), Instant::now());
+    let rejects = tracker.begin(BatchKind::Rejects, &[(partition(0), 3..4)], 1, now);
+    let jobs = read(&mut tracker, 0, 3..9, 1, now);
+    tracker.refuse(rejects, now);
+    assert_eq!(tracker.backpressure(now), None);
+    tracker.refuse(jobs, now);
+    assert_eq!(tracker.backpressure(now), Some(Backpressure::NoDirector));
+    assert!(tracker.awaits(&[partition(0)], now) && !tracker.awaits(&[partition(0)], now + HOPELESS));
+    tracker.complete(jobs);
+    assert_eq!((tracker.backpressure(now), tracker.safe(&partition(0))), (None, Some(3)));
+}

@@ -1,0 +1,23 @@
+//! One stretch as the leader. Its tasks share this, and end when it is over.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::{Fleet, Session};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::Metrics;
+use crate::problems::Problems;
+
+pub(crate) struct Term {
+    pub fleet: Fleet,
+    pub router: Router,
+    pub session: Arc<Session>,
+    pub metrics: Metrics,
+    pub problems: Problems,
+    pub spares: usize,
+    pub retiring: watch::Receiver<BTreeSet<String>>,
+    pub over: CancellationToken,
+}
