@@ -6,37 +6,21 @@ use centrifuge_schemas::form::{BadJob, JobFile};
 use centrifuge_schemas::{Job, JobId, parse};
 
 use crate::publisher::Outcome;
-use crate::{Publisher, batch};
+use crate::{Error, Publisher, batch};
 
 /// The input is held in memory, so that it can be checked before any of it is published.
 const INPUT_BYTES: u64 = 1 << 30;
 /// Beyond this many, more errors tell nothing new.
 const BAD_JOBS: usize = 100;
 
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    #[error("cannot read the jobs: {0}")]
-    Read(std::io::Error),
-    #[error("the input is empty; give one job as JSON, an array of jobs, or JSON Lines")]
-    Empty,
-    #[error("the input has more than 1 GiB; split it, with `split -C 1G` for JSON Lines")]
-    TooLarge,
-    #[error("{0}")]
-    Text(parse::Invalid),
-    #[error("{}\n{}", lines(.0), verdict(.0.len()))]
-    Invalid(Vec<BadJob>),
-}
-
-fn lines(jobs: &[BadJob]) -> String {
-    jobs.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
-}
-
-fn verdict(bad: usize) -> String {
-    match bad {
-        1 => "1 job is invalid, so none was published".to_owned(),
-        BAD_JOBS => format!("at least {bad} jobs are invalid, so none was published"),
-        _ => format!("{bad} jobs are invalid, so none was published"),
-    }
+fn invalid(jobs: Vec<BadJob>) -> Error {
+    let lines: String = jobs.iter().map(|job| format!("{job}\n")).collect();
+    let count = match jobs.len() {
+        1 => "1 job is".to_owned(),
+        BAD_JOBS => format!("at least {BAD_JOBS} jobs are"),
+        bad => format!("{bad} jobs are"),
+    };
+    Error(format!("{lines}{count} invalid, so none was published"))
 }
 
 /// Counts the jobs of a text, or names those that are invalid or fail `check`.
@@ -67,17 +51,18 @@ pub struct Report {
 }
 
 impl Jobs {
-    pub fn read(input: impl Read) -> Result<Self, SendError> {
+    pub fn read(input: impl Read) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        if input.take(INPUT_BYTES + 1).read_to_end(&mut bytes).map_err(SendError::Read)? as u64 > INPUT_BYTES {
-            return Err(SendError::TooLarge);
+        let read = input.take(INPUT_BYTES + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| Error(format!("cannot read the jobs: {error}")))? as u64 > INPUT_BYTES {
+            return Err(Error("the input has more than 1 GiB; split it, with `split -C 1G` for JSON Lines".into()));
         }
-        let text = parse::owned_text(bytes).map_err(SendError::Text)?;
+        let text = parse::owned_text(bytes).map_err(|cause| Error(cause.to_string()))?;
         // More often the trace of a failed export than a wish to send nothing, which `[]` expresses.
         if text.trim().is_empty() {
-            return Err(SendError::Empty);
+            return Err(Error("the input is empty; give one job as JSON, an array of jobs, or JSON Lines".into()));
         }
-        let count = check_all(&text, |_| Ok(())).map_err(SendError::Invalid)?;
+        let count = check_all(&text, |_| Ok(())).map_err(invalid)?;
         Ok(Self { text, count })
     }
 

@@ -12,6 +12,7 @@ type Label = [(&'static str, &'static str); 1];
 type Topic = [(&'static str, String); 1];
 type Seconds = Counter<f64, AtomicU64>;
 
+#[derive(Default)]
 pub struct Metrics {
     pub accepted: Counter,
     pub rejected: Counter,
@@ -36,15 +37,10 @@ impl Metrics {
             accepted: outcome("accepted"),
             rejected: outcome("rejected"),
             tombstones: outcome("tombstone"),
-            commit_failures: Counter::default(),
-            paused: Gauge::default(),
-            kafka_up: Gauge::default(),
-            problems: Gauge::default(),
-            lag: Family::default(),
-            lost: Family::default(),
             no_director: reason("no_director"),
             slow_director: reason("slow_director"),
             rejects_topic: reason("rejects_topic"),
+            ..Self::default()
         };
         registry.register("ingest_records", "Kafka records, by what became of them", records);
         registry.register("ingest_backpressure_seconds", "Time in which no record could be read", held);

@@ -29,8 +29,7 @@ fn find_in(consumer: &GroupConsumer, store: &OffsetStore, topic: &str, ids: &[i3
     let start = |id: i32, offset: i64| group.dispatcher.tracker.lock().start_at(&(topic.into(), id), offset);
 
     let mut unknown = ids.to_vec();
-    let committed = topics::committed(consumer, ids.iter().map(|id| (topic, *id)));
-    for (_, id, offset) in committed.and_then(|list| topics::offsets(&list)).map_err(failed)? {
+    for (_, id, offset) in topics::committed_in(consumer, topic, ids).map_err(failed)? {
         start(id, offset);
         unknown.retain(|other| *other != id);
     }

@@ -4,8 +4,8 @@
 
 use centrifuge_schemas::route::{Route, Start};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 
 use super::group::GroupConsumer;
 use super::offset_store::{OffsetStore, TopicOffsets};
@@ -83,14 +83,14 @@ impl Routed {
                 (Start::Earliest, _) | (Start::Group(_), None) => None,
                 // Whatever it holds when it appears is newer than this start.
                 (Start::Latest, None) => Some(Vec::new()),
-                (_, Some(ids)) if !committed(consumer, &topic, ids).map_err(failed)?.is_empty() => None,
+                (_, Some(ids)) if !topics::committed_in(consumer, &topic, ids).map_err(failed)?.is_empty() => None,
                 (Start::Latest, Some(ids)) => {
                     Some(topics::bounds(consumer, ids.iter().map(|id| (&*topic, *id)), Offset::End).map_err(failed)?)
                 }
                 _ if group.dispatcher.runtime.block_on(store.get(&topic)).map_err(unset)?.is_some() => None,
                 (start @ Start::Group(other), Some(ids)) => {
                     let reader: BaseConsumer<Context> = options.consumer(&[("group.id", other)], Context::default())?;
-                    let offsets = committed(&reader, &topic, ids).map_err(failed)?;
+                    let offsets = topics::committed_in(&reader, &topic, ids).map_err(failed)?;
                     if offsets.is_empty() {
                         return Err(Error(format!(
                             "the route of {topic:?} starts at {start}, which has no offset in it"
@@ -110,12 +110,4 @@ impl Routed {
         }
         partitions.map(drop).ok_or_else(|| Error(format!("the routed Kafka topic {topic:?} does not exist")))
     }
-}
-
-fn committed<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[i32],
-) -> KafkaResult<Vec<(String, i32, i64)>> {
-    topics::offsets(&topics::committed(consumer, partitions.iter().map(|id| (topic, *id)))?)
 }

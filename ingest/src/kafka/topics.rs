@@ -14,6 +14,9 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a new client, whose TLS and SASL handshakes come first.
 pub const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A topic, a partition and an offset.
+pub type Position = (String, i32, i64);
+
 /// The topic's partitions, or `None` if it does not exist. Asking never creates it.
 pub fn partitions<C: ClientContext>(client: &Client<C>, topic: &str) -> KafkaResult<Option<Vec<i32>>> {
     let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
@@ -34,7 +37,7 @@ pub fn list<'a>(partitions: impl IntoIterator<Item = (&'a str, i32, Offset)>) ->
 }
 
 /// The partitions of an answer that have an offset.
-pub fn offsets(list: &TopicPartitionList) -> KafkaResult<Vec<(String, i32, i64)>> {
+pub fn offsets(list: &TopicPartitionList) -> KafkaResult<Vec<Position>> {
     let mut found = Vec::new();
     for element in list.elements() {
         element.error()?;
@@ -54,12 +57,21 @@ pub fn committed<'a, C: ConsumerContext>(
     consumer.committed_offsets(wanted, REQUEST_TIMEOUT)
 }
 
+/// The same for partitions of one topic, leaving out those that have none.
+pub fn committed_in<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    topic: &str,
+    ids: &[i32],
+) -> KafkaResult<Vec<Position>> {
+    offsets(&committed(consumer, ids.iter().map(|id| (topic, *id)))?)
+}
+
 /// Asks for the `Offset::Beginning` or `Offset::End` of many partitions at once.
 pub fn bounds<'a, C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     partitions: impl IntoIterator<Item = (&'a str, i32)>,
     bound: Offset,
-) -> KafkaResult<Vec<(String, i32, i64)>> {
+) -> KafkaResult<Vec<Position>> {
     let wanted = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, bound)))?;
     if wanted.count() == 0 {
         return Ok(Vec::new());

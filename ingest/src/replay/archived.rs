@@ -101,7 +101,7 @@ fn pick<F: FnMut(Event)>(
         return Ok(None);
     }
     let (job, first_id) = (line.job()?, line.replay_of.unwrap_or(line.id));
-    if !filter.allows_queue(&job.queue) || run.has_seen(first_id) {
+    if !filter.allows_queue(&job.queue) || run.seen.contains(&first_id) {
         return Ok(None);
     }
     if let Some(cancelled) = cancelled {
@@ -113,7 +113,7 @@ fn pick<F: FnMut(Event)>(
             return Ok(None);
         }
     }
-    run.mark_seen(first_id);
+    run.seen.insert(first_id);
     *run.report.by_reason.entry(line.reason).or_default() += 1;
     *run.report.by_status.entry(line.last_status).or_default() += 1;
     Ok(Some(Job { id: first_id, replay_of: Some(first_id), ..job }))

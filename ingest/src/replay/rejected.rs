@@ -93,10 +93,9 @@ impl Rejects<'_> {
     }
 
     async fn offer<F: FnMut(Event)>(&self, retried: Retried, run: &mut Run<'_, F>) -> Result<(), Error> {
-        if run.has_seen(retried.id) {
+        if !run.seen.insert(retried.id) {
             return Ok(());
         }
-        run.mark_seen(retried.id);
         match retried.jobs {
             Err(problem) => run.problem(&problem),
             Ok(jobs) => {

@@ -32,13 +32,14 @@ pub struct Options {
 pub struct Run<'a, F> {
     pub report: Report,
     pub window: Range<Timestamp>,
+    /// The first ids of the jobs that this run has picked, so that none goes out twice.
+    pub seen: HashSet<JobId>,
     /// `None` in a dry run.
     publisher: Option<&'a dyn Publisher>,
     observe: F,
     checkpoint: Option<Checkpoint>,
     /// Published by an earlier run, and not seen yet in this one.
     earlier: HashSet<JobId>,
-    seen: HashSet<JobId>,
     /// Each job's `id` is the one that it first had.
     batch: Vec<Job>,
     batch_bytes: usize,
@@ -85,14 +86,6 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
 
     pub fn progress(&mut self) {
         (self.observe)(Event::Progress(&self.report));
-    }
-
-    pub fn has_seen(&self, first_id: JobId) -> bool {
-        self.seen.contains(&first_id)
-    }
-
-    pub fn mark_seen(&mut self, first_id: JobId) {
-        self.seen.insert(first_id);
     }
 
     /// Takes a job that the filter picks, and that this run had not seen.

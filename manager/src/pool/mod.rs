@@ -1,5 +1,4 @@
-//! The pool of JobDBs: the loop that runs the plan's tasks side by side, so that no server or JobDB
-//! holds up another.
+//! The pool of JobDBs: the loop that runs the plan's tasks side by side, so that no server or JobDB holds up another.
 
 mod plan;
 #[cfg(test)]
