@@ -1,7 +1,8 @@
 //! `centrifuge status`.
 
 use anyhow::Result;
-use centrifuge_api::operator::{Destinations, DirectorView, Health, JobDbView, Status, describe};
+use centrifuge_api::operator::{Destinations, DirectorView, Health, Status, describe};
+use centrifuge_cluster::registry::JobDbInfo;
 
 use super::call::Call;
 use super::format::{duration, label, or_none};
@@ -67,8 +68,8 @@ fn directors(status: &Status) -> String {
     table(&header, status.directors.iter().map(row).collect())
 }
 
-fn jobdbs(jobdbs: &[JobDbView]) -> String {
-    let row = |db: &JobDbView| {
+fn jobdbs(jobdbs: &[JobDbInfo]) -> String {
+    let row = |db: &JobDbInfo| {
         let server = format!("{}{}", db.server, if db.retiring { " (retiring)" } else { "" });
         vec![db.name.clone(), label(db.state), or_none(db.owner.as_ref()), server]
     };

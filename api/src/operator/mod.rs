@@ -25,4 +25,4 @@ pub use job::{HeaderView, JobView};
 pub use queues::{DestinationView, Destinations, Health, QueueView, Queues};
 pub use search::{JobRow, Jobs};
 pub use state::{Cache, Operator};
-pub use status::{DirectorView, JobDbView, LagView, Status};
+pub use status::{DirectorView, Status};

@@ -32,11 +32,11 @@ pub struct Status {
     pub in_flight: u64,
     pub queues: u64,
     pub directors: Vec<DirectorView>,
-    pub jobdbs: Vec<JobDbView>,
+    pub jobdbs: Vec<JobDbInfo>,
     /// Records that no Director has taken yet; null when no ingest reports a topic.
     pub kafka_lag: Option<u64>,
     /// Furthest behind first.
-    pub partitions: Vec<LagView>,
+    pub partitions: Vec<PartitionLag>,
     pub pauses: Vec<Selector>,
     /// The id of the leading Manager.
     pub leader: Option<String>,
@@ -51,38 +51,6 @@ pub struct DirectorView {
     pub member: Member,
     /// Null if it did not answer.
     pub report: Option<Report>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct JobDbView {
-    pub name: String,
-    pub server: String,
-    /// `spare`, `active`, `ownerless`, `draining`, `incomplete` or `unreadable`.
-    #[schema(value_type = String)]
-    pub state: JobDbState,
-    /// The Director or Manager that holds its lock.
-    pub owner: Option<String>,
-    /// Whether its server is marked for retirement.
-    pub retiring: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct LagView {
-    pub topic: String,
-    pub partition: i32,
-    pub lag: u64,
-}
-
-impl From<JobDbInfo> for JobDbView {
-    fn from(JobDbInfo { name, server, state, owner, retiring }: JobDbInfo) -> Self {
-        Self { name, server, state, owner, retiring }
-    }
-}
-
-impl From<PartitionLag> for LagView {
-    fn from(PartitionLag { topic, partition, lag }: PartitionLag) -> Self {
-        Self { topic, partition, lag }
-    }
 }
 
 /// Show the fleet
@@ -109,9 +77,9 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
         in_flight: 0,
         queues,
         directors: Vec::new(),
-        jobdbs: inventory.jobdbs.into_iter().map(JobDbView::from).collect(),
+        jobdbs: inventory.jobdbs,
         kafka_lag: total_lag(&partitions),
-        partitions: partitions.into_iter().map(LagView::from).collect(),
+        partitions,
         pauses,
         leader,
         problems: api.manager.problems(),

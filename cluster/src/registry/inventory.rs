@@ -9,6 +9,7 @@ use centrifuge_storage::retry::within;
 use centrifuge_storage::{Result, StorageError};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Holder, Role, View};
 
@@ -103,10 +104,13 @@ impl JobDbState {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = JobDbView)]
 pub struct JobDbInfo {
-    pub server: String,
     pub name: String,
+    pub server: String,
+    /// `spare`, `active`, `ownerless`, `draining`, `incomplete` or `unreadable`.
+    #[schema(value_type = String)]
     pub state: JobDbState,
     /// The id of the Director or Manager that holds its lock.
     pub owner: Option<String>,

@@ -7,12 +7,14 @@ use centrifuge_schemas::Timestamp;
 use centrifuge_storage::{Result, StorageError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use utoipa::ToSchema;
 
 use super::key::{self, to_json};
 use super::view::{View, mark_format};
 use super::{Registry, SessionId};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = LagView)]
 pub struct PartitionLag {
     pub topic: String,
     pub partition: i32,

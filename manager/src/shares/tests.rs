@@ -112,7 +112,7 @@ fn too_few_slots_go_round() {
 }
 
 #[test]
-fn a_stray_queue_is_split_with_its_home_until_it_is_only_there() {
+fn a_queue_away_from_its_home_is_split_with_it_until_it_is_only_there() {
     let queue = QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) };
     let mut demands = fleet([rate(0.0, 0), rate(0.0, 0), rate(0.0, 0)]);
     let mut ids: Vec<String> = demands.keys().cloned().collect();
@@ -133,12 +133,12 @@ fn a_stray_queue_is_split_with_its_home_until_it_is_only_there() {
 }
 
 #[test]
-fn too_many_stray_queues_take_turns_and_held_ones_come_first() {
-    let stray = |number: usize| {
+fn too_many_split_queues_take_turns_and_held_ones_come_first() {
+    let away = |number: usize| {
         let queue = QueueKey { source: format!("{number:05}").into(), destination: Destination::Named("crm".into()) };
         (queue, QueueDemand { rate_limit: 1.0, rate: 0.0, held: number >= 100 })
     };
-    let queues = (0..MAX_SPLIT_QUEUES + 200).map(stray).collect();
+    let queues = (0..MAX_SPLIT_QUEUES + 200).map(away).collect();
     let demands = BTreeMap::from([("leaving".to_owned(), Demand { queues, ..Demand::default() })]);
     let mut served = BTreeSet::new();
     for turn in [0, SPLIT_QUEUE_TURNS] {
@@ -146,7 +146,7 @@ fn too_many_stray_queues_take_turns_and_held_ones_come_first() {
         assert_eq!(queues.len(), MAX_SPLIT_QUEUES);
         served.extend(queues.into_iter().map(|(queue, _)| queue));
     }
-    assert!(served.into_iter().eq((100..MAX_SPLIT_QUEUES + 200).map(|number| stray(number).0)));
+    assert!(served.into_iter().eq((100..MAX_SPLIT_QUEUES + 200).map(|number| away(number).0)));
 }
 
 #[test]
