@@ -109,16 +109,16 @@ fn a_batch_from_an_earlier_assignment_counts_for_nothing() {
 #[test]
 fn overdue_batches_leave_the_pipeline_but_not_the_memory_bound() {
     let (mut tracker, now) = (tracker(), Instant::now());
-    for offset in 0..PIPELINE as i64 {
+    for offset in 0..PIPELINE_DEPTH as i64 {
         assert_eq!(tracker.backpressure(now), None);
         read(&mut tracker, 0, offset..offset + 1, 1, now);
     }
-    assert_eq!(tracker.backpressure(now), Some(Backpressure::Pipeline(OVERDUE)));
-    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), None);
-    let large = read(&mut tracker, 1, 0..1, FLIGHT_BYTES, now);
-    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), Some(Backpressure::SlowDirector));
+    assert_eq!(tracker.backpressure(now), Some(Backpressure::Pipeline(OVERDUE_AFTER)));
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE_AFTER), None);
+    let large = read(&mut tracker, 1, 0..1, MAX_BYTES, now);
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE_AFTER), Some(Backpressure::SlowDirector));
     tracker.complete(large);
-    assert_eq!(tracker.backpressure(now + 2 * OVERDUE), None);
+    assert_eq!(tracker.backpressure(now + 2 * OVERDUE_AFTER), None);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn refused_jobs_stop_reading_but_refused_rejects_only_hold_the_offset() {
     assert_eq!(tracker.backpressure(now), None);
     tracker.refuse(jobs, now);
     assert_eq!(tracker.backpressure(now), Some(Backpressure::NoDirector));
-    assert!(tracker.awaits(&[partition(0)], now) && !tracker.awaits(&[partition(0)], now + HOPELESS));
+    assert!(tracker.awaits(&[partition(0)], now) && !tracker.awaits(&[partition(0)], now + REFUSED_TOO_LONG));
     tracker.complete(jobs);
     assert_eq!((tracker.backpressure(now), tracker.safe(&partition(0))), (None, Some(3)));
 }
