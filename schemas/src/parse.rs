@@ -47,7 +47,8 @@ pub fn quoted(text: &str) -> String {
 
 /// The one of `known` that a few slips would turn into `wanted`. A common start is not enough: many names share one.
 pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |text: &str| text.chars().take(QUOTED_CHARS).collect::<String>().to_lowercase().replace(['_', '-'], "");
+    let plain =
+        |text: &str| text.chars().take(QUOTED_CHARS).collect::<String>().to_lowercase().replace(['_', '-', ' '], "");
     let wanted = plain(wanted);
     let scored = known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wanted, &plain(name)), name));
     scored.filter(|(likeness, _)| *likeness >= 0.66).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

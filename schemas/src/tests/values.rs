@@ -133,3 +133,9 @@ fn ids_are_written_as_any_ksuid_library_writes_them_and_ordered_by_their_bytes()
         assert_eq!(JobId::from_bytes(bytes).to_string(), Ksuid::from_bytes(bytes).to_base62());
     }
 }
+
+#[test]
+fn only_a_near_name_is_suggested() {
+    let suggested = |name| parse::nearest(name, ["crm", "warehouse"]);
+    assert_eq!([" crm ", "CRM", "crn", "ware"].map(suggested), [Some("crm"), Some("crm"), Some("crm"), None]);
+}
