@@ -1,5 +1,6 @@
 //! A scripted HTTP endpoint on loopback, which records what arrives.
 
+mod log;
 mod script;
 mod server;
 mod tls;
@@ -9,14 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
+pub use log::Arrival;
+use log::Shared;
 pub use script::{Reply, Request};
 
 use crate::{free_port, wait_for};
-
-/// Bounds the table of delivered jobs, whatever number a damaged body claims.
-const MOST_JOBS: u64 = 1 << 28;
 
 #[derive(Clone, Copy, Debug)]
 pub struct EndpointOptions {
@@ -33,75 +32,6 @@ pub struct EndpointOptions {
 impl Default for EndpointOptions {
     fn default() -> Self {
         Self { origins: 1, port: 0, tls: false, keep_requests: true }
-    }
-}
-
-/// What the audit and the scenarios need to know of a request.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival {
-    pub at: Instant,
-    /// The generated job that the body claims to be.
-    pub job: Option<u64>,
-    /// 0 if the script gave no answer.
-    pub status: u16,
-    pub body_hash: u64,
-    /// 0 without an `Idempotency-Key`.
-    pub key_hash: u64,
-}
-
-impl Arrival {
-    pub fn succeeded(&self) -> bool {
-        (200..300).contains(&self.status)
-    }
-}
-
-#[derive(Default)]
-struct Log {
-    arrivals: Vec<Arrival>,
-    requests: Vec<Request>,
-    delivered: Vec<bool>,
-    delivered_count: u64,
-    connections: u64,
-}
-
-impl Log {
-    fn note(&mut self, arrival: Arrival) {
-        if let Some(job) = arrival.job.filter(|job| arrival.succeeded() && *job < MOST_JOBS) {
-            let job = job as usize;
-            if self.delivered.len() <= job {
-                self.delivered.resize(job + 1, false);
-            }
-            self.delivered_count += u64::from(!std::mem::replace(&mut self.delivered[job], true));
-        }
-        self.arrivals.push(arrival);
-    }
-}
-
-type Script = Box<dyn FnMut(&Request) -> Reply + Send>;
-
-struct Shared {
-    script: Mutex<Script>,
-    log: Mutex<Log>,
-    keep_requests: bool,
-}
-
-impl Shared {
-    fn answer(&self, mut request: Request) -> Reply {
-        let reply = (self.script.lock())(&request);
-        request.status = reply.status_sent();
-        let arrival = Arrival {
-            at: request.at,
-            job: request.job(),
-            status: request.status,
-            body_hash: xxh3_64(&request.body),
-            key_hash: request.headers.get("idempotency-key").map_or(0, |key| xxh3_64(key.as_bytes())),
-        };
-        let mut log = self.log.lock();
-        log.note(arrival);
-        if self.keep_requests {
-            log.requests.push(request);
-        }
-        reply
     }
 }
 

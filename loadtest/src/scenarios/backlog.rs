@@ -6,26 +6,26 @@ use anyhow::Result;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::measure::{self, MIB, settle};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::{Cluster, Endpoint, Node, Reply, Role, Traffic, secs, wait_for};
 
 const KIB: usize = 1024;
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     match part.name {
-        "million" => million(bench, part).await,
-        "compressed" => compressed(bench, part).await,
-        _ => payload(bench, part).await,
+        "million" => million(harness, part).await,
+        "compressed" => compressed(harness, part).await,
+        _ => payload(harness, part).await,
     }
 }
 
-async fn million(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+async fn million(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     // What any restart takes would otherwise weigh ten times as much on each job of the small backlog.
-    let restart = Backlog::fill(bench, 1, KIB).await?.kill_and_recover().await?;
+    let restart = Backlog::fill(harness, 1, KIB).await?.kill_and_recover().await?;
     part.note("a restart with one job, which is left out of the recoveries", restart, "s");
     let mut costs = Vec::new();
-    for jobs in [bench.count(100_000), bench.count(1_000_000)] {
-        let mut backlog = Backlog::fill(bench, jobs, KIB).await?;
+    for jobs in [harness.count(100_000), harness.count(1_000_000)] {
+        let mut backlog = Backlog::fill(harness, jobs, KIB).await?;
         let limit = Target::AtMost(400.0);
         part.judge(format!("{jobs} jobs: peak memory while they come and wait"), backlog.peak_memory()?, "MiB", limit);
         let recovery = (backlog.kill_and_recover().await? - restart).max(0.0) * 1e6 / jobs as f64;
@@ -41,12 +41,12 @@ async fn million(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     Ok(())
 }
 
-async fn payload(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+async fn payload(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     // Even the smaller payloads come to more than the default cache of 128 MiB.
-    let jobs = bench.count(150_000);
+    let jobs = harness.count(150_000);
     let mut peaks = Vec::new();
     for kib in [1, 10] {
-        let backlog = Backlog::fill(bench, jobs, kib * KIB).await?;
+        let backlog = Backlog::fill(harness, jobs, kib * KIB).await?;
         backlog.deliver(part).await?;
         let peak = backlog.peak_memory()?;
         part.note(format!("{jobs} jobs of {kib} KiB: peak memory, drain included"), peak, "MiB");
@@ -57,17 +57,17 @@ async fn payload(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 }
 
 /// Records that shrink up to 5,000 times, behind small ones that give no warning of it.
-async fn compressed(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+async fn compressed(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let job = |items: usize| {
         format!(
             r#"{{"source":"shop","destination":"up","payload":[{}0]}}"#,
             r#"{"sku":"A-1","count":1},"#.repeat(items)
         )
     };
-    let (small, large, count) = (job(1), job(37_500), bench.count(2_500));
+    let (small, large, count) = (job(1), job(37_500), harness.count(2_500));
     for (codec, partitions) in [("zstd", 1), ("zstd", 48), ("gzip", 48), ("lz4", 48)] {
         let endpoint = measure::endpoint(1, |_| Reply::ok())?;
-        let mut cluster = bench.mysql_cluster(partitions).await?;
+        let mut cluster = harness.mysql_cluster(partitions).await?;
         cluster.add_destination("up", &endpoint.url("/"), "")?;
         let mut config = cluster.stack.kafka().client_config();
         let producer: FutureProducer = config.set("compression.type", codec).set("linger.ms", "0").create()?;
@@ -94,9 +94,9 @@ struct Backlog {
 }
 
 impl Backlog {
-    async fn fill(bench: &Bench<'_>, jobs: u64, size: usize) -> Result<Self> {
+    async fn fill(harness: &Harness<'_>, jobs: u64, size: usize) -> Result<Self> {
         let endpoint = measure::endpoint(1, |_| Reply::status(503))?;
-        let mut cluster = bench.mysql_cluster(4).await?;
+        let mut cluster = harness.mysql_cluster(4).await?;
         cluster.add_destination("down", &endpoint.url("/"), "")?;
         let run = cluster.start(Role::Run).await?;
         let traffic = Traffic::spread(100, "down", size);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::fleet::Fleet;
 use super::measure::{self, Latencies, longest_gap, settle};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::{Reply, Request, Service, Stack, Traffic, secs};
 
 pub fn needs_a_retry(job: u64) -> bool {
@@ -17,20 +17,20 @@ pub fn fail_some_once(request: &Request) -> Reply {
     Reply::status(if request.attempt() == 1 && request.job().is_some_and(needs_a_retry) { 500 } else { 200 })
 }
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let consul = match part.name {
-        "no-consul" => Some(Stack::private(bench.settings.instance + 1, &[Service::Consul]).await?),
+        "no-consul" => Some(Stack::private(harness.settings.instance + 1, &[Service::Consul]).await?),
         _ => None,
     };
     let endpoint = measure::endpoint(1, fail_some_once)?;
-    let mut cluster = bench.mysql_cluster(4).await?;
-    let consul_url = &consul.as_ref().unwrap_or(&bench.stack).consul_url;
+    let mut cluster = harness.mysql_cluster(4).await?;
+    let consul_url = &consul.as_ref().unwrap_or(&harness.stack).consul_url;
     cluster.configure(&format!("consul.url = '{consul_url}'\njobdb.cycle_after = '10s'"))?;
     cluster.add_destination("api", &endpoint.url("/"), "")?;
     let mut fleet = Fleet::start(&cluster, 1, 2, 1).await?;
     let traffic = Traffic::spread(50, "api", 500);
     let generator = cluster.generator(&traffic)?;
-    let paced = generator.pace(bench.rate(300));
+    let paced = generator.pace(harness.rate(300));
     endpoint.wait_delivered(100, secs(60)).await?;
 
     match &consul {
@@ -38,7 +38,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         None => fleet.managers[0].kill()?,
     }
     let gone = Instant::now();
-    tokio::time::sleep(bench.span(300)).await;
+    tokio::time::sleep(harness.span(300)).await;
     let absence = gone..Instant::now();
     match &consul {
         Some(stack) => stack.up(Service::Consul).await?,

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::fleet::Fleet;
 use super::measure::{self, busiest, settle, within};
-use super::{Bench, Part, Target, chart};
+use super::{Harness, Part, Target, chart};
 use crate::{Queue, Reply, Role, Traffic, millis, secs};
 
 const WINDOW: Duration = secs(5);
@@ -25,12 +25,12 @@ fn traffic() -> Traffic {
     })
 }
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let per_source = bench.rate(100);
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let per_source = harness.rate(100);
     let (whole, concurrency) = (per_source * 10.0, (per_source * 2.0 * REPLY.as_secs_f64()).ceil());
     let endpoint =
         measure::endpoint(3, |request| if request.origin == 2 { Reply::ok().after(REPLY) } else { Reply::ok() })?;
-    let mut cluster = bench.mysql_cluster(4).await?;
+    let mut cluster = harness.mysql_cluster(4).await?;
     cluster.use_consul()?;
     cluster.add_destination("shared", &endpoint.origin_url(0, "/"), &format!("rate_limit = '{whole}/s'"))?;
     cluster.add_destination(
@@ -48,13 +48,13 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     let paced = generator.pace(inflow);
     endpoint.wait_delivered(1, secs(60)).await?;
     let started = Instant::now();
-    tokio::time::sleep(bench.span(15)).await;
+    tokio::time::sleep(harness.span(15)).await;
     part.say("a Director joins");
     fleet.directors.push(cluster.start(Role::Director).await?);
-    tokio::time::sleep(bench.span(15)).await;
+    tokio::time::sleep(harness.span(15)).await;
     part.say("a Director leaves");
     fleet.directors[0].stop().await?;
-    tokio::time::sleep(bench.span(20)).await;
+    tokio::time::sleep(harness.span(20)).await;
     let backlogged = started..Instant::now();
     let jobs = paced.stop().await?.end;
     settle(&[&endpoint], jobs).await;
@@ -93,7 +93,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         part.say(format!("{limit}, % in each second: {values:.0?}"));
     }
     chart::over_time(
-        bench.settings,
+        harness.settings,
         "limits",
         "Limits while a Director joins and one leaves",
         "% of the limit",

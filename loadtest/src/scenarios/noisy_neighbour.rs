@@ -7,15 +7,15 @@ use foldhash::HashMap;
 
 use super::measure::{self, Allowance, delivery_times, settle};
 use super::peer::{Peer, Tuning};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::{Form, Queue, Reply, Role, Traffic, secs};
 
 const QUIET_JOBS: u64 = 100;
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let limit = bench.rate(1_000);
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let limit = harness.rate(1_000);
     // Job 0 shows that the consumer has its partition.
-    let noisy = 1..1 + bench.count(50_000);
+    let noisy = 1..1 + harness.count(50_000);
     let quiet = noisy.end..noisy.end + 2 * QUIET_JOBS;
     let source_of = move |job| match job {
         0 => "first",
@@ -30,7 +30,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         Reply::status(if allowance.take(request.at) { 200 } else { 429 })
     })?;
 
-    let mut cluster = bench.mysql_cluster(1).await?;
+    let mut cluster = harness.mysql_cluster(1).await?;
     let setting =
         if part.name == "configured" { format!("rate_limit_per_source = '{limit}/s'") } else { String::new() };
     cluster.add_destination("api", &endpoint.url("/"), &setting)?;

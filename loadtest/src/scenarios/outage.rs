@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::measure::{self, Allowance, Latencies, busiest, settle, within};
-use super::{Bench, Part, Target, chart};
+use super::{Harness, Part, Target, chart};
 use crate::traffic::scramble;
 use crate::{Endpoint, Generator, Queue, Reply, Request, Role, Traffic, millis, secs};
 
@@ -45,12 +45,12 @@ fn weak(capacity: f64) -> impl FnMut(&Request) -> Reply {
     }
 }
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let (normal, length, is_weak) = (bench.rate(1_000), bench.span(105), part.name.ends_with("weak"));
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let (normal, length, is_weak) = (harness.rate(1_000), harness.span(105), part.name.ends_with("weak"));
     let traffic = traffic(if part.name.starts_with("one") { 1 } else { 10_000 });
     let failing = measure::endpoint(1, |_| Reply::ok())?;
     let healthy = measure::endpoint(HEALTHY_DESTINATIONS as usize, |_| Reply::ok())?;
-    let mut cluster = bench.mysql_cluster(1).await?;
+    let mut cluster = harness.mysql_cluster(1).await?;
     cluster.add_destination("failing", &failing.url("/"), "")?;
     for origin in 0..HEALTHY_DESTINATIONS as usize {
         cluster.add_destination(&format!("healthy{origin}"), &healthy.origin_url(origin, "/"), "")?;
@@ -62,8 +62,8 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
 
     let paced = generator.pace(normal * 1.5);
     // A slow start would flatter the others' ratio.
-    tokio::time::sleep(bench.span(15)).await;
-    let before = lasting(bench.span(30)).await;
+    tokio::time::sleep(harness.span(15)).await;
+    let before = lasting(harness.span(30)).await;
     let mut calls = 0;
     failing.set_script(move |_| {
         calls += 1;
@@ -110,7 +110,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     part.judge("that in the outage, over before", usual_during / usual_before, "", Target::AtMost(1.5));
     part.note("the others' p99 in the recovery", others.quantile(outage.end..end, 0.99), "ms");
     part.audit(&cluster.audit(&traffic, jobs, &[&failing, &healthy]).await?);
-    draw(bench, part.name, before.start..end, &failing, &healthy)
+    draw(harness, part.name, before.start..end, &failing, &healthy)
 }
 
 async fn lasting(length: Duration) -> Range<Instant> {
@@ -138,7 +138,13 @@ async fn catch_up(generator: &Generator, failing: &Endpoint, normal: f64, patien
     f64::INFINITY
 }
 
-fn draw(bench: &Bench<'_>, name: &str, period: Range<Instant>, failing: &Endpoint, healthy: &Endpoint) -> Result<()> {
+fn draw(
+    harness: &Harness<'_>,
+    name: &str,
+    period: Range<Instant>,
+    failing: &Endpoint,
+    healthy: &Endpoint,
+) -> Result<()> {
     let each_second = |endpoint: &Endpoint, only_successes: bool| {
         let times = measure::times(&endpoint.arrivals(), |arrival| arrival.succeeded() || !only_successes);
         measure::each_second(&times, period.clone())
@@ -151,5 +157,5 @@ fn draw(bench: &Bench<'_>, name: &str, period: Range<Instant>, failing: &Endpoin
     let sources = if name.starts_with("one") { "one source" } else { "10,000 sources" };
     let capacity = if name.ends_with("weak") { ", twice the normal capacity afterwards" } else { "" };
     let title = format!("An outage and the recovery: {sources}{capacity}");
-    chart::over_time(bench.settings, &format!("outage-{name}"), &title, "requests a second", &series)
+    chart::over_time(harness.settings, &format!("outage-{name}"), &title, "requests a second", &series)
 }

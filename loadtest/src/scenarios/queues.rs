@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::measure::{self, Latencies, mean, median, settle};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::traffic::scramble;
 use crate::{Api, Cluster, Endpoint, Offsets, Queue, Reply, Role, Traffic, millis, secs};
 
@@ -120,28 +120,28 @@ impl Destinations {
     }
 }
 
-pub async fn run(bench: &Bench<'_>) -> Vec<Part> {
+pub async fn run(harness: &Harness<'_>) -> Vec<Part> {
     // Isolation is measured at a third of full load, so it needs that figure even alone.
     let mut full_load = None;
-    let mut parts = vec![Part::record("speed", async |part| speed(bench, part, &mut full_load).await).await];
-    if let Some(full_load) = full_load.filter(|_| bench.wants("isolation")) {
-        parts.push(Part::record("isolation", async |part| isolation(bench, part, full_load / 3.0).await).await);
+    let mut parts = vec![Part::record("speed", async |part| speed(harness, part, &mut full_load).await).await];
+    if let Some(full_load) = full_load.filter(|_| harness.wants("isolation")) {
+        parts.push(Part::record("isolation", async |part| isolation(harness, part, full_load / 3.0).await).await);
     }
     parts
 }
 
-async fn speed(bench: &Bench<'_>, part: &mut Part, full_load: &mut Option<f64>) -> Result<()> {
-    let jobs = bench.count(JOBS);
+async fn speed(harness: &Harness<'_>, part: &mut Part, full_load: &mut Option<f64>) -> Result<()> {
+    let jobs = harness.count(JOBS);
     let mut contenders = Vec::new();
-    for queues in [QUEUES].into_iter().chain(bench.wants("speed").then_some(FEW_QUEUES)) {
-        let mut topic = bench.cluster()?;
+    for queues in [QUEUES].into_iter().chain(harness.wants("speed").then_some(FEW_QUEUES)) {
+        let mut topic = harness.cluster()?;
         topic.use_kafka(PARTITIONS).await?;
         topic.generator(&traffic(Mix::skewed(queues)))?.burst(jobs).await?;
         contenders.push((queues, topic, Vec::new()));
     }
-    for _ in 0..bench.settings.rounds.unwrap_or(1) {
+    for _ in 0..harness.settings.rounds.unwrap_or(1) {
         for (queues, topic, rates) in &mut contenders {
-            let rate = drain(bench, topic, *queues, jobs).await?;
+            let rate = drain(harness, topic, *queues, jobs).await?;
             part.say(format!("{queues} queues: {rate:.0} jobs/s"));
             rates.push(rate);
         }
@@ -157,8 +157,8 @@ async fn speed(bench: &Bench<'_>, part: &mut Part, full_load: &mut Option<f64>) 
     Ok(())
 }
 
-async fn drain(bench: &Bench<'_>, topic: &Cluster, queues: u64, jobs: u64) -> Result<f64> {
-    let mut cluster = bench.cluster()?;
+async fn drain(harness: &Harness<'_>, topic: &Cluster, queues: u64, jobs: u64) -> Result<f64> {
+    let mut cluster = harness.cluster()?;
     cluster.use_mysql()?;
     cluster.use_topic(&topic.topic())?;
     let destinations = Destinations::add_to(&mut cluster)?;
@@ -170,11 +170,11 @@ async fn drain(bench: &Bench<'_>, topic: &Cluster, queues: u64, jobs: u64) -> Re
     Ok(measure::rate(&times))
 }
 
-async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> {
-    let mix = Mix::keeping_all_alive(bench.count(QUEUES), rate);
+async fn isolation(harness: &Harness<'_>, part: &mut Part, rate: f64) -> Result<()> {
+    let mix = Mix::keeping_all_alive(harness.count(QUEUES), rate);
     let traffic = traffic(mix);
     // On one partition every healthy job lies behind bad ones, and the broker leaves the cores to what is measured.
-    let mut cluster = bench.mysql_cluster(1).await?;
+    let mut cluster = harness.mysql_cluster(1).await?;
     let destinations = Destinations::add_to(&mut cluster)?;
     let run = cluster.start(Role::Run).await?;
     let (generator, offsets) = (cluster.generator(&traffic)?, cluster.offsets()?);
@@ -183,12 +183,12 @@ async fn isolation(bench: &Bench<'_>, part: &mut Part, rate: f64) -> Result<()> 
     let paced = generator.pace(rate);
     // MySQL is still writing out the first lap, and a slow start would flatter every ratio.
     tokio::time::sleep(secs(15)).await;
-    let (before, lag_before) = watch(&offsets, bench.span(45)).await?;
+    let (before, lag_before) = watch(&offsets, harness.span(45)).await?;
     let live_before = run.api.metric("centrifuge_queues").await?;
-    let (listing, lists) = list(&run.api, bench.span(15)).await?;
+    let (listing, lists) = list(&run.api, harness.span(15)).await?;
     destinations.turn_bad(mix);
     let (change, _) = watch(&offsets, secs(15)).await?;
-    let (after, lag_after) = watch(&offsets, bench.span(45)).await?;
+    let (after, lag_after) = watch(&offsets, harness.span(45)).await?;
     let (usage, live_after) = (run.usage()?, run.api.metric("centrifuge_queues").await?);
     let jobs = paced.stop().await?.end;
     destinations.heal()?;

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::fleet::Fleet;
 use super::headless::fail_some_once;
 use super::measure::{self, MIB, mean, settle};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::{Cluster, Node, Queue, Role, Traffic, millis, secs};
 
 /// Later over earlier. The mean of a sawtooth over a few teeth varies by nearly this much.
@@ -18,12 +18,12 @@ const FLAT: Target = Target::AtMost(1.2);
 const RESOURCES: [(&str, &str); 5] =
     [("JobDBs", ""), ("disk", "MiB"), ("memory", "MiB"), ("descriptors", ""), ("queues", "")];
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     // Under 12 cycles, the periods that are compared would hold too few to mean anything.
-    let cycles = bench.count(30).max(12) as usize;
-    let cycle_after = bench.span(5).max(secs(2));
+    let cycles = harness.count(30).max(12) as usize;
+    let cycle_after = harness.span(5).max(secs(2));
     let endpoint = measure::endpoint(1, fail_some_once)?;
-    let mut cluster = bench.cluster()?;
+    let mut cluster = harness.cluster()?;
     cluster.use_kafka(4).await?;
     cluster.configure(&format!("jobdb.cycle_after = '{}ms'", cycle_after.as_millis()))?;
     cluster.add_destination("api", &endpoint.url("/"), "")?;
@@ -38,7 +38,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
     // Sources come and go, so whatever is remembered of an empty queue shows as growth.
     let traffic = Traffic::new(500, |job| Queue::new(format!("s{}", job / 500 * 50 + job % 50), "api"));
     let generator = cluster.generator(&traffic)?;
-    let paced = generator.pace(bench.rate(1_000));
+    let paced = generator.pace(harness.rate(1_000));
     endpoint.wait_delivered(1, secs(60)).await?;
 
     let (mut seen, mut samples, mut dropped, mut last_drop) = (HashSet::default(), Vec::new(), 0, Instant::now());
@@ -64,7 +64,7 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
         let level = |samples: &[[f64; 5]]| mean(samples.iter().map(|sample| sample[index]));
         part.note(format!("{name}, mean of the last third"), level(late), unit);
         // An empty queue is remembered for 30 s, so in a shortened run their number has not yet levelled off.
-        if name == "queues" && bench.settings.scale < 1.0 {
+        if name == "queues" && harness.settings.scale < 1.0 {
             continue;
         }
         part.judge(format!("{name}, last third over an early third"), level(late) / level(early), "", FLAT);

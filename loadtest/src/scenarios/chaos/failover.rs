@@ -7,17 +7,17 @@ use anyhow::Result;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::headless::{fail_some_once, needs_a_retry};
 use crate::scenarios::measure::{self, Latencies, delivery_times, settle};
-use crate::scenarios::{Bench, Part, Target};
+use crate::scenarios::{Harness, Part, Target};
 use crate::{Traffic, secs};
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     // Some jobs always wait for a retry, so the Director dies with jobs that only its JobDB has.
     let endpoint = measure::endpoint(1, fail_some_once)?;
-    let mut cluster = bench.mysql_cluster(4).await?;
+    let mut cluster = harness.mysql_cluster(4).await?;
     cluster.use_consul()?;
     cluster.add_destination("api", &endpoint.url("/"), "")?;
     let mut fleet = Fleet::start(&cluster, 1, 2, 1).await?;
-    let (traffic, rate) = (Traffic::spread(100, "api", 500), bench.rate(2_000));
+    let (traffic, rate) = (Traffic::spread(100, "api", 500), harness.rate(2_000));
     let generator = cluster.generator(&traffic)?;
     let paced = generator.pace(rate);
     endpoint.wait_delivered(rate as u64 * 3, secs(60)).await?;

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::fleet::Fleet;
 use super::measure::{self, settle};
-use super::{Bench, Part, Target};
+use super::{Harness, Part, Target};
 use crate::traffic::scramble;
 use crate::{Cluster, Endpoint, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
 use route::Route;
@@ -77,42 +77,43 @@ fn script(request: &Request) -> Reply {
     }
 }
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     match part.name {
-        "faults" => faults(bench, part).await,
-        "calm" => calm(bench, part).await,
-        _ => failover::run(bench, part).await,
+        "faults" => faults(harness, part).await,
+        "calm" => calm(harness, part).await,
+        _ => failover::run(harness, part).await,
     }
 }
 
-async fn faults(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let stack = Stack::private(bench.settings.instance, &services::NEEDED).await?;
-    let events = schedule::with_faults(bench.settings.seed, bench.count(100) as usize);
+async fn faults(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let stack = Stack::private(harness.settings.instance, &services::NEEDED).await?;
+    let events = schedule::with_faults(harness.settings.seed, harness.count(100) as usize);
     let faults = events.iter().filter(|event| event.is_fault()).count() as f64;
-    let verdict = endure(bench, part, &stack, &events, bench.span(334)).await?;
-    part.note("seed", bench.settings.seed as f64, "");
+    let verdict = endure(harness, part, &stack, &events, harness.span(334)).await?;
+    part.note("seed", harness.settings.seed as f64, "");
     part.note("faults", faults, "");
     part.note("duplicates", verdict.duplicates.len() as f64, "");
     part.note("duplicates per fault", verdict.duplicates.len() as f64 / faults, "");
     Ok(())
 }
 
-async fn calm(bench: &Bench<'_>, part: &mut Part) -> Result<()> {
-    let verdict = endure(bench, part, &bench.stack, &schedule::without_faults(), bench.span(40).max(secs(20))).await?;
+async fn calm(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let verdict =
+        endure(harness, part, &harness.stack, &schedule::without_faults(), harness.span(40).max(secs(20))).await?;
     part.expect_none("duplicates", verdict.duplicates.len());
     Ok(())
 }
 
 /// Spreads `events` over `length` of traffic, lets the fleet finish, and audits.
 async fn endure(
-    bench: &Bench<'_>,
+    harness: &Harness<'_>,
     part: &mut Part,
     stack: &Stack,
     events: &[Event],
     length: Duration,
 ) -> Result<Verdict> {
     let endpoint = measure::endpoint(2, script)?;
-    let mut cluster = bench.cluster_on(stack)?;
+    let mut cluster = harness.cluster_on(stack)?;
     cluster.use_kafka(6).await?;
     cluster.use_mysql()?;
     cluster.use_consul()?;
@@ -134,7 +135,7 @@ async fn endure(
     supervisor.steer("/v1/pause", &paused).await?;
     let trickle = route.begin().await?;
 
-    let (generator, rate) = (cluster.generator(&traffic())?, bench.rate(3_000));
+    let (generator, rate) = (cluster.generator(&traffic())?, harness.rate(3_000));
     let least_jobs = (rate * length.as_secs_f64()) as u64;
     let paced = generator.pace(rate);
     endpoint.wait_delivered(1, secs(60)).await?;

@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 use crate::secs;
 
 /// Time for a dead Director's JobDB to be drained, and for the last given-up jobs to reach the archive.
-const PATIENCE: Duration = secs(120);
+const DRAIN_DEADLINE: Duration = secs(120);
 
 /// The unfinished jobs in the cluster's JobDBs, once there are none or it has waited long enough.
 pub async fn count(mysql_url: &str, cluster: &str) -> Result<usize> {
@@ -16,7 +16,7 @@ pub async fn count(mysql_url: &str, cluster: &str) -> Result<usize> {
     loop {
         // A JobDB may be dropped while it is counted.
         match unfinished(mysql_url, cluster).await {
-            outcome if matches!(outcome, Ok(0)) || started.elapsed() > PATIENCE => return outcome,
+            outcome if matches!(outcome, Ok(0)) || started.elapsed() > DRAIN_DEADLINE => return outcome,
             _ => tokio::time::sleep(secs(1)).await,
         }
     }

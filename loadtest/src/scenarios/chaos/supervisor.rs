@@ -21,7 +21,7 @@ const GRACE: Duration = secs(60);
 /// An ingest that cannot settle its batches by then is killed, so that the schedule goes on.
 const STOP_BEFORE_LOSS: Duration = secs(5);
 /// Longer than any repair takes, even Kafka's on a busy machine.
-const PATIENCE: Duration = secs(300);
+const REPAIR_DEADLINE: Duration = secs(300);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -131,7 +131,7 @@ impl<'a> Supervisor<'a> {
         self.tend_while(|this| this.members.iter().any(|member| member.node.role == Role::Ingest)).await?;
         let (kafka, group) = (self.cluster.stack.kafka(), self.cluster.group());
         let delete = async || kafka.delete_group(&group).await.map(|()| true);
-        self.tend_during(wait_for("the group to be deleted", PATIENCE, delete)).await??;
+        self.tend_during(wait_for("the group to be deleted", REPAIR_DEADLINE, delete)).await??;
         self.scale(Role::Ingest, ingests)
     }
 
@@ -139,7 +139,7 @@ impl<'a> Supervisor<'a> {
     pub async fn steer(&mut self, path: &str, body: &Value) -> Result<()> {
         let api = self.victim(Role::Manager).await?.node.api.clone();
         let post = async || api.post(path, body).await.map(|_| true);
-        self.tend_during(wait_for(&format!("a Manager to take {path}"), PATIENCE, post)).await?
+        self.tend_during(wait_for(&format!("a Manager to take {path}"), REPAIR_DEADLINE, post)).await?
     }
 
     /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.
@@ -207,7 +207,7 @@ impl<'a> Supervisor<'a> {
     async fn tend_while(&mut self, mut busy: impl FnMut(&Self) -> bool) -> Result<()> {
         let started = Instant::now();
         while busy(self) {
-            ensure!(started.elapsed() < PATIENCE, "the fleet was not repaired in {PATIENCE:?}");
+            ensure!(started.elapsed() < REPAIR_DEADLINE, "the fleet was not repaired in {REPAIR_DEADLINE:?}");
             tokio::time::sleep(millis(50)).await;
             self.tend().await?;
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::scenarios::Bench;
+use crate::scenarios::Harness;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::peer::{Peer, Tuning};
 use crate::{Api, Cluster, Delay, Node, Process, Role, Verdict, millis, secs, wait_for};
@@ -67,20 +67,20 @@ pub struct Running<'a> {
 impl<'a> Running<'a> {
     /// Delivers `topic` from its start to `url`.
     pub async fn start(
-        bench: &Bench<'_>,
+        harness: &Harness<'_>,
         contender: Contender,
         peer: Option<&'a Peer>,
         topic: &str,
         url: &str,
     ) -> Result<Self> {
-        let mut cluster = bench.cluster()?;
+        let mut cluster = harness.cluster()?;
         cluster.use_topic(topic)?;
         cluster.add_destination(DESTINATION, url, "")?;
         let mut this = Self { scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };
         match contender {
             Contender::Relay { threads, in_flight } => {
                 let mut relay = Command::new(std::env::current_exe()?);
-                relay.args(["relay", &bench.stack.kafka_brokers, topic, &this.cluster.group(), url]);
+                relay.args(["relay", &harness.stack.kafka_brokers, topic, &this.cluster.group(), url]);
                 relay.args([threads.to_string(), in_flight.to_string()]);
                 this.relay = Some(Process::spawn(relay, &this.cluster.log_path("relay")?)?);
             }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::contender::{Contender, Running};
-use super::heat::{self, PARTITIONS, Topic};
-use super::{SOURCES, rounds};
+use super::rounds;
+use super::trial::{self, PARTITIONS, SOURCES, Topic};
 use crate::scenarios::measure::{Latencies, settle};
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::scenarios::{Bench, Part};
+use crate::scenarios::{Harness, Part};
 use crate::secs;
 
 const CONTENDERS: [Contender; 5] = [
@@ -21,11 +21,11 @@ const CONTENDERS: [Contender; 5] = [
 ];
 const QUANTILES: [(&str, f64); 2] = [("p50", 0.5), ("p99", 0.99)];
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
+pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
     let mut entrants = CONTENDERS.map(|contender| (contender, Vec::new()));
-    for round in 1..=rounds::count(bench) {
+    for round in 1..=rounds::count(harness) {
         for (contender, turns) in &mut entrants {
-            let quantiles = turn(bench, *contender, peer).await?;
+            let quantiles = turn(harness, *contender, peer).await?;
             part.say(format!("{round}: {}: p50 and p99 are {quantiles:.1?} ms", contender.label()));
             turns.push(quantiles);
         }
@@ -39,15 +39,15 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
     Ok(())
 }
 
-async fn turn(bench: &Bench<'_>, contender: Contender, peer: Option<&Peer>) -> Result<[f64; 2]> {
-    let (topic, endpoint) = (Topic::fill(bench, PARTITIONS, SOURCES, 0).await?, heat::endpoint(Duration::ZERO)?);
-    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+async fn turn(harness: &Harness<'_>, contender: Contender, peer: Option<&Peer>) -> Result<[f64; 2]> {
+    let (topic, endpoint) = (Topic::fill(harness, PARTITIONS, SOURCES, 0).await?, trial::endpoint(Duration::ZERO)?);
+    let running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
     let generator = topic.owner.generator(&topic.traffic)?;
     // One job of each source shows that every partition is being read.
     settle(&[&endpoint], generator.burst(SOURCES).await?.end).await;
-    let paced = generator.pace(bench.rate(2_000));
+    let paced = generator.pace(harness.rate(2_000));
     let from = Instant::now() + secs(2);
-    tokio::time::sleep(secs(2) + bench.span(10)).await;
+    tokio::time::sleep(secs(2) + harness.span(10)).await;
     let jobs = paced.stop().await?.end;
     settle(&[&endpoint], jobs).await;
     contender.check(&running.cluster.audit(&topic.traffic, jobs, &[&endpoint]).await?)?;

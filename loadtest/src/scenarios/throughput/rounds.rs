@@ -5,12 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::contender::Contender;
-use super::heat::{self, Heat, PARTITIONS, Topic};
-use super::{SLOW_REPLY, SOURCES};
+use super::trial::{self, PARTITIONS, SLOW_REPLY, SOURCES, Topic, Trial};
 use crate::scenarios::chart;
 use crate::scenarios::measure::Spread;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::scenarios::{Bench, Part, Target};
+use crate::scenarios::{Harness, Part, Target};
 use crate::secs;
 
 const JOBS: u64 = 500_000;
@@ -32,12 +31,12 @@ const PEERS: [Tuning; 6] = [
     Tuning::one_by_one(MORE_PARTITIONS),
 ];
 
-pub fn is_wanted(bench: &Bench<'_>) -> bool {
-    ["speed", "peer", "tracing", "network", "directors"].iter().any(|part| bench.wants(part))
+pub fn is_wanted(harness: &Harness<'_>) -> bool {
+    ["speed", "peer", "tracing", "network", "directors"].iter().any(|part| harness.wants(part))
 }
 
-pub fn count(bench: &Bench<'_>) -> u32 {
-    bench.settings.rounds.unwrap_or(3)
+pub fn count(harness: &Harness<'_>) -> u32 {
+    harness.settings.rounds.unwrap_or(3)
 }
 
 struct Topics {
@@ -49,43 +48,43 @@ struct Topics {
 struct Entrant<'a> {
     contender: Contender,
     topic: &'a Topic,
-    heats: Vec<Heat>,
+    trials: Vec<Trial>,
 }
 
 impl Entrant<'_> {
-    fn each_round(&self, figure: impl Fn(&Heat) -> f64) -> Vec<f64> {
-        self.heats.iter().map(figure).collect()
+    fn each_round(&self, figure: impl Fn(&Trial) -> f64) -> Vec<f64> {
+        self.trials.iter().map(figure).collect()
     }
 
     fn rates(&self) -> Vec<f64> {
-        self.each_round(|heat| heat.rate)
+        self.each_round(|trial| trial.rate)
     }
 
     /// Within each round, because a machine's speed drifts from one to the next.
-    fn over(&self, other: &Self, figure: impl Fn(&Heat) -> f64) -> Vec<f64> {
-        self.heats.iter().zip(&other.heats).map(|(ours, theirs)| figure(ours) / figure(theirs)).collect()
+    fn over(&self, other: &Self, figure: impl Fn(&Trial) -> f64) -> Vec<f64> {
+        self.trials.iter().zip(&other.trials).map(|(ours, theirs)| figure(ours) / figure(theirs)).collect()
     }
 }
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
-    let jobs_for = |part| if bench.wants(part) { bench.count(JOBS) } else { 0 };
+pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
+    let jobs_for = |part| if harness.wants(part) { harness.count(JOBS) } else { 0 };
     let topics = Topics {
-        usual: Topic::fill(bench, PARTITIONS, SOURCES, bench.count(JOBS)).await?,
-        wide: Topic::fill(bench, MORE_PARTITIONS, SOURCES, jobs_for("peer")).await?,
-        one_queue: Topic::fill(bench, PARTITIONS, 1, jobs_for("network")).await?,
+        usual: Topic::fill(harness, PARTITIONS, SOURCES, harness.count(JOBS)).await?,
+        wide: Topic::fill(harness, MORE_PARTITIONS, SOURCES, jobs_for("peer")).await?,
+        one_queue: Topic::fill(harness, PARTITIONS, 1, jobs_for("network")).await?,
     };
-    let mut entrants = entrants(bench, part, peer, &topics).await?;
-    for round in 1..=count(bench) {
-        for Entrant { contender, topic, heats } in &mut entrants {
+    let mut entrants = entrants(harness, part, peer, &topics).await?;
+    for round in 1..=count(harness) {
+        for Entrant { contender, topic, trials } in &mut entrants {
             let reply_after = if matches!(contender, Contender::Distant) { SLOW_REPLY } else { Duration::ZERO };
-            let heat = heat::run(bench, *contender, peer, topic, reply_after).await?;
+            let trial = trial::run(harness, *contender, peer, topic, reply_after).await?;
             part.say(format!(
                 "{round}: {}: {:.0} jobs/s; µs of CPU a job: {:.1?}",
                 contender.label(),
-                heat.rate,
-                heat.cpu
+                trial.rate,
+                trial.cpu
             ));
-            heats.push(heat);
+            trials.push(trial);
         }
     }
     for entrant in &entrants {
@@ -94,23 +93,24 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Option<&Peer>) -> Res
     compare(part, &entrants);
     let bars: Vec<_> =
         entrants.iter().map(|entrant| (entrant.contender.label(), Spread::of(&entrant.rates()))).collect();
-    chart::bars(bench.settings, "throughput", "Jobs delivered a second: median, and range of the rounds", &bars)
+    chart::bars(harness.settings, "throughput", "Jobs delivered a second: median, and range of the rounds", &bars)
 }
 
 async fn entrants<'a>(
-    bench: &Bench<'_>,
+    harness: &Harness<'_>,
     part: &Part,
     peer: Option<&Peer>,
     topics: &'a Topics,
 ) -> Result<Vec<Entrant<'a>>> {
     let mut contenders = Vec::new();
-    if bench.wants("peer") {
+    if harness.wants("peer") {
         let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { &topics.wide } else { &topics.usual };
         let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
-        contenders.push(fastest(bench, part, &settings, peer, Duration::ZERO).await?);
+        contenders.push(fastest(harness, part, &settings, peer, Duration::ZERO).await?);
     }
-    if bench.wants("speed") {
-        contenders.push(fastest(bench, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
+    if harness.wants("speed") {
+        contenders
+            .push(fastest(harness, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
     }
     let ours: [(_, &[_]); 6] = [
         (Contender::Mysql, &["speed", "peer", "tracing", "network"]),
@@ -120,15 +120,15 @@ async fn entrants<'a>(
         (Contender::Separate(4), &["directors"]),
         (Contender::Distant, &["network"]),
     ];
-    let wanted = ours.into_iter().filter(|(_, parts)| parts.iter().any(|part| bench.wants(part)));
+    let wanted = ours.into_iter().filter(|(_, parts)| parts.iter().any(|part| harness.wants(part)));
     let topic = |contender| if matches!(contender, Contender::Distant) { &topics.one_queue } else { &topics.usual };
     contenders.extend(wanted.map(|(contender, _)| (contender, topic(contender))));
-    Ok(contenders.into_iter().map(|(contender, topic)| Entrant { contender, topic, heats: Vec::new() }).collect())
+    Ok(contenders.into_iter().map(|(contender, topic)| Entrant { contender, topic, trials: Vec::new() }).collect())
 }
 
 /// Tries each setting twice for a few seconds, so that the relay and the peer are at their best on this machine.
 pub async fn fastest<'a>(
-    bench: &Bench<'_>,
+    harness: &Harness<'_>,
     part: &Part,
     settings: &[(Contender, &'a Topic)],
     peer: Option<&Peer>,
@@ -139,7 +139,7 @@ pub async fn fastest<'a>(
     let mut totals: Vec<_> = settings.iter().map(|setting| (*setting, 0.0)).collect();
     for _ in 0..2 {
         for ((contender, topic), total) in &mut totals {
-            let rate = heat::sample(bench, *contender, peer, topic, reply_after, length).await?;
+            let rate = trial::sample(harness, *contender, peer, topic, reply_after, length).await?;
             part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
             *total += rate;
         }
@@ -152,19 +152,23 @@ pub async fn fastest<'a>(
 fn describe(part: &mut Part, entrant: &Entrant) {
     let label = entrant.contender.label();
     part.note_rounds(label, &entrant.rates(), "jobs/s");
-    for process in entrant.heats.iter().take(1).flat_map(|heat| heat.cpu.keys()) {
+    for process in entrant.trials.iter().take(1).flat_map(|trial| trial.cpu.keys()) {
         part.note_rounds(
             &format!("{label}: CPU a job, {process}"),
-            &entrant.each_round(|heat| heat.cpu[process]),
+            &entrant.each_round(|trial| trial.cpu[process]),
             "µs",
         );
     }
-    for process in entrant.heats.iter().take(1).flat_map(|heat| heat.peak_memory.keys()) {
-        let peaks = entrant.each_round(|heat| heat.peak_memory[process]);
+    for process in entrant.trials.iter().take(1).flat_map(|trial| trial.peak_memory.keys()) {
+        let peaks = entrant.each_round(|trial| trial.peak_memory[process]);
         part.note_rounds(&format!("{label}: peak memory, {process}"), &peaks, "MiB");
     }
     if entrant.contender.uses_mysql() {
-        part.note_rounds(&format!("{label}: MySQL's writes a job"), &entrant.each_round(|heat| heat.written), "bytes");
+        part.note_rounds(
+            &format!("{label}: MySQL's writes a job"),
+            &entrant.each_round(|trial| trial.written),
+            "bytes",
+        );
     }
 }
 
@@ -182,18 +186,18 @@ fn compare(part: &mut Part, entrants: &[Entrant]) {
         if let Some((ours, theirs)) = find(one).zip(find(other)) {
             part.judge_rounds(
                 &format!("{} over {}", one.label(), other.label()),
-                &ours.over(theirs, |heat| heat.rate),
+                &ours.over(theirs, |trial| trial.rate),
                 target,
             );
         }
     }
     if let Some((four, one)) = find(Contender::Separate(4)).zip(find(Contender::Separate(1))) {
-        let ratios = four.over(one, |heat| heat.total_cpu);
+        let ratios = four.over(one, |trial| trial.total_cpu);
         part.judge_rounds("CPU a job, MySQL's included, four Directors over one", &ratios, Target::AtMost(1.25));
     }
     if let Some((traced, plain)) = find(Contender::Traced).zip(find(Contender::Mysql)) {
         // The endpoint does the same work in both turns, so its CPU time shows how fast the machine was in each.
-        let ratios = traced.over(plain, |heat| heat.total_cpu / heat.cpu["endpoint"]);
+        let ratios = traced.over(plain, |trial| trial.total_cpu / trial.cpu["endpoint"]);
         part.note_rounds("CPU a job relative to the endpoint's, traced over not", &ratios, "");
     }
 }

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 
 use super::contender::Contender;
-use super::heat::{self, PARTITIONS, Topic};
-use super::{SLOW_REPLY, SOURCES, rounds};
+use super::rounds;
+use super::trial::{self, PARTITIONS, SLOW_REPLY, SOURCES, Topic};
 use crate::scenarios::measure::settle;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::scenarios::{Bench, Part, Target};
+use crate::scenarios::{Harness, Part, Target};
 use crate::secs;
 
 /// Small polls, so that it is not busy for minutes when the group is formed or stopped.
@@ -18,10 +18,10 @@ const CONCURRENT: [Tuning; 2] = [
     Tuning { consumers: PARTITIONS, senders: 4_800, batch: 400 },
 ];
 
-pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
-    let topic = Topic::fill(bench, PARTITIONS, SOURCES, bench.count(200_000)).await?;
+pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Peer) -> Result<()> {
+    let topic = Topic::fill(harness, PARTITIONS, SOURCES, harness.count(200_000)).await?;
     let settings = CONCURRENT.map(|tuning| (Contender::Peer(tuning), &topic));
-    let (Contender::Peer(tuning), _) = rounds::fastest(bench, part, &settings, Some(&peer), SLOW_REPLY).await? else {
+    let (Contender::Peer(tuning), _) = rounds::fastest(harness, part, &settings, Some(&peer), SLOW_REPLY).await? else {
         bail!("the fastest setting is not the peer's");
     };
     let mut entrants = [
@@ -29,13 +29,13 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
         ("Apache Camel, a consumer for each partition", Contender::Peer(PLAIN), Vec::new()),
         ("Apache Camel, sending each batch concurrently", Contender::Peer(tuning), Vec::new()),
     ];
-    for round in 1..=rounds::count(bench) {
+    for round in 1..=rounds::count(harness) {
         for (name, contender, rates) in &mut entrants {
             let rate = match contender {
                 Contender::Peer(Tuning { senders: 0, .. }) => {
-                    heat::sample(bench, *contender, Some(&peer), &topic, SLOW_REPLY, secs(4)).await?
+                    trial::sample(harness, *contender, Some(&peer), &topic, SLOW_REPLY, secs(4)).await?
                 }
-                _ => heat::run(bench, *contender, Some(&peer), &topic, SLOW_REPLY).await?.rate,
+                _ => trial::run(harness, *contender, Some(&peer), &topic, SLOW_REPLY).await?.rate,
             };
             part.say(format!("{round}: {name}: {rate:.0} jobs/s"));
             rates.push(rate);
@@ -44,12 +44,12 @@ pub async fn run(bench: &Bench<'_>, part: &mut Part, peer: Peer) -> Result<()> {
     let [ours, plain, concurrent] = entrants.map(|(name, _, rates)| part.note_rounds(name, &rates, "jobs/s"));
     part.judge("run on MySQL over a consumer for each partition", ours / plain, "", Target::AtLeast(10.0));
     part.note("run on MySQL over the concurrent setting", ours / concurrent, "");
-    kill_peer(bench, part, peer, tuning, &topic).await
+    kill_peer(harness, part, peer, tuning, &topic).await
 }
 
 /// Whether the concurrent setting loses jobs when it is killed half-way.
-async fn kill_peer(bench: &Bench<'_>, part: &mut Part, peer: Peer, tuning: Tuning, topic: &Topic) -> Result<()> {
-    let (endpoint, mut cluster) = (heat::endpoint(SLOW_REPLY)?, bench.cluster()?);
+async fn kill_peer(harness: &Harness<'_>, part: &mut Part, peer: Peer, tuning: Tuning, topic: &Topic) -> Result<()> {
+    let (endpoint, mut cluster) = (trial::endpoint(SLOW_REPLY)?, harness.cluster()?);
     cluster.use_topic(&topic.owner.topic())?;
     peer.route(&cluster, &endpoint.url("/"), tuning).await?;
     settle(&[&endpoint], topic.jobs / 2).await;

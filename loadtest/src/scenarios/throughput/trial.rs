@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::contender::{Contender, DESTINATION, Running};
-use crate::scenarios::Bench;
+use crate::scenarios::Harness;
 use crate::scenarios::measure::{self, MIB, delivery_times, settle};
 use crate::scenarios::peer::Peer;
 use crate::{Cluster, Endpoint, Form, Reply, Service, Traffic, Usage, secs};
 
+pub const SOURCES: u64 = 1_000;
+pub const SLOW_REPLY: Duration = Duration::from_millis(200);
 pub const PARTITIONS: i32 = 12;
 /// A job and its three transitions.
 const ROWS_PER_JOB: u64 = 4;
@@ -23,8 +25,8 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub async fn fill(bench: &Bench<'_>, partitions: i32, sources: u64, jobs: u64) -> Result<Self> {
-        let mut owner = bench.cluster()?;
+    pub async fn fill(harness: &Harness<'_>, partitions: i32, sources: u64, jobs: u64) -> Result<Self> {
+        let mut owner = harness.cluster()?;
         owner.use_kafka(partitions).await?;
         // The value is the body, so that the relay and the peer can send it as it is.
         let traffic = Traffic::spread(sources, DESTINATION, 500).in_form(Form::Raw);
@@ -34,7 +36,7 @@ impl Topic {
 }
 
 #[derive(Default)]
-pub struct Heat {
+pub struct Trial {
     pub rate: f64,
     /// Microseconds a job, for each kind of process.
     pub cpu: BTreeMap<&'static str, f64>,
@@ -52,39 +54,39 @@ pub fn endpoint(reply_after: Duration) -> Result<Endpoint> {
 
 /// Delivers the whole topic, and audits.
 pub async fn run(
-    bench: &Bench<'_>,
+    harness: &Harness<'_>,
     contender: Contender,
     peer: Option<&Peer>,
     topic: &Topic,
     reply_after: Duration,
-) -> Result<Heat> {
+) -> Result<Trial> {
     let endpoint = endpoint(reply_after)?;
     let mut watched = vec![("endpoint", std::process::id())];
     let jaeger = matches!(contender, Contender::Traced).then_some(("Jaeger", Service::Jaeger));
     for (name, service) in [("MySQL", Service::Mysql), ("Kafka", Service::Kafka)].into_iter().chain(jaeger) {
-        watched.push((name, bench.stack.pid(service).await?));
+        watched.push((name, harness.stack.pid(service).await?));
     }
     let older = watched.iter().map(|(_, pid)| *pid).chain(peer.map(|peer| peer.process.pid()));
     let before = older.map(|pid| Ok((pid, Usage::of(pid)?.cpu))).collect::<Result<BTreeMap<_, _>>>()?;
-    let (rows_before, written_before) = mysql_counters(bench).await?;
+    let (rows_before, written_before) = mysql_counters(harness).await?;
 
-    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    let running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
     settle(&[&endpoint], topic.jobs).await;
     running.finish(topic.jobs).await?;
     let own = running.processes();
-    let mut heat = Heat::default();
+    let mut trial = Trial::default();
     for process @ (name, pid) in own.iter().chain(&watched) {
         let usage = Usage::of(*pid)?;
         let cpu = (usage.cpu - before.get(pid).copied().unwrap_or_default()).as_secs_f64() * 1e6 / topic.jobs as f64;
-        *heat.cpu.entry(name).or_default() += cpu;
+        *trial.cpu.entry(name).or_default() += cpu;
         if own.contains(process) || (*name == "MySQL" && contender.uses_mysql()) {
-            heat.total_cpu += cpu;
-            *heat.peak_memory.entry(name).or_default() += usage.peak_rss_bytes as f64 / MIB;
+            trial.total_cpu += cpu;
+            *trial.peak_memory.entry(name).or_default() += usage.peak_rss_bytes as f64 / MIB;
         }
     }
 
-    let (rows, written) = mysql_counters(bench).await?;
-    heat.written = (written - written_before) as f64 / topic.jobs as f64;
+    let (rows, written) = mysql_counters(harness).await?;
+    trial.written = (written - written_before) as f64 / topic.jobs as f64;
     let rows = rows - rows_before;
     ensure!(
         !contender.uses_mysql() || rows >= ROWS_PER_JOB * topic.jobs,
@@ -98,25 +100,25 @@ pub async fn run(
     times.sort();
     // The peer's consumers join and finish one by one, which does not count against it.
     let left_out = if matches!(contender, Contender::Peer(_)) { times.len() / 10 } else { 0 };
-    heat.rate = measure::rate(&times[left_out..times.len() - left_out]);
-    Ok(heat)
+    trial.rate = measure::rate(&times[left_out..times.len() - left_out]);
+    Ok(trial)
 }
 
 /// How many rows the server has inserted so far, and how many bytes written. Fails if it does not sync at each commit.
-async fn mysql_counters(bench: &Bench<'_>) -> Result<(u64, u64)> {
+async fn mysql_counters(harness: &Harness<'_>) -> Result<(u64, u64)> {
     let question = "SELECT CAST(@@innodb_flush_log_at_trx_commit AS UNSIGNED), CAST(variable_value AS UNSIGNED), \
                     (SELECT CAST(SUM(sum_number_of_bytes_write) AS UNSIGNED) \
                      FROM performance_schema.file_summary_by_event_name) \
                     FROM performance_schema.global_status WHERE variable_name = 'Innodb_rows_inserted'";
     let (flush, rows, written): (u64, u64, u64) =
-        sqlx::query_as(question).fetch_one(&mut bench.stack.mysql().await?).await?;
+        sqlx::query_as(question).fetch_one(&mut harness.stack.mysql().await?).await?;
     ensure!(flush == 1, "MySQL does not sync at each commit: innodb_flush_log_at_trx_commit is {flush}");
     Ok((rows, written))
 }
 
 /// Jobs a second over `length`, after as long again to get going. For tuning, and for one too slow to finish.
 pub async fn sample(
-    bench: &Bench<'_>,
+    harness: &Harness<'_>,
     contender: Contender,
     peer: Option<&Peer>,
     topic: &Topic,
@@ -124,7 +126,7 @@ pub async fn sample(
     length: Duration,
 ) -> Result<f64> {
     let endpoint = endpoint(reply_after)?;
-    let running = Running::start(bench, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    let running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
     endpoint.wait_delivered(1, secs(60)).await?;
     let started = Instant::now();
     // Running out of time is the usual end.
