@@ -7,7 +7,7 @@ mod config;
 mod demo;
 mod exit;
 mod operate;
-mod outlet;
+mod publisher;
 mod replay;
 mod send;
 mod serve;

@@ -16,7 +16,7 @@ use url::Url;
 
 use crate::config::{self, Config, Publishing, Source, service_url};
 use crate::exit::Usage;
-use crate::outlet;
+use crate::publisher;
 use crate::terminal::{count, escape, note, plural, say, table};
 
 #[derive(clap::Args)]
@@ -86,8 +86,8 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     if options.filter.is_empty() && !all {
         bail!(Usage("give a filter, such as --since 2h or --destination NAME, or --all to replay everything".into()));
     }
-    let outlet = Publishing::read(source)?;
-    let publisher = if dry_run { None } else { Some(outlet::open(&outlet, url.as_ref()).await?) };
+    let publishing = Publishing::read(source)?;
+    let publisher = if dry_run { None } else { Some(publisher::open(&publishing, url.as_ref()).await?) };
     let (publisher, place) = publisher.unzip();
 
     let bar = progress_bar(if rejects { "records" } else { "objects" })?;

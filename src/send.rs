@@ -13,7 +13,7 @@ use url::Url;
 use crate::config::{Publishing, Source, service_url};
 use crate::exit::Usage;
 use crate::terminal::{escape, note, plural, say};
-use crate::{operate, outlet};
+use crate::{operate, publisher};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Every job is checked before any is published. Their ids go to standard output.
@@ -37,10 +37,10 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let Arguments { file, wait, url, json } = arguments;
-    let outlet = Publishing::read(source)?;
+    let publishing = Publishing::read(source)?;
     let jobs = tokio::task::spawn_blocking(|| read(file)).await??;
     let total = jobs.count();
-    let (publisher, place) = outlet::open(&outlet, url.as_ref()).await?;
+    let (publisher, place) = publisher::open(&publishing, url.as_ref()).await?;
 
     let mut ids = Vec::new();
     let report = jobs.publish(&*publisher, |id, _| if wait || json { ids.push(id) } else { say!("{id}") }).await;
@@ -52,7 +52,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     }
     ensure!(report.problems.is_empty(), "published {} of {total} jobs to {place}", report.published);
     if wait {
-        operate::follow(&operate::client(&outlet.api, url.as_ref())?, &ids, json).await?;
+        operate::follow(&operate::client(&publishing.api, url.as_ref())?, &ids, json).await?;
     }
     Ok(())
 }

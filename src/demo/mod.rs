@@ -33,7 +33,7 @@ const TICK: Duration = Duration::from_millis(200);
 const FLOOD_JOBS: usize = 200;
 const FLOOD_SECOND: u64 = 2;
 /// For Centrifuge to accept what was produced; it takes seconds only on a machine that is very busy.
-const PATIENCE: Duration = Duration::from_secs(60);
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -156,6 +156,6 @@ impl Show {
             }
             Ok(())
         };
-        tokio::time::timeout(PATIENCE, waiting).await.context("the sample jobs were not accepted in time")?
+        tokio::time::timeout(ACCEPT_TIMEOUT, waiting).await.context("the sample jobs were not accepted in time")?
     }
 }

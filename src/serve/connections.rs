@@ -1,9 +1,11 @@
 //! The HTTP listener's connections: what each may hold, and for how long.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use axum::Router;
 use axum::serve::Listener;
 use hyper::body::Incoming;
@@ -20,11 +22,11 @@ use tower::{BoxError, ServiceExt};
 use tracing::debug;
 
 use super::https;
-use super::places::{Client, Place, Places};
+use super::slots::{Client, Slot, Slots};
 
 /// For requests in flight at a stop. A client that stalls must not hold up the exit.
 const GRACE: Duration = Duration::from_secs(5);
-/// For a request's headers, so that clients that are idle or gone give their place back.
+/// For a request's headers, so that clients that are idle or gone give their slot back.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a client that reads no reply, or leaves HTTP/2 idle. It is longer than the intake waits for a body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -34,6 +36,10 @@ const MOST_CONNECTIONS: u32 = 4_096;
 const BUFFER_BYTES: u32 = 128 << 10;
 const STREAMS: u32 = 200;
 
+pub async fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({key})"))
+}
+
 /// Serves until `stop`.
 pub async fn serve(
     mut listener: TcpListener,
@@ -42,24 +48,24 @@ pub async fn serve(
     descriptors: u64,
     stop: CancellationToken,
 ) {
-    let places = Places::new(u32::try_from(descriptors / 8).unwrap_or(u32::MAX).clamp(1, MOST_CONNECTIONS));
+    let slots = Slots::new(u32::try_from(descriptors / 8).unwrap_or(u32::MAX).clamp(1, MOST_CONNECTIONS));
     let accepting = async {
         loop {
             // axum's accept, which outlasts errors such as a lack of descriptors.
             let (stream, _) = Listener::accept(&mut listener).await;
-            let place = places.take(stop.child_token()).await;
-            tokio::spawn(serve_one(stream, routes.clone(), tls.borrow().clone(), place));
+            let slot = slots.take(stop.child_token()).await;
+            tokio::spawn(serve_one(stream, routes.clone(), tls.borrow().clone(), slot));
         }
     };
     stop.run_until_cancelled(accepting).await;
     drop(listener);
-    if tokio::time::timeout(GRACE, places.all_free()).await.is_err() {
+    if tokio::time::timeout(GRACE, slots.all_free()).await.is_err() {
         debug!("stopping with HTTP requests in flight");
     }
 }
 
-async fn serve_one(stream: TcpStream, routes: Router, tls: Option<Arc<ServerConfig>>, place: Place) {
-    let client = &place.client;
+async fn serve_one(stream: TcpStream, routes: Router, tls: Option<Arc<ServerConfig>>, slot: Slot) {
+    let client = &slot.client;
     stream.set_nodelay(true).unwrap_or_else(|error| debug!(%error, "cannot set TCP_NODELAY"));
     let serving = async {
         let Some(tls) = tls else { return speak_http(stream, routes, client).await };
@@ -130,7 +136,7 @@ mod tests {
     /// Well within the time after which a slow client is closed in any case.
     const SOON: Duration = Duration::from_secs(20);
 
-    /// With one place.
+    /// With one slot.
     async fn listen(routes: Router) -> Result<SocketAddr> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let (address, routes) = (listener.local_addr()?, routes.fallback(async || "here"));

@@ -1,7 +1,6 @@
 //! Opens the registry, the catalog, the JobDB servers and the archive that a config names.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use centrifuge_api::App;
@@ -9,17 +8,13 @@ use centrifuge_cluster::registry::{ConsulRegistry, Fleet, LocalRegistry, Registr
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
-use centrifuge_storage::{StorageError, permissions};
+use centrifuge_storage::permissions;
 use futures_util::future::try_join_all;
-use tracing::{info, warn};
 
 use super::Role;
-use super::former::{self, FormerJobDbs};
+use super::availability::{probe, until_available};
+use super::carry_over::{self, FormerJobDbs};
 use crate::config::Config;
-
-/// How long the start waits to hear from a service that it can go on without.
-const FIRST_LOOK: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Storage {
     pub fleet: Fleet,
@@ -55,10 +50,10 @@ impl Storage {
             return Ok(Self { fleet, former: None, membership: None });
         }
         let locks = if config.consul.is_none() { lock_cluster(config, &mysql, report).await? } else { Vec::new() };
-        let answered = try_join_all(mysql.iter().map(|server| first_look(server.name(), server.check()))).await?;
+        let answered = try_join_all(mysql.iter().map(|server| probe(server.name(), server.check()))).await?;
         let unchecked = mysql.into_iter().zip(answered).filter(|(_, answered)| !answered);
         until_available("the catalog", || fleet.join(), report).await?;
-        let former = former::take_over(config, &fleet, report).await?;
+        let former = carry_over::take_over(config, &fleet, report).await?;
         let membership = Membership {
             fleet: fleet.clone(),
             unchecked: unchecked.map(|(server, _)| server).collect(),
@@ -92,7 +87,7 @@ async fn lock_cluster(
         locks.push(until_available("MySQL", || first.lock_cluster(), report).await?);
     }
     for server in mysql.iter().skip(1).chain(&catalog) {
-        first_look(server.name(), async { server.lock_cluster().await.map(|lock| locks.push(lock)) }).await?;
+        probe(server.name(), async { server.lock_cluster().await.map(|lock| locks.push(lock)) }).await?;
     }
     Ok(locks)
 }
@@ -142,42 +137,6 @@ pub fn consul(config: &Config) -> Result<Option<Arc<ConsulRegistry>>> {
 
 pub async fn open_archive(config: &Config) -> Result<Arc<dyn Archive>> {
     let archive = config.archive.open()?;
-    first_look(archive.location(), archive.prepare()).await?;
+    probe(archive.location(), archive.prepare()).await?;
     Ok(archive)
-}
-
-/// Whether the service answered. An answer that a person must act on is an error.
-async fn first_look(service: &str, check: impl Future<Output = centrifuge_storage::Result<()>>) -> Result<bool> {
-    let cause = match tokio::time::timeout(FIRST_LOOK, check).await {
-        Ok(Ok(())) => return Ok(true),
-        Ok(Err(StorageError::Unavailable(cause))) => cause,
-        Ok(Err(error)) => return Err(error.into()),
-        Err(_) => format!("no answer within {} s", FIRST_LOOK.as_secs()),
-    };
-    warn!(service, cause, "a service is not available yet; starting without it");
-    Ok(false)
-}
-
-pub(super) async fn until_available<T, F: Future<Output = centrifuge_storage::Result<T>>>(
-    service: &str,
-    attempt: impl Fn() -> F,
-    report: impl Fn(String),
-) -> Result<T> {
-    let mut reported = None;
-    loop {
-        match attempt().await {
-            Err(StorageError::Unavailable(cause)) if reported.as_ref() == Some(&cause) => {}
-            Err(StorageError::Unavailable(cause)) => {
-                warn!(cause, "waiting for {service}");
-                report(format!("waiting for {service}: {cause}"));
-                reported = Some(cause);
-            }
-            Ok(value) if reported.is_some() => {
-                info!("{service} is available");
-                return Ok(value);
-            }
-            outcome => return Ok(outcome?),
-        }
-        tokio::time::sleep(RETRY).await;
-    }
 }

@@ -22,7 +22,7 @@ impl Stage {
     const ALL: [Self; 3] = [Self::Feeders, Self::Director, Self::Servers];
 
     /// Past this, a service is not answering. Giving up loses no job; it can repeat some, as a crash does.
-    fn patience(self) -> Duration {
+    fn stop_timeout(self) -> Duration {
         match self {
             Self::Feeders => Duration::from_secs(30),
             Self::Director => limits::TIMEOUT + Duration::from_secs(30),
@@ -96,10 +96,10 @@ impl Tasks {
                     failures.extend(self.next().await.err());
                 }
             };
-            if tokio::time::timeout(stage.patience(), ended).await.is_err() {
+            if tokio::time::timeout(stage.stop_timeout(), ended).await.is_err() {
                 for (_, task) in self.running.extract_if(|_, task| task.stage == stage) {
                     task.handle.abort();
-                    failures.push(anyhow!("{} did not stop within {} s", task.name, stage.patience().as_secs()));
+                    failures.push(anyhow!("{} did not stop within {} s", task.name, stage.stop_timeout().as_secs()));
                 }
             }
         }

@@ -6,13 +6,13 @@ mod server;
 mod tls;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 pub use log::Arrival;
-use log::Shared;
+use log::{Log, Shared};
 pub use script::{Reply, Request};
 
 use crate::{free_port, wait_for};

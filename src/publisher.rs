@@ -8,11 +8,11 @@ use crate::config::Publishing;
 use crate::operate;
 
 /// The publisher, and where it publishes in words.
-pub async fn open(outlet: &Publishing, url: Option<&Url>) -> Result<(Box<dyn Publisher>, String)> {
-    if let Some(kafka) = &outlet.kafka {
+pub async fn open(publishing: &Publishing, url: Option<&Url>) -> Result<(Box<dyn Publisher>, String)> {
+    if let Some(kafka) = &publishing.kafka {
         return Ok((Box::new(TopicPublisher::open(kafka).await?), format!("the topic {}", kafka.topic)));
     }
-    let client = operate::client(&outlet.api, url)?;
+    let client = operate::client(&publishing.api, url)?;
     let origin = client.origin();
     Ok((Box::new(client), origin))
 }

@@ -10,7 +10,7 @@ use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::storage::until_available;
+use super::availability::until_available;
 use crate::config::Config;
 use crate::exit::Usage;
 

@@ -1,4 +1,4 @@
-//! The HTTP listener's places for connections. When all are taken, the connection that has kept the server waiting
+//! The HTTP listener's slots for connections. When all are taken, the connection that has kept the server waiting
 //! longest makes way, so that no number of idle or slow clients shuts out a new one.
 
 use std::collections::HashMap;
@@ -14,13 +14,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// Even while others wait for a place, a client has this long for its next step.
+/// Even while others wait for a slot, a client has this long for its next step.
 const LEAST_WAIT: Duration = Duration::from_millis(500);
 /// This much of a body is a step. A client that trickles makes none.
 const STEP_BYTES: usize = 64 << 10;
-const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
+const EVICT_EVERY: Duration = Duration::from_millis(20);
 
-pub struct Places {
+pub struct Slots {
     most: u32,
     free: Arc<Semaphore>,
     /// By the address of each.
@@ -28,9 +28,9 @@ pub struct Places {
 }
 
 /// One connection's, until it is dropped.
-pub struct Place {
+pub struct Slot {
     pub client: Arc<Client>,
-    places: Arc<Places>,
+    slots: Arc<Slots>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -47,32 +47,32 @@ struct Activity {
     /// Requests that have no reply yet.
     requests: usize,
     /// Those of them that wait for their bodies.
-    starved: usize,
+    reading: usize,
     last_step: Instant,
 }
 
-impl Places {
+impl Slots {
     pub fn new(most: u32) -> Arc<Self> {
         Arc::new(Self { most, free: Arc::new(Semaphore::new(most as usize)), clients: Mutex::default() })
     }
 
-    pub async fn take(self: &Arc<Self>, leave: CancellationToken) -> Place {
+    pub async fn take(self: &Arc<Self>, leave: CancellationToken) -> Slot {
         let permit = loop {
             if self.free.available_permits() == 0 {
-                self.make_room();
+                self.evict_one();
             }
-            if let Ok(Ok(permit)) = timeout(LOOK_FOR_ROOM, self.free.clone().acquire_owned()).await {
+            if let Ok(Ok(permit)) = timeout(EVICT_EVERY, self.free.clone().acquire_owned()).await {
                 break permit;
             }
         };
-        let activity = Mutex::new(Activity { has_asked: false, requests: 0, starved: 0, last_step: Instant::now() });
+        let activity = Mutex::new(Activity { has_asked: false, requests: 0, reading: 0, last_step: Instant::now() });
         let client = Arc::new(Client { leave, evicted: CancellationToken::new(), activity });
         self.clients.lock().insert(Arc::as_ptr(&client).addr(), client.clone());
-        Place { client, places: self.clone(), _permit: permit }
+        Slot { client, slots: self.clone(), _permit: permit }
     }
 
     /// If every client is busy, one is asked to leave when it is done.
-    fn make_room(&self) {
+    fn evict_one(&self) {
         let (clients, now) = (self.clients.lock(), Instant::now());
         let waited_for = clients.values().map(|client| (client.awaited_for(now), client));
         if let Some((_, slowest)) = waited_for.filter(|(time, _)| *time >= LEAST_WAIT).max_by_key(|(time, _)| *time) {
@@ -87,9 +87,9 @@ impl Places {
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.places.clients.lock().remove(&Arc::as_ptr(&self.client).addr());
+        self.slots.clients.lock().remove(&Arc::as_ptr(&self.client).addr());
     }
 }
 
@@ -101,7 +101,7 @@ impl Client {
     /// How long the server has waited for it: for a request, for more of a body, or to read a reply.
     fn awaited_for(&self, now: Instant) -> Duration {
         let activity = self.activity.lock();
-        if activity.requests > activity.starved { Duration::ZERO } else { now - activity.last_step }
+        if activity.requests > activity.reading { Duration::ZERO } else { now - activity.last_step }
     }
 
     /// Returns once the server has waited for it this long.
@@ -116,7 +116,7 @@ impl Client {
         let mut activity = self.activity.lock();
         (activity.has_asked, activity.last_step) = (true, Instant::now());
         activity.requests += 1;
-        (Unanswered(self.clone()), Followed { body, client: self.clone(), starved: false, since_step: 0 })
+        (Unanswered(self.clone()), Followed { body, client: self.clone(), reading: false, since_step: 0 })
     }
 }
 
@@ -130,19 +130,19 @@ impl Drop for Unanswered {
     }
 }
 
-/// A request's body, which tells its client's place how it comes along.
+/// A request's body, which tells its client's slot how it comes along.
 pub struct Followed {
     body: Incoming,
     client: Arc<Client>,
-    starved: bool,
+    reading: bool,
     since_step: usize,
 }
 
 impl Followed {
-    fn note(&mut self, starved: bool, bytes: usize) {
+    fn note(&mut self, reading: bool, bytes: usize) {
         let mut activity = self.client.activity.lock();
-        activity.starved = activity.starved + usize::from(starved) - usize::from(self.starved);
-        (self.starved, self.since_step) = (starved, self.since_step + bytes);
+        activity.reading = activity.reading + usize::from(reading) - usize::from(self.reading);
+        (self.reading, self.since_step) = (reading, self.since_step + bytes);
         if self.since_step >= STEP_BYTES {
             (self.since_step, activity.last_step) = (0, Instant::now());
         }

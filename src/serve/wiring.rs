@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use centrifuge_api::operator::{Cache, Operator, sample_rates};
-use centrifuge_api::{Intake, routes};
+use centrifuge_api::{App, Intake, routes};
 use centrifuge_cluster::registry::Fleet;
-use centrifuge_cluster::{Router, rpc};
+use centrifuge_cluster::{Router, Tracer, rpc};
 use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport};
 use centrifuge_ingest::{ConsumerParts, Readiness};
 use centrifuge_manager::{Manager, ManagerOptions};
@@ -17,68 +17,65 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use super::storage::{self, Storage};
-use super::tasks::Stage;
-use super::{Process, Role};
-use crate::config::Config;
+use super::tasks::{Stage, Tasks};
+use super::{Role, connections};
+use crate::config::{Config, Live};
 use crate::exit::Usage;
 
-pub async fn start(process: &mut Process) -> Result<Option<Director>> {
-    let Process { role, ref config, .. } = *process;
-    let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
-    let Storage { fleet, former, membership } = Storage::open(role, config, &process.app).await?;
-    let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
-    if let Some(membership) = membership {
-        // The cluster stays locked until the last stage has stopped.
-        process.tasks.spawn_background("the check of MySQL", membership.keep());
-    }
+/// What the roles of a process share.
+pub struct Wiring {
+    /// Unique to this run.
+    pub id: String,
+    pub config: Config,
+    pub dev: bool,
+    pub descriptors: u64,
+    pub live: Live,
+    pub tracer: Tracer,
+    pub tasks: Tasks,
+}
 
-    let app = process.app.clone();
-    let mut registry = app.metrics.write();
-    let metrics = registry.sub_registry_with_prefix("centrifuge");
-    let director = archive.map(|archive| process.director(&fleet, archive, listener, metrics)).transpose()?;
-    let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
-    let dialer = rpc::GrpcDialer::new(process.security(), local);
-    let router = Router::new(fleet.watch_members(), Arc::new(dialer));
-    if let Some(former) = former {
-        let moving = former.carry_over(router.clone(), process.tasks.stop_of(Stage::Feeders));
-        process.tasks.spawn(Stage::Feeders, "the move from SQLite", moving.map(Ok));
-    }
-    let (mut routes, mut consumer) = (axum::Router::new(), None);
-    if role.includes(Role::Manager) {
-        routes = routes.merge(process.manager(&fleet, &router, metrics));
-    }
-    if role.includes(Role::Ingest) {
-        let (settings, tracer) = (process.live.settings.clone(), process.spans.tracer.clone());
-        routes = routes.merge(routes::of_ingest(Intake::new(router.clone(), settings, tracer, metrics)));
-        consumer = process.consumer(&fleet, &router, metrics)?;
-    }
-
-    let own = director.clone();
-    app.open(routes, move || {
-        own.as_ref().map_or(Ok(()), Director::ready)?;
-        if role.includes(Role::Ingest) && !router.has_director() {
-            return Err("no Director takes jobs".into());
+impl Wiring {
+    pub async fn start(&mut self, role: Role, app: &App) -> Result<Option<Director>> {
+        let config = &self.config;
+        let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
+        let Storage { fleet, former, membership } = Storage::open(role, config, app).await?;
+        let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
+        if let Some(membership) = membership {
+            // The cluster stays locked until the last stage has stopped.
+            self.tasks.spawn_background("the check of MySQL", membership.keep());
         }
-        consumer.as_ref().map_or(Ok(()), Readiness::ready)
-    });
-    Ok(director)
-}
 
-/// The listener and the URL that others reach it by. Without Consul there are no others.
-async fn rpc_listener(config: &Config) -> Result<Option<(TcpListener, String)>> {
-    if config.consul.is_none() {
-        return Ok(None);
+        let mut registry = app.metrics.write();
+        let metrics = registry.sub_registry_with_prefix("centrifuge");
+        let director = archive.map(|archive| self.director(&fleet, archive, listener, metrics)).transpose()?;
+        let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
+        let dialer = rpc::GrpcDialer::new(self.security(), local);
+        let router = Router::new(fleet.watch_members(), Arc::new(dialer));
+        if let Some(former) = former {
+            let moving = former.carry_over(router.clone(), self.tasks.stop_of(Stage::Feeders));
+            self.tasks.spawn(Stage::Feeders, "the move from SQLite", moving.map(Ok));
+        }
+        let (mut routes, mut consumer) = (axum::Router::new(), None);
+        if role.includes(Role::Manager) {
+            routes = routes.merge(self.manager(&fleet, &router, metrics));
+        }
+        if role.includes(Role::Ingest) {
+            let (settings, tracer) = (self.live.settings.clone(), self.tracer.clone());
+            routes = routes.merge(routes::of_ingest(Intake::new(router.clone(), settings, tracer, metrics)));
+            consumer = self.consumer(&fleet, &router, metrics)?;
+        }
+
+        let own = director.clone();
+        app.open(routes, move || {
+            own.as_ref().map_or(Ok(()), Director::ready)?;
+            if role.includes(Role::Ingest) && !router.has_director() {
+                return Err("no Director takes jobs".into());
+            }
+            consumer.as_ref().map_or(Ok(()), Readiness::ready)
+        });
+        Ok(director)
     }
-    let listener = super::bind("director.listen", config.director.listen).await?;
-    let bound = listener.local_addr()?;
-    let address = config.director.address(bound).ok_or_else(|| {
-        Usage(format!("director.advertise is required: others cannot reach a Director at {bound}, its director.listen"))
-    })?;
-    info!(listen = %bound, advertise = address, "listening for RPC");
-    Ok(Some((listener, address)))
-}
 
-impl Process {
     fn security(&self) -> rpc::Security {
         let director = &self.config.director;
         rpc::Security { tokens: self.live.tokens.clone(), identity: director.identity.clone(), ca: director.ca.clone() }
@@ -99,7 +96,6 @@ impl Process {
             jobdb_folder: self.config.jobdb.servers.is_empty().then(|| self.config.sqlite_folder()),
             cycling: self.config.jobdb.cycling,
             descriptors: self.descriptors,
-            seed: rand::random(),
             ..DirectorOptions::default()
         };
         if self.dev {
@@ -109,7 +105,7 @@ impl Process {
             fleet: fleet.clone(),
             archive,
             settings: self.live.settings.clone(),
-            tracer: self.spans.tracer.clone(),
+            tracer: self.tracer.clone(),
             transport: Arc::new(HttpTransport::new(self.descriptors)),
         };
         let (director, running) = Director::new(options, parts, self.tasks.stop_of(Stage::Director), metrics);
@@ -154,7 +150,7 @@ impl Process {
             routes: self.config.routes.clone(),
             settings: self.live.settings.clone(),
             router: router.clone(),
-            tracer: self.spans.tracer.clone(),
+            tracer: self.tracer.clone(),
             fleet: fleet.clone(),
         };
         let (readiness, running) =
@@ -162,4 +158,18 @@ impl Process {
         self.tasks.spawn(Stage::Feeders, "the Kafka consumer", running.err_into());
         Ok(Some(readiness))
     }
+}
+
+/// The listener and the URL that others reach it by. Without Consul there are no others.
+async fn rpc_listener(config: &Config) -> Result<Option<(TcpListener, String)>> {
+    if config.consul.is_none() {
+        return Ok(None);
+    }
+    let listener = connections::bind("director.listen", config.director.listen).await?;
+    let bound = listener.local_addr()?;
+    let address = config.director.address(bound).ok_or_else(|| {
+        Usage(format!("director.advertise is required: others cannot reach a Director at {bound}, its director.listen"))
+    })?;
+    info!(listen = %bound, advertise = address, "listening for RPC");
+    Ok(Some((listener, address)))
 }
