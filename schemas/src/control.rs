@@ -207,7 +207,7 @@ pub struct QueueInfo {
     pub last_error: Option<LastError>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct DestinationInfo {
     pub destination: Name,
     pub queues: u64,

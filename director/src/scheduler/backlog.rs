@@ -1,9 +1,11 @@
 //! The waiting jobs of one queue.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use centrifuge_schemas::{JobId, Timestamp, limits};
+
+use super::tuning::Tuning;
 
 /// Which of a Director's JobDBs has a job. While it cycles it holds more than one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,14 @@ impl Entry {
     }
 }
 
+/// When a job that has failed before may be tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rest {
+    pub due: Timestamp,
+    /// Its `Retry-After`.
+    pub not_before: Option<Timestamp>,
+}
+
 /// The greatest is the oldest, which a heap then yields first.
 impl Ord for Entry {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -43,8 +53,8 @@ impl PartialOrd for Entry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Resting {
-    due: std::cmp::Reverse<Timestamp>,
+struct Delayed {
+    due: Reverse<Timestamp>,
     entry: Entry,
     /// Its `Retry-After`.
     not_before: Timestamp,
@@ -63,10 +73,12 @@ pub struct Backlog {
     fresh: BinaryHeap<Entry>,
     /// Retries whose backoff is over.
     due: BinaryHeap<Entry>,
-    resting: BinaryHeap<Resting>,
+    delayed: BinaryHeap<Delayed>,
     bytes: u64,
     /// No job expires before this. It may be earlier than need be.
-    pub first_expiry: Timestamp,
+    first_expiry: Timestamp,
+    /// Searching a long backlog for expired jobs is slow, so it is done less often.
+    next_search: Timestamp,
 }
 
 impl Backlog {
@@ -90,7 +102,7 @@ impl Backlog {
     }
 
     pub fn retrying(&self) -> usize {
-        self.due.len() + self.resting.len()
+        self.due.len() + self.delayed.len()
     }
 
     pub fn has_due_retry(&self) -> bool {
@@ -98,44 +110,41 @@ impl Backlog {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.resting.peek().map(|resting| resting.due.0)
+        self.delayed.peek().map(|delayed| delayed.due.0)
     }
 
-    /// Among resting jobs only the next one due is looked at, to keep this cheap on a million.
+    /// Among delayed jobs only the next one due is looked at, to keep this cheap on a million.
     pub fn oldest(&self) -> Option<Timestamp> {
-        let resting = self.resting.peek().map(|resting| &resting.entry);
-        [self.fresh.peek(), self.due.peek(), resting].into_iter().flatten().map(|entry| entry.created_at).min()
+        let delayed = self.delayed.peek().map(|delayed| &delayed.entry);
+        [self.fresh.peek(), self.due.peek(), delayed].into_iter().flatten().map(|entry| entry.created_at).min()
     }
 
-    fn note(&mut self, entry: &Entry) {
+    pub fn push(&mut self, entry: Entry, rest: Option<Rest>) {
         self.bytes += entry.bytes();
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
-    }
-
-    pub fn push(&mut self, entry: Entry) {
-        self.note(&entry);
-        if entry.attempts == 0 { &mut self.fresh } else { &mut self.due }.push(entry);
-    }
-
-    pub fn rest(&mut self, entry: Entry, due: Timestamp, not_before: Timestamp) {
-        self.note(&entry);
-        self.resting.push(Resting { due: std::cmp::Reverse(due), entry, not_before });
+        match rest {
+            Some(Rest { due, not_before }) => {
+                self.delayed.push(Delayed { due: Reverse(due), entry, not_before: not_before.unwrap_or_default() });
+            }
+            None if entry.attempts == 0 => self.fresh.push(entry),
+            None => self.due.push(entry),
+        }
     }
 
     /// Ends the backoffs that are over.
-    pub fn ripen(&mut self, now: Timestamp) {
+    pub fn end_backoffs(&mut self, now: Timestamp) {
         while self.next_due().is_some_and(|due| due <= now) {
-            self.due.extend(self.resting.pop().map(|resting| resting.entry));
+            self.due.extend(self.delayed.pop().map(|delayed| delayed.entry));
         }
     }
 
     /// Ends every backoff, but no `Retry-After` that lasts beyond `floor`.
     pub fn bring_forward(&mut self, floor: Timestamp) {
-        for resting in std::mem::take(&mut self.resting).into_vec() {
-            if resting.not_before <= floor {
-                self.due.push(resting.entry);
+        for delayed in std::mem::take(&mut self.delayed).into_vec() {
+            if delayed.not_before <= floor {
+                self.due.push(delayed.entry);
             } else {
-                self.resting.push(resting);
+                self.delayed.push(delayed);
             }
         }
     }
@@ -181,7 +190,7 @@ impl Backlog {
             true
         };
         cut_tail(&mut self.fresh, &mut take);
-        cut_tail(&mut self.resting, |resting| take(&resting.entry));
+        cut_tail(&mut self.delayed, |delayed| take(&delayed.entry));
         cut_tail(&mut self.due, &mut take);
         self.bytes -= bytes(&shed);
         shed
@@ -201,10 +210,19 @@ impl Backlog {
         };
         self.fresh.retain(&mut keep);
         self.due.retain(&mut keep);
-        self.resting.retain(|resting| keep(&resting.entry));
+        self.delayed.retain(|delayed| keep(&delayed.entry));
         self.first_expiry = first_expiry;
         self.bytes -= bytes(&extracted);
         extracted
+    }
+
+    pub fn may_have_expired(&self, now: Timestamp) -> bool {
+        !self.is_empty() && self.first_expiry.max(self.next_search) <= now
+    }
+
+    pub fn extract_expired(&mut self, now: Timestamp) -> Vec<Entry> {
+        self.next_search = now + Tuning::EXPIRY_PAUSE_PER_JOB * self.len() as u32;
+        self.extract(|entry| entry.expire_at <= now)
     }
 
     /// Gives back the memory of a backlog that has gone.
@@ -216,7 +234,7 @@ impl Backlog {
         }
         shrink(&mut self.fresh);
         shrink(&mut self.due);
-        shrink(&mut self.resting);
+        shrink(&mut self.delayed);
     }
 }
 

@@ -1,29 +1,22 @@
-//! How many attempts one queue may have open.
-
-use std::time::Duration;
+//! How many attempts one queue may have open: a congestion window. It grows by slow start while replies stay as quick
+//! and as good as they were, and is cut by a factor on timeouts, on new failures and, as in TCP Vegas, on delay.
 
 use centrifuge_schemas::Timestamp;
 
-use super::norm::{Health, Norm};
+use super::attempt::Feedback;
+use super::baseline::{Baseline, Health};
+use super::tuning::Tuning;
 
-/// What a queue starts with, and the least that slow replies alone reduce it to.
-const INITIAL: f32 = 8.0;
-/// Prompt failures leave this many: they cost the endpoint little, and show at once when it recovers.
-const FAILING: f32 = 2.0;
-/// Replies may be this much slower, beyond a multiple of their best, before it counts as queueing.
-const NOISE: f32 = 0.005;
-
-/// It grows while replies stay as quick and as good as they were, and shrinks when they do not.
 #[derive(Clone, Copy, Debug)]
 pub struct Concurrency {
     limit: f32,
-    /// What the next good window adds, as a share of the limit. It starts small again after each cut.
+    /// What the next good sample adds, as a share of the limit.
     growth: f32,
-    norm: Norm,
-    /// Seconds: the sum over this window, and the mean of the best window.
+    baseline: Baseline,
+    /// Seconds: the sum over this sample, and the mean of the best sample.
     latency: f32,
     best_latency: f32,
-    /// Whether the limit held a job back in this window. An unused limit proves nothing.
+    /// Whether the limit held a job back in this sample. An unused limit proves nothing.
     reached: bool,
     cut_at: Timestamp,
 }
@@ -31,9 +24,9 @@ pub struct Concurrency {
 impl Default for Concurrency {
     fn default() -> Self {
         Self {
-            limit: INITIAL,
-            growth: 1.0,
-            norm: Norm::default(),
+            limit: Tuning::CONCURRENCY_INITIAL,
+            growth: Tuning::CONCURRENCY_GROWTH_MAX,
+            baseline: Baseline::default(),
             latency: 0.0,
             best_latency: f32::INFINITY,
             reached: false,
@@ -47,47 +40,49 @@ impl Concurrency {
         self.limit as u32
     }
 
-    pub fn reach(&mut self) {
-        self.reached = true;
+    pub fn check(&mut self, in_flight: u32) -> Result<(), Timestamp> {
+        let reached = in_flight >= self.limit();
+        self.reached |= reached;
+        if reached { Err(Timestamp::NEVER) } else { Ok(()) }
     }
 
-    pub fn timed_out(&mut self, started: Timestamp, now: Timestamp) {
-        if started >= self.cut_at {
-            self.cut(0.5, 1.0, now);
-        }
-    }
-
-    pub fn replied(&mut self, failed: bool, latency: Duration, started: Timestamp, now: Timestamp) {
-        // An attempt from before the last cut says nothing about the present limit.
-        if started < self.cut_at {
+    pub fn on_end(&mut self, end: &Feedback) {
+        // Throttling is for the learned rate to answer, and an attempt from before the last cut is old news.
+        if end.is_throttled() || end.started < self.cut_at {
             return;
+        } else if end.timed_out {
+            return self.cut(Tuning::CUT_ON_TIMEOUT, end.now);
         }
-        self.norm.count(failed);
-        self.latency += latency.as_secs_f32();
-        if self.norm.replies() >= self.limit().max(4) || (failed && self.norm.is_worse()) {
-            self.adjust(now);
+        self.baseline.count(end.failed);
+        self.latency += end.latency.as_secs_f32();
+        let is_complete = self.baseline.replies() >= self.limit().max(Tuning::CONCURRENCY_SAMPLE);
+        if is_complete || (end.failed && self.baseline.is_worse()) {
+            self.adjust(end.now);
         }
     }
 
     fn adjust(&mut self, now: Timestamp) {
-        let latency = std::mem::take(&mut self.latency) / self.norm.replies() as f32;
+        let latency = std::mem::take(&mut self.latency) / self.baseline.replies() as f32;
         let reached = std::mem::take(&mut self.reached);
-        if self.norm.close(self.limit <= INITIAL) != Health::Usual {
-            return self.cut(0.75, FAILING, now);
+        let unloaded = self.limit <= Tuning::CONCURRENCY_INITIAL;
+        if self.baseline.judge(unloaded) != Health::Usual {
+            return self.cut(Tuning::CUT_ON_FAILURES, now);
         }
         // A small limit causes no queueing, so what it sees is the endpoint's own speed, even if that has changed.
-        self.best_latency = if self.limit <= INITIAL { latency } else { self.best_latency.min(latency) };
-        if latency > 3.0 * self.best_latency + 2.0 * NOISE {
-            self.cut(0.9, INITIAL, now);
-        } else if reached && latency <= 1.5 * self.best_latency + NOISE {
+        self.best_latency = if unloaded { latency } else { self.best_latency.min(latency) };
+        let (multiple, noise) = Tuning::LATENCY_TOLERANCE;
+        let tolerated = multiple * self.best_latency + noise;
+        if latency > 2.0 * tolerated {
+            self.cut(Tuning::CUT_ON_QUEUEING, now);
+        } else if reached && latency <= tolerated {
             self.limit *= 1.0 + self.growth;
-            self.growth = (self.growth * 1.5).min(1.0);
+            self.growth = (self.growth * Tuning::CONCURRENCY_ACCELERATION).min(Tuning::CONCURRENCY_GROWTH_MAX);
         }
     }
 
-    fn cut(&mut self, factor: f32, floor: f32, now: Timestamp) {
+    fn cut(&mut self, (factor, floor): (f32, f32), now: Timestamp) {
         self.limit = (self.limit * factor).max(floor.min(self.limit));
-        self.growth = 0.01;
+        self.growth = Tuning::CONCURRENCY_GROWTH_AFTER_CUT;
         self.cut_at = now;
     }
 }

@@ -1,79 +1,14 @@
 //! The attempts that are open, and the slots and bytes that they share.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use centrifuge_schemas::{Name, Timestamp};
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::backlog::Entry;
-use super::least::Least;
-use super::queue::Queue;
-use super::target::Lane;
-
-/// An attempt is young for this long. Few may be young at once, which keeps the Director from starting work faster
-/// than it finishes it, while an endpoint that is slow uses up nothing that others need.
-const YOUNG: Duration = Duration::from_millis(25);
-/// While all replies come from endpoints that outlast `YOUNG` anyway, it would only cap their rate.
-const BRIEFLY_YOUNG: Duration = Duration::from_millis(10);
-/// The fewest replies in a [`Period`].
-const LATE_REPLIES: u32 = 16;
-/// The longest that a [`Period`] waits for a prompt reply. Behind a real bottleneck, attempts pile up for two periods.
-const PAUSE: Duration = Duration::from_millis(50);
-/// An attempt that is open for this long makes its queue suspect.
-pub const OVERDUE: Duration = Duration::from_secs(1);
-/// Larger jobs may not take the last of the pool's bytes: a few of them that hang would stop everyone.
-pub const LARGE: u32 = 16 << 10;
-
-/// Parts of the pool are given in these.
-const SIXTEENTHS: usize = 16;
-const SUSPECTS: usize = 8;
-/// What is left above this is for the small jobs of healthy queues that have no attempt open.
-const SPARE: usize = 12;
-const LARGE_OF_SOURCE: usize = 4;
-/// Leaves room under `SPARE` for another group's job of the largest size.
-const LARGE_OF_GROUP: usize = 9;
-/// Below `SUSPECTS`, as these become suspects' attempts if they hang.
-const UNTRIED_OF_GROUP: usize = 6;
-/// Beyond this, a group's queues get one attempt each. It is below `SPARE`, so other groups' queues still get more.
-const SPARE_OF_GROUP: usize = 10;
-/// The quarter above `SPARE_OF_GROUP` does for a group's healthy queues what the pool's last quarter does for all.
-const ALL_OF_GROUP: usize = 14;
-/// Slots that a group holds beyond this do not count towards `SPARE`.
-const COUNTED_OF_GROUP: usize = 11;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    pub slots: usize,
-    pub bytes: u64,
-    pub window: usize,
-    /// Waiting jobs, beyond which some go to the archive.
-    pub jobs: usize,
-}
-
-/// Names one open attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    slot: usize,
-    serial: u64,
-}
-
-#[derive(Debug)]
-pub struct Flight {
-    pub queue: usize,
-    pub entry: Entry,
-    pub started: Timestamp,
-    /// The budget that paid for a retry.
-    pub lane: Option<Lane>,
-    /// It counts against the suspects' half.
-    pub suspect: bool,
-    pub overdue: bool,
-    pub cancelled: bool,
-    untried: bool,
-    young: bool,
-    serial: u64,
-}
+use super::attempt::{Attempt, Ticket};
+use super::groups::{Group, slot};
+use super::tuning::{Capacity, Tuning};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Usage {
@@ -82,272 +17,152 @@ struct Usage {
 }
 
 impl Usage {
-    fn add(&mut self, size: u32) {
-        self.slots += 1;
-        self.bytes += u64::from(size);
-    }
-
-    fn remove(&mut self, size: u32) {
-        self.slots -= 1;
-        self.bytes -= u64::from(size);
-    }
-
-    fn is_below(self, capacity: &Capacity, part: usize) -> bool {
-        self.slots * SIXTEENTHS < capacity.slots * part
-            && self.bytes * (SIXTEENTHS as u64) < capacity.bytes * part as u64
+    /// `sign` is 1 for an attempt that opens, and -1 for one that closes.
+    fn count(&mut self, size: u32, sign: i8) {
+        self.slots = self.slots.saturating_add_signed(sign.into());
+        self.bytes = self.bytes.saturating_add_signed(i64::from(sign) * i64::from(size));
     }
 }
 
-/// What one group of queues holds of the pool.
-#[derive(Debug, Default)]
-pub struct Share {
+/// What one group holds.
+#[derive(Clone, Copy, Debug, Default)]
+struct GroupUsage {
     /// This and `untried` leave out the bytes of large jobs.
     all: Usage,
     untried: Usage,
-    large_bytes: u64,
+    large: Usage,
 }
 
-impl Share {
-    fn add(&mut self, flight: &Flight) {
-        let small = self.count_large(&flight.entry, 1);
-        self.all.add(small);
-        if flight.untried {
-            self.untried.add(small);
-        }
-    }
-
-    fn remove(&mut self, flight: &Flight) {
-        let small = self.count_large(&flight.entry, -1);
-        self.all.remove(small);
-        if flight.untried {
-            self.untried.remove(small);
-        }
-    }
-
-    /// Returns the bytes that are left to count.
-    fn count_large(&mut self, entry: &Entry, sign: i64) -> u32 {
-        if entry.size <= LARGE {
-            return entry.size;
-        }
-        self.large_bytes = self.large_bytes.saturating_add_signed(sign * i64::from(entry.size));
-        0
-    }
-}
-
-/// When every reply in a period was late, everything is queueing, and attempts stay young for longer.
-#[derive(Debug)]
-struct Period {
-    number: i64,
-    began: Timestamp,
-    replies: u32,
-}
-
-impl Period {
-    /// Counts a reply, and returns the number of its period. Any pause of the process makes a burst of a slow
-    /// endpoint's replies late, so a period also lasts half of a round trip, up to [`PAUSE`].
-    fn count(&mut self, quickest: Duration, now: Timestamp) -> i64 {
-        self.replies += 1;
-        if self.replies >= LATE_REPLIES && now.since(self.began) >= (quickest / 2).min(PAUSE) {
-            *self = Self { number: self.number + 1, began: now, replies: 0 };
-        }
-        self.number
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Pool {
-    pub capacity: Capacity,
-    pub flights: Slab<Flight>,
+    capacity: Capacity,
+    /// With their serial numbers.
+    attempts: Slab<(u64, Attempt)>,
     all: Usage,
-    suspects: Usage,
-    /// Slots beyond `COUNTED_OF_GROUP`.
+    hanging: Usage,
+    groups: Vec<GroupUsage>,
+    /// Slots beyond `GROUP_COUNTED`.
     uncounted: usize,
-    /// The bytes of large jobs, by source.
-    large: HashMap<Name, u64>,
-    young: usize,
-    /// How long attempts stay young, by the reply at this time.
-    youth: (Duration, Timestamp),
-    lateness: Least,
-    period: Period,
-    /// In order of their start; those that have ended are skipped when they come up.
-    growing_up: VecDeque<(Timestamp, Ticket)>,
-    growing_old: VecDeque<(Timestamp, Ticket)>,
-    serial: u64,
+    large_by_source: HashMap<Name, Usage>,
+    /// In order of their start. Those that have ended are skipped when they come up.
+    not_overdue: VecDeque<Ticket>,
 }
 
 impl Pool {
     pub fn new(capacity: Capacity) -> Self {
-        Self {
-            capacity,
-            flights: Slab::new(),
-            all: Usage::default(),
-            suspects: Usage::default(),
-            uncounted: 0,
-            large: HashMap::default(),
-            young: 0,
-            youth: (YOUNG, Timestamp::ZERO),
-            lateness: Least::default(),
-            period: Period { number: 0, began: Timestamp::ZERO, replies: 0 },
-            growing_up: VecDeque::new(),
-            growing_old: VecDeque::new(),
-            serial: 0,
-        }
+        Self { capacity, ..Self::default() }
+    }
+
+    fn is_below(&self, usage: Usage, part: usize) -> bool {
+        usage.slots * Tuning::POOL_WHOLE < self.capacity.slots * part
+            && usage.bytes * (Tuning::POOL_WHOLE as u64) < self.capacity.bytes * part as u64
+    }
+
+    fn held_by(&self, group: Group) -> GroupUsage {
+        self.groups.get(group.index()).copied().unwrap_or_default()
     }
 
     pub fn has_room(&self) -> bool {
-        self.young < self.capacity.window && self.all.is_below(&self.capacity, SIXTEENTHS)
+        self.is_below(self.all, Tuning::POOL_WHOLE)
     }
 
-    pub fn has_room_for_suspects(&self) -> bool {
-        self.suspects.is_below(&self.capacity, SUSPECTS)
+    pub fn has_room_for_hanging(&self) -> bool {
+        self.is_below(self.hanging, Tuning::POOL_HANGING)
     }
 
-    pub fn has_room_to_spare(&self) -> bool {
-        self.all.is_below(&self.capacity, SPARE)
+    pub fn has_unreserved_room(&self) -> bool {
+        self.is_below(self.all, Tuning::POOL_UNRESERVED)
     }
 
     /// For a queue that has no attempt open.
-    pub fn has_room_for_first(&self, queue: &Queue, share: &Share) -> bool {
-        share.all.is_below(&self.capacity, ALL_OF_GROUP)
-            && (!queue.is_untried() || share.untried.is_below(&self.capacity, UNTRIED_OF_GROUP))
+    pub fn has_room_for_first(&self, group: Group, untried: bool) -> bool {
+        let held = self.held_by(group);
+        self.is_below(held.all, Tuning::GROUP_MAX) && (!untried || self.is_below(held.untried, Tuning::GROUP_UNTRIED))
     }
 
-    /// No queue gets more than half of the slots.
-    pub fn has_room_for_another(&self, in_flight: u32, share: &Share) -> bool {
-        in_flight as usize * 2 < self.capacity.slots
-            && share.all.is_below(&self.capacity, SPARE_OF_GROUP)
-            && Usage { slots: self.all.slots - self.uncounted, ..self.all }.is_below(&self.capacity, SPARE)
+    /// For a queue that has `in_flight` attempts open.
+    pub fn has_room_for_another(&self, group: Group, in_flight: u32) -> bool {
+        self.is_below(Usage { slots: in_flight as usize, bytes: 0 }, Tuning::POOL_QUEUE)
+            && self.is_below(self.held_by(group).all, Tuning::GROUP_UNRESERVED)
+            && self.is_below(Usage { slots: self.all.slots - self.uncounted, ..self.all }, Tuning::POOL_UNRESERVED)
     }
 
     /// Neither a source nor a group can take all the bytes that large jobs have, however many queues it has.
-    pub fn has_room_for_large(&self, source: &Name, share: &Share, size: u32) -> bool {
-        let fits = |used: u64, part: usize| {
-            used == 0 || (used + u64::from(size)) * SIXTEENTHS as u64 <= self.capacity.bytes * part as u64
+    pub fn has_room_for_size(&self, group: Group, source: &Name, size: u32) -> bool {
+        let fits = |used: Usage, part: usize| {
+            used.bytes == 0
+                || (used.bytes + u64::from(size)) * Tuning::POOL_WHOLE as u64 <= self.capacity.bytes * part as u64
         };
-        fits(self.all.bytes, SPARE)
-            && fits(share.large_bytes, LARGE_OF_GROUP)
-            && fits(self.large.get(source).copied().unwrap_or(0), LARGE_OF_SOURCE)
+        size <= Tuning::LARGE_JOB_BYTES
+            || (fits(self.all, Tuning::POOL_UNRESERVED)
+                && fits(self.held_by(group).large, Tuning::GROUP_LARGE)
+                && fits(self.large_by_source.get(source).copied().unwrap_or_default(), Tuning::SOURCE_LARGE))
     }
 
-    fn is_uncounted(&self, share: &Share) -> bool {
-        share.all.slots * SIXTEENTHS > self.capacity.slots * COUNTED_OF_GROUP
-    }
-
-    pub fn count_large(&mut self, source: &Name, bytes: i64) {
-        let used = self.large.entry(source.clone()).or_default();
-        *used = used.saturating_add_signed(bytes);
-        if *used == 0 {
-            self.large.remove(source);
-        }
-    }
-
-    /// `queue`, whose number is `id`, does not count the attempt yet.
-    pub fn open(
-        &mut self,
-        (id, queue): (usize, &Queue),
-        share: &mut Share,
-        entry: Entry,
-        lane: Option<Lane>,
-        now: Timestamp,
-    ) -> Ticket {
-        self.serial += 1;
-        self.young += 1;
-        self.all.add(entry.size);
-        if queue.suspect {
-            self.suspects.add(entry.size);
-        }
-        let flight = Flight {
-            queue: id,
-            entry,
-            started: now,
-            lane,
-            suspect: queue.suspect,
-            overdue: false,
-            cancelled: false,
-            untried: queue.is_untried(),
-            young: true,
-            serial: self.serial,
-        };
-        share.add(&flight);
-        self.uncounted += usize::from(self.is_uncounted(share));
-        let ticket = Ticket { slot: self.flights.insert(flight), serial: self.serial };
-        self.growing_up.push_back((now, ticket));
+    pub fn open(&mut self, serial: u64, attempt: Attempt, group: Group, source: &Name) -> Ticket {
+        self.count(&attempt, group, source, 1);
+        let ticket = Ticket { slot: self.attempts.insert((serial, attempt)), serial };
+        self.not_overdue.push_back(ticket);
         ticket
     }
 
-    pub fn get(&self, ticket: Ticket) -> Option<&Flight> {
-        self.flights.get(ticket.slot).filter(|flight| flight.serial == ticket.serial)
+    /// The ticket must be open.
+    pub fn close(&mut self, ticket: Ticket, group: Group, source: &Name) -> Attempt {
+        let (_, attempt) = self.attempts.remove(ticket.slot);
+        self.count(&attempt, group, source, -1);
+        attempt
     }
 
-    pub fn close(&mut self, ticket: Ticket, share: &mut Share) -> Option<Flight> {
-        self.get(ticket)?;
-        let flight = self.flights.remove(ticket.slot);
-        self.young -= usize::from(flight.young);
-        self.uncounted -= usize::from(self.is_uncounted(share));
-        share.remove(&flight);
-        self.all.remove(flight.entry.size);
-        if flight.suspect {
-            self.suspects.remove(flight.entry.size);
+    fn count(&mut self, attempt: &Attempt, group: Group, source: &Name, sign: i8) {
+        let size = attempt.entry.size;
+        self.all.count(size, sign);
+        if attempt.hanging {
+            self.hanging.count(size, sign);
         }
-        Some(flight)
-    }
-
-    /// Notes how much later a reply came than its destination's quickest. One prompt reply shows that the Director
-    /// keeps up, so no slow endpoint can hold back the others by this.
-    pub fn replied(&mut self, took: Duration, quickest: Duration, now: Timestamp) {
-        let late = self.lateness.add(took - quickest, self.period.count(quickest, now));
-        // What a shorter youth does shows a round trip later, so it shrinks no faster than that.
-        let took = took.max(Duration::from_micros(100));
-        let round_trips = now.since(self.youth.1).div_duration_f64(took);
-        let faded = self.youth.0.mul_f64((-round_trips / 2.0).exp());
-        // Where queueing is most of a reply's time, attempts must outlast it well. Where it is a small part, as much
-        // would leave the cores half idle.
-        let needed = late.mul_f64(1.0 + late.div_duration_f64(took).min(1.0));
-        let least = if quickest > YOUNG { BRIEFLY_YOUNG } else { YOUNG };
-        self.youth = (needed.max(faded).clamp(least, OVERDUE), now);
-    }
-
-    /// Ages the open attempts. Each call names the queue of one more that has become overdue, and whether that attempt
-    /// has only now begun to count as a suspect's.
-    pub fn age(&mut self, now: Timestamp) -> Option<(usize, bool)> {
-        if now.since(self.youth.1) > OVERDUE {
-            self.youth.0 = YOUNG;
+        let held = slot(&mut self.groups, group.index());
+        let counted = self.capacity.slots * Tuning::GROUP_COUNTED / Tuning::POOL_WHOLE;
+        let small_size = if size > Tuning::LARGE_JOB_BYTES { 0 } else { size };
+        self.uncounted -= held.all.slots.saturating_sub(counted);
+        held.all.count(small_size, sign);
+        self.uncounted += held.all.slots.saturating_sub(counted);
+        if attempt.untried {
+            held.untried.count(small_size, sign);
         }
-        while let Some(&(started, ticket)) = self.growing_up.front() {
-            if self.get(ticket).is_some() {
-                if started + self.youth.0 > now {
-                    break;
-                }
-                self.flights[ticket.slot].young = false;
-                self.young -= 1;
-                self.growing_old.push_back((started, ticket));
-            }
-            self.growing_up.pop_front();
-        }
-        while let Some(&(started, ticket)) = self.growing_old.front() {
-            let open = self.get(ticket).is_some();
-            if open && started + OVERDUE > now {
-                break;
-            }
-            self.growing_old.pop_front();
-            if open {
-                let flight = &mut self.flights[ticket.slot];
-                flight.overdue = true;
-                let newly = !std::mem::replace(&mut flight.suspect, true);
-                if newly {
-                    self.suspects.add(flight.entry.size);
-                }
-                return Some((flight.queue, newly));
+        if size > Tuning::LARGE_JOB_BYTES {
+            held.large.count(size, sign);
+            let of_source = self.large_by_source.entry(source.clone()).or_default();
+            of_source.count(size, sign);
+            if of_source.slots == 0 {
+                self.large_by_source.remove(source);
             }
         }
-        None
     }
 
-    /// When ageing next makes room. Becoming overdue needs no deadline: it is noticed before the next start.
-    pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.growing_up
-            .front()
-            .filter(|_| self.young >= self.capacity.window)
-            .map(|(started, _)| *started + self.youth.0)
+    pub fn get(&self, ticket: Ticket) -> Option<&Attempt> {
+        self.attempts.get(ticket.slot).filter(|(serial, _)| *serial == ticket.serial).map(|(_, attempt)| attempt)
+    }
+
+    pub fn attempts(&self) -> impl ExactSizeIterator<Item = &Attempt> {
+        self.attempts.iter().map(|(_, (_, attempt))| attempt)
+    }
+
+    pub fn cancel(&mut self, is_selected: impl Fn(usize) -> bool) {
+        self.attempts.iter_mut().for_each(|(_, (_, attempt))| attempt.cancelled |= is_selected(attempt.queue));
+    }
+
+    /// The queue of one more attempt that has become overdue, and whether it only now counts as hanging.
+    pub fn next_overdue(&mut self, now: Timestamp) -> Option<(usize, bool)> {
+        while self.get(*self.not_overdue.front()?).is_none() {
+            self.not_overdue.pop_front();
+        }
+        let is_overdue = |ticket: &mut Ticket| self.attempts[ticket.slot].1.started + Tuning::OVERDUE_AFTER <= now;
+        let ticket = self.not_overdue.pop_front_if(is_overdue)?;
+        let (_, attempt) = &mut self.attempts[ticket.slot];
+        attempt.overdue = true;
+        let newly = !std::mem::replace(&mut attempt.hanging, true);
+        if newly {
+            self.hanging.count(attempt.entry.size, 1);
+        }
+        Some((attempt.queue, newly))
     }
 }

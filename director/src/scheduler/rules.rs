@@ -1,138 +1,82 @@
-//! What comes from outside and may change at any time: settings, pauses, and this Director's part of the limits.
+//! What comes from outside and may change at any time: settings, pauses, and this Director's part of the limits. This
+//! copies them onto queues and destinations, so that no turn has to look them up.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use centrifuge_schemas::control::{Demand, DestinationDemand, Member, QueueDemand, Shares, Wait};
+use centrifuge_schemas::control::{Demand, DestinationDemand, QueueDemand, Wait};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 
-use super::pace::Ceiling;
-use super::{Scheduler, Turn};
+use super::destination::DestinationState;
+use super::queue::Queue;
+use super::queues::Queues;
+use super::rate::TokenBucket;
+use super::shares::LimitShares;
+use super::tuning::Tuning;
+use super::turns::{Resource, Turn, Turns};
 
-/// Comparing a queue with this many pauses is quicker than looking up all that could cover it.
-const FEW_PAUSES: usize = 16;
+pub struct Rules {
+    pub settings: Arc<Settings>,
+    pub shares: LimitShares,
+    pauses: HashSet<Selector>,
+}
 
-impl Scheduler {
-    pub fn settings(&self) -> &Arc<Settings> {
-        &self.settings
+impl Rules {
+    pub fn new(director: String, settings: Arc<Settings>) -> Self {
+        Self { settings, shares: LimitShares::new(director), pauses: HashSet::new() }
     }
 
-    pub fn set_settings(&mut self, settings: Arc<Settings>, now: Timestamp) {
-        self.settings = settings;
-        self.apply_rules(true, now);
-    }
-
-    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>, queues: &mut Queues, turns: &mut Turns) {
         let before = std::mem::replace(&mut self.pauses, pauses.into_iter().collect());
-        let changed: Vec<Selector> = before.symmetric_difference(&self.pauses).cloned().collect();
-        if changed.is_empty() {
-            return;
-        }
-        let may_change = |key: &QueueKey| changed.len() > FEW_PAUSES || changed.iter().any(|pause| pause.matches(key));
-        for id in 0..self.queues.capacity() {
-            if let Some(queue) = self.queues.get(id).filter(|queue| may_change(&queue.key)) {
-                self.queues[id].paused = self.is_paused(&queue.key);
-                self.wake(Turn::Queue(id));
+        let changed: Vec<&Selector> = before.symmetric_difference(&self.pauses).collect();
+        for (id, queue) in queues.all.iter_mut().take_while(|_| !changed.is_empty()) {
+            if changed.len() > Tuning::FEW_PAUSES || changed.iter().any(|pause| pause.matches(&queue.key)) {
+                queue.paused = self.is_paused(&queue.key);
+                queue.wake(id, turns);
             }
         }
     }
 
-    pub fn set_members(&mut self, members: &[Member], now: Timestamp) {
-        if self.split.set_members(members) {
-            self.apply_rules(self.settings.has_limits(), now);
+    pub fn apply_to_new(&self, id: usize, queues: &mut Queues, now: Timestamp) {
+        let (queue, destination) = queues.with_destination(id);
+        queue.paused = self.is_paused(&queue.key);
+        self.limit_queue(queue, now);
+        if destination.queues == 1 {
+            self.limit_destination(&queue.key.destination, destination, now);
         }
     }
 
-    pub fn propose_shares(&mut self, shares: Shares, now: Timestamp) {
-        let queues_changed = self.split.propose(shares);
-        self.apply_rules(queues_changed && self.settings.has_limits(), now);
-    }
-
-    /// False if no such shares were proposed.
-    pub fn confirm_shares(&mut self, epoch: u64, now: Timestamp) -> bool {
-        let Some(queues_changed) = self.split.confirm(epoch) else { return false };
-        self.apply_rules(queues_changed && self.settings.has_limits(), now);
-        true
-    }
-
-    pub fn has_share(&self) -> bool {
-        self.split.is_from_manager()
-    }
-
-    /// Whether it has a part of the limits, or needs none.
-    pub fn can_deliver(&self) -> bool {
-        self.split.has_part() || !self.settings.has_limits()
-    }
-
-    pub fn demand(&self, now: Timestamp) -> Demand {
-        let mut demand = Demand::default();
-        for (name, settings) in &self.settings.destinations {
-            let (rate_limit, max_concurrency) =
-                (settings.limits.rate.map(|rate| rate.0), settings.limits.max_concurrency);
-            if rate_limit.is_none() && max_concurrency.is_none() {
-                continue;
+    /// Applies a change to all destinations and, as that takes much longer, only if need be `to_queues`.
+    pub fn apply(&self, to_queues: bool, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
+        for (name, &id) in &queues.destination_index {
+            self.limit_destination(name, &mut queues.destinations[id], now);
+            turns.wake(Turn::Line(Resource::Limit(id)));
+        }
+        for (id, queue) in queues.all.iter_mut().take_while(|_| to_queues) {
+            // Whatever else a queue can wait for has a line that wakes it.
+            if queue.rate_limit.is_some() || queue.wait == Some(Wait::UnknownDestination) {
+                queue.wake(id, turns);
             }
-            let mut wanted = DestinationDemand { rate_limit, max_concurrency, ..DestinationDemand::default() };
-            if let Some(&id) = self.target_index.get(&Destination::Named(name.clone())) {
-                let target = &self.targets[id];
-                wanted.rate = target.starts.rate(now);
-                wanted.in_flight = target.in_flight;
-                let held = target.was_held(now) || (target.in_flight > 0 && target.is_crowded());
-                wanted.held_queues =
-                    ((target.limit.waiters.len() + target.benches[0].len()) as u32).max(u32::from(held));
-            }
-            demand.destinations.insert(name.clone(), wanted);
-        }
-        let queues = self.queues.iter().take(if self.settings.has_limits() { usize::MAX } else { 0 });
-        let limited = queues.filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
-        for (_, queue) in limited.filter(|(_, queue)| self.split.is_shared(&queue.key)) {
-            let rate_limit = self.source_limit(&queue.key).unwrap_or_default();
-            let held = queue.wait == Some(Wait::RateLimit);
-            demand.queues.push((queue.key.clone(), QueueDemand { rate_limit, rate: queue.starts.rate(now), held }));
-        }
-        demand
-    }
-
-    fn apply_rules(&mut self, to_queues: bool, now: Timestamp) {
-        for id in 0..self.targets.capacity() {
-            if self.targets.contains(id) {
-                self.apply_rules_to_target(id, now);
-                self.wake(Turn::Limit(id));
-            }
-        }
-        for id in (0..self.queues.capacity()).take_while(|_| to_queues) {
-            let Some(queue) = self.queues.get(id) else { continue };
-            // Nothing else that a queue can wait for ends here without a gate or a bench calling it.
-            let may_go_on = queue.rate_limit.is_some() || queue.wait == Some(Wait::UnknownDestination);
-            self.apply_limit_to_queue(id, now);
-            if may_go_on {
-                self.wake(Turn::Queue(id));
-            }
+            self.limit_queue(queue, now);
         }
     }
 
-    pub(super) fn apply_rules_to_target(&mut self, id: usize, now: Timestamp) {
-        let target = &mut self.targets[id];
-        let settings = self.settings.destination(&target.destination);
-        target.known = settings.is_some() || !target.destination.is_named();
+    fn limit_destination(&self, name: &Destination, destination: &mut DestinationState, now: Timestamp) {
+        let settings = self.settings.destination(name);
+        destination.known = settings.is_some() || !name.is_named();
         let (rate_limit, slots) = settings.map_or((None, None), |settings| {
             let limits = &settings.limits;
-            let share = self.split.of_destination(target.destination.name(), limits.max_concurrency.unwrap_or(0));
+            let share = self.shares.of_destination(name.name(), limits.max_concurrency.unwrap_or(0));
             (limits.rate.map(|rate| rate.0 * share.rate), limits.max_concurrency.map(|_| share.slots))
         });
-        Ceiling::set(&mut target.rate_limit, rate_limit, now);
-        target.slots = slots;
+        TokenBucket::configure(&mut destination.rate_limit, rate_limit, now);
+        destination.slots = slots;
     }
 
-    pub(super) fn apply_rules_to_queue(&mut self, id: usize, now: Timestamp) {
-        self.queues[id].paused = self.is_paused(&self.queues[id].key);
-        self.apply_limit_to_queue(id, now);
-    }
-
-    fn apply_limit_to_queue(&mut self, id: usize, now: Timestamp) {
-        let key = &self.queues[id].key;
-        let rate_limit = self.source_limit(key).map(|rate| rate * self.split.of_queue(key));
-        Ceiling::set(&mut self.queues[id].rate_limit, rate_limit, now);
+    fn limit_queue(&self, queue: &mut Queue, now: Timestamp) {
+        let rate_limit = self.source_limit(&queue.key).map(|rate| rate * self.shares.of_queue(&queue.key));
+        TokenBucket::configure(&mut queue.rate_limit, rate_limit, now);
     }
 
     fn source_limit(&self, key: &QueueKey) -> Option<f64> {
@@ -142,5 +86,36 @@ impl Scheduler {
     fn is_paused(&self, key: &QueueKey) -> bool {
         !self.pauses.is_empty()
             && Selector::covering(key).iter().chain([&Selector::default()]).any(|pause| self.pauses.contains(pause))
+    }
+
+    /// How much of each limit this Director uses and wants, by which the Manager splits them.
+    pub fn demand(&self, queues: &Queues, turns: &Turns, now: Timestamp) -> Demand {
+        let mut demand = Demand::default();
+        for (name, settings) in &self.settings.destinations {
+            let (rate_limit, max_concurrency) =
+                (settings.limits.rate.map(|rate| rate.0), settings.limits.max_concurrency);
+            if rate_limit.is_none() && max_concurrency.is_none() {
+                continue;
+            }
+            let mut wanted = DestinationDemand { rate_limit, max_concurrency, ..DestinationDemand::default() };
+            if let Some(&id) = queues.destination_index.get(&Destination::Named(name.clone())) {
+                let destination = &queues.destinations[id];
+                wanted.rate = destination.starts.rate(now);
+                wanted.in_flight = destination.in_flight;
+                let held = now.since(destination.held_at) < Tuning::DEMAND_MEMORY
+                    || (destination.in_flight > 0 && destination.has_only_reserved_slots());
+                let waiting = turns.waiting_for(Resource::Limit(id)) + turns.waiting_for(Resource::UnreservedLimit(id));
+                wanted.held_queues = (waiting as u32).max(u32::from(held));
+            }
+            demand.destinations.insert(name.clone(), wanted);
+        }
+        let queues = queues.all.iter().take(if self.settings.has_limits() { usize::MAX } else { 0 });
+        let limited = queues.filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
+        for (_, queue) in limited.filter(|(_, queue)| self.shares.is_shared(&queue.key)) {
+            let rate_limit = self.source_limit(&queue.key).unwrap_or_default();
+            let held = queue.wait == Some(Wait::RateLimit);
+            demand.queues.push((queue.key.clone(), QueueDemand { rate_limit, rate: queue.starts.rate(now), held }));
+        }
+        demand
     }
 }

@@ -5,7 +5,8 @@ use centrifuge_schemas::settings::Limits;
 use centrifuge_schemas::{Destination, QueueKey, Selector};
 
 use super::world::{CAPACITY, World, answer, answer_after, expect, hang, key};
-use crate::scheduler::{Capacity, SHALLOW};
+use crate::scheduler::Capacity;
+use crate::scheduler::tuning::Tuning;
 use crate::{Failure, Outcome};
 
 fn neighbours_of(trouble: fn() -> Outcome) -> World {
@@ -177,7 +178,7 @@ fn a_new_job_is_expected_to_start_soon_though_its_queue_has_retries_waiting() {
         let entry = world.entry(0, 0);
         world.scheduler.accept(&key(0, 0), entry, None, world.now)
     };
-    assert_eq!((0..1000).filter(|_| is_soon()).count(), SHALLOW);
+    assert_eq!((0..1000).filter(|_| is_soon()).count(), Tuning::SHORT_QUEUE);
 }
 
 #[test]
@@ -221,7 +222,7 @@ fn short_pauses_do_not_slow_the_calls_to_a_slow_endpoint() {
 }
 
 #[test]
-fn many_queues_do_not_pile_attempts_onto_a_shared_bottleneck() {
+fn many_queues_do_not_flood_a_shared_bottleneck() {
     // One worker for all, such as a starved processor: 2 ms for each call.
     let mut free_at = 0.0_f64;
     let mut world = World::new(move |call| {
@@ -334,4 +335,29 @@ fn queues_that_wake_only_to_wait_are_gone_through_in_slices() {
     assert!(!world.scheduler.is_saturated());
     world.scheduler.set_settings(super::world::settings(Limits::default()), world.now);
     assert!(!world.scheduler.is_saturated(), "a reload that changes nothing for them wakes none");
+}
+
+#[test]
+fn a_slow_queue_does_not_wait_behind_all_that_hang() {
+    let capacity = Capacity { slots: 100, ..CAPACITY };
+    let mut world =
+        World::with(Limits::default(), capacity, |call| if call.source > 0 { hang() } else { answer(200, 2000) });
+    (1..1000).for_each(|source| world.produce(source, 1, 100));
+    world.run(300.0);
+    world.run_with(100.0, 20.0, |world| world.produce(0, 0, 1));
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=13.0);
+}
+
+#[test]
+fn a_queue_that_has_answered_goes_before_untried_ones_when_its_destination_is_full() {
+    let capacity = Capacity { slots: 160, ..CAPACITY };
+    let mut world = World::with(Limits::default(), capacity, |call| match call.source {
+        0..=140 => answer(200, 500),
+        _ => hang(),
+    });
+    (0..=140).for_each(|source| world.produce(source, 0, 1));
+    world.run(2.0);
+    (1..1000).chain([0]).for_each(|source| world.produce(source, 0, 1));
+    world.run(5.0);
+    expect("latency", world.worst_latency(|job| job.source == 0), ..=1.01);
 }

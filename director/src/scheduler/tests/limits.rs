@@ -192,7 +192,7 @@ fn a_newcomer_gets_its_half_of_max_concurrency() {
 }
 
 #[test]
-fn a_suspect_gets_through_both_its_destinations_limit_and_a_full_pool() {
+fn a_hanging_queue_gets_through_both_its_destinations_limit_and_a_full_pool() {
     let capacity = crate::scheduler::Capacity { slots: 100, ..CAPACITY };
     let mut world = World::with(whole(50.0), capacity, |call| match (call.destination, call.job) {
         (1, _) => hang(),
@@ -218,4 +218,35 @@ fn waiting_with_a_small_share_earns_nothing_when_it_grows() {
         world.run(seconds);
     }
     expect("calls", world.calls.len() as f64, 10.0..=12.0);
+}
+
+#[test]
+fn a_limit_that_is_lifted_is_noticed_though_each_refusal_stopped_the_queue() {
+    let mut allowance = allowance(100.0, 10.0);
+    let mut world =
+        World::new(
+            move |call| if call.at > 60.0 || allowance(call.at) { answer(200, 1) } else { answer_after(429, 1.0) },
+        );
+    world.produce(0, 0, 50_000);
+    world.run(150.0);
+    expect("done", world.done_at(|_| true), ..=120.0);
+}
+
+#[test]
+fn sources_that_all_hang_get_all_of_max_concurrency() {
+    let mut world = World::with(slots(20), CAPACITY, |_| hang());
+    (0..60).for_each(|source| world.produce(source, 0, 100));
+    world.run(65.0);
+    assert_eq!(world.scheduler.in_flight(), 20);
+}
+
+#[test]
+fn a_limit_that_held_a_job_a_moment_ago_is_in_demand() {
+    let mut world = World::with(whole(10.0), CAPACITY, |_| answer(200, 1));
+    world.produce(0, 0, 2);
+    let held = [0.3, 1.0].map(|seconds| {
+        world.run(seconds);
+        world.scheduler.demand(world.now).destinations["d0"].held_queues
+    });
+    assert_eq!((world.calls.len(), held), (2, [1, 0]));
 }

@@ -3,6 +3,7 @@
 mod isolation;
 mod limits;
 mod outage;
+mod parts;
 mod retries;
 mod upkeep;
 mod world;

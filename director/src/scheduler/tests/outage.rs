@@ -9,14 +9,14 @@ const END: f64 = START + LENGTH;
 
 /// 1,000 jobs a second meet 85% failures, and afterwards an endpoint that takes `capacity` a second. Returns the time to
 /// catch up, in lengths of the outage, and the most that the endpoint got in one second of that.
-fn ride_out(sources: u32, capacity: f64, patience: f64) -> (f64, f64) {
+fn ride_out(sources: u32, capacity: f64, lengths_to_run: f64) -> (f64, f64) {
     let (mut chance, mut traffic) = (SmallRng::seed_from_u64(1), SmallRng::seed_from_u64(2));
     let mut allowance = allowance(capacity, capacity / 10.0);
     let mut world = World::new(move |call| {
         let up = if (START..END).contains(&call.at) { chance.random_bool(0.15) } else { allowance(call.at) };
         answer(if up || call.destination == 1 { 200 } else { 503 }, 1)
     });
-    world.run_with(END + patience * LENGTH, 0.01, |world| {
+    world.run_with(END + lengths_to_run * LENGTH, 0.01, |world| {
         (0..10).for_each(|_| world.produce(traffic.random_range(0..sources), 0, 1));
         world.produce(0, 1, 1);
     });
@@ -100,4 +100,22 @@ fn many_dead_destinations_share_their_probes_and_one_that_returns_is_not_held_ba
         ..=220.0,
     );
     expect("catching up", world.done_at(|job| job.destination == 0) - 60.0, ..=5.0);
+}
+
+#[test]
+fn quiet_queues_are_told_that_their_destination_has_recovered() {
+    let mut world = World::new(|call| answer(if call.at < 1000.0 { 503 } else { 200 }, 1));
+    (1..=100).for_each(|source| world.produce(source, 0, 1));
+    world.run(1000.0);
+    world.run_with(10.0, 0.01, |world| world.produce(0, 0, 1));
+    expect("catching up", world.done_at(|job| job.source > 0) - 1000.0, ..=5.0);
+}
+
+#[test]
+fn a_successful_probe_is_followed_by_the_next_at_once() {
+    let mut world = World::new(|call| answer(if call.destination == 0 && call.at > 60.0 { 200 } else { 500 }, 1));
+    (0..200).for_each(|destination| (0..50).for_each(|source| world.produce(source, destination, 1)));
+    world.run(70.0);
+    let successes: Vec<f64> = world.calls.iter().filter(|call| call.status == 200).map(|call| call.at).collect();
+    expect("gap", successes[1] - successes[0], ..=0.05);
 }

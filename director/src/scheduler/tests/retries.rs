@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use centrifuge_schemas::Reason;
 use centrifuge_schemas::control::Wait;
-use centrifuge_schemas::settings::Timing;
+use centrifuge_schemas::settings::{Limits, Timing};
 
-use super::world::{World, answer, answer_after, expect, key};
-use crate::scheduler::Rest;
+use super::world::{CAPACITY, World, answer, answer_after, expect, key};
 use crate::scheduler::backoff::backoff;
+use crate::scheduler::{Capacity, Entry, Rest};
 
 #[test]
 fn backoff_stays_within_its_bounds_at_any_attempt() {
@@ -94,4 +94,39 @@ fn a_refusal_is_final_and_slows_nothing() {
     world.run(1.0);
     assert_eq!((world.calls.len(), world.archived(0, Reason::Refused)), (10_000, 10_000));
     assert_eq!(world.longest().last_error.unwrap().status, Some(404));
+}
+
+#[test]
+fn one_success_brings_no_retry_forward_while_others_are_due() {
+    let mut world = World::new(|call| answer(if call.job == 5 { 200 } else { 500 }, 1));
+    world.produce(0, 0, 5);
+    world.run(1001.0);
+    world.produce(0, 0, 1);
+    for _ in 0..1000 {
+        let entry = Entry { attempts: 1, ..world.entry(0, 0) };
+        world.scheduler.accept(
+            &key(0, 0),
+            Entry { created_at: world.now + Duration::from_secs(1), ..entry },
+            None,
+            world.now,
+        );
+    }
+    world.run(2.0);
+    assert!(world.calls.iter().all(|call| call.job >= 5 || call.at < 1001.0));
+}
+
+#[test]
+fn retries_get_their_turns_in_a_director_that_is_saturated() {
+    let capacity = Capacity { window: 10, ..CAPACITY };
+    let mut world = World::with(Limits::default(), capacity, |call| {
+        answer(if call.attempt == 1 && (call.at < 0.04 || call.job % 19 == 0) { 500 } else { 200 }, 10)
+    });
+    (0..40).for_each(|source| world.produce(source, 0, 500));
+    world.run(15.0);
+    let failed = world.calls.iter().filter(|call| call.status == 500 && call.at < 10.0);
+    expect(
+        "retries left behind",
+        failed.filter(|call| world.jobs[call.job].delivered.is_none()).count() as f64,
+        ..=0.0,
+    );
 }

@@ -161,7 +161,7 @@ fn after_any_mix_of_events_everything_converges() {
         assert!(world.jobs.iter().all(|job| job.left != Some(Exit::Archive(Reason::Expired))), "seed {seed}");
         let scheduler = &world.scheduler;
         assert_eq!(
-            (scheduler.waiting, scheduler.waiting_bytes, scheduler.next_deadline(true)),
+            (scheduler.queues.jobs(), scheduler.waiting_bytes(), scheduler.next_deadline(true)),
             (0, 0, None),
             "seed {seed}"
         );
@@ -191,4 +191,23 @@ fn disturb(world: &mut World, chance: &mut SmallRng) {
         }
         _ => world.produce(who, chance.random_range(0..2), chance.random_range(1..40)),
     }
+}
+
+#[test]
+fn a_queue_overflows_whose_endpoint_answers_well_but_too_slowly() {
+    let capacity = Capacity { slots: 16, jobs: 1000, ..CAPACITY };
+    let mut world = World::with(Limits::default(), capacity, |_| answer(200, 500));
+    world.produce(0, 0, 2000);
+    world.run(7.0);
+    assert!(!world.scheduler.is_full() && world.archived(0, Reason::Overflow) > 0);
+}
+
+#[test]
+fn a_hanging_queue_starts_no_job_of_a_jobdb_that_is_being_let_go() {
+    let mut world = World::new(|_| hang());
+    world.produce(0, 0, 20);
+    world.run(2.0);
+    world.scheduler.begin(Generation(1));
+    world.run(20.0);
+    assert_eq!((world.calls.len(), world.scheduler.open_attempts(Generation(0))), (8, (false, false)));
 }

@@ -1,7 +1,9 @@
-/// Below this share of successes an endpoint counts as down: sending it more would mostly add failures.
-const DOWN: f32 = 0.35;
+//! Tells failures that load causes from failures that an endpoint has anyway. Backing off cures the first kind. The
+//! second kind stays, and so becomes the baseline.
 
-/// How a window of replies compares with what is usual for an endpoint.
+use super::tuning::Tuning;
+
+/// How a sample of replies compares with the baseline.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
     Usual,
@@ -10,22 +12,21 @@ pub enum Health {
     Down,
 }
 
-/// Tells failures that load causes from failures that an endpoint has anyway. Backing off cures the first kind. The
-/// second kind stays, and so becomes the norm.
+/// A control chart for the share of successes: a moving average, and the sample that is being taken.
 #[derive(Clone, Copy, Debug)]
-pub struct Norm {
+pub struct Baseline {
     usual: f32,
     replies: u32,
     failures: u32,
 }
 
-impl Default for Norm {
+impl Default for Baseline {
     fn default() -> Self {
         Self { usual: 1.0, replies: 0, failures: 0 }
     }
 }
 
-impl Norm {
+impl Baseline {
     pub fn replies(&self) -> u32 {
         self.replies
     }
@@ -41,28 +42,28 @@ impl Norm {
     }
 
     fn noise(&self) -> f32 {
-        2.0 * (self.replies as f32 * self.usual * (1.0 - self.usual)).sqrt() + 1.0
+        Tuning::CHANCE_DEVIATIONS * (self.replies as f32 * self.usual * (1.0 - self.usual)).sqrt() + 1.0
     }
 
     pub fn is_worse(&self) -> bool {
         self.surplus() > self.noise()
     }
 
-    /// Judges the window, which must have a reply, and starts the next. `unloaded` says that too little was sent to
+    /// Judges the sample, which must have a reply, and starts the next. `unloaded` says that too little was sent to
     /// have caused its failures.
-    pub fn close(&mut self, unloaded: bool) -> Health {
+    pub fn judge(&mut self, unloaded: bool) -> Health {
         let replies = self.replies as f32;
         let share = 1.0 - self.failures as f32 / replies;
-        let health = if share < DOWN {
+        let health = if share < Tuning::DOWN_BELOW {
             Health::Down
         } else if self.is_worse() {
             Health::Worse(1.0 - share / self.usual)
         } else {
             Health::Usual
         };
-        // Under load, failures that creep up must not become the norm.
-        let trust = if unloaded || self.failures == 0 || self.surplus() < -self.noise() { 0.4 } else { 0.01 };
-        let weight = trust * replies / (replies + 16.0);
+        let trusted = unloaded || self.failures == 0 || self.surplus() < -self.noise();
+        let weight = if trusted { Tuning::BASELINE_WEIGHT } else { Tuning::BASELINE_WEIGHT_UNDER_LOAD };
+        let weight = weight * replies / (replies + Tuning::BASELINE_HALF_WEIGHT_REPLIES);
         *self = Self { usual: self.usual + (share - self.usual) * weight, replies: 0, failures: 0 };
         health
     }

@@ -1,4 +1,5 @@
-//! This Director's part of the limits that span Directors.
+//! This Director's part of the limits that span Directors. A part shrinks when the Manager proposes that, and grows
+//! only when it confirms, so that the parts never add up to more than the whole.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -6,8 +7,7 @@ use centrifuge_cluster::home;
 use centrifuge_schemas::control::{DestinationShare, Member, Shares};
 use centrifuge_schemas::{Name, QueueKey};
 
-/// Proposals that wait for their confirmation. One that is this many rounds old will never get it.
-const PROPOSALS: usize = 16;
+use super::tuning::Tuning;
 
 #[derive(Debug, Default, PartialEq)]
 struct Part {
@@ -18,14 +18,14 @@ struct Part {
 }
 
 #[derive(Debug)]
-pub struct Split {
+pub struct LimitShares {
     me: String,
     in_force: Part,
     proposed: VecDeque<Part>,
     from_manager: bool,
 }
 
-impl Split {
+impl LimitShares {
     /// Until it knows the other Directors, it has no part of any limit.
     pub fn new(me: String) -> Self {
         Self { me, in_force: Part::default(), proposed: VecDeque::new(), from_manager: false }
@@ -57,7 +57,7 @@ impl Split {
         let Shares { epoch, homes, destinations, queues } = shares;
         let part = Part { epoch, homes, destinations, queues: queues.into_iter().collect() };
         let changed = self.moves_queues(&part);
-        if self.proposed.len() == PROPOSALS {
+        if self.proposed.len() == Tuning::PROPOSALS_MAX {
             self.proposed.pop_front();
         }
         self.proposed.push_back(part);
@@ -92,8 +92,8 @@ impl Split {
                 DestinationShare { rate: 1.0 / f64::from(count), slots }
             })
         };
-        self.parts().map(share).fold(DestinationShare { rate: 1.0, slots: max_concurrency }, |least, share| {
-            DestinationShare { rate: least.rate.min(share.rate), slots: least.slots.min(share.slots) }
+        self.parts().map(share).fold(DestinationShare { rate: 1.0, slots: max_concurrency }, |smallest, share| {
+            DestinationShare { rate: smallest.rate.min(share.rate), slots: smallest.slots.min(share.slots) }
         })
     }
 

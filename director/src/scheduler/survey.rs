@@ -6,11 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, QueueInfo, QueueQuery, Wait};
 use centrifuge_schemas::{Name, QueueKey, Timestamp};
 
-use super::{Queue, Scheduler};
+use super::facade::Scheduler;
+use super::queue::Queue;
+use super::tuning::Tuning;
 use crate::clock::Offset;
-
-/// Queues looked at in one go: a fraction of a millisecond.
-const SLICE: usize = 512;
 
 /// Collects something about every queue that matches a query.
 pub struct Survey<T> {
@@ -41,12 +40,12 @@ impl<T: Default> Survey<T> {
 
     /// Visits the next slice. Returns whether that was the last.
     fn advance(&mut self, scheduler: &Scheduler, mut visit: impl FnMut(&mut T, &Queue)) -> bool {
-        let slice = (self.cursor..self.cursor + SLICE).filter_map(|id| scheduler.queues.get(id));
+        let slice = (self.cursor..self.cursor + Tuning::SURVEY_SLICE).filter_map(|id| scheduler.queues.all.get(id));
         for queue in slice.filter(|queue| self.query.matches(&queue.key, queue.erred)) {
             visit(&mut self.found, queue);
         }
-        self.cursor += SLICE;
-        self.cursor >= scheduler.queues.capacity()
+        self.cursor += Tuning::SURVEY_SLICE;
+        self.cursor >= scheduler.queues.all.capacity()
     }
 }
 
@@ -90,7 +89,9 @@ fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
     let waiting = waiting(queue);
     let waiting_until = match waiting {
         Some(Wait::Backoff) => queue.backlog.next_due(),
-        Some(Wait::RetryAfter | Wait::RateLimit | Wait::Throttled) => queue.paced(now).map(|(_, until)| until),
+        Some(Wait::RetryAfter | Wait::RateLimit | Wait::Throttled) => {
+            queue.check_rates(now).err().map(|(_, until)| until)
+        }
         _ => None,
     };
     QueueInfo {
@@ -111,9 +112,9 @@ fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
 impl Survey<DestinationSurvey> {
     pub fn step(&mut self, scheduler: &Scheduler) -> bool {
         self.advance(scheduler, |found, queue| {
-            let (name, target) = (queue.key.destination.name(), &scheduler.targets[queue.target]);
-            let (info, best) = found.destinations.entry(name.clone()).or_insert_with(|| (blank(name), (false, 0)));
-            (info.succeeded, info.failed, info.failure_ratio) = (target.succeeded, target.failed, target.failure_ratio);
+            let state = &scheduler.queues.destinations[queue.destination];
+            let (info, best) = found.destinations.entry(queue.key.destination.name().clone()).or_default();
+            (info.succeeded, info.failed, info.failure_ratio) = (state.succeeded, state.failed, state.failure_ratio);
             info.queues += 1;
             info.failing_queues += u64::from(queue.erred);
             info.length += queue.len() as u64;
@@ -131,27 +132,12 @@ impl Survey<DestinationSurvey> {
     }
 
     pub fn finish(self, offset: Offset) -> Listing<DestinationInfo> {
-        let mut items: Vec<DestinationInfo> = self.found.destinations.into_values().map(|(info, _)| info).collect();
+        let named = |(destination, (info, _))| DestinationInfo { destination, ..info };
+        let mut items: Vec<DestinationInfo> = self.found.destinations.into_iter().map(named).collect();
         let total = items.len() as u64;
         items.sort_by_cached_key(|info| (Reverse((info.failing_queues > 0, info.length)), info.destination.clone()));
         items.truncate(self.query.limit);
         items.iter_mut().for_each(|info| to_wall(offset, &mut info.oldest_at, &mut info.last_error));
         Listing { items, total }
-    }
-}
-
-fn blank(destination: &Name) -> DestinationInfo {
-    DestinationInfo {
-        destination: destination.clone(),
-        queues: 0,
-        failing_queues: 0,
-        length: 0,
-        in_flight: 0,
-        oldest_at: None,
-        waiting: None,
-        succeeded: 0,
-        failed: 0,
-        failure_ratio: 0.0,
-        last_error: None,
     }
 }

@@ -1,0 +1,82 @@
+//! An attempt: as it starts, while it is open, and what its end tells.
+
+use std::time::Duration;
+
+use centrifuge_schemas::Timestamp;
+
+use super::backlog::Entry;
+use crate::delivery::{Failure, Outcome, Verdict};
+
+/// Names one open attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub(super) slot: usize,
+    pub(super) serial: u64,
+}
+
+/// An attempt to make. `entry.attempts` counts it.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub ticket: Ticket,
+    pub entry: Entry,
+    pub at: Timestamp,
+}
+
+/// Failing queues and healthy ones have separate retry budgets, so one source's failures cost another nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RetryClass {
+    Healthy,
+    Failing,
+}
+
+#[derive(Debug)]
+pub struct Attempt {
+    pub queue: usize,
+    pub entry: Entry,
+    pub started: Timestamp,
+    /// The budget that paid for a retry.
+    pub paid_by: Option<RetryClass>,
+    /// It counts against the hanging queues' part of the pool.
+    pub hanging: bool,
+    /// It counts against the untried queues' part.
+    pub untried: bool,
+    pub overdue: bool,
+    pub cancelled: bool,
+}
+
+/// What the feedback loops are told when an attempt ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Feedback {
+    pub started: Timestamp,
+    pub now: Timestamp,
+    /// The endpoint's own time, without what the attempt waited in the Director.
+    pub latency: Duration,
+    pub status: Option<u16>,
+    /// A refused job is no failure: the endpoint is up, and has answered.
+    pub failed: bool,
+    pub timed_out: bool,
+    pub overdue: bool,
+    /// The end of its `Retry-After`.
+    pub not_before: Option<Timestamp>,
+}
+
+impl Feedback {
+    pub fn new(attempt: &Attempt, outcome: &Outcome, now: Timestamp) -> Self {
+        Self {
+            started: attempt.started,
+            now,
+            latency: outcome.latency,
+            status: outcome.status,
+            failed: outcome.verdict == Verdict::Retry,
+            timed_out: outcome.failure == Some(Failure::Timeout),
+            overdue: attempt.overdue,
+            // A wait beyond the job's life would stop its queue for nothing.
+            not_before: outcome.retry_after.map(|wait| (now + wait).min(attempt.entry.expire_at)),
+        }
+    }
+
+    /// Whether the endpoint has asked for fewer calls.
+    pub fn is_throttled(&self) -> bool {
+        self.failed && (self.status == Some(429) || self.not_before.is_some())
+    }
+}

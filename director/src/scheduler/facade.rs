@@ -1,0 +1,265 @@
+//! What the engine calls. Each method passes an event or a question on to the parts that it concerns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::control::{Demand, Member, Shares};
+use centrifuge_schemas::settings::{Settings, Timing};
+use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::attempt::{Feedback, Start, Ticket};
+use super::backlog::{Entry, Generation, Rest};
+use super::backoff::{self, Next};
+use super::departures::Exit;
+use super::dispatcher::Dispatcher;
+use super::overflow::Overflow;
+use super::queues::Queues;
+use super::rules::Rules;
+use super::sweep::Sweep;
+use super::tuning::Capacity;
+use super::turns::Turns;
+use crate::delivery::Outcome;
+
+pub struct Scheduler {
+    pub(super) queues: Queues,
+    turns: Turns,
+    dispatcher: Dispatcher,
+    rules: Rules,
+    overflow: Overflow,
+    sweep: Sweep,
+    /// The sweep has ended a round since the last `poll`.
+    swept: bool,
+    random: SmallRng,
+}
+
+impl Scheduler {
+    pub fn new(director: String, capacity: Capacity, settings: Arc<Settings>, seed: u64) -> Self {
+        Self {
+            queues: Queues::default(),
+            turns: Turns::default(),
+            dispatcher: Dispatcher::new(capacity),
+            rules: Rules::new(director, settings),
+            overflow: Overflow::new(capacity.jobs),
+            sweep: Sweep::default(),
+            swept: false,
+            random: SmallRng::seed_from_u64(seed),
+        }
+    }
+
+    /// Takes a job that is durable. Returns whether it is likely to start soon.
+    pub fn accept(&mut self, key: &QueueKey, entry: Entry, rest: Option<Rest>, now: Timestamp) -> bool {
+        let id = self.queues.find(key).unwrap_or_else(|| {
+            let id = self.queues.add(key, &mut self.turns, now);
+            self.rules.apply_to_new(id, &mut self.queues, now);
+            id
+        });
+        let queue = &mut self.queues.all[id];
+        queue.active_at = now;
+        queue.retry_after = queue.retry_after.max(rest.and_then(|rest| rest.not_before).unwrap_or_default());
+        let soon = rest.is_none() && queue.is_short(now);
+        self.queues.push(id, entry, rest, &mut self.turns);
+        soon
+    }
+
+    pub fn upkeep(&mut self, now: Timestamp) {
+        if now >= self.sweep.next_at {
+            self.dispatcher.advance(&mut self.queues, now);
+            self.swept |= self.sweep.step(&mut self.queues, &mut self.turns, &mut self.overflow, now);
+            self.shed(now);
+        }
+    }
+
+    /// Adds to `starts` the attempts that may start now.
+    pub fn poll(&mut self, now: Timestamp, starts: &mut Vec<Start>) {
+        self.dispatcher.advance(&mut self.queues, now);
+        self.turns.fire_timers(now);
+        self.dispatcher.hand_out_turns(&mut self.queues, &mut self.turns, now, starts);
+        // Only after the other turns, so that the lines keep their order.
+        if std::mem::take(&mut self.swept) {
+            self.turns.call_all();
+            self.dispatcher.hand_out_turns(&mut self.queues, &mut self.turns, now, starts);
+        }
+    }
+
+    /// `None` if the ticket is not open.
+    pub fn finish(&mut self, ticket: Ticket, outcome: &Outcome, timing: &Timing, now: Timestamp) -> Option<Next> {
+        self.dispatcher.advance(&mut self.queues, now);
+        let attempt = self.dispatcher.close(ticket, Some(outcome), &mut self.queues, &mut self.turns, now)?;
+        let end = Feedback::new(&attempt, outcome, now);
+        let next = backoff::next(&attempt, outcome.verdict, &end, timing, || self.random.random());
+        if let Next::Retry(rest) = next {
+            self.queues.push(attempt.queue, Entry { waiting_since: now, ..attempt.entry }, Some(rest), &mut self.turns);
+        }
+        Some(next)
+    }
+
+    /// Takes back an attempt that was never made.
+    pub fn put_back(&mut self, ticket: Ticket, now: Timestamp) {
+        if let Some(attempt) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
+            let entry = Entry { attempts: attempt.entry.attempts - 1, ..attempt.entry };
+            self.queues.push(attempt.queue, entry, None, &mut self.turns);
+        }
+    }
+
+    /// Drops an open attempt's job without an outcome.
+    pub fn abandon(&mut self, ticket: Ticket, now: Timestamp) {
+        self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now);
+    }
+
+    pub fn has_leaving(&self) -> bool {
+        !self.queues.departures.is_empty()
+    }
+
+    pub fn next_leaving(&mut self) -> Option<(Exit, Entry)> {
+        self.queues.departures.pop()
+    }
+
+    /// When `poll` or `upkeep` next has something to do, if no event comes first.
+    pub fn next_deadline(&self, may_start: bool) -> Option<Timestamp> {
+        let starts = self.turns.next_timer().into_iter().chain(self.dispatcher.next_deadline());
+        let sweep = (!self.queues.destinations.is_empty()).then_some(self.sweep.next_at);
+        starts.filter(|_| may_start).chain(sweep).min()
+    }
+
+    /// The jobs that follow an open attempt in its queue, when it is time to fetch their payloads.
+    pub fn upcoming(&mut self, ticket: Ticket, now: Timestamp) -> Vec<Entry> {
+        let Some(attempt) = self.dispatcher.pool.get(ticket) else { return Vec::new() };
+        self.queues.all[attempt.queue].upcoming(attempt.entry.attempts > 1, now)
+    }
+
+    /// Whether an open attempt's timing matters: its queue is paced, or has been stopped since it began.
+    pub fn is_timed(&self, ticket: Ticket, now: Timestamp) -> bool {
+        self.dispatcher.pool.get(ticket).map(|attempt| &self.queues.all[attempt.queue]).is_some_and(|queue| {
+            let limit = queue.rate_limit.or(self.queues.destinations[queue.destination].rate_limit);
+            limit.is_some() || queue.paused || queue.retry_after > now
+        })
+    }
+
+    /// Archives the waiting jobs, and those in flight if their attempt fails.
+    pub fn cancel(&mut self, selector: &Selector) -> usize {
+        self.dispatcher.pool.cancel(|id| selector.matches(&self.queues.all[id].key));
+        let (ids, exit) = (self.queues.select(selector), Exit::Archive(Reason::Cancelled));
+        ids.into_iter().map(|id| self.queues.dismiss(id, exit, |backlog| backlog.extract(|_| true))).sum()
+    }
+
+    /// Ends backoffs and, since an operator asks for it, `Retry-After` too. Limits and the retry budget still hold.
+    pub fn retry(&mut self, selector: &Selector) -> usize {
+        let mut jobs = 0;
+        for id in self.queues.select(selector) {
+            let queue = &mut self.queues.all[id];
+            queue.backlog.bring_forward(Timestamp::NEVER);
+            queue.retry_after = Timestamp::ZERO;
+            jobs += queue.backlog.len();
+            queue.wake(id, &mut self.turns);
+        }
+        jobs
+    }
+
+    /// New jobs now come in `generation`; older ones are on their way out.
+    pub fn begin(&mut self, generation: Generation) {
+        self.dispatcher.newest = generation;
+    }
+
+    /// Drops the generation's waiting jobs, and those in flight when their attempts end. Queues keep what they learned.
+    pub fn forget(&mut self, generation: Generation) {
+        self.queues.departures.forget(generation);
+        for id in self.queues.select(&Selector::default()) {
+            self.queues.dismiss(id, Exit::Forgotten, |backlog| backlog.extract(|entry| entry.generation == generation));
+        }
+    }
+
+    /// Whether the generation has attempts open, and whether any of them may hang.
+    pub fn open_attempts(&self, generation: Generation) -> (bool, bool) {
+        let open = self.dispatcher.pool.attempts().filter(|attempt| attempt.entry.generation == generation);
+        open.fold((false, false), |(_, slow), attempt| (true, slow || self.queues.all[attempt.queue].hang.hanging))
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.rules.settings
+    }
+
+    pub fn set_settings(&mut self, settings: Arc<Settings>, now: Timestamp) {
+        self.rules.settings = settings;
+        self.rules.apply(true, &mut self.queues, &mut self.turns, now);
+    }
+
+    pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
+        self.rules.set_pauses(pauses, &mut self.queues, &mut self.turns);
+    }
+
+    pub fn set_members(&mut self, members: &[Member], now: Timestamp) {
+        if self.rules.shares.set_members(members) {
+            self.apply_shares(true, now);
+        }
+    }
+
+    pub fn propose_shares(&mut self, shares: Shares, now: Timestamp) {
+        let queues_changed = self.rules.shares.propose(shares);
+        self.apply_shares(queues_changed, now);
+    }
+
+    /// False if no such shares were proposed.
+    pub fn confirm_shares(&mut self, epoch: u64, now: Timestamp) -> bool {
+        self.rules.shares.confirm(epoch).map(|queues_changed| self.apply_shares(queues_changed, now)).is_some()
+    }
+
+    fn apply_shares(&mut self, queues_changed: bool, now: Timestamp) {
+        self.rules.apply(queues_changed && self.rules.settings.has_limits(), &mut self.queues, &mut self.turns, now);
+    }
+
+    pub fn has_share(&self) -> bool {
+        self.rules.shares.is_from_manager()
+    }
+
+    /// Whether it has a part of the limits, or needs none.
+    pub fn can_deliver(&self) -> bool {
+        self.rules.shares.has_part() || !self.rules.settings.has_limits()
+    }
+
+    pub fn demand(&self, now: Timestamp) -> Demand {
+        self.rules.demand(&self.queues, &self.turns, now)
+    }
+
+    /// A queue is long by `max_bytes`. Jobs overflow beyond `overflow_bytes`, which is more where that frees nothing.
+    pub fn set_room(&mut self, max_bytes: u64, overflow_bytes: u64) {
+        self.overflow.set_room(max_bytes, overflow_bytes);
+    }
+
+    /// Makes room in a full Director, from the longest queues that something other than the Director holds back.
+    pub fn shed(&mut self, now: Timestamp) {
+        self.overflow.shed(&mut self.queues, now);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queues.jobs() > self.overflow.max_jobs
+    }
+
+    /// Whether any of these queues has a large part of the bytes that may wait, or had a moment ago.
+    pub fn has_long_queue<'a>(&self, mut keys: impl Iterator<Item = &'a QueueKey>, now: Timestamp) -> bool {
+        keys.any(|key| self.overflow.is_long(key, &self.queues, now))
+    }
+
+    /// Whether jobs are waiting only for the Director itself.
+    pub fn is_saturated(&self) -> bool {
+        self.turns.has_next()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.dispatcher.pool.attempts().len()
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queues.all.len()
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.queues.bytes()
+    }
+
+    /// For how long the oldest waiting job has been here.
+    pub fn oldest_age(&self, now: Timestamp) -> Duration {
+        self.sweep.oldest.map_or(Duration::ZERO, |accepted| now.since(accepted))
+    }
+}
