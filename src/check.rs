@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_ingest::check_kafka;
 use centrifuge_schemas::mask;
 use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::permissions::is_state_file;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -20,7 +21,7 @@ use crate::telemetry::collector;
 use crate::terminal::{escape, note, plural, say, table};
 
 /// Longer than any client's own timeout, whose error says more.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 struct Finding {
@@ -59,7 +60,7 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
 
 /// What is right for one role's process and wrong for another's.
 fn warnings(config: &Config) -> Vec<String> {
-    let unreachable = config.consul.is_some() && config.director.address(config.director.listen).is_none();
+    let unreachable = config.consul.is_some() && config.director.address(config.director.listen.0).is_none();
     let advice = "a Director that listens on every interface needs director.advertise, and will not start without it";
     unreachable.then(|| advice.to_owned()).into_iter().chain(config.tracing.warnings.clone()).collect()
 }
@@ -74,8 +75,8 @@ fn trial(
     work: impl Future<Output = Result<Vec<String>>> + Send + 'static,
 ) -> Trial {
     spawn_blocking(move || {
-        let silent = |_| Err(anyhow!("no answer within {} s", PATIENCE.as_secs()));
-        let outcome = Handle::current().block_on(tokio::time::timeout(PATIENCE, work));
+        let silent = |_| Err(anyhow!("no answer within {} s", TRIAL_TIMEOUT.as_secs()));
+        let outcome = Handle::current().block_on(tokio::time::timeout(TRIAL_TIMEOUT, work));
         Finding::new(service, target, outcome.unwrap_or_else(silent))
     })
 }
@@ -140,8 +141,7 @@ fn usable(folders: [PathBuf; 2], cluster: &str) -> Result<()> {
         }
         for entry in fs::read_dir(&folder).with_context(|| format!("cannot list {}", folder.display()))? {
             let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;
-            let is_ours = name.starts_with(&format!("centrifuge_{cluster}_"))
-                || ["lock", "registry.json", "catalog.sqlite"].iter().any(|kind| name == format!("{cluster}.{kind}"));
+            let is_ours = name.starts_with(&format!("centrifuge_{cluster}_")) || is_state_file(&name, cluster);
             // A running process may drop a JobDB meanwhile.
             if is_ours
                 && let Err(error) = File::options().read(true).write(true).open(&path)

@@ -11,10 +11,14 @@ use http::{HeaderMap, Method};
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::keys::{KeyError, join};
-use crate::limits::NAME_BYTES;
+use crate::keys::{KeyError, at, ensure, join};
+use crate::limits::{self, NAME_BYTES};
+use crate::parse::{self, duration_text};
 use crate::settings::{Delivery, DestinationSettings, Endpoints, Limits, Rate};
-use crate::{Name, Overrides, parse, parsed_types};
+use crate::{Name, Overrides, parsed_types};
+
+/// Timers are no finer than this.
+const SHORTEST: Duration = Duration::from_millis(1);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,7 +60,7 @@ struct SourceKeys {
 parsed_types! {
     Span(Duration) = parse::duration;
     Factor(f64) = |text| text.parse().map_err(|_| format!("{text:?} is not a number such as 2.0"));
-    Count(u32) = parse::whole(1..=u32::MAX.into());
+    pub Count(u32) = parse::whole(1..=u32::MAX.into());
     Status(u16) = parse::whole(300..=599);
     Network(IpNet) = network;
     /// A URL that is checked, and kept as it was written.
@@ -74,36 +78,24 @@ impl DeliveryKeys {
     /// What is not given comes from `inherited`.
     pub fn validate(self, inherited: &Delivery, read_roots: ReadRoots) -> Result<Delivery, KeyError> {
         let (retry_statuses, discard_statuses) = self.statuses(inherited)?;
-        let roots = self.ca_file.as_deref().map(read_roots).transpose();
+        let overrides = Overrides {
+            timeout: self.timeout.map(|span| span.0),
+            backoff_min: self.backoff_min.map(|span| span.0),
+            backoff_max: self.backoff_max.map(|span| span.0),
+            backoff_coefficient: self.backoff_coefficient.map(|factor| factor.0),
+            expire_after: self.expire_after.map(|span| span.0),
+            max_attempts: self.max_attempts.map(|count| count.0),
+        };
+        check_overrides(&overrides)?;
+        let networks = self.allow_networks.map(|networks| networks.into_iter().map(|network| network.0).collect());
+        let roots = self.ca_file.as_deref().map(read_roots).transpose().map_err(at("ca_file"))?;
         Ok(Delivery {
-            timing: inherited.timing.with(&self.overrides()?),
+            timing: inherited.timing.with(&overrides),
             retry_statuses,
             discard_statuses,
-            allow_networks: match self.allow_networks {
-                Some(networks) => networks.into_iter().map(|network| network.0).collect(),
-                None => inherited.allow_networks.clone(),
-            },
-            extra_roots: roots
-                .map_err(|cause| KeyError::new("ca_file", cause))?
-                .unwrap_or_else(|| inherited.extra_roots.clone()),
+            allow_networks: networks.unwrap_or_else(|| inherited.allow_networks.clone()),
+            extra_roots: roots.unwrap_or_else(|| inherited.extra_roots.clone()),
         })
-    }
-
-    fn overrides(&self) -> Result<Overrides, KeyError> {
-        let duration = |span: &Option<Span>| span.as_ref().map(|span| span.0);
-        let overrides = Overrides {
-            timeout: duration(&self.timeout),
-            backoff_min: duration(&self.backoff_min),
-            backoff_max: duration(&self.backoff_max),
-            backoff_coefficient: self.backoff_coefficient.as_ref().map(|factor| factor.0),
-            expire_after: duration(&self.expire_after),
-            max_attempts: self.max_attempts.as_ref().map(|count| count.0),
-        };
-        parse::check_overrides(&overrides).map_err(|invalid| {
-            let (key, cause) = invalid.0.split_once(": ").unwrap_or(("", &invalid.0));
-            KeyError::new(key, cause)
-        })?;
-        Ok(overrides)
     }
 
     /// The statuses to retry and to discard. What a destination says of a status wins over what it inherits.
@@ -139,23 +131,46 @@ impl DestinationKeys {
             },
             delivery: self.delivery.validate(inherited, read_roots)?,
         };
-        if settings.url.is_none() && !(settings.headers.is_empty() && settings.signing_keys.is_empty()) {
+        if settings.url.is_none() {
             let cause =
                 "it is required with headers or signing_secrets, or any job could have them sent to its own endpoint";
-            return Err(KeyError::new("url", cause));
-        }
-        if settings.url.is_none() && settings.endpoints.is_some() {
-            return Err(KeyError::new("url", "it is required with endpoints, which says how far from it a job may go"));
+            ensure(settings.headers.is_empty() && settings.signing_keys.is_empty(), "url", cause)?;
+            let cause = "it is required with endpoints, which says how far from it a job may go";
+            ensure(settings.endpoints.is_none(), "url", cause)?;
         }
         Ok(settings)
     }
+}
+
+/// Checks the bounds of the settings that a job may bring too.
+pub fn check_overrides(overrides: &Overrides) -> Result<(), KeyError> {
+    let Overrides { timeout, backoff_min, backoff_max, backoff_coefficient, expire_after, max_attempts } = *overrides;
+    let durations = [
+        ("timeout", timeout),
+        ("backoff_min", backoff_min),
+        ("backoff_max", backoff_max),
+        ("expire_after", expire_after),
+    ];
+    if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_some_and(|value| value < SHORTEST)) {
+        return Err(KeyError::new(name, format!("must be at least {}", duration_text(SHORTEST))));
+    }
+    if timeout.is_some_and(|timeout| timeout > limits::TIMEOUT) {
+        return Err(KeyError::new("timeout", format!("must be at most {}", duration_text(limits::TIMEOUT))));
+    }
+    if let Some((min, max)) = backoff_min.zip(backoff_max).filter(|(min, max)| min > max) {
+        let cause = format!("{} is above backoff_max, {}", duration_text(min), duration_text(max));
+        return Err(KeyError::new("backoff_min", cause));
+    }
+    let grows = backoff_coefficient.is_none_or(|factor| factor.is_finite() && factor >= 1.0);
+    ensure(grows, "backoff_coefficient", "must be a number of at least 1")?;
+    ensure(max_attempts != Some(0), "max_attempts", "must be at least 1; leave it out for no limit")
 }
 
 /// The name of a destination or a source, which is a key of `table`.
 pub fn name(table: &str, name: &str) -> Result<Name, KeyError> {
     match name.len() {
         1..=NAME_BYTES => Ok(name.into()),
-        _ => Err(KeyError::new(join(table, name), format!("a name has 1 to {NAME_BYTES} bytes"))),
+        _ => Err(KeyError::new(&join(table, name), format!("a name has 1 to {NAME_BYTES} bytes"))),
     }
 }
 
@@ -168,11 +183,10 @@ fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, KeyError> {
     let mut headers = HeaderMap::new();
     for (name, value) in given {
         let key = join("headers", name);
-        let (name, mut value) = parse::header(name, value).map_err(|cause| KeyError::new(&key, cause))?;
+        let (name, mut value) = parse::header(name, value).map_err(at(&key))?;
         value.set_sensitive(true);
-        if headers.try_insert(name, value).map_err(|cause| KeyError::new(&key, cause))?.is_some() {
-            return Err(KeyError::new(key, "the header is given twice; letter case does not tell headers apart"));
-        }
+        let earlier = headers.try_insert(name, value).map_err(at(&key))?;
+        ensure(earlier.is_none(), &key, "the header is given twice; letter case does not tell headers apart")?;
     }
     Ok(headers)
 }

@@ -9,13 +9,11 @@ use http::{HeaderName, HeaderValue, Method};
 use jiff::{Span, SpanRelativeTo};
 use url::Url;
 
+use crate::limits;
 use crate::settings::Rate;
-use crate::{Overrides, limits};
 
 /// Far beyond any use, and short enough for every format that stores a duration.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
-/// Timers are no finer than this.
-const SHORTEST: Duration = Duration::from_millis(1);
 /// How much of a user's text an error repeats.
 const QUOTED_CHARS: usize = 80;
 
@@ -194,31 +192,4 @@ pub fn owned_text(bytes: Vec<u8>) -> Result<String, Invalid> {
         }
         text => Ok(text.into_owned()),
     }
-}
-
-/// Checks the bounds of delivery settings. The error begins with the name of the setting.
-pub fn check_overrides(overrides: &Overrides) -> Result<(), Invalid> {
-    let Overrides { timeout, backoff_min, backoff_max, backoff_coefficient, expire_after, max_attempts } = *overrides;
-    let durations = [
-        ("timeout", timeout),
-        ("backoff_min", backoff_min),
-        ("backoff_max", backoff_max),
-        ("expire_after", expire_after),
-    ];
-    if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_some_and(|value| value < SHORTEST)) {
-        refuse!("{name}: must be at least {}", duration_text(SHORTEST));
-    }
-    if timeout.is_some_and(|timeout| timeout > limits::TIMEOUT) {
-        refuse!("timeout: must be at most {}", duration_text(limits::TIMEOUT));
-    }
-    if let Some((min, max)) = backoff_min.zip(backoff_max).filter(|(min, max)| min > max) {
-        refuse!("backoff_min: {} is above backoff_max, {}", duration_text(min), duration_text(max));
-    }
-    if backoff_coefficient.is_some_and(|factor| !factor.is_finite() || factor < 1.0) {
-        refuse!("backoff_coefficient: must be a number of at least 1");
-    }
-    if max_attempts == Some(0) {
-        refuse!("max_attempts: must be at least 1; leave it out for no limit");
-    }
-    Ok(())
 }

@@ -5,21 +5,30 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::keys::KeyError;
+use crate::keys::{KeyError, at, ensure};
 use crate::parse::{self, Invalid, quoted, refuse};
 use crate::settings::Settings;
 use crate::{Name, parsed_types};
 
-/// One `[[routes]]` table as it is written. [`crate::keys::read`] fills it.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct RouteKeys {
-    topic: Option<Topic>,
-    destinations: Vec<String>,
-    start: Option<StartText>,
-    source: Option<FieldText>,
-    idempotency_key: Option<FieldText>,
-    content_type: Option<MediaType>,
+/// One `[[routes]]` table. [`crate::keys::read`] fills it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    #[serde(deserialize_with = "Topic::inner")]
+    pub topic: Name,
+    /// Each record becomes one job for each.
+    pub destinations: Vec<Name>,
+    #[serde(deserialize_with = "StartText::inner")]
+    pub start: Start,
+    /// Absent: the topic's name.
+    #[serde(default, deserialize_with = "FieldText::inner")]
+    pub source: Option<Field>,
+    /// Absent: the job's id.
+    #[serde(default, deserialize_with = "FieldText::inner")]
+    pub idempotency_key: Option<Field>,
+    /// For records that state none.
+    #[serde(default, deserialize_with = "MediaType::inner")]
+    pub content_type: Option<String>,
 }
 
 parsed_types! {
@@ -29,29 +38,13 @@ parsed_types! {
     MediaType(String) = media_type;
 }
 
-impl RouteKeys {
-    pub fn validate(self, settings: &Settings) -> Result<Route, KeyError> {
-        let topic = self.topic.ok_or_else(|| KeyError::new("topic", "it is required"))?;
-        if self.destinations.is_empty() {
-            return Err(KeyError::new("destinations", "it needs at least one destination"));
+impl Route {
+    pub fn validate(&self, settings: &Settings) -> Result<(), KeyError> {
+        for (index, name) in self.destinations.iter().enumerate() {
+            check_destination(name, settings).map_err(at(&format!("destinations[{index}]")))?;
+            ensure(!self.destinations[..index].contains(name), "destinations", format!("{name:?} is listed twice"))?;
         }
-        for (at, name) in self.destinations.iter().enumerate() {
-            check_destination(name, settings).map_err(|cause| KeyError::new(format!("destinations[{at}]"), cause))?;
-            if self.destinations[..at].contains(name) {
-                return Err(KeyError::new("destinations", format!("{name:?} is listed twice")));
-            }
-        }
-        let start = self.start.ok_or_else(|| {
-            KeyError::new("start", "it is required: \"latest\", \"earliest\" (the whole topic) or \"group:NAME\"")
-        })?;
-        Ok(Route {
-            topic: topic.0.into(),
-            destinations: self.destinations.into_iter().map(Name::from).collect(),
-            start: start.0,
-            source: self.source.map(|field| field.0),
-            idempotency_key: self.idempotency_key.map(|field| field.0),
-            content_type: self.content_type.map(|media_type| media_type.0),
-        })
+        ensure(!self.destinations.is_empty(), "destinations", "it needs at least one destination")
     }
 }
 
@@ -80,20 +73,6 @@ fn media_type(text: &str) -> Result<String, Invalid> {
         Some((kind, rest)) if !kind.is_empty() && !rest.is_empty() => Ok(text.to_owned()),
         _ => refuse!("{} is not a media type such as \"application/xml\"", quoted(text)),
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    pub topic: Name,
-    /// Each record becomes one job for each.
-    pub destinations: Vec<Name>,
-    pub start: Start,
-    /// Absent: the topic's name.
-    pub source: Option<Field>,
-    /// Absent: the job's id.
-    pub idempotency_key: Option<Field>,
-    /// For records that state none.
-    pub content_type: Option<String>,
 }
 
 /// Where reading begins in a partition for which the group has no offset yet.

@@ -3,20 +3,20 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use crate::keys::parsed;
-use crate::parse;
+use crate::destination::Count;
+use crate::{parse, parsed_types};
 
 /// These keys stand in `[director]`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DirectorLimits {
-    #[serde(deserialize_with = "size")]
+    #[serde(deserialize_with = "Size::inner")]
     pub payload_cache: u64,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "Count::inner")]
     pub max_jobs: u64,
-    #[serde(deserialize_with = "size")]
+    #[serde(deserialize_with = "Size::inner")]
     pub max_bytes: u64,
 }
 
@@ -30,9 +30,9 @@ impl Default for DirectorLimits {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cycling {
-    #[serde(deserialize_with = "age")]
+    #[serde(deserialize_with = "Age::inner")]
     pub cycle_after: Duration,
-    #[serde(deserialize_with = "size")]
+    #[serde(deserialize_with = "Size::inner")]
     pub cycle_size: u64,
 }
 
@@ -42,17 +42,10 @@ impl Default for Cycling {
     }
 }
 
-fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    parsed(deserializer, parse::size)
-}
-
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    parsed(deserializer, parse::whole(1..=u32::MAX.into()))
-}
-
-fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    parsed(deserializer, |text| match parse::duration(text)? {
+parsed_types! {
+    Size(u64) = parse::size;
+    Age(Duration) = |text| match parse::duration(text)? {
         age if age < Duration::from_secs(1) => parse::refuse!("must be at least 1s"),
         age => Ok(age),
-    })
+    };
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use centrifuge_schemas::keys::{KeyError, join};
+use centrifuge_schemas::keys::{KeyError, Result, at, join};
 use centrifuge_schemas::parse;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -15,27 +15,23 @@ use super::document::Document;
 pub type Identity = (Vec<u8>, Vec<u8>);
 
 /// The files that two keys of `table` name, each given with its name. Each needs the other.
-pub fn identity(
-    document: &mut Document,
-    table: &str,
-    pair: [(&str, Option<&str>); 2],
-) -> Result<Option<Identity>, KeyError> {
+pub fn identity(document: &mut Document, table: &str, pair: [(&str, Option<&str>); 2]) -> Result<Option<Identity>> {
     let mut read = |name, path| {
         let key = join(table, name);
-        document.file(&key, path).and_then(|bytes| pem(&bytes)).map_err(|cause| KeyError::new(key, cause))
+        document.file(&key, path).and_then(|bytes| pem(&bytes)).map_err(at(&key))
     };
     match pair {
         [(_, None), (_, None)] => Ok(None),
         [(certificate, Some(one)), (key, Some(other))] => Ok(Some((read(certificate, one)?, read(key, other)?))),
         [(given, Some(_)), (missing, None)] | [(missing, None), (given, Some(_))] => {
-            Err(KeyError::new(join(table, missing), format!("it is required with {given}")))
+            Err(KeyError::new(&join(table, missing), format!("it is required with {given}")))
         }
     }
 }
 
 /// The certificates in the file that `key` names, if it is given, as DER.
-pub fn file(document: &mut Document, key: &str, path: Option<&str>) -> Result<Option<Vec<Vec<u8>>>, KeyError> {
-    path.map(|path| roots(&document.file(key, path)?)).transpose().map_err(|cause| KeyError::new(key, cause))
+pub fn file(document: &mut Document, key: &str, path: Option<&str>) -> Result<Option<Vec<Vec<u8>>>> {
+    path.map(|path| roots(&document.file(key, path)?)).transpose().map_err(at(key))
 }
 
 /// The file as plain PEM text, however it was encoded.

@@ -3,10 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
 
 use centrifuge_schemas::destination::{self, DeliveryKeys, DestinationKeys};
-use centrifuge_schemas::keys::{KeyError, join};
+use centrifuge_schemas::keys::{Result, join};
 use centrifuge_schemas::settings::{Delivery, Settings};
 use ipnet::IpNet;
 
@@ -17,25 +16,20 @@ pub fn settings(
     delivery: DeliveryKeys,
     destinations: BTreeMap<String, DestinationKeys>,
     document: &mut Document,
-) -> Result<Settings, KeyError> {
-    let dev = document.source.dev;
+) -> Result<Settings> {
     let mut roots = |table: &str, path: &str| certificates::roots(&document.file(&join(table, "ca_file"), path)?);
     let delivery = delivery.validate(&Delivery::default(), &mut |path| roots("delivery", path));
-    let mut settings =
-        Settings { delivery: delivery.map_err(|error| error.within("delivery"))?, ..Settings::default() };
-    if dev {
-        allow_loopback(&mut settings.delivery);
-    }
+    let mut delivery = delivery.map_err(|error| error.within("delivery"))?;
+    let mut validated = BTreeMap::new();
     for (name, keys) in destinations {
         let table = join("destinations", &name);
-        let destination = keys.validate(&settings.delivery, &mut |path| roots(&table, path));
-        let mut destination = destination.map_err(|error| error.within(&table))?;
-        if dev {
-            allow_loopback(&mut destination.delivery);
-        }
-        settings.destinations.insert(destination::name("destinations", &name)?, Arc::new(destination));
+        let destination = keys.validate(&delivery, &mut |path| roots(&table, path));
+        validated.insert(destination::name("destinations", &name)?, destination.map_err(|error| error.within(&table))?);
     }
-    Ok(settings)
+    if document.source.dev {
+        validated.values_mut().map(|it| &mut it.delivery).chain([&mut delivery]).for_each(allow_loopback);
+    }
+    Ok(Settings { delivery, destinations: validated.into_iter().map(|(name, it)| (name, it.into())).collect() })
 }
 
 fn allow_loopback(delivery: &mut Delivery) {

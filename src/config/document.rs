@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-use centrifuge_schemas::keys::{self, KeyError, Kind};
-use centrifuge_schemas::{Secrets, parse};
+use centrifuge_schemas::keys::{self, KeyError, at, join};
+use centrifuge_schemas::{Secrets, parse, parsed_types};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-use super::expand::{Reference, expand};
+use super::expand::{expand, look_up};
 use super::files::Files;
 use super::overrides;
 use super::source::{ConfigError, DEFAULT_FILE, Source};
@@ -24,6 +24,8 @@ pub struct Document<'a> {
     /// Those that the outcome depends on, whether or not it is good.
     pub files: Files,
     pub digests: Digests,
+    /// Whether there is a file, and it has only white space and comments.
+    pub is_blank: bool,
     /// The variable that set each key.
     overridden: BTreeMap<String, &'a str>,
     /// Each key that has a `${…}`, and what that stood for.
@@ -32,11 +34,11 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(source: &'a Source) -> Self {
-        let (files, digests, overridden, filled_in) = Default::default();
-        Self { source, files, digests, overridden, filled_in }
+        let (files, digests, is_blank, overridden, filled_in) = Default::default();
+        Self { source, files, digests, is_blank, overridden, filled_in }
     }
 
-    /// Only keys within `wanted` get their values, so a command needs only the secrets that it uses. `""` is all keys.
+    /// Only the keys within `wanted` are read, so a command needs only the secrets that it uses. `""` is all keys.
     pub fn read<K: DeserializeOwned, T>(
         &mut self,
         wanted: &[&str],
@@ -44,7 +46,7 @@ impl<'a> Document<'a> {
     ) -> Result<T, ConfigError> {
         let root = self.load()?;
         let outcome = self.resolve("", &root, wanted).and_then(keys::read).and_then(|keys| validate(keys, self));
-        outcome.map_err(|error| self.explain(advise::<K>(error, &root)))
+        outcome.map_err(|error| self.explain(advise::<K>(error)))
     }
 
     /// The content of the file at `path`, which is the value of `key`.
@@ -56,16 +58,14 @@ impl<'a> Document<'a> {
 
     /// The file's TOML, with the environment's overrides.
     fn load(&mut self) -> Result<Value, ConfigError> {
-        let mut root = Value::Table(match self.source.path() {
-            Some(path) => {
-                let bytes = self.files.read(path).map_err(ConfigError)?;
-                parse_toml(&bytes).map_err(|cause| ConfigError(format!("{}: {cause}", path.display())))?
-            }
-            None => {
-                self.files.watch(Path::new(DEFAULT_FILE));
-                Table::new()
-            }
-        });
+        let mut root = Value::Table(Table::new());
+        if let Some(path) = self.source.path() {
+            let bytes = self.files.read(path).map_err(ConfigError)?;
+            let table = parse_toml(&bytes).map_err(|cause| ConfigError(format!("{}: {cause}", path.display())))?;
+            (self.is_blank, root) = (table.is_empty(), table.into());
+        } else {
+            self.files.watch(Path::new(DEFAULT_FILE));
+        }
         for (variable, text) in &self.source.variables {
             let key = overrides::apply(&mut root, variable, text);
             let key = key.map_err(|cause| ConfigError(format!("{variable}: {cause}")))?;
@@ -74,23 +74,28 @@ impl<'a> Document<'a> {
         Ok(root)
     }
 
-    /// Turns each single value into its final text. A key that is not wanted stays, as null, so that a misspelt one is
-    /// still refused.
+    /// Turns each single value into its final text. A key that is not wanted stays, as null, so that a misspelt
+    /// section is still refused.
     fn resolve(&mut self, key: &str, value: &Value, wanted: &[&str]) -> Result<Json, KeyError> {
         let text = match value {
+            _ if !wanted.iter().any(|other| overlap(key, other)) => return Ok(Json::Null),
+            // These sections have required keys, but a heading alone is the same as no section.
+            Value::Table(table) if table.is_empty() && matches!(key, "kafka" | "consul") => return Ok(Json::Null),
+            Value::Table(_) if key == "routes" => return Err(KeyError::new(key, "expected a list, as in [[routes]]")),
             Value::Table(table) => {
-                let entry = |(name, value): (&String, _)| {
-                    Ok((name.clone(), self.resolve(&keys::join(key, name), value, wanted)?))
-                };
+                let entry =
+                    |(name, value): (&String, _)| Ok((name.clone(), self.resolve(&join(key, name), value, wanted)?));
                 return table.iter().map(entry).collect();
             }
             Value::Array(list) => {
                 let element = |(index, value)| self.resolve(&format!("{key}[{index}]"), value, wanted);
                 return list.iter().enumerate().map(element).collect();
             }
-            _ if !wanted.iter().any(|outer| is_within(key, outer)) => return Ok(Json::Null),
-            Value::String(template) => expand(template, |reference| self.look_up(key, &reference))
-                .map_err(|cause| KeyError::new(key, cause))?,
+            Value::String(template) => {
+                let mut remember = |value: &String| self.filled_in.push((key.to_owned(), value.clone()));
+                let fill = |name: &str| look_up(name, self.source, &mut self.files).inspect(&mut remember);
+                expand(template, fill).map_err(at(key))?
+            }
             Value::Integer(number) => number.to_string(),
             Value::Float(number) => number.to_string(),
             Value::Boolean(truth) => truth.to_string(),
@@ -98,25 +103,6 @@ impl<'a> Document<'a> {
         };
         self.digest(key, &text);
         Ok(text.into())
-    }
-
-    fn look_up(&mut self, key: &str, reference: &Reference) -> Result<String, String> {
-        let value = match *reference {
-            Reference::Variable(name) => match self.source.variables.get(name) {
-                Some(value) if value.trim().is_empty() => Err(format!("the environment variable {name} is empty")),
-                Some(value) => Ok(value.trim_end_matches(['\r', '\n']).to_owned()),
-                None => Err(format!("the environment variable {name} is not set")),
-            },
-            Reference::File(path) => {
-                let bytes = self.files.read(&self.source.locate(path))?;
-                match parse::text(&bytes).map_err(|cause| format!("{path}: {cause}"))?.trim() {
-                    "" => Err(format!("the file {path} is empty")),
-                    text => Ok(text.to_owned()),
-                }
-            }
-        }?;
-        self.filled_in.push((key.to_owned(), value.clone()));
-        Ok(value)
     }
 
     /// A list has one digest for all its elements.
@@ -128,10 +114,11 @@ impl<'a> Document<'a> {
     }
 
     /// Says where the key was given: in a variable or in the file.
-    fn explain(&self, KeyError { key, cause, kind }: KeyError) -> ConfigError {
+    fn explain(&self, KeyError { key, cause, known }: KeyError) -> ConfigError {
         let cause = self.conceal(&key, cause);
         // A variable's name can lead through a key that does not exist, or through one that is no table.
-        let named_by = self.overridden.iter().find(|(inner, _)| kind != Kind::BadValue && is_within(inner, &key));
+        let is_bad_path = !known.is_empty() || cause == keys::NOT_SINGLE;
+        let named_by = self.overridden.iter().find(|(inner, _)| is_bad_path && is_within(inner, &key));
         let set_by = self.overridden.iter().rfind(|(outer, _)| is_within(&key, outer));
         ConfigError(match (named_by, set_by, self.source.path()) {
             (Some((_, variable)), ..) => format!("{variable}: {cause}"),
@@ -143,10 +130,14 @@ impl<'a> Document<'a> {
 
     /// A parser may quote what it was given, and what came from the environment or a file may be a secret.
     fn conceal(&self, key: &str, cause: String) -> String {
-        let related = self.filled_in.iter().filter(|(other, _)| is_within(key, other) || is_within(other, key));
+        let related = self.filled_in.iter().filter(|(other, _)| overlap(key, other));
         let parts = related.flat_map(|(_, value)| value.split([',', '\n'])).map(str::trim);
         Secrets::among(parts).cut_from(&cause)
     }
+}
+
+parsed_types! {
+    pub Filled(String) = filled;
 }
 
 pub fn filled(text: &str) -> Result<String, &'static str> {
@@ -156,6 +147,10 @@ pub fn filled(text: &str) -> Result<String, &'static str> {
 /// Whether `key` is `outer`, or stands in that table or list.
 fn is_within(key: &str, outer: &str) -> bool {
     outer.is_empty() || key.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+fn overlap(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
 }
 
 /// The parser's own report quotes the line, which may hold a secret; this one gives its place.
@@ -168,30 +163,24 @@ fn parse_toml(bytes: &[u8]) -> Result<Table, String> {
     })
 }
 
-/// Adds what only the whole file can tell about a key in the wrong place.
-fn advise<K: DeserializeOwned>(error: KeyError, root: &Value) -> KeyError {
-    let cause = match &error.kind {
-        Kind::UnexpectedTable if error.key == "routes" => "expected a list, as in [[routes]]".to_owned(),
-        Kind::Unknown(names) => {
-            let value = names.iter().try_fold(root, |table, name| table.get(name));
-            let homes = names.last().map(|name| homes::<K>(name)).unwrap_or_default();
-            if !homes.is_empty() {
-                format!("unknown key here; did you mean {}?", homes.join(" or "))
-            } else if error.key.starts_with("destinations.") && value.is_some_and(Value::is_table) {
-                format!("{} (A name with a dot in it needs quotes.)", error.cause)
-            } else {
-                return error;
-            }
-        }
-        _ => return error,
-    };
-    KeyError { cause, ..error }
-}
-
-/// The full names of the keys called `name`: at the top, in a section or in a destination.
-fn homes<K: DeserializeOwned>(name: &str) -> Vec<String> {
+/// Adds what serde cannot tell. An unknown key that is near none may belong at the top, in a section or in a
+/// destination.
+fn advise<K: DeserializeOwned>(mut error: KeyError) -> KeyError {
+    if error.key.ends_with("].start") && error.cause == keys::REQUIRED {
+        error.cause += ": \"latest\", \"earliest\" (the whole topic) or \"group:NAME\"";
+    }
+    if error.known.is_empty() || error.near().is_some() {
+        return error;
+    }
+    let name = error.key.rsplit('.').next().unwrap_or_default();
     let sections = keys::known::<K>(&[]).into_iter().map(|section| vec![section]);
     let tables = sections.chain([vec![], vec!["destinations", "NAME"]]);
     let homes = tables.filter(|table| keys::known::<K>(table).contains(&name));
-    homes.map(|table| keys::join(&table.join("."), name)).collect()
+    let homes: Vec<_> = homes.map(|table| join(&table.join("."), name)).collect();
+    if !homes.is_empty() {
+        error.cause = format!("unknown key here; did you mean {}?", homes.join(" or "));
+    } else if error.known == keys::known::<K>(&["destinations", "NAME"]) {
+        error.cause += " (A name with a dot in it needs quotes.)";
+    }
+    error
 }

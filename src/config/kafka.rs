@@ -3,59 +3,54 @@
 use std::collections::BTreeMap;
 
 use centrifuge_ingest::KafkaOptions;
-use centrifuge_schemas::keys::{KeyError, join};
+use centrifuge_schemas::keys::{KeyError, NOT_SINGLE, Result, at, ensure, join};
 use centrifuge_schemas::parsed_types;
-use centrifuge_schemas::route::{Route, RouteKeys, Topic};
+use centrifuge_schemas::route::{Route, Topic};
 use centrifuge_schemas::settings::Settings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::document::filled;
+use super::document::Filled;
 use super::source::Source;
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct KafkaKeys {
-    brokers: Option<Vec<Broker>>,
+    brokers: Vec<Broker>,
     topic: Option<Topic>,
     rejects_topic: Option<Topic>,
-    group: Option<Group>,
-    create_topics: Option<Truth>,
+    group: Option<Filled>,
+    create_topics: CreateTopics,
     properties: Map<String, Value>,
 }
 
 parsed_types! {
     Broker(String) = broker;
-    Group(String) = filled;
-    Truth(bool) = truth;
+    CreateTopics(bool) = truth, default true;
 }
 
 impl KafkaKeys {
-    /// `None` if the section has no keys.
-    pub fn validate(self, cluster: &str, source: &Source) -> Result<Option<KafkaOptions>, KeyError> {
-        if self == Self::default() {
-            return Ok(None);
-        }
-        let brokers: Vec<_> = self.brokers.into_iter().flatten().map(|broker| broker.0).collect();
-        if brokers.is_empty() {
-            return Err(KeyError::new("kafka.brokers", "it is required in [kafka]"));
-        }
+    pub fn validate(self, cluster: &str, source: &Source) -> Result<KafkaOptions> {
+        let brokers: Vec<_> = self.brokers.into_iter().map(|broker| broker.0).collect();
+        ensure(!brokers.is_empty(), "kafka.brokers", "it is required in [kafka]")?;
         let mut properties = BTreeMap::new();
-        flatten(self.properties, "", source, &mut properties)?;
-        centrifuge_ingest::check_properties(&properties).map_err(|cause| KeyError::new("kafka.properties", cause))?;
+        for (name, value) in self.properties {
+            add_property(&mut properties, name, value, source)?;
+        }
+        let without_key = |error: String| error.trim_start_matches("kafka.properties: ").to_owned();
+        let checked = centrifuge_ingest::check_properties(&properties);
+        checked.map_err(|error| KeyError::new("kafka.properties", without_key(error.to_string())))?;
         let options = KafkaOptions {
             brokers: brokers.join(","),
             topic: self.topic.map_or_else(|| format!("{cluster}.jobs"), |topic| topic.0),
             rejects_topic: self.rejects_topic.map_or_else(|| format!("{cluster}.rejects"), |topic| topic.0),
             group: self.group.map_or_else(|| cluster.to_owned(), |group| group.0),
-            create_topics: self.create_topics.is_none_or(|truth| truth.0),
+            create_topics: self.create_topics.0,
             properties,
         };
-        if options.topic == options.rejects_topic {
-            let cause = "it is the jobs topic, so a bad record would come back for ever";
-            return Err(KeyError::new("kafka.rejects_topic", cause));
-        }
-        Ok(Some(options))
+        let cause = "it is the jobs topic, so a bad record would come back for ever";
+        ensure(options.topic != options.rejects_topic, "kafka.rejects_topic", cause)?;
+        Ok(options)
     }
 }
 
@@ -78,52 +73,29 @@ fn truth(text: &str) -> Result<bool, String> {
 }
 
 /// To TOML an unquoted `security.protocol` is two tables, and to librdkafka one name.
-fn flatten(
-    table: Map<String, Value>,
-    prefix: &str,
-    source: &Source,
-    properties: &mut BTreeMap<String, String>,
-) -> Result<(), KeyError> {
-    for (name, value) in table {
-        let name = format!("{prefix}{name}");
-        let key = join("kafka.properties", &name);
-        let text = match value {
-            Value::Object(inner) => {
-                flatten(inner, &format!("{name}."), source, properties)?;
-                continue;
-            }
-            Value::String(text) if !name.ends_with(".location") || matches!(&*text, "" | "probe") => text,
-            Value::String(path) => source.locate(&path).display().to_string(),
-            _ => return Err(KeyError::new(key, "expected a single value, but found a list")),
-        };
-        if properties.insert(name, text).is_some() {
-            return Err(KeyError::new(key, "the property is given twice"));
+fn add_property(all: &mut BTreeMap<String, String>, name: String, value: Value, source: &Source) -> Result<()> {
+    let key = join("kafka.properties", &name);
+    let text = match value {
+        Value::Object(table) => {
+            let add = |(inner, value)| add_property(all, format!("{name}.{inner}"), value, source);
+            return table.into_iter().try_for_each(add);
         }
+        Value::String(text) if !name.ends_with(".location") || matches!(&*text, "" | "probe") => text,
+        Value::String(path) => source.locate(&path).display().to_string(),
+        _ => return Err(KeyError::new(&key, NOT_SINGLE)),
+    };
+    ensure(all.insert(name, text).is_none(), &key, "the property is given twice")
+}
+
+pub fn validate_routes(routes: &[Route], kafka: Option<&KafkaOptions>, settings: &Settings) -> Result<()> {
+    for (index, route) in routes.iter().enumerate() {
+        let table = format!("routes[{index}]");
+        let kafka = kafka.ok_or("a route needs kafka.brokers").map_err(at(&table))?;
+        route.validate(settings).map_err(|error| error.within(&table))?;
+        let is_own = *route.topic == kafka.topic || *route.topic == kafka.rejects_topic;
+        ensure(!is_own, &join(&table, "topic"), "Centrifuge's own jobs and rejects topics cannot be routed")?;
+        let is_first = routes[..index].iter().all(|earlier| earlier.topic != route.topic);
+        ensure(is_first, &join(&table, "topic"), "it has a route already; list all its destinations in that one")?;
     }
     Ok(())
-}
-
-pub fn routes(all: Vec<RouteKeys>, kafka: Option<&KafkaOptions>, settings: &Settings) -> Result<Vec<Route>, KeyError> {
-    let mut routes = Vec::new();
-    for (index, keys) in all.into_iter().enumerate() {
-        routes.push(route(keys, kafka, settings, &routes).map_err(|error| error.within(&format!("routes[{index}]")))?);
-    }
-    Ok(routes)
-}
-
-fn route(
-    keys: RouteKeys,
-    kafka: Option<&KafkaOptions>,
-    settings: &Settings,
-    earlier: &[Route],
-) -> Result<Route, KeyError> {
-    let kafka = kafka.ok_or_else(|| KeyError::new("", "a route needs kafka.brokers"))?;
-    let route = keys.validate(settings)?;
-    if *route.topic == kafka.topic || *route.topic == kafka.rejects_topic {
-        return Err(KeyError::new("topic", "Centrifuge's own jobs and rejects topics cannot be routed"));
-    }
-    if earlier.iter().any(|other| other.topic == route.topic) {
-        return Err(KeyError::new("topic", "it has a route already; list all its destinations in that one"));
-    }
-    Ok(route)
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use centrifuge_cluster::Tokens;
-use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::keys::{Result, at, ensure};
 use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::sizing::DirectorLimits;
 use rustls::ServerConfig;
@@ -14,66 +14,56 @@ use super::certificates::{self, Identity};
 use super::document::Document;
 
 parsed_types! {
-    ApiListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7070).into();
-    RpcListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7071).into();
+    pub ApiListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7070).into();
+    pub RpcListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7071).into();
     pub Token(String) = token;
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ApiKeys {
-    listen: ApiListener,
-    token: Option<Token>,
+pub struct Api {
+    pub listen: ApiListener,
+    #[serde(deserialize_with = "Token::inner")]
+    pub token: Option<String>,
     accepted_tokens: Vec<Token>,
     tls_cert: Option<String>,
     tls_key: Option<String>,
-}
-
-impl ApiKeys {
-    pub fn validate(self, document: &mut Document) -> Result<Api, KeyError> {
-        let certificates = certificates::file(document, "api.tls_cert", self.tls_cert.as_deref())?.unwrap_or_default();
-        Ok(Api { listen: self.listen.0, token: self.token.map(|token| token.0), certificates })
-    }
-
-    pub fn access(&self, document: &mut Document) -> Result<Access, KeyError> {
-        let others: Vec<_> = self.accepted_tokens.iter().map(|token| token.0.clone()).collect();
-        let tokens = match &self.token {
-            Some(own) => Tokens::new(own.0.clone(), &others),
-            None if others.is_empty() => Tokens::default(),
-            None => return Err(KeyError::new("api.token", "it is required with accepted_tokens")),
-        };
-        let identity = identity(document, "api", self.tls_cert.as_deref(), self.tls_key.as_deref())?;
-        Ok(Access { tokens, tls: identity.map(|(_, server)| Arc::new(server)) })
-    }
-}
-
-/// What a caller of the API needs.
-#[derive(Clone)]
-pub struct Api {
-    pub listen: SocketAddr,
-    pub token: Option<String>,
     /// Those of `tls_cert`, as DER. With any, the listener speaks HTTPS.
+    #[serde(skip)]
     pub certificates: Vec<Vec<u8>>,
 }
 
 impl Api {
+    /// Checks as much as a caller of the API needs.
+    pub(super) fn validate(self, document: &mut Document) -> Result<Self> {
+        let certificates = certificates::file(document, "api.tls_cert", self.tls_cert.as_deref())?;
+        Ok(Self { certificates: certificates.unwrap_or_default(), ..self })
+    }
+
+    pub(super) fn access(&self, document: &mut Document) -> Result<Access> {
+        let others: Vec<_> = self.accepted_tokens.iter().map(|token| token.0.clone()).collect();
+        ensure(self.token.is_some() || others.is_empty(), "api.token", "it is required with accepted_tokens")?;
+        let tokens = self.token.clone().map(|own| Tokens::new(own, &others)).unwrap_or_default();
+        let tls = tls(document, "api", [&self.tls_cert, &self.tls_key])?.map(|(_, server)| Arc::new(server));
+        Ok(Access { tokens, tls })
+    }
+
     pub fn scheme(&self) -> &'static str {
         scheme(!self.certificates.is_empty())
     }
 
     /// How a client on this machine reaches it.
     pub fn url(&self) -> String {
-        let host = match self.listen.ip() {
+        let host = match self.listen.0.ip() {
             IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
             host => host,
         };
-        format!("{}://{}", self.scheme(), SocketAddr::new(host, self.listen.port()))
+        format!("{}://{}", self.scheme(), SocketAddr::new(host, self.listen.0.port()))
     }
 }
 
-/// The rest of `[api]`, which only a process that listens needs.
-#[derive(Clone)]
+/// What only a process that listens needs of `[api]`.
 pub struct Access {
     pub tokens: Tokens,
     pub tls: Option<Arc<ServerConfig>>,
@@ -99,44 +89,35 @@ fn token(text: &str) -> Result<String, &'static str> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct DirectorKeys {
-    listen: RpcListener,
+pub struct Director {
+    pub listen: RpcListener,
     advertise: Option<String>,
     tls_cert: Option<String>,
     tls_key: Option<String>,
     tls_ca: Option<String>,
     #[serde(rename = "..")]
-    limits: DirectorLimits,
-}
-
-impl DirectorKeys {
-    pub fn validate(self, document: &mut Document) -> Result<Director, KeyError> {
-        let identity = identity(document, "director", self.tls_cert.as_deref(), self.tls_key.as_deref())?;
-        let advertise = self.advertise.map(|text| advertised(&text, scheme(identity.is_some()))).transpose();
-        Ok(Director {
-            listen: self.listen.0,
-            advertise: advertise.map_err(|cause| KeyError::new("director.advertise", cause))?,
-            limits: self.limits,
-            identity: identity.map(|(pem, _)| pem),
-            ca: certificates::file(document, "director.tls_ca", self.tls_ca.as_deref())?,
-        })
-    }
-}
-
-pub struct Director {
-    pub listen: SocketAddr,
-    advertise: Option<(String, Option<u16>)>,
     pub limits: DirectorLimits,
+    #[serde(skip)]
+    advertised: Option<(String, Option<u16>)>,
+    #[serde(skip)]
     pub identity: Option<Identity>,
     /// The certificates of `tls_ca`, as DER.
+    #[serde(skip)]
     pub ca: Option<Vec<Vec<u8>>>,
 }
 
 impl Director {
+    pub(super) fn validate(self, document: &mut Document) -> Result<Self> {
+        let identity = tls(document, "director", [&self.tls_cert, &self.tls_key])?.map(|(pem, _)| pem);
+        let ca = certificates::file(document, "director.tls_ca", self.tls_ca.as_deref())?;
+        let advertised = self.advertise.as_ref().map(|text| advertised(text, scheme(identity.is_some())));
+        Ok(Self { advertised: advertised.transpose().map_err(at("director.advertise"))?, identity, ca, ..self })
+    }
+
     /// The URL at which others reach a Director that is bound to `bound`; `None` if that cannot be told.
     pub fn address(&self, bound: SocketAddr) -> Option<String> {
         let scheme = scheme(self.identity.is_some());
-        match &self.advertise {
+        match &self.advertised {
             Some((host, port)) => Some(format!("{scheme}://{host}:{}", port.unwrap_or(bound.port()))),
             None => (!bound.ip().is_unspecified()).then(|| format!("{scheme}://{bound}")),
         }
@@ -147,15 +128,11 @@ fn scheme(tls: bool) -> &'static str {
     if tls { "https" } else { "http" }
 }
 
-fn identity(
-    document: &mut Document,
-    table: &str,
-    tls_cert: Option<&str>,
-    tls_key: Option<&str>,
-) -> Result<Option<(Identity, ServerConfig)>, KeyError> {
-    let pair = [("tls_cert", tls_cert), ("tls_key", tls_key)];
+/// Reads a listener's `tls_cert` and `tls_key`.
+fn tls(document: &mut Document, table: &str, paths: [&Option<String>; 2]) -> Result<Option<(Identity, ServerConfig)>> {
+    let pair = [("tls_cert", paths[0].as_deref()), ("tls_key", paths[1].as_deref())];
     let Some((certificate, key)) = certificates::identity(document, table, pair)? else { return Ok(None) };
-    let server = certificates::server(&certificate, &key).map_err(|cause| KeyError::new(table, cause))?;
+    let server = certificates::server(&certificate, &key).map_err(at(table))?;
     Ok(Some(((certificate, key), server)))
 }
 

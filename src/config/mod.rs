@@ -3,8 +3,8 @@
 //! Reading it has three steps:
 //!
 //! 1. [`document`] parses the TOML, applies the environment's [`overrides`], and [`expand`]s each `${…}`.
-//! 2. serde fills [`root::RootKeys`], which holds a `…Keys` struct for each section. A field's type checks its value.
-//! 3. Each section's `validate` checks what spans keys, reads the files that they name, and gives what the program uses.
+//! 2. serde fills the struct in [`root`], which has a struct for each section. A field's type checks its value.
+//! 3. Each section's `validate` checks what spans keys, and reads the files that they name.
 //!
 //! A new key is a field of its section's struct. [`reload`] says which keys apply without a restart.
 

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use centrifuge_schemas::keys::parsed;
 use centrifuge_schemas::{parse, parsed_types};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
@@ -43,6 +42,19 @@ pub struct TracingKeys {
 parsed_types! {
     HttpUrl(Url) = parse::endpoint;
     Ratio(f64) = ratio;
+    IsJson(bool) = |text| match text.to_lowercase().as_str() {
+        "text" => Ok(false),
+        "json" => Ok(true),
+        _ => Err(format!("{text:?} is neither text nor json")),
+    };
+    Level(LevelFilter) = |text| match text.to_lowercase().as_str() {
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        "trace" => Ok(LevelFilter::TRACE),
+        _ => Err(format!("{text:?} is not one of error, warn, info, debug and trace")),
+    };
 }
 
 impl TracingKeys {
@@ -66,9 +78,9 @@ impl TracingKeys {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
-    #[serde(rename = "format", deserialize_with = "is_json")]
+    #[serde(rename = "format", deserialize_with = "IsJson::inner")]
     pub json: bool,
-    #[serde(deserialize_with = "level")]
+    #[serde(deserialize_with = "Level::inner")]
     pub level: LevelFilter,
 }
 
@@ -81,23 +93,4 @@ impl Default for Log {
 impl Log {
     /// For commands that report: their result says the rest.
     pub const WARNINGS: Self = Self { json: false, level: LevelFilter::WARN };
-}
-
-fn is_json<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    parsed(deserializer, |text| match text.to_lowercase().as_str() {
-        "text" => Ok(false),
-        "json" => Ok(true),
-        _ => Err(format!("{text:?} is neither text nor json")),
-    })
-}
-
-fn level<'de, D: Deserializer<'de>>(deserializer: D) -> Result<LevelFilter, D::Error> {
-    parsed(deserializer, |text| match text.to_lowercase().as_str() {
-        "error" => Ok(LevelFilter::ERROR),
-        "warn" | "warning" => Ok(LevelFilter::WARN),
-        "info" => Ok(LevelFilter::INFO),
-        "debug" => Ok(LevelFilter::DEBUG),
-        "trace" => Ok(LevelFilter::TRACE),
-        _ => Err(format!("{text:?} is not one of error, warn, info, debug and trace")),
-    })
 }

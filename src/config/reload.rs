@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Tokens;
-use centrifuge_schemas::parse;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -70,7 +68,7 @@ impl Reloader {
             digests: config.digests.clone(),
             exposed: config.exposed_listener(),
             settings: watch::Sender::new(config.settings.clone()),
-            retiring: watch::Sender::new(config.jobdb.retiring.clone()),
+            retiring: watch::Sender::new(config.jobdb.retiring.iter().cloned().collect()),
             tokens: watch::Sender::new(config.access.tokens.clone()),
             tls: watch::Sender::new(config.access.tls.clone()),
             refusal: watch::Sender::new(None),
@@ -147,7 +145,7 @@ impl Reloader {
     fn apply(&self, config: Config) {
         let destinations = config.settings.destinations.len();
         let changed = replace(&self.settings, config.settings)
-            | replace(&self.retiring, config.jobdb.retiring)
+            | replace(&self.retiring, config.jobdb.retiring.into_iter().collect())
             | replace(&self.tokens, config.access.tokens);
         self.tls.send_replace(config.access.tls);
         info!(destinations, changed, "reloaded the config");
@@ -178,25 +176,16 @@ pub(super) async fn settled_change(read: &Files) {
     }
 }
 
+/// An empty config is valid and would remove every destination, but it is what a failed write leaves, and what a pipe
+/// gives the second time.
 fn read_again(source: &Source) -> (Result<Config, ConfigError>, Files) {
-    // An empty config is valid and would remove every destination, but it is what a failed write leaves, and what a
-    // pipe gives the second time.
-    if let Some(path) = source.path() {
-        let mut files = Files::default();
-        files.watch(path);
-        if path.metadata().is_ok_and(|file| !file.is_file()) || has_no_keys(path) {
-            let cause = format!("{} is empty, or not a file that can be read again", path.display());
-            return (Err(ConfigError(cause)), files);
-        }
-    }
     let mut document = Document::new(source);
-    (Config::from_document(&mut document), document.files)
-}
-
-/// Only white space and comments. A file that cannot be read is left to the parser, which names the cause.
-fn has_no_keys(path: &Path) -> bool {
-    let blank = |line: &str| line.trim_start().chars().next().is_none_or(|first| first == '#');
-    std::fs::read(path).is_ok_and(|bytes| parse::text(&bytes).is_ok_and(|text| text.lines().all(blank)))
+    let Some(path) = source.path() else { return (Config::from_document(&mut document), document.files) };
+    document.files.watch(path);
+    let is_special = path.metadata().is_ok_and(|file| !file.is_file());
+    let outcome = (!is_special).then(|| Config::from_document(&mut document)).filter(|_| !document.is_blank);
+    let refusal = || Err(ConfigError(format!("{} is empty, or not a file that can be read again", path.display())));
+    (outcome.unwrap_or_else(refusal), document.files)
 }
 
 fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {

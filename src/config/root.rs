@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use centrifuge_ingest::KafkaOptions;
 use centrifuge_schemas::destination::{DeliveryKeys, DestinationKeys};
-use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::keys::{KeyError, ensure};
 use centrifuge_schemas::parsed_types;
-use centrifuge_schemas::route::{Route, RouteKeys};
+use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use serde::Deserialize;
 
@@ -17,28 +17,28 @@ use super::delivery;
 use super::document::{Digests, Document, filled};
 use super::files::Files;
 use super::kafka::{self, KafkaKeys};
-use super::listeners::{Access, Api, ApiKeys, Director, DirectorKeys};
+use super::listeners::{Access, Api, Director};
 use super::observability::{Log, Tracing, TracingKeys};
-use super::services::{Archive, ArchiveKeys, CatalogKeys, Consul, ConsulKeys, JobDbKeys, JobDbs};
+use super::services::{Archive, Catalog, Consul, JobDbs};
 use super::source::{ConfigError, Source};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct RootKeys {
+struct RootKeys {
     cluster: Cluster,
     data_dir: DataDir,
-    api: ApiKeys,
-    catalog: CatalogKeys,
-    kafka: KafkaKeys,
-    jobdb: JobDbKeys,
-    consul: ConsulKeys,
-    director: DirectorKeys,
-    archive: ArchiveKeys,
+    api: Api,
+    catalog: Catalog,
+    kafka: Option<KafkaKeys>,
+    jobdb: JobDbs,
+    consul: Option<Consul>,
+    director: Director,
+    archive: Archive,
     tracing: TracingKeys,
     log: Log,
     delivery: DeliveryKeys,
     destinations: BTreeMap<String, DestinationKeys>,
-    routes: Vec<RouteKeys>,
+    routes: Vec<Route>,
 }
 
 parsed_types! {
@@ -87,19 +87,20 @@ impl Config {
         let source = document.source;
         let (cluster, data_dir) = (keys.cluster.0, source.locate(&keys.data_dir.0));
         let settings = delivery::settings(keys.delivery, keys.destinations, document)?;
-        let kafka = keys.kafka.validate(&cluster, source)?;
-        let has_archive = keys.archive.url.is_some();
+        let kafka = keys.kafka.map(|kafka| kafka.validate(&cluster, source)).transpose()?;
+        kafka::validate_routes(&keys.routes, kafka.as_ref(), &settings)?;
+        let has_archive = !keys.archive.url.is_empty();
         let config = Self {
             access: keys.api.access(document)?,
             api: keys.api.validate(document)?,
             jobdb: keys.jobdb.validate(&cluster)?,
             catalog_url: keys.catalog.validate(&cluster)?,
-            consul: keys.consul.validate(document)?,
+            consul: keys.consul.map(|consul| consul.validate(document)).transpose()?,
             director: keys.director.validate(document)?,
             archive: keys.archive.validate(&data_dir, &cluster, source)?,
             tracing: keys.tracing.validate(source),
             log: keys.log,
-            routes: kafka::routes(keys.routes, kafka.as_ref(), &settings)?,
+            routes: keys.routes,
             settings: Arc::new(settings),
             kafka,
             cluster,
@@ -111,14 +112,11 @@ impl Config {
             let cause = format!("it is required, because {key} ({address}) is not on loopback");
             return Err(KeyError::new("api.token", cause));
         }
-        if !config.jobdb.servers.is_empty() && !has_archive {
-            let cause = "it is required with jobdb.servers: an archive on this machine's disk would be lost with it";
-            return Err(KeyError::new("archive.url", cause));
-        }
-        if config.consul.is_some() && config.jobdb.servers.is_empty() {
-            let cause = "it is required with consul.url: a fleet cannot share SQLite files";
-            return Err(KeyError::new("jobdb.servers", cause));
-        }
+        let on_mysql = !config.jobdb.servers.is_empty();
+        let cause = "it is required with jobdb.servers: an archive on this machine's disk would be lost with it";
+        ensure(!on_mysql || has_archive, "archive.url", cause)?;
+        let cause = "it is required with consul.url: a fleet cannot share SQLite files";
+        ensure(on_mysql || config.consul.is_none(), "jobdb.servers", cause)?;
         Ok(config)
     }
 
@@ -133,7 +131,7 @@ impl Config {
 
     /// A listener that is not on loopback, and its key.
     pub(super) fn exposed_listener(&self) -> Option<(&'static str, SocketAddr)> {
-        let listeners = [("api.listen", self.api.listen), ("director.listen", self.director.listen)];
+        let listeners = [("api.listen", self.api.listen.0), ("director.listen", self.director.listen.0)];
         listeners.into_iter().find(|(_, address)| !address.ip().to_canonical().is_loopback())
     }
 }
@@ -155,7 +153,8 @@ pub struct Publishing {
 impl Publishing {
     pub fn read(source: &Source) -> Result<Self, ConfigError> {
         Document::new(source).read(&[API_CLIENT, &["cluster", "kafka"]].concat(), |keys: RootKeys, document| {
-            Ok(Self { api: keys.api.validate(document)?, kafka: keys.kafka.validate(&keys.cluster.0, source)? })
+            let kafka = keys.kafka.map(|kafka| kafka.validate(&keys.cluster.0, source)).transpose()?;
+            Ok(Self { api: keys.api.validate(document)?, kafka })
         })
     }
 }

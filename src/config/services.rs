@@ -1,13 +1,12 @@
 //! `[jobdb]`, `[catalog]`, `[consul]` and `[archive]`.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use centrifuge_cluster::registry::ConsulRegistry;
 use centrifuge_cluster::tls::Trust;
 use centrifuge_schemas::destination::UrlText;
-use centrifuge_schemas::keys::KeyError;
+use centrifuge_schemas::keys::{Result, at, ensure};
 use centrifuge_schemas::parse::{self, Invalid};
 use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::sizing::Cycling;
@@ -18,13 +17,13 @@ use serde::Deserialize;
 use url::Url;
 
 use super::certificates;
-use super::document::{Document, filled};
+use super::document::{Document, Filled};
 use super::listeners::Token;
 use super::source::Source;
 
 parsed_types! {
     /// Each is a database; no fleet starts more Directors at once.
-    Spares(usize) = parse::whole(1..=100), default 2;
+    pub Spares(usize) = parse::whole(1..=100), default 2;
     ServiceUrl(Url) = service_url;
 }
 
@@ -35,114 +34,85 @@ pub fn service_url(text: &str) -> Result<Url, Invalid> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct JobDbKeys {
-    servers: Vec<String>,
-    retiring: Vec<String>,
-    spares: Spares,
-    #[serde(rename = "..")]
-    cycling: Cycling,
-}
-
-impl JobDbKeys {
-    pub fn validate(self, cluster: &str) -> Result<JobDbs, KeyError> {
-        let name = |url: &str| MysqlServer::new(url, cluster).map(|server| server.name().to_owned());
-        let mut names = Vec::new();
-        for (index, url) in self.servers.iter().enumerate() {
-            let name = name(url).map_err(|cause| KeyError::new(format!("jobdb.servers[{index}]"), cause))?;
-            if names.contains(&name) {
-                return Err(KeyError::new("jobdb.servers", format!("{name} is listed twice")));
-            }
-            names.push(name);
-        }
-        let mut retiring = BTreeSet::new();
-        for (index, text) in self.retiring.into_iter().enumerate() {
-            let url = if text.contains("://") { text } else { format!("mysql://{text}") };
-            let Some(name) = name(&url).ok().filter(|name| names.contains(name)) else {
-                let cause = match names.join(", ").as_str() {
-                    "" => "it is not in jobdb.servers, which is empty".to_owned(),
-                    all => format!("it is not one of jobdb.servers ({all}); a server stays there until it is empty"),
-                };
-                return Err(KeyError::new(format!("jobdb.retiring[{index}]"), cause));
-            };
-            retiring.insert(name);
-        }
-        if !retiring.is_empty() && retiring.len() == names.len() {
-            let cause = "every server is retiring; add another to jobdb.servers first";
-            return Err(KeyError::new("jobdb.retiring", cause));
-        }
-        Ok(JobDbs { servers: self.servers, retiring, cycling: self.cycling, spares: self.spares.0 })
-    }
-}
-
 pub struct JobDbs {
     /// MySQL URLs, with their passwords. None means SQLite.
     pub servers: Vec<String>,
     /// The `host:port` of servers that are being emptied.
-    pub retiring: BTreeSet<String>,
+    pub retiring: Vec<String>,
+    pub spares: Spares,
+    #[serde(rename = "..")]
     pub cycling: Cycling,
-    pub spares: usize,
+}
+
+impl JobDbs {
+    pub(super) fn validate(mut self, cluster: &str) -> Result<Self> {
+        let name = |url: &str| MysqlServer::new(url, cluster).map(|server| server.name().to_owned());
+        let mut names = Vec::new();
+        for (index, url) in self.servers.iter().enumerate() {
+            let name = name(url).map_err(at(&format!("jobdb.servers[{index}]")))?;
+            ensure(!names.contains(&name), "jobdb.servers", format!("{name} is listed twice"))?;
+            names.push(name);
+        }
+        let unlisted = match names.join(", ").as_str() {
+            "" => "it is not in jobdb.servers, which is empty".to_owned(),
+            all => format!("it is not one of jobdb.servers ({all}); a server stays there until it is empty"),
+        };
+        for (index, text) in self.retiring.iter_mut().enumerate() {
+            let url = if text.contains("://") { text.clone() } else { format!("mysql://{text}") };
+            let listed = name(&url).ok().filter(|name| names.contains(name));
+            *text = listed.ok_or(&unlisted).map_err(at(&format!("jobdb.retiring[{index}]")))?;
+        }
+        let one_stays = names.is_empty() || names.iter().any(|name| !self.retiring.contains(name));
+        ensure(one_stays, "jobdb.retiring", "every server is retiring; add another to jobdb.servers first")?;
+        Ok(self)
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct CatalogKeys {
+pub struct Catalog {
     url: Option<String>,
 }
 
-impl CatalogKeys {
+impl Catalog {
     /// The MySQL URL, with its password, of the server that is to hold the catalog.
-    pub fn validate(self, cluster: &str) -> Result<Option<String>, KeyError> {
-        let checked = self.url.map(|url| MysqlServer::new(&url, cluster).map(|_| url));
-        checked.transpose().map_err(|cause| KeyError::new("catalog.url", cause))
+    pub fn validate(self, cluster: &str) -> Result<Option<String>> {
+        self.url.map(|url| MysqlServer::new(&url, cluster).map(|_| url)).transpose().map_err(at("catalog.url"))
     }
 }
 
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
-pub struct ConsulKeys {
-    url: Option<ServiceUrl>,
-    token: Option<Token>,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Consul {
+    #[serde(deserialize_with = "ServiceUrl::inner")]
+    pub url: Url,
+    #[serde(default, deserialize_with = "Token::inner")]
+    token: Option<String>,
     ca_file: Option<String>,
     client_cert: Option<String>,
     client_key: Option<String>,
-}
-
-impl ConsulKeys {
-    /// `None` if the section has no keys.
-    pub fn validate(self, document: &mut Document) -> Result<Option<Consul>, KeyError> {
-        let url = match &self.url {
-            Some(url) => url.0.clone(),
-            None if self == Self::default() => return Ok(None),
-            None => return Err(KeyError::new("consul.url", "it is required with the other keys of [consul]")),
-        };
-        let tls = (url.scheme() == "https").then(|| self.tls(document)).transpose()?;
-        if tls.is_none() && self.ca_file.or(self.client_cert).or(self.client_key).is_some() {
-            return Err(KeyError::new("consul.url", "with ca_file or client_cert it must start with https://"));
-        }
-        Ok(Some(Consul { url, token: self.token.map(|token| token.0), tls }))
-    }
-
-    fn tls(&self, document: &mut Document) -> Result<ClientConfig, KeyError> {
-        let roots = certificates::file(document, "consul.ca_file", self.ca_file.as_deref())?;
-        let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
-        let mut tls = trust.and_then(Trust::http1_client).map_err(|cause| KeyError::new("consul.ca_file", cause))?;
-        let pair = [("client_cert", self.client_cert.as_deref()), ("client_key", self.client_key.as_deref())];
-        if let Some((certificate, key)) = certificates::identity(document, "consul", pair)? {
-            let identity = certificates::client(&certificate, &key).map_err(|cause| KeyError::new("consul", cause))?;
-            tls.client_auth_cert_resolver = Arc::new(identity);
-        }
-        Ok(tls)
-    }
-}
-
-pub struct Consul {
-    pub url: Url,
-    token: Option<String>,
     /// `None` for plain HTTP.
+    #[serde(skip)]
     tls: Option<ClientConfig>,
 }
 
 impl Consul {
+    pub(super) fn validate(self, document: &mut Document) -> Result<Self> {
+        let pair = [("client_cert", self.client_cert.as_deref()), ("client_key", self.client_key.as_deref())];
+        if self.url.scheme() != "https" {
+            let has_no_files = self.ca_file.is_none() && pair.iter().all(|(_, path)| path.is_none());
+            ensure(has_no_files, "consul.url", "with ca_file or client_cert it must start with https://")?;
+            return Ok(self);
+        }
+        let roots = certificates::file(document, "consul.ca_file", self.ca_file.as_deref())?;
+        let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
+        let mut tls = trust.and_then(Trust::http1_client).map_err(at("consul.ca_file"))?;
+        if let Some((certificate, key)) = certificates::identity(document, "consul", pair)? {
+            tls.client_auth_cert_resolver = Arc::new(certificates::client(&certificate, &key).map_err(at("consul"))?);
+        }
+        Ok(Self { tls: Some(tls), ..self })
+    }
+
     pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
         ConsulRegistry::new(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
     }
@@ -150,34 +120,25 @@ impl Consul {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ArchiveKeys {
-    pub url: Option<String>,
-    endpoint: Option<UrlText>,
-}
-
-impl ArchiveKeys {
-    pub fn validate(self, data_dir: &Path, cluster: &str, source: &Source) -> Result<Archive, KeyError> {
-        let url = match self.url {
-            None => data_dir.join("archive").join(cluster).display().to_string(),
-            Some(url) if url.contains("://") => url,
-            Some(folder) => {
-                let folder = filled(&folder).map_err(|cause| KeyError::new("archive.url", cause))?;
-                source.locate(&folder).display().to_string()
-            }
-        };
-        let archive = Archive { url, endpoint: self.endpoint.map(|endpoint| endpoint.0) };
-        archive.open().map_err(|cause| KeyError::new("archive.url", cause))?;
-        Ok(archive)
-    }
-}
-
 pub struct Archive {
-    /// A store's URL, or a folder.
+    /// A store's URL, or a folder. If it is left out, it is empty until it is validated.
+    #[serde(deserialize_with = "Filled::inner")]
     pub url: String,
-    pub endpoint: Option<String>,
+    #[serde(deserialize_with = "UrlText::inner")]
+    endpoint: Option<String>,
 }
 
 impl Archive {
+    pub(super) fn validate(mut self, data_dir: &Path, cluster: &str, source: &Source) -> Result<Self> {
+        if self.url.is_empty() {
+            self.url = data_dir.join("archive").join(cluster).display().to_string();
+        } else if !self.url.contains("://") {
+            self.url = source.locate(&self.url).display().to_string();
+        }
+        self.open().map_err(at("archive.url"))?;
+        Ok(self)
+    }
+
     pub fn open(&self) -> centrifuge_storage::Result<Arc<dyn archive::Archive>> {
         archive::open(&self.url, self.endpoint.as_deref())
     }

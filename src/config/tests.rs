@@ -152,7 +152,7 @@ fn variables_override_keys() {
     ];
     let config = Folder::new(FULL, &variables).load();
     let (kafka, crm) = (config.kafka.unwrap(), &config.settings.destinations["crm-eu"]);
-    assert_eq!(config.api.listen.to_string(), "[::1]:0");
+    assert_eq!(config.api.listen.0.to_string(), "[::1]:0");
     assert_eq!((kafka.brokers.as_str(), kafka.create_topics), ("a:1,b:2", false));
     assert_eq!(kafka.properties["client.rack"], "b");
     assert_eq!(config.settings.delivery.retry_statuses, [403]);
@@ -164,6 +164,9 @@ fn variables_override_keys() {
 fn a_bad_variable_is_named() {
     let error = |name, value| Folder::new("", &[(name, value)]).error();
     assert!(error("CENTRIFUGE__KAFKA__BROKER", "a:1").starts_with("CENTRIFUGE__KAFKA__BROKER: unknown key; did you"));
+    assert!(error("CENTRIFUGE__KAFAK__BROKERS", "a:1").starts_with("CENTRIFUGE__KAFAK__BROKERS: unknown key; did you"));
+    assert!(error("CENTRIFUGE__API__TOKEN__OLD", "a").starts_with("CENTRIFUGE__API__TOKEN__OLD: expected a single"));
+    assert!(error("CENTRIFUGE__ROUTES__0__START", "latest").contains("the file has no routes[0]"));
     assert!(error("CENTRIFUGE__JOBDB__SPARES", "x").starts_with("jobdb.spares (from CENTRIFUGE__JOBDB__SPARES): "));
 }
 
@@ -202,6 +205,9 @@ fn a_bad_config_is_told_its_key_and_cause() {
         ("[delivery]\ntimout = '5s'", "delivery.timout: unknown key; did you mean delivery.timeout?"),
         ("[director]\nmaxJobs = 1", "did you mean director.max_jobs?"),
         ("[api]\ncluster = 'a'", "api.cluster: unknown key here; did you mean cluster?"),
+        ("[director]\nmax_attempts = 1", "did you mean delivery.max_attempts or destinations.NAME.max_attempts?"),
+        ("[delivery]\nbackoff_jitter = 1", "delivery.backoff_jitter: unknown key; the keys here are timeout, "),
+        ("consul.token = 'a'", "consul.url: it is required"),
         ("[destination.crm]", "did you mean destinations?"),
         ("[destinations.api.example.com]", "needs quotes"),
         ("[routes]\ntopic = 'a'", "routes: expected a list, as in [[routes]]"),
@@ -249,6 +255,9 @@ fn no_error_repeats_a_secret() {
         "api.token = hunter22",
         "api.token = 'hunter22 x'",
         "api.token = ['hunter22']",
+        "api = 'hunter22'",
+        "routes = ['hunter22']",
+        "kafka = { brokers = 'k:1', properties = 'hunter22' }",
         "api.token = '${hunter22!}'",
         "api = { token = 'a', accepted_tokens = ['hunter22 x'] }",
         "api.listen = '${HIDDEN}'",
@@ -278,6 +287,17 @@ fn a_client_needs_only_its_own_secrets() {
     folder.source.variables.remove("DB_PASSWORD");
     assert!(folder.error().contains("DB_PASSWORD"));
     assert!(Publishing::read(&folder.source).is_ok());
+
+    folder.write("centrifuge.toml", "api = { accepted_tokens = '${NONE}', tls_key = 'none' }\nconsul.url = '${NONE}'");
+    assert!(api(&folder.source).is_ok() && archive(&folder.source).is_ok());
+    folder.write("centrifuge.toml", "kafak.brokers = 'k:1'");
+    assert!(Publishing::read(&folder.source).is_err_and(|error| error.to_string().contains("did you mean kafka?")));
+}
+
+#[test]
+fn a_heading_alone_is_the_same_as_no_section() {
+    let config = Folder::new("[kafka]\n[consul]\n[jobdb]", &[]).load();
+    assert!(config.kafka.is_none() && config.consul.is_none());
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub async fn run(role: Role, source: Source) -> Result<()> {
         return Err(Usage(format!("`centrifuge {}` is a part of a fleet; {advice}", role.name())).into());
     }
     logs::start(config.log);
-    let listener = connections::bind("api.listen", config.api.listen).await?;
+    let listener = connections::bind("api.listen", config.api.listen.0).await?;
     let mut process = Process::new(role, source, config, listener)?;
     let life = async {
         process.start().await?;

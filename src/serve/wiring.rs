@@ -122,7 +122,7 @@ impl Wiring {
     fn manager(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> axum::Router {
         let options = ManagerOptions {
             id: self.id.clone(),
-            spares: self.config.jobdb.spares,
+            spares: self.config.jobdb.spares.0,
             retiring: self.live.retiring.clone(),
         };
         let stop = self.tasks.stop_of(Stage::Feeders);
@@ -165,7 +165,7 @@ async fn rpc_listener(config: &Config) -> Result<Option<(TcpListener, String)>> 
     if config.consul.is_none() {
         return Ok(None);
     }
-    let listener = connections::bind("director.listen", config.director.listen).await?;
+    let listener = connections::bind("director.listen", config.director.listen.0).await?;
     let bound = listener.local_addr()?;
     let address = config.director.address(bound).ok_or_else(|| {
         Usage(format!("director.advertise is required: others cannot reach a Director at {bound}, its director.listen"))

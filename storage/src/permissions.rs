@@ -11,11 +11,14 @@ const OTHERS: u32 = 0o077;
 
 /// The JobDBs, the registry's and the catalog's files, and the archive if it is in its default place.
 pub fn restrict_data_dir(data_dir: &Path, cluster: &str) {
-    let is_ours = |name: &str| match name.strip_prefix(cluster) {
-        Some(rest) if [".lock", ".registry.", ".catalog."].iter().any(|kind| rest.starts_with(kind)) => true,
-        _ => name == "jobdbs" || (name == "archive" && data_dir.join(name).join(cluster).is_dir()),
-    };
-    restrict(data_dir, is_ours);
+    let is_archive = |name: &str| name == "archive" && data_dir.join(name).join(cluster).is_dir();
+    restrict(data_dir, |name| name == "jobdbs" || is_archive(name) || is_state_file(name, cluster));
+}
+
+/// Whether a name in `data_dir` is the cluster's lock, or one of its registry's or its catalog's files.
+pub fn is_state_file(name: &str, cluster: &str) -> bool {
+    let kinds = [".lock", ".registry.", ".catalog."];
+    name.strip_prefix(cluster).is_some_and(|rest| kinds.iter().any(|kind| rest.starts_with(kind)))
 }
 
 /// The folder itself may be anyone's, such as a home folder, so it changes only if it holds nothing else.

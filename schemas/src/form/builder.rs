@@ -5,6 +5,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method};
 
 use super::field::Field;
+use crate::destination::check_overrides;
 use crate::parse::{self, Invalid, quoted, refuse};
 use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits};
 
@@ -116,7 +117,7 @@ impl JobBuilder {
         if self.encoding.is_some() && self.headers.iter().any(|(name, _)| name == CONTENT_ENCODING) {
             refuse!("encoding: sets the Content-Encoding header itself; give only one of the two");
         }
-        parse::check_overrides(&self.overrides)?;
+        check_overrides(&self.overrides).map_err(|error| Invalid(error.to_string()))?;
         // One order, whatever the form, with a repeated header's values side by side and in their own order.
         self.headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         let mut job = Job {

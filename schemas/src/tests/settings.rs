@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::assert_refused;
 use crate::destination::DestinationKeys;
 use crate::keys::{self, KeyError};
-use crate::route::{RouteKeys, Start};
+use crate::route::{Route, Start};
 use crate::settings::{Delivery, DestinationSettings, Rate, Settings};
 
 fn destination(json: Value) -> Result<DestinationSettings, KeyError> {
@@ -36,7 +36,7 @@ fn a_bad_destination_is_told_its_field_and_repeats_no_secret() {
     for (json, key, cause) in [
         (json!("hunter22"), "", "expected a table"),
         (json!({"url": "ftp://hunter22"}), "url", "must start with http"),
-        (json!({"url": ["hunter22"]}), "url", "expected a single value, but found a list"),
+        (json!({"url": ["hunter22"]}), "url", "expected a single value"),
         (json!({"headers": "hunter22"}), "headers", "expected a table"),
         (json!({"headers": {"Key": "hunter22"}}), "url", "it is required with headers"),
         (json!({"headers": {"Key": "hunter22\nx"}}), "headers.Key", "line break"),
@@ -60,7 +60,10 @@ fn a_bad_destination_is_told_its_field_and_repeats_no_secret() {
 fn a_route_is_read_from_json() {
     let mut settings = Settings::default();
     settings.destinations.insert("crm".into(), destination(json!({"url": "http://crm"})).unwrap().into());
-    let route = |json| keys::read::<RouteKeys>(json)?.validate(&settings);
+    let route = |json| keys::read::<Route>(json).and_then(|route| route.validate(&settings).map(|()| route));
     assert_eq!(route(json!({"topic": "a", "destinations": "crm", "start": "latest"})).unwrap().start, Start::Latest);
-    assert_refused(route(json!({"topic": "a", "destinations": ["crm", "erp"]})), "destinations[1]: there is no");
+    assert_refused(
+        route(json!({"topic": "a", "destinations": ["crm", "erp"], "start": "latest"})),
+        "destinations[1]: there is no",
+    );
 }
