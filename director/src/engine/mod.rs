@@ -10,8 +10,8 @@
 //! 4. Jobs that were given up go to the journals, and prefetchers start their reads.
 //! 5. Journals begin the commits that are due. The active JobDB's takes the offers that `admission` lets in.
 //!
-//! Nothing follows from a write before `on_committed`. There `intake` hands new jobs to the scheduler, their senders are
-//! answered, finished jobs are counted, and those that were given up go to the archiver.
+//! What depends on a commit having passed is in `on_committed`: `intake` hands new jobs to the scheduler, their senders
+//! are answered, finished jobs are counted, and those that were given up go to the archiver.
 
 mod actions;
 mod admission;
@@ -211,33 +211,33 @@ impl Engine {
     fn on_event(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
         match event {
             Event::Attempted(attempted) => self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, now),
-            Event::Committed(generation, commit, Ok(known)) => self.on_committed(generation, *commit, &known, now),
-            Event::Committed(
-                generation,
-                mut commit,
-                Err(error @ (StorageError::Fenced | StorageError::Missing(_))),
-            ) => {
-                self.lose(generation, &error, now);
-                commit.answer(&Err(LinkError::Refused(format!("the Director has lost its JobDB: {error}"))));
-            }
-            Event::Committed(_, _, Err(error)) => return Err(error.into()),
-            Event::Fetched(generation, fetched) => {
+            Event::Committed(generation, (mut commit, result)) => match result {
+                Ok(duplicates) => self.on_committed(generation, *commit, &duplicates, now),
+                Err(error @ (StorageError::Fenced | StorageError::Missing(_))) => {
+                    self.lose(generation, &error, now);
+                    commit.answer(&Err(LinkError::Refused(format!("the Director has lost its JobDB: {error}"))));
+                }
+                Err(error) => return Err(error.into()),
+            },
+            Event::Fetched(generation, Ok(fetched)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 for launch in self.attempts.fetched(fetched, jobdb, &mut self.scheduler, now) {
                     self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
                 }
             }
-            Event::Uploaded(generation, uploaded) => {
+            Event::Uploaded(generation, Ok(uploaded)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 jobdb.uploaded(uploaded);
             }
-            Event::Rescanned(generation, page) => {
+            Event::Rescanned(generation, Ok(page)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 jobdb.note_damage(&page.damaged);
                 jobdb.archiver.rescanned(&page);
                 self.archive(now);
             }
-            Event::Failed(generation, error) => self.lose(generation, &error, now),
+            Event::Fetched(generation, Err(error))
+            | Event::Uploaded(generation, Err(error))
+            | Event::Rescanned(generation, Err(error)) => self.lose(generation, &error, now),
             Event::Recovered(generation, page) => self.on_recovered(generation, page, now),
             Event::Took(owned) => {
                 let Some(owned) = self.jobdbs.took(owned, now)? else { return Ok(()) };

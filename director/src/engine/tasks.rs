@@ -8,9 +8,9 @@ use centrifuge_cluster::registry::{Owned, Ownership, Want};
 use centrifuge_cluster::{AttemptSpan, Tracer};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{JobId, State, Timestamp};
+use centrifuge_storage::Result as Stored;
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Filter, Page, Space, read_around_damage};
-use centrifuge_storage::{Result as Stored, StorageError};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
@@ -27,12 +27,11 @@ const RECOVERY_PAGE_JOBS: usize = 8192;
 
 pub enum Event {
     Attempted(Attempted),
-    Committed(Generation, Box<Commit>, Stored<Vec<usize>>),
-    Fetched(Generation, Fetched),
-    Uploaded(Generation, Uploaded),
-    Rescanned(Generation, Page),
-    /// A fetch, an upload or a rescan cannot go on with its JobDB.
-    Failed(Generation, StorageError),
+    /// With the positions of the jobs that the JobDB had already.
+    Committed(Generation, (Box<Commit>, Stored<Vec<usize>>)),
+    Fetched(Generation, Stored<Fetched>),
+    Uploaded(Generation, Stored<Uploaded>),
+    Rescanned(Generation, Stored<Page>),
     Recovered(Generation, Stored<Page>),
     Took(Stored<Option<Owned>>),
     Measured(Generation, Stored<Space>),
@@ -74,39 +73,36 @@ impl Tasks {
     }
 
     pub fn commit(&mut self, jobdb: &OwnedJobDb, mut commit: Box<Commit>) {
-        let (generation, outage) = (jobdb.generation, jobdb.journal.outage.clone());
-        self.spawn_on(jobdb, async move {
+        let outage = jobdb.journal.outage.clone();
+        self.spawn_on(jobdb, Event::Committed, async move {
             let result = commit.write(&outage).await;
-            Ok(Event::Committed(generation, commit, result))
+            (commit, result)
         });
     }
 
     pub fn fetch(&mut self, jobdb: &OwnedJobDb, asked: Vec<JobId>) {
-        let (generation, db, outage) = (jobdb.generation, jobdb.db.clone(), jobdb.read_outage.clone());
-        self.spawn_on(jobdb, async move {
+        let (db, outage) = (jobdb.db.clone(), jobdb.read_outage.clone());
+        self.spawn_on(jobdb, Event::Fetched, async move {
             let (jobs, damaged) = outage.retry(|| read_around_damage(&*db, &asked, |ids| db.jobs(ids))).await?;
-            Ok(Event::Fetched(generation, Fetched { asked, jobs, damaged }))
+            Ok(Fetched { asked, jobs, damaged })
         });
     }
 
     pub fn upload(&mut self, jobdb: &OwnedJobDb, ids: Vec<JobId>, clock: Clock, unique: [u8; 16]) {
-        let (generation, db) = (jobdb.generation, jobdb.db.clone());
-        let (reading, writing) = (jobdb.read_outage.clone(), jobdb.archive_outage.clone());
+        let (db, reading, writing) = (jobdb.db.clone(), jobdb.read_outage.clone(), jobdb.archive_outage.clone());
         let (archive, tracer) = (self.archive.clone(), self.tracer.clone());
         let upload = Upload { db, archive, reading, writing, tracer, clock, unique };
-        self.spawn_on(jobdb, async move { Ok(Event::Uploaded(generation, upload.run(ids).await?)) });
+        self.spawn_on(jobdb, Event::Uploaded, upload.run(ids));
     }
 
     pub fn rescan(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {
         let filter = Filter { state: Some(State::Archiving), ..Filter::default() };
-        let (generation, page) = (jobdb.generation, scan(jobdb, filter, after, OBJECT_JOBS));
-        self.spawn_on(jobdb, async move { Ok(Event::Rescanned(generation, page.await?)) });
+        self.spawn_on(jobdb, Event::Rescanned, scan(jobdb, filter, after, OBJECT_JOBS));
     }
 
     pub fn recover(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {
         let filter = Filter { live_only: true, ..Filter::default() };
-        let (generation, page) = (jobdb.generation, scan(jobdb, filter, after, RECOVERY_PAGE_JOBS));
-        self.spawn_on(jobdb, async move { Ok(Event::Recovered(generation, page.await)) });
+        self.spawn_on(jobdb, Event::Recovered, scan(jobdb, filter, after, RECOVERY_PAGE_JOBS));
     }
 
     pub fn measure(&mut self, jobdb: &OwnedJobDb, folder: &Path) {
@@ -130,12 +126,12 @@ impl Tasks {
     }
 
     /// The task ends when the JobDB is let go.
-    fn spawn_on(&mut self, jobdb: &OwnedJobDb, task: impl Future<Output = Stored<Event>> + Send + 'static) {
-        let (generation, released) = (jobdb.generation, jobdb.released.clone());
-        self.running.spawn(async move {
-            let ended = released.run_until_cancelled_owned(task).await.unwrap_or(Ok(Event::Released));
-            ended.unwrap_or_else(|error| Event::Failed(generation, error))
-        });
+    fn spawn_on<T: 'static, F>(&mut self, jobdb: &OwnedJobDb, event: fn(Generation, T) -> Event, task: F)
+    where
+        F: Future<Output = T> + Send + 'static,
+    {
+        let (generation, task) = (jobdb.generation, jobdb.released.clone().run_until_cancelled_owned(task));
+        self.running.spawn(async move { task.await.map_or(Event::Released, |ended| event(generation, ended)) });
     }
 }
 
