@@ -238,6 +238,6 @@ impl Backlog {
     }
 }
 
-fn bytes(entries: &[Entry]) -> u64 {
+pub fn bytes(entries: &[Entry]) -> u64 {
     entries.iter().map(Entry::bytes).sum()
 }

@@ -133,7 +133,8 @@ impl Candidate<'_> {
     }
 
     fn check_hanging(&mut self) -> Result<(), Wait> {
-        let has_turn = self.pool.has_room_for_hanging() && self.is_next(Resource::HangingSlot);
+        let has_turn =
+            self.queue.hang.hanging && self.pool.has_room_for_hanging() && self.is_next(Resource::HangingSlot);
         if self.queue.hang.check(has_turn, self.pool.has_unreserved_room()).is_ok() {
             return Ok(());
         }

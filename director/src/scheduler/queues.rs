@@ -4,7 +4,7 @@ use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::backlog::{Backlog, Entry, Rest};
+use super::backlog::{self, Backlog, Entry, Rest};
 use super::departures::{Departures, Exit};
 use super::destination::DestinationState;
 use super::groups::Sources;
@@ -100,7 +100,7 @@ impl Queues {
         let entries = pick(&mut self.all[id].backlog);
         let count = entries.len();
         self.jobs -= count;
-        self.bytes -= entries.iter().map(Entry::bytes).sum::<u64>();
+        self.bytes -= backlog::bytes(&entries);
         self.departures.push(exit, entries);
         count
     }

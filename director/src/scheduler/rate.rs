@@ -34,8 +34,8 @@ impl TokenBucket {
 
     /// Whether it has a token, or else when it will.
     pub fn check(self, now: Timestamp) -> Result<(), Timestamp> {
-        let wait = Duration::try_from_secs_f64((-self.spare).max(0.0) / self.rate);
-        let at = wait.map_or(Timestamp::NEVER, |wait| self.at + wait);
+        let wait = if self.rate > 0.0 { (-self.spare).max(0.0) / self.rate } else { f64::INFINITY };
+        let at = Timestamp::from_micros(self.at.as_micros().saturating_add((wait * 1e6) as i64));
         if at <= now { Ok(()) } else { Err(at) }
     }
 

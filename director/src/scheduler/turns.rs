@@ -137,15 +137,17 @@ impl Turns {
 
     /// Gives it a turn, unless one is coming or it is an empty line.
     pub fn wake(&mut self, turn: Turn) {
-        if matches!(turn, Turn::Line(resource) if self.waiting_for(resource) == 0) {
-            return;
-        }
-        let Some(waiter) = self.waiter(turn).filter(|waiter| !waiter.has_turn) else { return };
+        let waiter = match turn {
+            Turn::Queue(queue) => self.queues.get_mut(queue),
+            Turn::Line(resource) => {
+                self.lines.get_mut(&resource).filter(|line| line.len() > 0).map(|line| &mut line.waiter)
+            }
+        };
+        let Some(waiter) = waiter.filter(|waiter| !waiter.has_turn) else { return };
         waiter.has_turn = true;
-        let group = waiter.group;
-        let turns = slot(&mut self.by_group, group.index());
+        let turns = slot(&mut self.by_group, waiter.group.index());
         if turns.is_empty() {
-            self.rotation.push_back(group);
+            self.rotation.push_back(waiter.group);
         }
         turns.push_back(turn);
     }

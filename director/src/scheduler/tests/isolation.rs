@@ -251,13 +251,13 @@ fn slow_endpoints_behind_one_bottleneck_do_not_fill_the_pool() {
 }
 
 /// A Director that has room for 256 attempts at a time, of 20 ms each, takes 4 s to try each of these once.
-const CROWD: u32 = 50_000;
+const MANY: u32 = 50_000;
 
 #[test]
 fn a_destinations_turns_do_not_grow_with_its_queues() {
     let mut world = World::new(|call| if call.destination == 1 { answer(503, 20) } else { answer(200, 5) });
     world.scheduler.set_pauses(vec![Selector { source: None, destination: Some("d1".into()) }]);
-    (1..=CROWD).for_each(|source| world.produce(source, 1, 1));
+    (1..=MANY).for_each(|source| world.produce(source, 1, 1));
     world.run(0.1);
     world.scheduler.set_pauses(Vec::new());
     world.run_with(1.0, 0.1, |world| world.produce(0, 0, 20));
@@ -272,7 +272,7 @@ fn a_sources_turns_do_not_grow_with_its_hosts() {
         let entry = world.entry(source, host);
         world.scheduler.accept(&QueueKey { destination, ..key(source, 0) }, entry, None, world.now);
     };
-    (1..=CROWD).for_each(|host| send(&mut world, 1, host));
+    (1..=MANY).for_each(|host| send(&mut world, 1, host));
     world.run_with(2.0, 0.1, |world| send(world, 0, 0));
     expect("latency", world.worst_latency(|job| job.source == 0), ..=0.06);
 }
