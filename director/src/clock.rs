@@ -13,7 +13,8 @@ const TOLERANCE: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Clock {
     read_wall: Arc<dyn Fn() -> Timestamp + Send + Sync>,
-    started_at: Timestamp,
+    /// In steady time, like `now`.
+    pub started_at: Timestamp,
     started: Instant,
     offset: Offset,
 }
@@ -25,11 +26,6 @@ pub struct Offset(i64);
 impl Clock {
     pub fn new(read_wall: Arc<dyn Fn() -> Timestamp + Send + Sync>) -> Self {
         Self { started_at: read_wall(), started: Instant::now(), read_wall, offset: Offset::default() }
-    }
-
-    /// In steady time, like `now`.
-    pub fn started_at(&self) -> Timestamp {
-        self.started_at
     }
 
     pub fn now(&self) -> Timestamp {

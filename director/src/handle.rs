@@ -29,15 +29,13 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
-pub struct Director(Arc<Shared>);
-
-struct Shared {
+pub struct Director {
     id: String,
     commands: mpsc::Sender<Command>,
     readiness: watch::Receiver<Result<(), String>>,
     /// Locked from reading the pauses until they hold, so that an older list never replaces a newer one.
-    fleet: Mutex<Fleet>,
-    quarantine: Quarantine,
+    fleet: Arc<Mutex<Fleet>>,
+    quarantine: Arc<Quarantine>,
 }
 
 fn stopped<T>(_: T) -> LinkError {
@@ -54,10 +52,10 @@ impl Director {
     ) -> (Self, impl Future<Output = Result<(), DirectorError>> + Send + use<>) {
         let (commands, inbox) = mpsc::channel(MAX_COMMANDS);
         let (announce, readiness) = watch::channel(Err("the Director is starting".to_owned()));
-        let fleet = Mutex::new(parts.fleet.clone());
+        let fleet = Arc::new(Mutex::new(parts.fleet.clone()));
         let metrics = Metrics::register(metrics);
-        let quarantine = Quarantine::new(parts.archive.clone(), metrics.quarantined.clone());
-        let director = Self(Arc::new(Shared { id: options.id.clone(), commands, readiness, fleet, quarantine }));
+        let quarantine = Arc::new(Quarantine::new(parts.archive.clone(), metrics.quarantined.clone()));
+        let director = Self { id: options.id.clone(), commands, readiness, fleet, quarantine };
         let handle = director.clone();
         metrics.max_jobs.set(i64::try_from(options.limits.max_jobs).unwrap_or(i64::MAX));
         let run = async move {
@@ -66,24 +64,24 @@ impl Director {
                 biased;
                 ended = engine.run(inbox, stop) => ended,
                 never = handle.follow_pauses() => match never {},
-                never = handle.0.quarantine.follow() => match never {},
+                never = handle.quarantine.follow() => match never {},
             }
         };
         (director, run)
     }
 
     pub fn id(&self) -> &str {
-        &self.0.id
+        &self.id
     }
 
     /// Whether it takes jobs, or why not.
     pub fn ready(&self) -> Result<(), String> {
-        self.0.readiness.borrow().clone()
+        self.readiness.borrow().clone()
     }
 
     async fn ask<T>(&self, command: impl FnOnce(Answer<T>) -> Command) -> Result<T, LinkError> {
         let (to, answer) = oneshot::channel();
-        self.0.commands.send(command(to)).await.map_err(stopped)?;
+        self.commands.send(command(to)).await.map_err(stopped)?;
         answer.await.map_err(stopped)
     }
 
@@ -102,7 +100,7 @@ impl Director {
     }
 
     async fn reload_pauses(&self) -> Result<(), LinkError> {
-        let fleet = self.0.fleet.lock().await;
+        let fleet = self.fleet.lock().await;
         let controls = fleet.latest_controls().await.map_err(|error| LinkError::Refused(error.to_string()))?;
         self.ask(|to| Command::SetControls(controls, to)).await
     }
@@ -146,7 +144,7 @@ impl Director {
 impl Link for Director {
     async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
         let (reply, answer) = oneshot::channel();
-        self.0.commands.send(Command::Submit(jobs, reply)).await.map_err(stopped)?;
+        self.commands.send(Command::Submit(jobs, reply)).await.map_err(stopped)?;
         match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(LinkError::Failed("the Director has stopped".to_owned())),
@@ -158,7 +156,7 @@ impl Link for Director {
         Ok(match request {
             Request::Report => {
                 let mut report = self.ask(Command::Report).await?;
-                report.problems.extend(self.0.quarantine.problem());
+                report.problems.extend(self.quarantine.problem());
                 Reply::Report(report)
             }
             Request::Demand => Reply::Demand(self.ask(Command::Demand).await?),
@@ -176,7 +174,7 @@ impl Link for Director {
                 known.then_some(Reply::Done).ok_or_else(|| LinkError::Refused("those shares are outdated".into()))?
             }
             Request::SetAside { jobdb, job, rows } => {
-                let put = self.0.quarantine.put(&jobdb, &job, rows).await;
+                let put = self.quarantine.put(&jobdb, &job, rows).await;
                 put.map(|()| Reply::Done).map_err(|error| LinkError::Failed(error.to_string()))?
             }
         })

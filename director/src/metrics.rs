@@ -16,7 +16,17 @@ use crate::delivery::Verdict;
 /// Destinations beyond this many share the label of hosts.
 const LABELLED_DESTINATIONS: usize = 500;
 const OUTCOMES: [&str; 4] = ["succeeded", "failed", "refused", "blocked"];
+/// The gauges that show a part of the report, with their names and help texts.
+const FROM_REPORT: [(&str, &str, Reading); 6] = [
+    ("jobs_pending", "Jobs that are not finished", |report| report.jobs.pending),
+    ("jobs_archiving", "Jobs that wait for the archive", |report| report.archiving),
+    ("attempts_in_flight", "Attempts that are open", |report| report.in_flight),
+    ("queues", "Queues in memory", |report| report.queues),
+    ("payload_cache_bytes", "Payloads in memory", |report| report.cache_bytes),
+    ("director_ready", "1 while the Director takes jobs", |report| (report.phase == Phase::Ready).into()),
+];
 
+type Reading = fn(&Report) -> u64;
 type Labelled<const N: usize> = Family<[(&'static str, String); N], Counter>;
 
 /// Clones count into the same series.
@@ -37,12 +47,7 @@ pub struct Metrics {
     by_destination: HashMap<Option<Name>, [Counter; 4]>,
     given_up: Labelled<1>,
     refusals: Labelled<1>,
-    pending: Gauge,
-    in_flight: Gauge,
-    archiving: Gauge,
-    queues: Gauge,
-    cache_bytes: Gauge,
-    ready: Gauge,
+    from_report: [Gauge; FROM_REPORT.len()],
     pub max_jobs: Gauge,
     max_bytes: Gauge,
     waiting_bytes: Gauge,
@@ -75,17 +80,12 @@ impl Metrics {
             fenced: add(r, "jobdb_fenced", "JobDBs lost to another owner", Counter::default()),
             archive_errors: add(r, "archive_errors", "Archive writes that had to be tried again", Counter::default()),
             refusals: add(r, "director_refusals", "Batches of jobs refused, by reason", Family::default()),
-            pending: add(r, "jobs_pending", "Jobs that are not finished", Gauge::default()),
+            from_report: FROM_REPORT.map(|(name, help, _)| add(r, name, help, Gauge::default())),
             max_jobs: add(r, "director_max_jobs", "Waiting jobs beyond which some overflow", Gauge::default()),
             max_bytes: add(r, "director_max_bytes", "Waiting bytes beyond which jobs overflow", Gauge::default()),
             waiting_bytes: add(r, "jobs_waiting_bytes", "The size of the waiting jobs", Gauge::default()),
             quarantined: add(r, "jobs_set_aside", "Damaged jobs that lie beside the archive", Gauge::default()),
             oldest_job: add(r, "oldest_job_seconds", "The age of the oldest waiting job", Gauge::default()),
-            archiving: add(r, "jobs_archiving", "Jobs that wait for the archive", Gauge::default()),
-            in_flight: add(r, "attempts_in_flight", "Attempts that are open", Gauge::default()),
-            queues: add(r, "queues", "Queues in memory", Gauge::default()),
-            cache_bytes: add(r, "payload_cache_bytes", "Payloads in memory", Gauge::default()),
-            ready: add(r, "director_ready", "1 while the Director takes jobs", Gauge::default()),
         };
         // A series that appears with its first event shows no increase.
         Reason::ALL.iter().for_each(|reason| metrics.given_up(*reason, 0));
@@ -115,20 +115,13 @@ impl Metrics {
     }
 
     pub fn show(&self, report: &Report, max_bytes: u64, waiting_bytes: u64, oldest_job: Duration) {
-        let ready = u64::from(report.phase == Phase::Ready);
-        for (gauge, value) in [
-            (&self.pending, report.jobs.pending),
-            (&self.archiving, report.archiving),
-            (&self.in_flight, report.in_flight),
-            (&self.queues, report.queues),
-            (&self.cache_bytes, report.cache_bytes),
-            (&self.ready, ready),
-            (&self.max_bytes, max_bytes),
-            (&self.waiting_bytes, waiting_bytes),
-            (&self.oldest_job, oldest_job.as_secs()),
-        ] {
-            gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
+        let set = |gauge: &Gauge, value: u64| gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
+        for (gauge, (.., read)) in self.from_report.iter().zip(FROM_REPORT) {
+            set(gauge, read(report));
         }
+        set(&self.max_bytes, max_bytes);
+        set(&self.waiting_bytes, waiting_bytes);
+        set(&self.oldest_job, oldest_job.as_secs());
     }
 }
 

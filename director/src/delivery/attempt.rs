@@ -42,9 +42,10 @@ impl Attempt {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
     Succeeded,
+    #[default]
     Retry,
     Refused,
     Blocked,
@@ -75,7 +76,7 @@ impl Failure {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     pub verdict: Verdict,
     pub status: Option<u16>,
@@ -105,14 +106,11 @@ impl Outcome {
         };
         let error = (verdict != Verdict::Succeeded).then(|| {
             let phrase = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+            let phrase = phrase.map(|phrase| format!(" {phrase}")).unwrap_or_default();
             let note = if (300..400).contains(&status) { "; redirects are not followed" } else { "" };
-            format!(
-                "the endpoint answered {status}{}{note}",
-                phrase.map(|phrase| format!(" {phrase}")).unwrap_or_default()
-            )
+            format!("the endpoint answered {status}{phrase}{note}")
         });
-        let status = Some(status);
-        Self { verdict, status, failure: None, error, excerpt: None, retry_after: None, latency: Duration::ZERO }
+        Self { verdict, status: Some(status), error, ..Self::default() }
     }
 
     pub(super) fn from_config(error: impl ToString) -> Self {
@@ -120,14 +118,7 @@ impl Outcome {
     }
 
     pub fn from_failure(failure: Failure, error: String) -> Self {
-        Self {
-            verdict: if failure == Failure::Blocked { Verdict::Blocked } else { Verdict::Retry },
-            status: None,
-            failure: Some(failure),
-            error: Some(error),
-            excerpt: None,
-            retry_after: None,
-            latency: Duration::ZERO,
-        }
+        let verdict = if failure == Failure::Blocked { Verdict::Blocked } else { Verdict::Retry };
+        Self { verdict, failure: Some(failure), error: Some(error), ..Self::default() }
     }
 }

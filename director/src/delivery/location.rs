@@ -10,11 +10,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use centrifuge_schemas::settings::Endpoints;
 use http::{HeaderValue, Uri};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use url::{Host, Position, Url};
 
 use super::attempt::{Attempt, Failure, Outcome};
 use super::{guard, scope};
+
+/// With all that is not ASCII, what HTTP cannot carry in a request line. Nothing else is escaped.
+const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 pub struct Location {
     /// The scheme, host and port.
@@ -91,19 +94,11 @@ fn target(text: &str, url: &Url) -> Option<Uri> {
     let after_scheme = text.split_once("://")?.1.split('#').next()?;
     let given = after_scheme.find(['/', '?']).map_or("", |start| &after_scheme[start..]);
     let parsed = &url[Position::BeforePath..Position::AfterQuery];
-    if given.is_empty() || given == parsed { parsed.parse().ok() } else { escape(given).try_into().ok() }
-}
-
-/// Escapes only what HTTP cannot carry in a request line.
-fn escape(given: &str) -> String {
-    let mut target = String::from(if given.starts_with('/') { "" } else { "/" });
-    for byte in given.bytes() {
-        match byte {
-            b'"' | b'<' | b'>' | b'`' | ..=b' ' | 0x7f.. => target.push_str(&format!("%{byte:02X}")),
-            _ => target.push(char::from(byte)),
-        }
+    if given.is_empty() || given == parsed {
+        return parsed.parse().ok();
     }
-    target
+    let root = if given.starts_with('/') { "" } else { "/" };
+    format!("{root}{}", utf8_percent_encode(given, UNSENDABLE)).try_into().ok()
 }
 
 fn authorization(url: &Url) -> Option<String> {

@@ -59,7 +59,8 @@ impl HttpTransport {
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
         let lease = self.connections.lease(attempt)?;
-        let request = request::build(attempt, &lease.location, request::body(&attempt.job).await?)?;
+        let body = request::body(&attempt.job).await.map_err(Outcome::from_config)?;
+        let request = request::build(attempt, &lease.location, body).map_err(Outcome::from_config)?;
         let (started, timeout) = (Instant::now(), attempt.timing().timeout);
         let deadline = started + timeout;
         let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));

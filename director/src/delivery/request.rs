@@ -1,6 +1,6 @@
 //! From a job and its destination's settings to a request.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use centrifuge_schemas::{Encoding, Job, Timestamp};
@@ -10,7 +10,7 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, HOST
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 
-use super::attempt::{Attempt, Outcome};
+use super::attempt::Attempt;
 use super::location::Location;
 use super::signature;
 
@@ -22,35 +22,23 @@ const ATTEMPT: HeaderName = HeaderName::from_static("centrifuge-attempt");
 /// Compressing more than this would hold up other tenants' attempts on the same thread.
 const INLINE_BYTES: usize = 32 << 10;
 
-pub async fn body(job: &Job) -> Result<Bytes, Outcome> {
+pub async fn body(job: &Job) -> io::Result<Bytes> {
     let payload = job.payload.clone();
     match job.encoding {
         None => Ok(payload),
-        Some(Encoding::Gzip) if payload.len() <= INLINE_BYTES => gzip(&payload).map_err(Outcome::from_config),
-        Some(Encoding::Gzip) => tokio::task::spawn_blocking(move || gzip(&payload))
-            .await
-            .map_err(Outcome::from_config)?
-            .map_err(Outcome::from_config),
+        Some(Encoding::Gzip) if payload.len() <= INLINE_BYTES => gzip(&payload),
+        Some(Encoding::Gzip) => tokio::task::spawn_blocking(move || gzip(&payload)).await.map_err(io::Error::other)?,
     }
 }
 
-fn gzip(payload: &[u8]) -> std::io::Result<Bytes> {
+fn gzip(payload: &[u8]) -> io::Result<Bytes> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(payload)?;
     Ok(encoder.finish()?.into())
 }
 
-pub fn build(attempt: &Attempt, location: &Location, body: Bytes) -> Result<Request<Full<Bytes>>, Outcome> {
-    let headers = headers(attempt, location, body.is_empty()).map_err(Outcome::from_config)?;
-    let mut request = Request::new(Full::new(body));
-    *request.method_mut() = attempt.method();
-    *request.uri_mut() = location.target.clone();
-    *request.headers_mut() = headers;
-    Ok(request)
-}
-
-/// The job's, then the destination's, then Centrifuge's own: the later win.
-fn headers(attempt: &Attempt, location: &Location, empty: bool) -> Result<HeaderMap, InvalidHeaderValue> {
+/// Its headers are the job's, then the destination's, then Centrifuge's own: the later win.
+pub fn build(attempt: &Attempt, location: &Location, body: Bytes) -> Result<Request<Full<Bytes>>, InvalidHeaderValue> {
     let job = &attempt.job;
     let destination = attempt.settings.destination(&job.queue.destination);
     let mut headers = HeaderMap::with_capacity(job.headers.len() + 8);
@@ -77,7 +65,7 @@ fn headers(attempt: &Attempt, location: &Location, empty: bool) -> Result<Header
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     }
     // Some servers answer 411 to a POST that has no length.
-    if empty && !attempt.method().is_safe() {
+    if body.is_empty() && !attempt.method().is_safe() {
         headers.insert(CONTENT_LENGTH, 0.into());
     }
     if let Some(destination) = destination.filter(|destination| !destination.signing_keys.is_empty()) {
@@ -86,5 +74,9 @@ fn headers(attempt: &Attempt, location: &Location, empty: bool) -> Result<Header
             headers.insert(name, value.try_into()?);
         }
     }
-    Ok(headers)
+    let mut request = Request::new(Full::new(body));
+    *request.method_mut() = attempt.method();
+    *request.uri_mut() = location.target.clone();
+    *request.headers_mut() = headers;
+    Ok(request)
 }

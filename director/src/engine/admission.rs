@@ -65,7 +65,7 @@ impl Admission {
     }
 
     pub fn offer(&mut self, offer: Offer, availability: Result<(), Refusal>) {
-        // Offers that wait for their quota leave the others their places.
+        // Offers that wait for room leave the others their places.
         let ahead = self.offers.iter().filter(|other| other.priority <= offer.priority);
         let (offers, bytes) = ahead.fold((0, 0), |(offers, bytes), other| (offers + 1, bytes + other.bytes));
         match availability {

@@ -45,13 +45,8 @@ impl Attempts {
     }
 
     /// `None` if it must wait for its payload, or may not start after all.
-    pub fn start(
-        &mut self,
-        start: Start,
-        jobdbs: &mut Lifecycle,
-        scheduler: &mut Scheduler,
-        now: Timestamp,
-    ) -> Option<Launch> {
+    pub fn start(&mut self, start: Start, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler) -> Option<Launch> {
+        let now = start.at;
         let cached = self.cache.take(&start.entry.id);
         if cached.as_ref().is_none_or(|(_, claim)| *claim != Claim::Soon) {
             for entry in scheduler.upcoming(start.ticket, now) {
@@ -63,7 +58,7 @@ impl Attempts {
             }
         }
         match (cached, jobdbs.get(start.entry.generation)) {
-            (Some((job, _)), Some(jobdb)) => return launch(start, job, jobdb, scheduler, now),
+            (Some((job, _)), Some(jobdb)) => return launch((start, job), jobdb, scheduler, now),
             (Some(_), None) => scheduler.put_back(start.ticket, now),
             (None, Some(jobdb)) => jobdb.prefetcher.fetch_for(start),
             (None, None) => scheduler.abandon(start.ticket, now),
@@ -95,7 +90,7 @@ impl Attempts {
                 scheduler.put_back(start.ticket, now);
                 return None;
             }
-            launch(start, job, jobdb, scheduler, now)
+            launch((start, job), jobdb, scheduler, now)
         };
         ready.into_iter().filter_map(launch).collect()
     }
@@ -146,13 +141,7 @@ impl Attempts {
     }
 }
 
-fn launch(
-    start: Start,
-    job: Arc<Job>,
-    jobdb: &mut OwnedJobDb,
-    scheduler: &mut Scheduler,
-    now: Timestamp,
-) -> Option<Launch> {
+fn launch((start, job): Launch, jobdb: &mut OwnedJobDb, scheduler: &mut Scheduler, now: Timestamp) -> Option<Launch> {
     if !jobdb.may_deliver(now) {
         scheduler.put_back(start.ticket, now);
         return None;
@@ -178,7 +167,7 @@ mod tests {
     fn no_attempt_starts_without_a_lease() {
         let (mut attempts, mut jobdbs, mut scheduler, start) = begin();
         attempts.cache.offer(job(1), start.entry.size, Claim::Soon, NOW);
-        assert!(attempts.start(start, &mut jobdbs, &mut scheduler, NOW).is_none());
+        assert!(attempts.start(start, &mut jobdbs, &mut scheduler).is_none());
         assert!(scheduler.in_flight() == 0 && scheduler.waiting_bytes() > 0);
     }
 
@@ -186,7 +175,7 @@ mod tests {
     fn an_attempt_waits_for_its_payload_and_a_missing_one_is_damage() {
         for jobs in [vec![Arc::unwrap_or_clone(job(1))], Vec::new()] {
             let ((mut attempts, mut jobdbs, mut scheduler, start), found) = (begin(), jobs.len());
-            assert!(attempts.start(start, &mut jobdbs, &mut scheduler, NOW).is_none());
+            assert!(attempts.start(start, &mut jobdbs, &mut scheduler).is_none());
             let jobdb = jobdbs.get(start.entry.generation).unwrap();
             commit(jobdb, NOW);
             let asked = jobdb.prefetcher.next_read(&attempts.cache).unwrap();

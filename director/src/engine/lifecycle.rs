@@ -31,7 +31,6 @@ const MAX_JOBDBS: usize = 4;
 pub struct Lifecycle {
     /// The active JobDB, and those on their way out.
     pub owned: BTreeMap<Generation, OwnedJobDb>,
-    active: Option<Generation>,
     generations: u32,
     /// When a JobDB may next be asked for; `None` while one is.
     take_at: Option<Timestamp>,
@@ -49,7 +48,6 @@ impl Lifecycle {
     pub fn new(cycle_size: u64, metrics: Metrics) -> Self {
         Self {
             owned: BTreeMap::new(),
-            active: None,
             generations: 0,
             take_at: Some(Timestamp::ZERO),
             manager_at: Timestamp::ZERO,
@@ -68,16 +66,12 @@ impl Lifecycle {
 
     /// The one that new jobs go to.
     pub fn active(&self) -> Option<&OwnedJobDb> {
-        self.owned.get(&self.active?)
+        self.newest().filter(|jobdb| jobdb.stage.is_current())
     }
 
     /// The active one or, during a stop, the one that was.
     pub fn newest(&self) -> Option<&OwnedJobDb> {
         self.owned.values().next_back()
-    }
-
-    pub fn outgoing(&self) -> impl Iterator<Item = &OwnedJobDb> {
-        self.owned.values().filter(|jobdb| Some(jobdb.generation) != self.active)
     }
 
     pub fn sum(&self, count: impl Fn(&OwnedJobDb) -> u64) -> u64 {
@@ -122,7 +116,7 @@ impl Lifecycle {
     pub fn activate(&mut self, owned: Owned, cycle_at: Timestamp, now: Timestamp) -> &OwnedJobDb {
         self.generations += 1;
         let generation = Generation(self.generations);
-        if let Some(old) = self.active.replace(generation).and_then(|old| self.owned.get_mut(&old)) {
+        if let Some(old) = self.owned.values_mut().find(|old| old.stage.is_current()) {
             tracing::info!(from = old.db.name(), to = owned.db.name(), "cycling to a fresh JobDB");
             old.stage = Stage::WindingDown { since: now };
             // Sealed, it goes to the drainer at once, and to no starting Director.
@@ -137,7 +131,7 @@ impl Lifecycle {
     /// Moves the outgoing JobDBs on by a stage where they can be, and returns those that are to be released.
     pub fn wind_down(&mut self, scheduler: &mut Scheduler, now: Timestamp) -> Vec<OwnedJobDb> {
         let mut done = Vec::new();
-        for jobdb in self.owned.values_mut().filter(|jobdb| Some(jobdb.generation) != self.active) {
+        for jobdb in self.owned.values_mut().filter(|jobdb| !jobdb.stage.is_current()) {
             let (has_open, has_slow) = scheduler.open_attempts(jobdb.generation);
             // While a hanging attempt keeps the JobDB here anyway, the other queues go on with its jobs.
             let wind_down = if has_slow { MAX_WIND_DOWN } else { WIND_DOWN };
@@ -171,7 +165,6 @@ impl Lifecycle {
     pub fn lose(&mut self, generation: Generation, scheduler: &mut Scheduler, now: Timestamp) -> Option<OwnedJobDb> {
         let mut jobdb = self.owned.remove(&generation)?;
         self.metrics.fenced.inc();
-        self.active.take_if(|active| *active == generation);
         close(&mut jobdb, scheduler, now);
         Some(jobdb)
     }
@@ -179,7 +172,7 @@ impl Lifecycle {
     /// The active JobDB stays unsealed, so that a Director that starts can adopt it without copying.
     pub fn stop(&mut self, scheduler: &mut Scheduler, now: Timestamp) {
         tracing::info!(attempts = scheduler.in_flight(), "stopping once the open attempts have ended");
-        (self.stopping, self.active) = (true, None);
+        self.stopping = true;
         scheduler.begin(Generation(self.generations + 1));
         for jobdb in self.owned.values_mut() {
             let (_, has_slow) = scheduler.open_attempts(jobdb.generation);

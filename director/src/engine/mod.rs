@@ -38,9 +38,9 @@ use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
 use centrifuge_cluster::registry::{Owned, Ownership};
-use centrifuge_schemas::Timestamp;
-use centrifuge_schemas::control::{Demand, Member, Phase, Report};
+use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
 use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{Tally, Timestamp};
 use centrifuge_storage::jobdb::Page;
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
@@ -63,7 +63,7 @@ use command::answer;
 use intake::Intake;
 use journal::Commit;
 use lifecycle::Lifecycle;
-use owned_jobdb::Stage;
+use owned_jobdb::{OwnedJobDb, Stage};
 use quota::Load;
 use status::Status;
 use tasks::{Event, Tasks};
@@ -360,7 +360,7 @@ impl Engine {
         let mut starts = Vec::new();
         self.scheduler.poll(now, &mut starts);
         for start in starts {
-            if let Some(launch) = self.attempts.start(start, &mut self.jobdbs, &mut self.scheduler, now) {
+            if let Some(launch) = self.attempts.start(start, &mut self.jobdbs, &mut self.scheduler) {
                 self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
             }
         }
@@ -447,7 +447,26 @@ impl Engine {
     }
 
     fn report(&mut self, now: Timestamp) -> Report {
-        let started_at = self.clock.offset().wall(self.clock.started_at());
-        self.status.report(&self.jobdbs, &self.attempts, &self.scheduler, &self.admission.quota, started_at, now)
+        let Self { jobdbs, attempts, scheduler, .. } = self;
+        let owned = || jobdbs.owned.values();
+        let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
+        let outages = outages.chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
+        let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
+        let closing =
+            |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };
+        Report {
+            phase: status::phase(jobdbs, now),
+            started_at: self.clock.offset().wall(self.clock.started_at),
+            jobdb: jobdbs.active().map(|jobdb| jobdb.db.name().to_owned()),
+            closing: owned().filter(|jobdb| !jobdb.stage.is_current()).map(closing).collect(),
+            jobs: Tally { pending: jobdbs.sum(|jobdb| jobdb.live_jobs), ..self.status.tally },
+            attempts: attempts.made,
+            failed_attempts: attempts.failed,
+            in_flight: scheduler.in_flight() as u64,
+            archiving: jobdbs.sum(|jobdb| jobdb.archiver.waiting),
+            queues: scheduler.queue_count() as u64,
+            cache_bytes: attempts.cache.bytes(),
+            problems: outages.chain(damage).chain(self.admission.quota.problem(now)).collect(),
+        }
     }
 }

@@ -9,7 +9,7 @@ use centrifuge_schemas::{Reason, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, JobDb, Page};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::archiver::{ArchiveWork, Archiver};
 use super::journal::{Commit, Journal};
@@ -46,6 +46,11 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// Whether new jobs go to it, now or after its recovery. At most one JobDB is in such a stage.
+    pub fn is_current(self) -> bool {
+        matches!(self, Self::Recovering | Self::Active)
+    }
+
     pub fn delivers(self) -> bool {
         matches!(self, Self::Recovering | Self::Active | Self::WindingDown { .. })
     }
@@ -71,8 +76,8 @@ pub struct OwnedJobDb {
     unmeasured: bool,
     /// The first thing in it that could not be read, as a problem. The drainer deals with that, so it is cycled.
     pub damage: Option<String>,
-    /// Ends the tasks that work on it.
-    pub released: CancellationToken,
+    /// Ends the tasks that work on it when it is dropped.
+    pub released: DropGuard,
 }
 
 impl OwnedJobDb {
@@ -93,7 +98,7 @@ impl OwnedJobDb {
             total_bytes: 0,
             unmeasured: owned.adopted,
             damage: None,
-            released: CancellationToken::new(),
+            released: CancellationToken::new().drop_guard(),
             db: owned.db,
         }
     }
@@ -205,12 +210,6 @@ impl OwnedJobDb {
     pub fn is_flushed(&self, waited: Duration) -> bool {
         let out_of_time = waited > if self.archiver.is_busy() { UPLOAD_GRACE } else { ARCHIVE_GRACE };
         (self.archiver.waiting == 0 || out_of_time) && self.journal.is_written()
-    }
-}
-
-impl Drop for OwnedJobDb {
-    fn drop(&mut self) {
-        self.released.cancel();
     }
 }
 

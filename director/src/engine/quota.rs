@@ -161,7 +161,7 @@ impl Quota {
         self.short_since.is_some_and(|since| now.since(since) > CYCLE_TIME)
     }
 
-    /// How long an offer may wait for a cycle to make quota. No other Director could take it.
+    /// How long an offer may wait for a cycle to make room. No other Director could take it.
     pub fn max_wait(&self, now: Timestamp) -> Option<Duration> {
         (self.disk.is_some() && !self.is_stuck(now)).then_some(CYCLE_TIME)
     }

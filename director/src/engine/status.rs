@@ -1,14 +1,12 @@
-//! What a Director says about itself: to the registry, to probes, and to the Manager.
+//! What a Director says about itself: to the registry, to probes, and to those who offer it jobs.
 
-use centrifuge_schemas::control::{ClosingJobDb, Member, Phase, Report};
+use centrifuge_schemas::control::{Member, Phase};
 use centrifuge_schemas::{State, Tally, Timestamp, Transition};
 use tokio::sync::watch;
 
 use super::admission::Refusal;
-use super::attempts::Attempts;
 use super::lifecycle::Lifecycle;
-use super::owned_jobdb::{OwnedJobDb, Stage};
-use super::quota::Quota;
+use super::owned_jobdb::Stage;
 use crate::metrics::Metrics;
 use crate::scheduler::Scheduler;
 
@@ -56,37 +54,6 @@ impl Status {
             }
         };
         Err((reason, outage.unwrap_or_else(|| otherwise.to_owned())))
-    }
-
-    pub fn report(
-        &self,
-        jobdbs: &Lifecycle,
-        attempts: &Attempts,
-        scheduler: &Scheduler,
-        quota: &Quota,
-        started_at: Timestamp,
-        now: Timestamp,
-    ) -> Report {
-        let owned = || jobdbs.owned.values();
-        let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
-        let outages = outages.chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
-        let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
-        let closing =
-            |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };
-        Report {
-            phase: phase(jobdbs, now),
-            started_at,
-            jobdb: jobdbs.active().map(|jobdb| jobdb.db.name().to_owned()),
-            closing: jobdbs.outgoing().map(closing).collect(),
-            jobs: Tally { pending: jobdbs.sum(|jobdb| jobdb.live_jobs), ..self.tally },
-            attempts: attempts.made,
-            failed_attempts: attempts.failed,
-            in_flight: scheduler.in_flight() as u64,
-            archiving: jobdbs.sum(|jobdb| jobdb.archiver.waiting),
-            queues: scheduler.queue_count() as u64,
-            cache_bytes: attempts.cache.bytes(),
-            problems: outages.chain(damage).chain(quota.problem(now)).collect(),
-        }
     }
 
     /// Tells the probes whether it is ready. Returns what to announce in the registry, if that has changed.

@@ -130,7 +130,7 @@ impl Tasks {
     where
         F: Future<Output = T> + Send + 'static,
     {
-        let (generation, task) = (jobdb.generation, jobdb.released.clone().run_until_cancelled_owned(task));
+        let (generation, task) = (jobdb.generation, jobdb.released.token().clone().run_until_cancelled_owned(task));
         self.running.spawn(async move { task.await.map_or(Event::Released, |ended| event(generation, ended)) });
     }
 }
