@@ -1,6 +1,7 @@
 //! Where `send` and `replay` publish: Kafka when it is configured, else the HTTP intake.
 
 use anyhow::Result;
+use centrifuge_cluster::http::Proxy;
 use centrifuge_ingest::{Publisher, TopicPublisher};
 use url::Url;
 
@@ -12,7 +13,7 @@ pub async fn open(publishing: &Publishing, url: Option<&Url>) -> Result<(Box<dyn
     if let Some(kafka) = &publishing.kafka {
         return Ok((Box::new(TopicPublisher::open(kafka).await?), format!("the topic {}", kafka.topic)));
     }
-    let client = operate::client(&publishing.api, url)?;
+    let client = operate::client(&publishing.api, url, Proxy::Never)?;
     let origin = client.origin();
     Ok((Box::new(client), origin))
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use centrifuge_ingest::Publisher;
-use centrifuge_ingest::replay::{self, Event, Filter, Moment, Options, Report};
+use centrifuge_ingest::replay::{self, Event, Filter, Options, Report};
 use centrifuge_schemas::settings::Rate;
-use centrifuge_schemas::{JobId, Name, Reason, parse};
+use centrifuge_schemas::{Name, Reason, parse};
 use clap::ValueHint;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -48,40 +48,11 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    filters: Filters,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Filters")]
-struct Filters {
-    /// Archived at or after this: a date, a timestamp, or an age such as 2h
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Archived before this
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
-    /// Of this source
-    #[arg(long = "source", value_name = "NAME")]
-    sources: Vec<Name>,
-    /// For this destination
-    #[arg(long = "destination", value_name = "NAME")]
-    destinations: Vec<Name>,
-    /// Given up as refused, blocked, expired, exhausted, overflow or cancelled (which only this or --id picks)
-    #[arg(long = "reason", value_name = "REASON", value_delimiter = ',')]
-    reasons: Vec<Reason>,
-    /// Last answered with this status
-    #[arg(long = "http-status", value_name = "STATUS", value_delimiter = ',')]
-    #[arg(value_parser = clap::value_parser!(u16).range(100..1000))]
-    statuses: Vec<u16>,
-    /// With this id
-    #[arg(long = "id", value_name = "ID", value_delimiter = ',')]
-    ids: Vec<JobId>,
+    filter: Filter,
 }
 
 pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
-    let Arguments { filters, all, rejects, dry_run, rate, checkpoint, url, json } = arguments;
-    let Filters { since, until, sources, destinations, reasons, statuses, ids } = filters;
-    let filter = Filter { since, until, sources, destinations, reasons, statuses, ids };
+    let Arguments { filter, all, rejects, dry_run, rate, checkpoint, url, json } = arguments;
     let options = Options { filter, rate, checkpoint };
     if options.filter.is_empty() && !all {
         bail!(Usage("give a filter, such as --since 2h or --destination NAME, or --all to replay everything".into()));
@@ -90,10 +61,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let publisher = if dry_run { None } else { Some(publisher::open(&publishing, url.as_ref()).await?) };
     let (publisher, place) = publisher.unzip();
 
-    let bar = progress_bar(if rejects { "records" } else { "objects" })?;
-    let report = replay(source, rejects, publisher.as_deref(), &options, &bar).await;
-    bar.finish_and_clear();
-    let report = report?;
+    let report = replay(source, rejects, publisher.as_deref(), &options).await?;
     if json {
         print_json(&report, dry_run);
     } else {
@@ -112,8 +80,8 @@ async fn replay(
     rejects: bool,
     publisher: Option<&dyn Publisher>,
     options: &Options,
-    bar: &ProgressBar,
 ) -> Result<Report> {
+    let bar = progress_bar(if rejects { "records" } else { "objects" })?;
     let follow = |event: Event| match event {
         Event::Problem(problem) => bar.suspend(|| note!("error: {}", escape(problem))),
         Event::Progress(report) => {
@@ -132,7 +100,7 @@ async fn replay(
     Ok(report.map_err(|error| Usage(error.to_string()))?)
 }
 
-/// It draws only when standard error is a terminal.
+/// It draws only when standard error is a terminal, and is cleared when it is dropped.
 fn progress_bar(unit: &str) -> Result<ProgressBar> {
     let template = format!("{{spinner}} [{{bar:30}}] {{human_pos}}/{{human_len}} {unit}, {{msg}} ({{elapsed}})");
     let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(&template)?.progress_chars("=> "));

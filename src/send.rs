@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use centrifuge_cluster::http::Proxy;
 use centrifuge_ingest::send::Jobs;
 use clap::ValueHint;
 use serde_json::json;
@@ -39,7 +40,6 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let Arguments { file, wait, url, json } = arguments;
     let publishing = Publishing::read(source)?;
     let jobs = tokio::task::spawn_blocking(|| read(file)).await??;
-    let total = jobs.count();
     let (publisher, place) = publisher::open(&publishing, url.as_ref()).await?;
 
     let mut ids = Vec::new();
@@ -50,9 +50,9 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     } else if report.problems.is_empty() {
         note!("Published {} to {place}.", plural(report.published, "job"));
     }
-    ensure!(report.problems.is_empty(), "published {} of {total} jobs to {place}", report.published);
+    ensure!(report.problems.is_empty(), "published {} of {} jobs to {place}", report.published, jobs.count);
     if wait {
-        operate::follow(&operate::client(&publishing.api, url.as_ref())?, &ids, json).await?;
+        operate::follow(&operate::client(&publishing.api, url.as_ref(), Proxy::FromEnvironment)?, &ids, json).await?;
     }
     Ok(())
 }

@@ -38,11 +38,10 @@ pub struct Client {
 }
 
 impl Client {
-    /// `base` is such as `http://127.0.0.1:7070`, and `local` says that it is this machine's listener. `certificates`
-    /// are those of `api.tls_cert`.
-    pub fn new(base: Url, local: bool, token: Option<String>, certificates: &[Vec<u8>]) -> Result<Self, ClientError> {
-        // The token must not cross a proxy in the clear, and a proxy has a loopback of its own.
-        let proxy = if base.scheme() == "http" || local { Proxy::Never } else { Proxy::FromEnvironment };
+    /// `base` is such as `http://127.0.0.1:7070`. `certificates` are those of `api.tls_cert`.
+    pub fn new(base: Url, proxy: Proxy, token: Option<String>, certificates: &[Vec<u8>]) -> Result<Self, ClientError> {
+        // The token must not cross a proxy in the clear.
+        let proxy = if base.scheme() == "http" { Proxy::Never } else { proxy };
         let builder = http::client(&base, proxy, || tls::api_client(certificates)).map_err(ClientError::Failed)?;
         let http = builder.connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT).build();
         Ok(Self { http: http.map_err(|error| ClientError::Failed(root_cause(&error).to_string()))?, base, token })
@@ -54,11 +53,7 @@ impl Client {
     }
 
     /// Parameters without a value are left out.
-    pub async fn get<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        query: &[(&str, Option<String>)],
-    ) -> Result<T, ClientError> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, ClientError> {
         self.call(self.http.get(self.url(path)).query(query), "a Manager").await
     }
 

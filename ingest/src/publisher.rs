@@ -83,7 +83,7 @@ async fn produce(producer: &Producer, topic: &Name, job: &Job) -> Outcome {
             job.payload.len()
         )),
         Err(error) => {
-            let cause = producer.context().explain(&error);
+            let cause = producer.context.explain(&error);
             match error.rdkafka_error_code() {
                 Some(RDKafkaErrorCode::InvalidRecord) => Outcome::Refused(format!("Kafka refuses it: {cause}")),
                 _ => Outcome::Failed(format!("cannot publish to the Kafka topic {topic:?}: {cause}")),

@@ -39,7 +39,7 @@ pub fn check_all(text: &str, check: impl Fn(&Job) -> Result<(), String>) -> Resu
 #[derive(Debug)]
 pub struct Jobs {
     text: String,
-    count: u64,
+    pub count: u64,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -64,10 +64,6 @@ impl Jobs {
         }
         let count = check_all(&text, |_| Ok(())).map_err(invalid)?;
         Ok(Self { text, count })
-    }
-
-    pub fn count(&self) -> u64 {
-        self.count
     }
 
     /// Calls `published` with each job that is acknowledged, and its id. A job that Kafka refuses is passed over; the

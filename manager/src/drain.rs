@@ -97,14 +97,14 @@ struct Offer {
 impl Drain {
     /// Moves what one scan finds. False only if it scanned the whole JobDB and found nothing live.
     async fn pass(&mut self) -> Result<bool> {
-        let mut scan = Scan::new(self.db.clone());
+        let mut scan = Scan::default();
         let mut offers = JoinSet::new();
         // After a failure, and at a stop, the batches in flight are still settled: those jobs have left.
         let mut failure = None;
         loop {
             let going = failure.is_none() && !self.drainer.stop.is_cancelled();
             if going && !scan.is_done() && offers.len() < BATCHES_IN_FLIGHT {
-                match scan.next_batch(&mut self.damaged).await.map(|ids| self.movable(ids)) {
+                match scan.next_batch(&*self.db, &mut self.damaged).await.map(|ids| self.movable(ids)) {
                     Ok(ids) if ids.is_empty() => {}
                     Ok(ids) => drop(offers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
                     Err(error) => failure = Some(error),
@@ -178,8 +178,8 @@ impl Drain {
 }
 
 /// The live jobs of a JobDB, in batches.
+#[derive(Default)]
 struct Scan {
-    db: Arc<dyn JobDb>,
     page: VecDeque<JobSummary>,
     after: Option<JobId>,
     last_page: bool,
@@ -187,19 +187,14 @@ struct Scan {
 }
 
 impl Scan {
-    fn new(db: Arc<dyn JobDb>) -> Self {
-        Self { db, page: VecDeque::new(), after: None, last_page: false, found_live: false }
-    }
-
     fn is_done(&self) -> bool {
         self.last_page && self.page.is_empty()
     }
 
     /// Reads one page at most, so the batch may be empty though more follow.
-    async fn next_batch(&mut self, damaged: &mut Damaged) -> Result<Vec<JobId>> {
+    async fn next_batch(&mut self, db: &dyn JobDb, damaged: &mut Damaged) -> Result<Vec<JobId>> {
         if self.page.is_empty() {
-            let mut page =
-                self.db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
+            let mut page = db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
             (self.after, self.last_page) = (page.next, page.next.is_none());
             note(damaged, page.damaged);
             page.jobs.retain(|job| damaged.is_empty() || !damaged.contains_key(&job.id.into()));

@@ -61,30 +61,22 @@ impl Manager {
             self.metrics.problems.set(problems.len() as i64);
             session.report(problems);
         };
+        let (Self { fleet, metrics, problems }, ManagerOptions { id, spares, retiring }) = (self.clone(), options);
+        let term =
+            Term { fleet, router, session: session.clone(), metrics, problems, spares, retiring, over: stop.clone() };
+        let campaign = async {
+            session.campaign();
+            while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
+                self.lead(Arc::new(Term { over: stop.child_token(), ..term.clone() }), &id).await;
+            }
+        };
         tokio::select! {
             biased;
             () = self.problems.follow(show) => {}
-            () = self.serve(&session, options, router.clone(), stop) => {}
-            never = Liveness::watch(self.fleet.clone(), session.clone(), &router, &self.problems) => match never {},
+            () = campaign => {}
+            never = Liveness::watch(self.fleet.clone(), session.clone(), &term.router, &self.problems) => match never {},
         }
         session.close().await;
-    }
-
-    async fn serve(&self, session: &Arc<Session>, options: ManagerOptions, router: Router, stop: CancellationToken) {
-        session.campaign();
-        while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
-            let term = Term {
-                fleet: self.fleet.clone(),
-                router: router.clone(),
-                session: session.clone(),
-                metrics: self.metrics.clone(),
-                problems: self.problems.clone(),
-                spares: options.spares,
-                retiring: options.retiring.clone(),
-                over: stop.child_token(),
-            };
-            self.lead(Arc::new(term), &options.id).await;
-        }
     }
 
     async fn lead(&self, term: Arc<Term>, id: &str) {
@@ -103,7 +95,8 @@ impl Manager {
             term.over.run_until_cancelled(catalog::run(&term)),
         );
         self.problems.clear();
-        self.metrics.forget_jobdbs();
+        // A standby Manager reports no counts, rather than stale ones.
+        self.metrics.jobdbs.clear();
         tracing::info!(manager = id, "no longer leading");
     }
 

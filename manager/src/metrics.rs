@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 pub(crate) struct Metrics {
     pub leader: Gauge,
     pub problems: Gauge,
-    jobdbs: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub jobdbs: Family<[(&'static str, &'static str); 1], Gauge>,
     pub created: Counter,
     pub dropped: Counter,
     pub moving: Gauge,
@@ -39,10 +39,5 @@ impl Metrics {
             let count = states.iter().filter(|found| **found == state).count();
             self.jobdbs.get_or_create(&[("state", state.as_str())]).set(count as i64);
         }
-    }
-
-    /// A standby Manager reports no counts, rather than stale ones.
-    pub fn forget_jobdbs(&self) {
-        self.jobdbs.clear();
     }
 }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
 
+#[derive(Clone)]
 pub(crate) struct Term {
     pub fleet: Fleet,
     pub router: Router,

@@ -186,7 +186,7 @@ pub struct LastError {
     pub excerpt: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct QueueInfo {
     pub source: Name,
     pub destination: Name,

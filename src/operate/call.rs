@@ -3,6 +3,7 @@
 use anyhow::Result;
 use centrifuge_api::Client;
 use centrifuge_api::operator::Unanswered;
+use centrifuge_cluster::http::Proxy;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueHint};
 use serde::Serialize;
@@ -12,9 +13,11 @@ use crate::config::{Api, service_url};
 use crate::terminal::{escape, note, say};
 
 /// Calls `--url`, or else the listener in the config.
-pub fn client(api: &Api, given: Option<&Url>) -> Result<Client> {
+pub fn client(api: &Api, given: Option<&Url>, proxy: Proxy) -> Result<Client> {
     let url = given.cloned().map_or_else(|| api.url().parse(), Ok)?;
-    Ok(Client::new(url, given.is_none(), api.token.clone(), &api.certificates)?)
+    // A proxy has a loopback of its own.
+    let proxy = if Url::parse(&api.url()).is_ok_and(|own| own == url) { Proxy::Never } else { proxy };
+    Ok(Client::new(url, proxy, api.token.clone(), &api.certificates)?)
 }
 
 /// What every command here takes.
@@ -29,20 +32,20 @@ pub struct Call {
 }
 
 /// An empty name is refused: it is usually an unset shell variable, and leaving it out would widen an action.
-#[derive(Args)]
+#[derive(Args, Serialize)]
 #[group(id = "queues", multiple = true)]
 pub struct Queues {
     /// The queues of this source
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    pub source: Option<String>,
+    source: Option<String>,
     /// The queues to this destination
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    pub destination: Option<String>,
+    destination: Option<String>,
 }
 
 impl Call {
     pub fn client(&self, api: &Api) -> Result<Client> {
-        client(api, self.url.as_ref())
+        client(api, self.url.as_ref(), Proxy::FromEnvironment)
     }
 
     /// Prints a reply, and says what it lacks.
@@ -57,11 +60,5 @@ impl Call {
             note!("warning: {}", escape(&silent.to_string()));
         }
         Ok(())
-    }
-}
-
-impl Queues {
-    pub fn query(&self) -> [(&'static str, Option<String>); 2] {
-        [("source", self.source.clone()), ("destination", self.destination.clone())]
     }
 }

@@ -7,7 +7,7 @@ use centrifuge_api::operator::{JobView, Queues};
 use centrifuge_api::{Client, ClientError};
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::{JobId, State};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::format::{detail, label, state};
@@ -40,11 +40,7 @@ pub async fn follow(client: &Client, ids: &[JobId], json: bool) -> Result<()> {
             explained = true;
             explain(client, first).await;
         }
-        let mut looks = stream::iter(&mut open).map(|job| job.look(client, json)).buffer_unordered(CALLS_AT_ONCE);
-        while let Some(look) = looks.next().await {
-            look?;
-        }
-        drop(looks);
+        stream::iter(&mut open).map(Ok).try_for_each_concurrent(CALLS_AT_ONCE, |job| job.look(client, json)).await?;
         failed += open.iter().filter(|job| job.end().is_some_and(|end| end != State::Succeeded)).count();
         open.retain(|job| job.end().is_none());
         if !open.is_empty() {
@@ -63,7 +59,7 @@ impl Followed {
 
     async fn look(&mut self, client: &Client, json: bool) -> Result<()> {
         let seen = *self.seen.get_or_insert_with(Instant::now);
-        let job: JobView = match client.get(&format!("jobs/{}", self.id), &[]).await {
+        let job: JobView = match client.get(&format!("jobs/{}", self.id), &()).await {
             Ok(job) => job,
             Err(error) if seen.elapsed() < NOT_FOUND_TIMEOUT && self.may_pass(&error) => return Ok(()),
             Err(error) => {
@@ -111,7 +107,7 @@ async fn explain(client: &Client, followed: &Followed) {
     let Some(job) = &followed.last else {
         return note!("Waiting for a Director to take job {} from Kafka.", followed.id);
     };
-    let query = [("source", Some(job.source.to_string())), ("destination", Some(job.destination.to_string()))];
+    let query = [("source", &job.source), ("destination", &job.destination)];
     let page = client.get::<Queues>("queues", &query).await.ok();
     if let Some(wait) = page.and_then(|page| page.queues.first()?.queue.waiting).filter(|wait| *wait != Wait::Backoff) {
         note!("The queue of job {} waits: {}. Ctrl-C stops following, not the job.", job.id, label(wait));

@@ -4,7 +4,6 @@ use centrifuge_schemas::control::LastError;
 use centrifuge_schemas::{Reason, State, Timestamp, Transition};
 use serde::Serialize;
 
-pub const NONE: &str = "-";
 /// What fits beside the other columns. `centrifuge job` and `--json` have all of it.
 const ERROR_CHARACTERS: usize = 60;
 
@@ -27,7 +26,7 @@ pub fn moment(time: Timestamp) -> String {
 }
 
 pub fn or_none(text: Option<impl ToString>) -> String {
-    text.map_or_else(|| NONE.to_owned(), |text| text.to_string())
+    text.map_or_else(|| "-".to_owned(), |text| text.to_string())
 }
 
 /// A value's name in the API's JSON, so that tables and `--json` use the same words.

@@ -6,15 +6,18 @@ use centrifuge_api::operator::{JobRow, JobView, Jobs};
 use centrifuge_schemas::{JobId, State, Transition};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
 
 use super::call::{self, Call};
 use super::format::{ago, detail, moment, outcome, shorten, state};
 use crate::config::Api;
 use crate::terminal::{count, note, table};
 
-#[derive(Args)]
+// Serialized, they are the request's query.
+#[derive(Args, Serialize)]
 pub struct Arguments {
     #[command(flatten)]
+    #[serde(flatten)]
     queues: call::Queues,
     /// Only jobs in this state
     #[arg(long, ignore_case = true, value_parser = state_parser())]
@@ -29,6 +32,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ID")]
     after: Option<JobId>,
     #[command(flatten)]
+    #[serde(skip)]
     call: Call,
 }
 
@@ -37,24 +41,19 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
 }
 
 /// The API hands back after a second of reading; this goes on until the page is full or the JobDBs end.
-pub async fn search(arguments: &Arguments, api: &Api) -> Result<()> {
+pub async fn search(mut arguments: Arguments, api: &Api) -> Result<()> {
     let client = arguments.call.client(api)?;
-    let mut found = Jobs { next: arguments.after, ..Jobs::default() };
+    let mut found = Jobs::default();
     loop {
-        let wanted = arguments.limit - found.jobs.len() as u64;
-        let filters = [
-            ("state", arguments.state.map(|state| state.to_string())),
-            ("idempotency_key", arguments.idempotency_key.clone()),
-            ("after", found.next.map(|id| id.to_string())),
-            ("limit", Some(wanted.to_string())),
-        ];
-        let mut page: Jobs = client.get("jobs", &[&arguments.queues.query()[..], &filters].concat()).await?;
+        let mut page: Jobs = client.get("jobs", &arguments).await?;
+        arguments.limit = arguments.limit.saturating_sub(page.jobs.len() as u64);
+        arguments.after = page.next;
         page.unanswered.retain(|silent| !found.unanswered.contains(silent));
         found.unanswered.extend(page.unanswered);
         found.jobs.extend(page.jobs);
         found.damaged.extend(page.damaged);
         found.next = page.next;
-        if found.next.is_none() || found.jobs.len() as u64 >= arguments.limit {
+        if found.next.is_none() || arguments.limit == 0 {
             break;
         }
     }
@@ -89,7 +88,7 @@ fn job_table(jobs: &[JobRow]) -> String {
 }
 
 pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {
-    let job: JobView = call.client(api)?.get(&format!("jobs/{id}"), &[]).await?;
+    let job: JobView = call.client(api)?.get(&format!("jobs/{id}"), &()).await?;
     let step = |step: &Transition| {
         vec![moment(step.at), state(step.state, step.reason), step.attempt.to_string(), detail(step)]
     };

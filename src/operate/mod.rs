@@ -9,7 +9,7 @@ mod status;
 
 use anyhow::{Result, bail};
 use centrifuge_api::operator::Outcome;
-use centrifuge_schemas::{JobId, Name, Selector};
+use centrifuge_schemas::JobId;
 use clap::{Args, Subcommand};
 
 pub use call::client;
@@ -60,7 +60,7 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
         Command::Status(call) => status::show(&call, api).await,
         Command::Destinations(arguments) => queues::list_destinations(&arguments, api).await,
         Command::Queues(arguments) => queues::list_queues(&arguments, api).await,
-        Command::Jobs(arguments) => jobs::search(&arguments, api).await,
+        Command::Jobs(arguments) => jobs::search(arguments, api).await,
         Command::Job { id, call } => jobs::show(id, &call, api).await,
         Command::Pause(action) => action.run("pause", api).await,
         Command::Resume(action) => action.run("resume", api).await,
@@ -71,9 +71,7 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
 
 impl Action {
     async fn run(self, verb: &str, api: &Api) -> Result<()> {
-        let Queues { source, destination } = self.queues;
-        let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
-        let outcome: Outcome = self.call.client(api)?.post(verb, &selector).await?;
+        let outcome: Outcome = self.call.client(api)?.post(verb, &self.queues).await?;
         self.call.print(&outcome, &outcome.unanswered, || escape(&outcome.message).into_owned())?;
         match (outcome.unanswered.is_empty(), outcome.jobs) {
             (true, _) => Ok(()),

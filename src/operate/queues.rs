@@ -5,16 +5,18 @@ use centrifuge_api::MAX_PAGE;
 use centrifuge_api::operator::{DestinationView, Destinations, QueueView, Queues};
 use centrifuge_schemas::Timestamp;
 use clap::Args;
-use serde::de::DeserializeOwned;
+use serde::Serialize;
 
 use super::call::{self, Call};
 use super::format::{duration, label, last_error, or_none};
 use crate::config::Api;
 use crate::terminal::{count, note, table};
 
-#[derive(Args)]
+// Serialized, they are the request's query.
+#[derive(Args, Serialize)]
 pub struct Arguments {
     #[command(flatten)]
+    #[serde(flatten)]
     queues: call::Queues,
     /// Part of a name, in any letter case
     #[arg(long, value_name = "TEXT")]
@@ -29,20 +31,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     offset: u32,
     #[command(flatten)]
+    #[serde(skip)]
     call: Call,
 }
 
 impl Arguments {
-    async fn page<T: DeserializeOwned>(&self, path: &str, api: &Api) -> Result<T> {
-        let page = [
-            ("search", self.search.clone()),
-            ("failing", self.failing.then(|| "true".to_owned())),
-            ("limit", Some(self.limit.to_string())),
-            ("offset", Some(self.offset.to_string())),
-        ];
-        Ok(self.call.client(api)?.get(path, &[&self.queues.query()[..], &page].concat()).await?)
-    }
-
     fn note_rest(&self, total: u64) {
         let end = u64::from(self.offset) + self.limit;
         if total > end && !self.call.json {
@@ -52,7 +45,7 @@ impl Arguments {
 }
 
 pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
-    let page: Queues = arguments.page("queues", api).await?;
+    let page: Queues = arguments.call.client(api)?.get("queues", arguments).await?;
     arguments.call.print(&page, &page.unanswered, || match &page.queues[..] {
         [] => "No queue to show. An idle queue is forgotten.".to_owned(),
         queues => queue_table(queues),
@@ -62,7 +55,7 @@ pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
 }
 
 pub async fn list_destinations(arguments: &Arguments, api: &Api) -> Result<()> {
-    let page: Destinations = arguments.page("destinations", api).await?;
+    let page: Destinations = arguments.call.client(api)?.get("destinations", arguments).await?;
     arguments.call.print(&page, &page.unanswered, || match &page.destinations[..] {
         [] => "No destination to show. An idle destination is forgotten.".to_owned(),
         destinations => destination_table(destinations),

@@ -15,9 +15,9 @@ const WORST_DESTINATIONS: usize = 5;
 
 pub async fn show(call: &Call, api: &Api) -> Result<()> {
     let client = call.client(api)?;
-    let query = [("limit", Some(WORST_DESTINATIONS.to_string()))];
+    let query = [("limit", WORST_DESTINATIONS)];
     let (status, mut worst): (Status, Destinations) =
-        tokio::try_join!(client.get("status", &[]), client.get("destinations", &query))?;
+        tokio::try_join!(client.get("status", &()), client.get("destinations", &query))?;
     worst.destinations.retain(|view| view.health != Health::Healthy);
     call.print(&status, &status.unanswered, || {
         let sections = [

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use centrifuge_api::operator::{Cache, Operator, sample_rates};
+use centrifuge_api::operator::{Operator, sample_rates};
 use centrifuge_api::{App, Intake, routes};
 use centrifuge_cluster::registry::Fleet;
 use centrifuge_cluster::{Router, Tracer, rpc};
@@ -136,7 +136,8 @@ impl Wiring {
             uses_kafka: self.config.kafka.is_some(),
             config_refusal: self.live.refusal.clone(),
             jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
-            cache: Cache::default(),
+            rates: Default::default(),
+            counts: Default::default(),
         });
         let sampling = self.tasks.stop_of(Stage::Servers).run_until_cancelled_owned(sample_rates(operator.clone()));
         self.tasks.spawn(Stage::Servers, "the charts' sampler", sampling.map(|_| Ok(())));

@@ -68,22 +68,19 @@ impl Uploads {
         loop {
             let next = timeout(STALL_POLL, chunks.next()).await;
             let taken = began.elapsed().saturating_sub(waited);
-            match next {
-                Ok(None) => return Ok((bytes, reserved)),
-                Ok(Some(chunk)) => {
-                    let chunk = chunk.map_err(Problem::bad_request)?;
-                    let arrived = bytes.len() + chunk.len();
-                    if arrived > INTAKE_BYTES {
-                        return Err(too_large());
-                    }
-                    let size = announced.unwrap_or(if arrived <= SMALL_BYTES { SMALL_BYTES } else { INTAKE_BYTES });
-                    waited += reserved.grow(chunk.len(), size, UPLOAD_TIMEOUT.saturating_sub(waited)).await?;
-                    bytes.extend_from_slice(&chunk);
-                    if arrived > progress.1 + (progress.1 / 8).min(PROGRESS_BYTES) || announced == Some(arrived) {
-                        progress = (taken, arrived);
-                    }
+            if let Ok(next) = next {
+                let Some(chunk) = next else { return Ok((bytes, reserved)) };
+                let chunk = chunk.map_err(Problem::bad_request)?;
+                let arrived = bytes.len() + chunk.len();
+                if arrived > INTAKE_BYTES {
+                    return Err(too_large());
                 }
-                Err(_) => {}
+                let size = announced.unwrap_or(if arrived <= SMALL_BYTES { SMALL_BYTES } else { INTAKE_BYTES });
+                waited += reserved.grow(chunk.len(), size, UPLOAD_TIMEOUT.saturating_sub(waited)).await?;
+                bytes.extend_from_slice(&chunk);
+                if arrived > progress.1 + (progress.1 / 8).min(PROGRESS_BYTES) || announced == Some(arrived) {
+                    progress = (taken, arrived);
+                }
             }
             let slow = |detail| Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail));
             if taken > UPLOAD_TIMEOUT {

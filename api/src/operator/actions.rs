@@ -40,7 +40,7 @@ pub struct Pauses {
 /// List pauses
 #[utoipa::path(get, path = "/v1/pauses", responses((status = 200, body = Pauses)))]
 pub async fn list_pauses(State(api): Api) -> Result<Json<Pauses>, Problem> {
-    Ok(Json(Pauses { pauses: within(CALL_TIMEOUT, api.fleet.pauses()).await.map_err(registry_problem)? }))
+    Ok(Json(Pauses { pauses: in_registry(api.fleet.pauses()).await? }))
 }
 
 /// Pause queues
@@ -49,18 +49,14 @@ pub async fn list_pauses(State(api): Api) -> Result<Json<Pauses>, Problem> {
 #[utoipa::path(post, path = "/v1/pause", request_body = Selector, responses((status = 200, body = Outcome)))]
 pub async fn pause(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    within(CALL_TIMEOUT, api.fleet.pause(&selector)).await.map_err(registry_problem)?;
+    in_registry(api.fleet.pause(&selector)).await?;
     let mut unanswered = reload_pauses(&api).await;
     let message = format!(
         "Paused {}. Expiry runs during a pause: a job that waits past its expire_after goes to the archive.",
         describe(&selector)
     );
-    Ok(Json(Outcome {
-        message,
-        jobs: None,
-        pauses: overlapping_pauses(&api, &selector, &mut unanswered).await,
-        unanswered,
-    }))
+    let pauses = overlapping_pauses(&api, &selector, &mut unanswered).await;
+    Ok(Json(Outcome { message, jobs: None, pauses, unanswered }))
 }
 
 /// Resume queues
@@ -69,8 +65,8 @@ pub async fn pause(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Proble
 #[utoipa::path(post, path = "/v1/resume", request_body = Selector, responses((status = 200, body = Outcome)))]
 pub async fn resume(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    let before = within(CALL_TIMEOUT, api.fleet.pauses()).await.map_err(registry_problem)?;
-    within(CALL_TIMEOUT, api.fleet.resume(&selector)).await.map_err(registry_problem)?;
+    let before = in_registry(api.fleet.pauses()).await?;
+    in_registry(api.fleet.resume(&selector)).await?;
     let unanswered = reload_pauses(&api).await;
     let lifted = if before.contains(&selector) { "Lifted the pause on" } else { "There was no pause on" };
     let pauses: Vec<_> = before.into_iter().filter(|pause| *pause != selector && overlap(pause, &selector)).collect();
@@ -97,21 +93,13 @@ pub async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Probl
     let selector = selector(&body)?;
     let since = Timestamp::now() - CLOCK_SKEW;
     let (jobs, mut unanswered) = apply(&api, Verb::Cancel, &selector).await?;
-    let undo = if jobs > 0 {
-        format!(
-            " They reach the archive a few seconds after a Director has them. To send them again: {}",
-            undo_command(&selector, since)
-        )
-    } else {
-        String::new()
-    };
-    let message = format!("Cancelled {} of {}.{undo}", count(jobs), describe(&selector));
-    Ok(Json(Outcome {
-        message,
-        jobs: Some(jobs),
-        pauses: overlapping_pauses(&api, &selector, &mut unanswered).await,
-        unanswered,
-    }))
+    let mut message = format!("Cancelled {} of {}.", count(jobs), describe(&selector));
+    if jobs > 0 {
+        message += " They reach the archive a few seconds after a Director has them. To send them again: ";
+        message += &undo_command(&selector, since);
+    }
+    let pauses = overlapping_pauses(&api, &selector, &mut unanswered).await;
+    Ok(Json(Outcome { message, jobs: Some(jobs), pauses, unanswered }))
 }
 
 /// Without the names and the time, a replay would send everything that was ever cancelled.
@@ -148,8 +136,10 @@ async fn overlapping_pauses(api: &Operator, selector: &Selector, unanswered: &mu
     pauses
 }
 
-fn registry_problem(error: String) -> Problem {
-    Problem::unavailable(format!("pauses are kept in the registry, which did not answer: {error}"))
+async fn in_registry<T>(call: impl Future<Output = centrifuge_storage::Result<T>>) -> Result<T, Problem> {
+    let silent =
+        |error| Problem::unavailable(format!("pauses are kept in the registry, which did not answer: {error}"));
+    within(CALL_TIMEOUT, call).await.map_err(silent)
 }
 
 /// Whether some queue matches both.

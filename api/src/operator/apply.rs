@@ -54,8 +54,7 @@ async fn count_later(api: &Operator, action: &Action, unanswered: &mut Vec<Unans
     loop {
         let found = FleetSnapshot::take(api, Scope::Actions).await;
         let queues = found.counts().flat_map(|count| &count.queues);
-        let coming: u64 =
-            queues.filter(|(queue, _)| action.selector.matches(queue)).map(|(_, waiting)| waiting.jobs).sum();
+        let coming: u64 = queues.filter(|(queue, _)| action.selector.matches(queue)).map(|(_, info)| info.length).sum();
         let (applied, _) = ask_all(&api.router, &found.silent(), Request::Applied(action.clone()), jobs).await;
         let applied: u64 = applied.iter().sum();
         let still = (coming == 0 && found.recovering().next().is_none()) || (coming > 0 && before == Some(applied));

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::registry::{Fleet, Inventory, JobDbInfo};
-use centrifuge_schemas::{QueueKey, State, Timestamp};
+use centrifuge_schemas::control::{QueueInfo, Wait};
+use centrifuge_schemas::{QueueKey, State};
 use centrifuge_storage::jobdb::{Filter, JobDb};
 use centrifuge_storage::{Result as Stored, StorageError};
 use parking_lot::Mutex;
@@ -20,20 +21,15 @@ const COOLDOWN_FACTOR: u32 = 4;
 /// The live jobs of one JobDB.
 #[derive(Default)]
 pub(super) struct Count {
-    pub queues: HashMap<QueueKey, Waiting>,
+    /// As a Director would list them.
+    pub queues: HashMap<QueueKey, QueueInfo>,
     /// Those that are given up and wait for the archive, and so are in no queue.
     pub archiving: u64,
 }
 
-pub(super) struct Waiting {
-    pub jobs: u64,
-    pub retrying: u64,
-    pub oldest_at: Timestamp,
-}
-
 impl Count {
     pub fn jobs(&self) -> u64 {
-        self.archiving + self.queues.values().map(|waiting| waiting.jobs).sum::<u64>()
+        self.archiving + self.queues.values().map(|queue| queue.length).sum::<u64>()
     }
 }
 
@@ -44,15 +40,9 @@ pub(super) enum Accuracy {
     Exact,
 }
 
-impl Accuracy {
-    fn wait(self) -> Duration {
-        Duration::from_secs(if self == Self::Recent { 2 } else { 15 })
-    }
-}
-
 /// The last count of each JobDB that was asked about, by name.
 #[derive(Default)]
-pub(super) struct CountCache(Mutex<HashMap<String, Arc<Counter>>>);
+pub struct CountCache(Mutex<HashMap<String, Arc<Counter>>>);
 
 #[derive(Default)]
 struct Counter {
@@ -75,7 +65,12 @@ impl CountCache {
         self.0.lock().retain(|name, _| inventory.jobdbs.iter().any(|jobdb| jobdb.name == *name));
     }
 
-    pub async fn count(&self, fleet: &Fleet, jobdb: &JobDbInfo, accuracy: Accuracy) -> Result<Arc<Count>, String> {
+    pub(super) async fn count(
+        &self,
+        fleet: &Fleet,
+        jobdb: &JobDbInfo,
+        accuracy: Accuracy,
+    ) -> Result<Arc<Count>, String> {
         let counter = self.0.lock().entry(jobdb.name.clone()).or_default().clone();
         let counted = async {
             let scanning = counter.scanning.clone().lock_owned().await;
@@ -86,7 +81,8 @@ impl CountCache {
             });
             scan.await.map_err(|error| StorageError::Unavailable(error.to_string()))?
         };
-        match timeout(accuracy.wait(), counted).await {
+        let wait = Duration::from_secs(if accuracy == Accuracy::Recent { 2 } else { 15 });
+        match timeout(wait, counted).await {
             Ok(Ok(count)) => Ok(count),
             // It was dropped, so it had no live job.
             Ok(Err(StorageError::Missing(_))) => Ok(Arc::default()),
@@ -124,11 +120,15 @@ async fn scan(db: &dyn JobDb) -> Stored<Count> {
                 count.archiving += 1;
                 continue;
             }
-            let waiting =
-                count.queues.entry(job.queue).or_insert(Waiting { jobs: 0, retrying: 0, oldest_at: job.created_at });
-            waiting.jobs += 1;
-            waiting.retrying += u64::from(job.last.attempt > 0);
-            waiting.oldest_at = waiting.oldest_at.min(job.created_at);
+            let queue = count.queues.entry(job.queue).or_insert_with_key(|queue| QueueInfo {
+                source: queue.source.clone(),
+                destination: queue.destination.name().clone(),
+                waiting: Some(Wait::Moving),
+                ..QueueInfo::default()
+            });
+            queue.length += 1;
+            queue.retrying += u64::from(job.last.attempt > 0);
+            queue.oldest_at = queue.oldest_at.into_iter().chain([job.created_at]).min();
         }
         after = page.next;
         if after.is_none() {

@@ -33,7 +33,7 @@ pub async fn sample_rates(api: Arc<Operator>) {
     loop {
         ticks.tick().await;
         let (at, locks) = (Timestamp::now(), api.fleet.watch().borrow().locks());
-        api.cache.rates.lock().follow_clock(at, Instant::now());
+        api.rates.lock().follow_clock(at, Instant::now());
         let jobs = async {
             if settled.as_ref().is_some_and(|(before, until)| *before == locks && Instant::now() < *until) {
                 let reports = reports(&api, &[]).await;
@@ -50,7 +50,7 @@ pub async fn sample_rates(api: Arc<Operator>) {
         let ((reports, moving), lag) = tokio::join!(jobs, within(CALL_TIMEOUT, api.fleet.ingest_reports().lag()));
         api.manager.show_moving_jobs(moving);
         let reports = reports.into_iter().filter_map(|(member, report)| Some((member.id, report.ok()?))).collect();
-        api.cache.rates.lock().record(at, reports, moving, lag.ok().and_then(|partitions| total_lag(&partitions)));
+        api.rates.lock().record(at, reports, moving, lag.ok().and_then(|partitions| total_lag(&partitions)));
     }
 }
 
@@ -67,7 +67,6 @@ pub struct HistoryQuery {
 /// One sample every two seconds, since this Manager started.
 #[utoipa::path(get, path = "/v1/history", params(HistoryQuery), responses((status = 200, body = Samples)))]
 pub async fn show_history(State(api): Api, Query(query): Query<HistoryQuery>) -> Json<Samples> {
-    let samples =
-        api.cache.rates.lock().samples.iter().filter(|sample| Some(sample.at) > query.after).copied().collect();
+    let samples = api.rates.lock().samples.iter().filter(|sample| Some(sample.at) > query.after).copied().collect();
     Json(Samples { samples })
 }

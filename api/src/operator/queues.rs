@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::broadcast::{Unanswered, ask_all};
-use super::counts::Count;
-use super::moving;
 use super::snapshot::{FleetSnapshot, Scope};
 use super::state::{Api, Operator};
 use crate::problem::Problem;
@@ -119,8 +117,8 @@ pub async fn list_queues(State(api): Api, Query(query): Query<ListQuery>) -> Res
     let (query, offset) = query.for_directors()?;
     let (end, now) = (query.limit, Timestamp::now());
     let expect = |reply| if let Reply::Queues(listing) = reply { Some(listing) } else { None };
-    let (listings, unanswered) =
-        list_everywhere(&api, Request::Queues(query.clone()), expect, |count| moving::queues(count, &query)).await;
+    let request = Request::Queues(query.clone());
+    let (listings, unanswered) = list_everywhere(&api, query, request, expect, QueueInfo::clone).await;
     let Listing { items, total } = merge_queues(listings);
     let view = |queue: QueueInfo| QueueView { oldest_seconds: age(queue.oldest_at, now), queue };
     Ok(Json(Queues { queues: items.into_iter().take(end).skip(offset).map(view).collect(), total, unanswered }))
@@ -133,23 +131,34 @@ pub async fn list_destinations(State(api): Api, Query(query): Query<ListQuery>) 
     let end = query.limit;
     let request = Request::Destinations(QueueQuery { limit: end.max(RANKED_DESTINATIONS), ..query.clone() });
     let expect = |reply| if let Reply::Destinations(listing) = reply { Some(listing) } else { None };
-    let (listings, unanswered) =
-        list_everywhere(&api, request, expect, |count| moving::destinations(count, &query)).await;
+    let (listings, unanswered) = list_everywhere(&api, query, request, expect, as_destination).await;
     let Listing { items, total } = merge_destinations(listings, Timestamp::now());
     Ok(Json(Destinations { destinations: items.into_iter().take(end).skip(offset).collect(), total, unanswered }))
 }
 
-/// A listing from each Director, and from each JobDB that is between Directors.
+/// What one queue adds to its destination.
+fn as_destination(queue: &QueueInfo) -> DestinationInfo {
+    let QueueInfo { destination, length, oldest_at, waiting, .. } = queue.clone();
+    DestinationInfo { destination, queues: 1, length, oldest_at, waiting, ..DestinationInfo::default() }
+}
+
+/// A listing from each Director, and one of the queues that are between Directors.
 async fn list_everywhere<T>(
     api: &Operator,
+    mut query: QueueQuery,
     request: Request,
-    expect: fn(Reply) -> Option<T>,
-    list: impl Fn(&Count) -> T,
-) -> (Vec<T>, Vec<Unanswered>) {
+    expect: fn(Reply) -> Option<Listing<T>>,
+    item: fn(&QueueInfo) -> T,
+) -> (Vec<Listing<T>>, Vec<Unanswered>) {
     let found = FleetSnapshot::take(api, Scope::Queues).await;
     let (mut listings, mut unanswered) = ask_all(&api.router, &found.silent(), request, expect).await;
-    listings.extend(found.counts().map(list));
-    unanswered.extend(found.unanswered_directors());
+    query.search = query.search.as_deref().map(str::to_lowercase);
+    let moving = found.counts().flat_map(|count| &count.queues).filter(|(queue, _)| query.matches(queue, false));
+    let items: Vec<_> = moving.map(|(_, queue)| item(queue)).collect();
+    listings.push(Listing { total: items.len() as u64, items });
+    for (member, report) in found.reports {
+        unanswered.extend(report.err().map(|error| Unanswered::director(&member.id, error)));
+    }
     unanswered.extend(found.unanswered);
     (listings, unanswered)
 }

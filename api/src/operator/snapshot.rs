@@ -40,7 +40,7 @@ pub(super) async fn reports(api: &Operator, silent: &[Member]) -> Reports {
 impl FleetSnapshot {
     pub async fn take(api: &Operator, scope: Scope) -> Self {
         let (reports, inventory) = tokio::join!(reports(api, &[]), api.fleet.jobdbs());
-        api.cache.counts.retain(&inventory);
+        api.counts.retain(&inventory);
         let unanswered = inventory.unreachable.iter().cloned().map(Unanswered::from).collect();
         let mut found = Self { reports, inventory, between: Vec::new(), unanswered };
         if found.count(api, scope).await && scope == Scope::Totals {
@@ -70,13 +70,6 @@ impl FleetSnapshot {
         self.reports.iter().filter(|(_, report)| report.is_err()).map(|(member, _)| member.clone()).collect()
     }
 
-    pub fn unanswered_directors(&self) -> impl Iterator<Item = Unanswered> {
-        let failed = |(member, report): &(Member, Result<_, String>)| {
-            Some(Unanswered::director(&member.id, report.as_ref().err()?.clone()))
-        };
-        self.reports.iter().filter_map(failed)
-    }
-
     pub fn counts(&self) -> impl Iterator<Item = &Count> {
         self.between.iter().map(|(_, count)| &**count)
     }
@@ -101,7 +94,7 @@ impl FleetSnapshot {
                 && self.unanswered.iter().all(|part| part.who != failed)
         });
         let accuracy = if scope == Scope::Actions { Accuracy::Exact } else { Accuracy::Recent };
-        let counts = join_all(jobdbs.iter().map(|jobdb| api.cache.counts.count(&api.fleet, jobdb, accuracy))).await;
+        let counts = join_all(jobdbs.iter().map(|jobdb| api.counts.count(&api.fleet, jobdb, accuracy))).await;
         for (jobdb, count) in jobdbs.iter().zip(counts) {
             match count {
                 Ok(count) => self.between.push((jobdb.name.clone(), count)),

@@ -23,12 +23,6 @@ pub struct Operator {
     pub config_refusal: watch::Receiver<Option<String>>,
     /// Jaeger's user interface, for links to traces.
     pub jaeger_url: Option<String>,
-    pub cache: Cache,
-}
-
-/// What is remembered from one request to the next.
-#[derive(Default)]
-pub struct Cache {
-    pub(super) rates: Mutex<RateHistory>,
-    pub(super) counts: CountCache,
+    pub rates: Mutex<RateHistory>,
+    pub counts: CountCache,
 }

@@ -89,7 +89,7 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
         status.add_director(member, report);
     }
     status.add_gaps();
-    let silent_since = if api.uses_kafka && no_lag { api.cache.rates.lock().lag_unknown_since() } else { None };
+    let silent_since = if api.uses_kafka && no_lag { api.rates.lock().lag_unknown_since() } else { None };
     if silent_since.is_some_and(|since| status.at.since(since) >= INGEST_SILENCE) {
         let problem = "no ingest reports on Kafka, so jobs may be waiting there: none is running, or Kafka does not \
                        answer (an ingest's /readyz says why)";

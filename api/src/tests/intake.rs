@@ -23,7 +23,7 @@ async fn the_intake_takes_all_jobs_of_a_request_or_none() {
     let (status, problem) = post(&url, format!(r#"{good}{{"source":"s","destination":"crm","payload":1}}"#)).await;
     assert_eq!((status, &problem["errors"][0]["line"], directors.count()), (400, &json!(2501), 0), "{problem}");
     assert_eq!(post(&url, " ".into()).await.0, 400);
-    assert!(Jobs::read(&b"\n"[..]).is_err() && jobs("[]").count() == 0);
+    assert!(Jobs::read(&b"\n"[..]).is_err() && jobs("[]").count == 0);
 
     let (status, accepted) = post(&url, good).await;
     let mut jobs = directors.jobs();

@@ -8,6 +8,7 @@ mod replay;
 use std::sync::Arc;
 
 use centrifuge_cluster::Tracer;
+use centrifuge_cluster::http::Proxy;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
@@ -25,5 +26,5 @@ async fn serve_intake(directors: &Directors) -> String {
 }
 
 async fn client(directors: &Directors) -> Client {
-    Client::new(serve_intake(directors).await.parse().unwrap(), true, None, &[]).unwrap()
+    Client::new(serve_intake(directors).await.parse().unwrap(), Proxy::Never, None, &[]).unwrap()
 }

@@ -54,7 +54,7 @@ pub struct Dispatcher {
     /// Why the Directors have been refusing, once that has lasted.
     refusal: Mutex<Option<String>>,
     /// Why the rejects topic cannot be written, while that lasts.
-    rejects_problem: Mutex<Option<String>>,
+    pub rejects_problem: Mutex<Option<String>>,
     rejects_warning: Throttle,
 }
 
@@ -78,10 +78,6 @@ impl Dispatcher {
     pub fn refusal(&self) -> Option<String> {
         let missing = || (!self.router.has_director()).then(|| "no Director takes jobs".to_owned());
         self.refusal.lock().clone().or_else(missing)
-    }
-
-    pub fn rejects_problem(&self) -> Option<String> {
-        self.rejects_problem.lock().clone()
     }
 
     pub fn dispatch(self: &Arc<Self>, batch: Batch) {

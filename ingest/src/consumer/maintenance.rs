@@ -26,12 +26,13 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// How often to look whether the group has answered, so that readiness does not wait for a round.
 const JOIN_POLL: Duration = Duration::from_millis(50);
 
-/// What the rounds have found, for `status`.
+/// What the rounds have found, for `status` and `/readyz`.
 #[derive(Clone)]
 pub struct Health {
     pub lag: Vec<PartitionLag>,
     pub measured_at: Instant,
     pub problems: Vec<String>,
+    pub unready: Option<String>,
 }
 
 pub struct Maintenance {
@@ -42,19 +43,12 @@ pub struct Maintenance {
     lacking: Vec<Right>,
     /// As last measured.
     progress: Vec<(Partition, Progress)>,
-    unready: watch::Sender<Option<String>>,
     health: watch::Sender<Health>,
     warning: Throttle,
 }
 
 impl Maintenance {
-    pub fn new(
-        options: KafkaOptions,
-        routes: Vec<Route>,
-        store: OffsetStore,
-        unready: watch::Sender<Option<String>>,
-        health: watch::Sender<Health>,
-    ) -> Self {
+    pub fn new(options: KafkaOptions, routes: Vec<Route>, store: OffsetStore, health: watch::Sender<Health>) -> Self {
         Self {
             needed: Right::to_consume(&options, &routes),
             subscription: Subscription::new(routes, store.clone()),
@@ -63,7 +57,6 @@ impl Maintenance {
             warning: Throttle::default(),
             options,
             store,
-            unready,
             health,
         }
     }
@@ -82,7 +75,8 @@ impl Maintenance {
                 }
                 let waiting =
                     || (!joined).then(|| format!("joining the Kafka consumer group {:?}", self.options.group));
-                self.unready.send_replace(problem.or_else(waiting));
+                let unready = problem.or_else(waiting);
+                self.health.send_if_modified(|known| std::mem::replace(&mut known.unready, unready) != known.unready);
             }
             let wait = if joined { next_round.saturating_duration_since(Instant::now()) } else { JOIN_POLL };
             if ended.recv_timeout(wait) != Err(RecvTimeoutError::Timeout) {
@@ -129,7 +123,7 @@ impl Maintenance {
 
     fn report(&self, consumer: &GroupConsumer, mut problems: Vec<String>) {
         let (group, now) = (consumer.context(), Instant::now());
-        problems.extend(group.dispatcher.rejects_problem());
+        problems.extend(group.dispatcher.rejects_problem.lock().clone());
         problems.extend(group.faults.lock().unreadable(&self.progress, now));
         group.dispatcher.metrics.problems.set(problems.len() as i64);
         // They are over, and have a metric of their own.
@@ -167,7 +161,7 @@ impl Maintenance {
         }
         drop(tracker);
         group.rotation.lock().round(self.progress.iter().cloned());
-        for topic in self.subscription.topics() {
+        for topic in &self.subscription.topics {
             let lag: u64 = lags.iter().filter(|lag| lag.topic == *topic).map(|lag| lag.lag).sum();
             dispatcher.metrics.lag.get_or_create(&[("topic", topic.clone())]).set(lag.cast_signed());
         }

@@ -58,14 +58,12 @@ pub struct ConsumerParts {
 
 /// Ready means that a record produced from now on will be delivered.
 #[derive(Clone)]
-pub struct Readiness(Arc<Dispatcher>, watch::Receiver<Option<String>>);
+pub struct Readiness(Arc<Dispatcher>, watch::Receiver<Health>);
 
 impl Readiness {
     pub fn ready(&self) -> Result<(), String> {
-        match self.1.borrow().clone() {
-            Some(problem) => Err(problem),
-            None => self.0.refusal().map_or(Ok(()), Err),
-        }
+        let unready = self.1.borrow().unready.clone();
+        unready.or_else(|| self.0.refusal()).map_or(Ok(()), Err)
     }
 }
 
@@ -82,16 +80,17 @@ pub fn consume(
         drop(dispatcher.metrics.lost.get_or_create(&[("topic", topic)]));
     }
     let store = OffsetStore::new(fleet.catalog().clone(), options.group.clone());
-    let (problem, problems) = watch::channel(Some("connecting to Kafka".to_owned()));
+    let unready = Some("connecting to Kafka".to_owned());
+    let nothing = Health { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new(), unready };
+    let (measured, health) = watch::channel(nothing);
     let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&dispatcher)))?;
-    let readiness = Readiness(Arc::clone(&dispatcher), problems);
+    let readiness = Readiness(Arc::clone(&dispatcher), health.clone());
     let running = async move {
         let stop = stop.child_token();
         let _guards = (stop.clone().drop_guard(), dispatcher.abandoned.clone().drop_guard());
-        let nothing = Health { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new() };
-        let ((measured, health), (ended, end)) = (watch::channel(nothing), oneshot::channel());
+        let (ended, end) = oneshot::channel();
         let reader = Reader::new(&options, &routes, settings, tracer);
-        let maintenance = Maintenance::new(options, routes, store.clone(), problem, measured);
+        let maintenance = Maintenance::new(options, routes, store.clone(), measured);
         let (stopping, last_store) = (stop.clone(), store.clone());
         // Nobody listens once the stop has timed out.
         let work = move || drop(ended.send(run(consumer, reader, maintenance, &last_store, &stopping)));
@@ -129,9 +128,12 @@ fn run(
             maintenance.run(&consumer, ended);
         };
         thread::Builder::new().name("ingest-maint".to_owned()).spawn_scoped(scope, maintain).map_err(no_thread)?;
-        let (last, outcome) = reader.run(&consumer, stop);
+        let outcome = reader.run(&consumer, stop);
+        let group = consumer.context();
+        let assigned = group.dispatcher.tracker.lock().assigned();
+        let last = group.revoke(&consumer, &assigned);
         if !last.is_empty()
-            && let Err(error) = consumer.context().dispatcher.runtime.block_on(store.save(|| last.clone()))
+            && let Err(error) = group.dispatcher.runtime.block_on(store.save(|| last.clone()))
         {
             tracing::warn!("cannot record how far the topics were read: {error}");
         }
@@ -156,7 +158,7 @@ async fn report(fleet: &Fleet, id: &str, metrics: &Metrics, mut health: watch::R
         if let Ok(Err(_)) = tokio::time::timeout(REPORT_INTERVAL, health.changed()).await {
             return std::future::pending().await;
         }
-        let Health { mut lag, measured_at, problems } = health.borrow_and_update().clone();
+        let Health { mut lag, measured_at, problems, .. } = health.borrow_and_update().clone();
         if measured_at.elapsed() > STALE_LAG {
             lag.clear();
             metrics.lag.clear();

@@ -1,6 +1,5 @@
 //! The polling loop: records become batches, as fast as the tracker allows.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::dispatcher::Batch;
 use super::group::{Group, GroupConsumer};
-use super::offset_store::TopicOffsets;
 use super::rejects::Reject;
 use crate::kafka::{Throttle, topics, with_record};
 use crate::{Error, KafkaOptions};
@@ -49,12 +47,7 @@ impl Reader {
         Self { topics, settings, group: options.group.clone(), tracer, warning: Throttle::default() }
     }
 
-    /// Also returns how far each topic has been read at the end.
-    pub fn run(
-        self,
-        consumer: &GroupConsumer,
-        stop: &CancellationToken,
-    ) -> (BTreeMap<Name, TopicOffsets>, Result<(), Error>) {
+    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> Result<(), Error> {
         let group: &Group = consumer.context();
         let (mut outcome, mut caught_up, mut in_turn) = (Ok(()), Instant::now(), false);
         while outcome.is_ok() && !stop.is_cancelled() {
@@ -72,8 +65,7 @@ impl Reader {
                 (caught_up, in_turn) = (Instant::now(), group.rotation.lock().is_on());
             }
         }
-        let assigned = group.dispatcher.tracker.lock().assigned();
-        (group.revoke(consumer, &assigned), outcome)
+        outcome
     }
 
     /// Waits for one record, and then takes only those that are already there.
@@ -87,9 +79,8 @@ impl Reader {
                 Err(error) => return self.on_error(group, &error),
             };
             let settings = settings.get_or_insert_with(|| self.settings.borrow().clone());
-            let mut batch = group.batch.lock();
-            self.take(group, &mut batch, &message, settings)?;
-            if batch.is_full() {
+            self.take(group, &message, settings)?;
+            if group.batch.lock().is_full() {
                 break;
             }
         }
@@ -111,19 +102,14 @@ impl Reader {
         Ok(())
     }
 
-    fn take(
-        &self,
-        group: &Group,
-        batch: &mut Batch,
-        message: &BorrowedMessage,
-        settings: &Settings,
-    ) -> Result<(), Error> {
+    fn take(&self, group: &Group, message: &BorrowedMessage, settings: &Settings) -> Result<(), Error> {
         let (name, began) = (message.topic(), Timestamp::now());
         let Some((topic, route)) = self.topics.iter().find(|(topic, _)| **topic == *name) else {
             return Err(Error(format!("Kafka sent a record of {name:?}, a topic that is not subscribed to")));
         };
         with_record(topic, message, |record| {
-            note_offset(batch, &record);
+            let mut batch = group.batch.lock();
+            note_offset(&mut batch, &record);
             match form::decode(&record, route.as_ref(), settings) {
                 Ok(Decoded::Tombstone) => drop(group.dispatcher.metrics.tombstones.inc()),
                 Ok(decoded) => {

@@ -69,7 +69,7 @@ impl RejectsTopic {
         let mut failed = outcomes.iter().map(Result::is_err);
         rejects.retain(|_| failed.next().unwrap_or(true));
         outcomes.into_iter().collect::<KafkaResult<()>>().map_err(|error| {
-            let cause = self.producer.context().explain(&error);
+            let cause = self.producer.context.explain(&error);
             Error(format!("cannot write to the rejects topic {:?}: {cause}", self.topic))
         })
     }

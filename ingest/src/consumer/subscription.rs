@@ -27,7 +27,7 @@ struct Routed {
 pub struct Subscription {
     store: OffsetStore,
     pending: Vec<Wanted>,
-    topics: Vec<String>,
+    pub topics: Vec<String>,
     subscribed: usize,
 }
 
@@ -36,10 +36,6 @@ impl Subscription {
         let routed = routes.into_iter().map(|route| Wanted::Routed(Routed { route, start: None }));
         let pending = [Wanted::Jobs, Wanted::Rejects].into_iter().chain(routed).collect();
         Self { store, pending, topics: Vec::new(), subscribed: 0 }
-    }
-
-    pub fn topics(&self) -> &[String] {
-        &self.topics
     }
 
     /// Subscribes to what can be had by now. One topic's problem, which is returned, does not keep the others waiting.

@@ -12,28 +12,25 @@ use crate::Error;
 
 /// Tries the brokers, every topic and the group, and changes nothing. Returns what is worth a warning.
 pub async fn check_kafka(options: &KafkaOptions, routes: &[Route]) -> Result<Vec<String>, Error> {
-    let (options, routes) = (options.clone(), routes.to_vec());
-    blocking(move || {
-        let admin = options.client(&[], &[], Context::default())?;
-        Check { options: &options, routes: &routes, producer: Producer::new(options.clone(), false), admin }.run()
-    })
-    .await
+    let (admin, producer) = (options.client(&[], &[], Context::default())?, Producer::new(options.clone(), false));
+    let check = Check { options: options.clone(), routes: routes.to_vec(), producer, admin };
+    blocking(move || check.run()).await
 }
 
-struct Check<'a> {
-    options: &'a KafkaOptions,
-    routes: &'a [Route],
+struct Check {
+    options: KafkaOptions,
+    routes: Vec<Route>,
     producer: Producer,
     admin: AdminClient<Context>,
 }
 
-impl Check<'_> {
+impl Check {
     fn run(&self) -> Result<Vec<String>, Error> {
         let jobs = &self.options.topic;
         let brokers =
             self.producer.ask(jobs, |client| client.fetch_metadata(Some(jobs), REQUEST_TIMEOUT))?.brokers().len();
         let mut warnings = self.rights()?;
-        for topic in [OwnTopic::jobs(self.options), OwnTopic::rejects(self.options)] {
+        for topic in [OwnTopic::jobs(&self.options), OwnTopic::rejects(&self.options)] {
             if self.producer.has_topic(topic.name)? {
                 warnings.extend(self.settings(topic).into_iter().chain(self.replicas(topic.name, brokers)?));
             } else {
@@ -42,7 +39,7 @@ impl Check<'_> {
                     .extend(planned.iter().map(|shortfall| format!("as the brokers allow it to be made, {shortfall}")));
             }
         }
-        for route in self.routes {
+        for route in &self.routes {
             if !self.producer.has_topic(&route.topic)? {
                 return Err(Error(format!("the routed Kafka topic {:?} does not exist", route.topic)));
             }
@@ -52,14 +49,14 @@ impl Check<'_> {
 
     /// A right that `run` needs is an error, and one that only some other step needs a warning.
     fn rights(&self) -> Result<Vec<String>, Error> {
-        let KafkaOptions { topic, rejects_topic, .. } = self.options;
-        let mut needed = Right::to_consume(self.options, self.routes);
+        let KafkaOptions { topic, rejects_topic, .. } = &self.options;
+        let mut needed = Right::to_consume(&self.options, &self.routes);
         needed.push(Right::WriteTopic(rejects_topic.clone()));
         let mut useful = vec![
             (Right::WriteTopic(topic.clone()), "`send` and `replay` need"),
             (Right::ReadTopic(rejects_topic.clone()), "`replay --rejects` needs"),
         ];
-        for route in self.routes {
+        for route in &self.routes {
             if let Start::Group(other) = &route.start {
                 useful.push((Right::DescribeGroup(other.clone()), "a route needs to start from that group"));
             }

@@ -1,7 +1,6 @@
 //! `[kafka]`, and the librdkafka properties that follow from it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
@@ -18,12 +17,6 @@ pub struct KafkaOptions {
     pub create_topics: bool,
     /// For librdkafka. They may hold secrets.
     pub properties: BTreeMap<String, String>,
-}
-
-impl fmt::Debug for KafkaOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KafkaOptions").field("brokers", &self.brokers).finish_non_exhaustive()
-    }
 }
 
 type Properties<'a> = &'a [(&'a str, &'a str)];

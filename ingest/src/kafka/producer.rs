@@ -20,7 +20,7 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Producer {
     options: KafkaOptions,
     idempotent: bool,
-    context: Context,
+    pub context: Context,
     batching: OnceLock<Result<FutureProducer<Context>, Error>>,
     one_by_one: OnceLock<Result<FutureProducer<Context>, Error>>,
 }
@@ -40,10 +40,6 @@ impl Producer {
             batching: OnceLock::new(),
             one_by_one: OnceLock::new(),
         }
-    }
-
-    pub fn context(&self) -> &Context {
-        &self.context
     }
 
     /// Asks about `topic` until there is an answer, or no broker is left that might give one. It blocks.

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cancelled::Cancelled;
 use super::run::Run;
-use super::{Event, Filter, Options, Report};
+use super::{Event, Options, Report};
 use crate::{Error, Publisher};
 
 /// Objects fetched ahead. Most are small, so their round trips are what a replay would wait for.
@@ -32,21 +32,17 @@ pub async fn from_archive(
     observe: impl FnMut(Event),
 ) -> Result<Report, Error> {
     let mut run = Run::new(archive.location().to_owned(), publisher, options, observe)?;
-    let reading = read_objects(&archive, &options.filter, &mut run).await;
+    let reading = read_objects(&archive, &mut run).await;
     Ok(run.finish(reading).await)
 }
 
-async fn read_objects<F: FnMut(Event)>(
-    archive: &Arc<dyn Archive>,
-    filter: &Filter,
-    run: &mut Run<'_, F>,
-) -> Result<(), Error> {
+async fn read_objects(archive: &Arc<dyn Archive>, run: &mut Run<'_, impl FnMut(Event)>) -> Result<(), Error> {
     // Listing twice gives the progress bar its end without holding every key.
     let mut keys = Keys::new(archive.as_ref(), &run.window);
     while keys.next().await?.is_some() {
         run.report.total += 1;
     }
-    let mut cancelled = match filter.wants_cancelled() {
+    let mut cancelled = match run.filter.wants_cancelled() {
         true => None,
         false => Some(find_cancelled(archive, &run.window).await?),
     };
@@ -55,7 +51,15 @@ async fn read_objects<F: FnMut(Event)>(
         run.progress();
         let Some((key, object)) = objects.next().await? else { return Ok(()) };
         match object {
-            Ok(lines) => read_object(&key, lines, filter, &mut cancelled, run).await?,
+            Ok(lines) => {
+                for line in lines {
+                    match line.and_then(|line| pick(&line, &mut cancelled, run)) {
+                        Ok(Some(job)) => run.offer(job).await?,
+                        Ok(None) => {}
+                        Err(damage) => run.problem(&format!("{key}: {damage}")),
+                    }
+                }
+            }
             Err(problem) => run.problem(&format!("{key}: {problem}")),
         }
         run.report.read += 1;
@@ -73,35 +77,13 @@ async fn find_cancelled(archive: &Arc<dyn Archive>, window: &Range<Timestamp>) -
     Ok(cancelled)
 }
 
-async fn read_object<F: FnMut(Event)>(
-    key: &str,
-    lines: ObjectReader,
-    filter: &Filter,
-    cancelled: &mut Option<Cancelled>,
-    run: &mut Run<'_, F>,
-) -> Result<(), Error> {
-    for line in lines {
-        match line.and_then(|line| pick(&line, filter, cancelled, run)) {
-            Ok(Some(job)) => run.offer(job).await?,
-            Ok(None) => {}
-            Err(damage) => run.problem(&format!("{key}: {damage}")),
-        }
-    }
-    Ok(())
-}
-
 /// The job to publish for a line, under its first id, unless the filter, a cancel or an earlier line rules it out.
-fn pick<F: FnMut(Event)>(
-    line: &Line,
-    filter: &Filter,
-    cancelled: &mut Option<Cancelled>,
-    run: &mut Run<'_, F>,
-) -> Result<Option<Job>, Damage> {
-    if !run.window.contains(&line.archived_at) || !filter.allows_line(line) {
+fn pick<F>(line: &Line, cancelled: &mut Option<Cancelled>, run: &mut Run<'_, F>) -> Result<Option<Job>, Damage> {
+    if !run.window.contains(&line.archived_at) || !run.filter.allows_line(line) {
         return Ok(None);
     }
     let (job, first_id) = (line.job()?, line.replay_of.unwrap_or(line.id));
-    if !filter.allows_queue(&job.queue) || run.seen.contains(&first_id) {
+    if !run.filter.allows_queue(&job.queue) || run.seen.contains(&first_id) {
         return Ok(None);
     }
     if let Some(cancelled) = cancelled {

@@ -53,18 +53,30 @@ impl Moment {
 }
 
 /// A job must meet every condition that is given, and any one value of a list.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "Filters")]
 pub struct Filter {
-    /// Archived at or after this.
+    /// Archived at or after this: a date, a timestamp, or an age such as 2h
+    #[arg(long, value_name = "TIME")]
     pub since: Option<Moment>,
-    /// Archived before this.
+    /// Archived before this
+    #[arg(long, value_name = "TIME")]
     pub until: Option<Moment>,
+    /// Of this source
+    #[arg(long = "source", value_name = "NAME")]
     pub sources: Vec<Name>,
+    /// For this destination
+    #[arg(long = "destination", value_name = "NAME")]
     pub destinations: Vec<Name>,
+    /// Given up as refused, blocked, expired, exhausted, overflow or cancelled (which only this or --id picks)
+    #[arg(long = "reason", value_name = "REASON", value_delimiter = ',')]
     pub reasons: Vec<Reason>,
-    /// Of the last attempt.
+    /// Last answered with this status
+    #[arg(long = "http-status", value_name = "STATUS", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u16).range(100..1000))]
     pub statuses: Vec<u16>,
-    /// A job's own id, or the one that it first had.
+    /// With this id
+    #[arg(long = "id", value_name = "ID", value_delimiter = ',')]
     pub ids: Vec<JobId>,
 }
 
@@ -88,6 +100,7 @@ impl Filter {
         }
     }
 
+    /// A job is picked by its own id, or by the one that it first had.
     pub(super) fn allows_line(&self, line: &Line) -> bool {
         allows(&self.reasons, Some(&line.reason))
             && allows(&self.statuses, line.last_status.as_ref())

@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset};
 use tokio::time::{Instant, timeout_at};
 
 use super::run::Run;
-use super::{Event, Filter, Options, Report};
+use super::{Event, Options, Report};
 use crate::kafka::{Context, Producer, blocking, topics, with_record};
 use crate::{Error, KafkaOptions, Publisher};
 
@@ -38,7 +38,7 @@ pub async fn from_rejects(
         ));
     }
     let mut run = Run::new(format!("kafka:{}", kafka.rejects_topic), publisher, options, observe)?;
-    let reading = Rejects { kafka, routes, settings, filter }.read(&mut run).await;
+    let reading = Rejects { kafka, routes, settings }.read(&mut run).await;
     Ok(run.finish(reading).await)
 }
 
@@ -46,14 +46,6 @@ struct Rejects<'a> {
     kafka: &'a KafkaOptions,
     routes: &'a [Route],
     settings: &'a Settings,
-    filter: &'a Filter,
-}
-
-/// A rejected record, tried again.
-struct Retried {
-    /// The same for every copy of one record.
-    id: JobId,
-    jobs: Result<Vec<Job>, String>,
 }
 
 impl Rejects<'_> {
@@ -83,8 +75,13 @@ impl Rejects<'_> {
             }
             let wanted =
                 |copy: &Record| run.window.contains(&Timestamp::from_micros(copy.timestamp.saturating_mul(1000)));
-            if let Some(retried) = with_record(&topic, &message, |copy| wanted(&copy).then(|| self.retry(copy))) {
-                self.offer(retried, run).await?;
+            let retried = with_record(&topic, &message, |copy| wanted(&copy).then(|| self.retry(copy)));
+            if let Some((_, jobs)) = retried.filter(|(id, _)| run.seen.insert(*id)) {
+                for job in jobs.map_err(|problem| run.problem(&problem)).unwrap_or_default() {
+                    if run.filter.allows_queue(&job.queue) {
+                        run.offer(job).await?;
+                    }
+                }
             }
             run.report.read += 1;
             run.progress();
@@ -92,25 +89,11 @@ impl Rejects<'_> {
         Ok(())
     }
 
-    async fn offer<F: FnMut(Event)>(&self, retried: Retried, run: &mut Run<'_, F>) -> Result<(), Error> {
-        if !run.seen.insert(retried.id) {
-            return Ok(());
-        }
-        match retried.jobs {
-            Err(problem) => run.problem(&problem),
-            Ok(jobs) => {
-                for job in jobs.into_iter().filter(|job| self.filter.allows_queue(&job.queue)) {
-                    run.offer(job).await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn retry(&self, copy: Record) -> Retried {
+    /// An id that is the same for every copy of one record, and the record's jobs or why it has none.
+    fn retry(&self, copy: Record) -> (JobId, Result<Vec<Job>, String>) {
         let Some((topic, partition, offset)) = copy.header(ORIGIN_HEADER).and_then(origin) else {
             let place = format!("{}/{}/{}", copy.topic, copy.partition, copy.offset);
-            return Retried { id: copy.job_id(), jobs: Err(format!("record {place} has no {ORIGIN_HEADER} header")) };
+            return (copy.job_id(), Err(format!("record {place} has no {ORIGIN_HEADER} header")));
         };
         // Everything from the last cause on was added on rejection. The original's timestamp is not kept.
         let own = copy.headers.iter().rposition(|(name, _)| *name == ERROR_HEADER.as_bytes());
@@ -127,7 +110,7 @@ impl Rejects<'_> {
             decoded.map(|decoded| decoded.into_jobs().collect())
         };
         let name = |cause| format!("record {}/{partition}/{offset} was not published: {cause}", topic.escape_debug());
-        Retried { id: original.job_id(), jobs: jobs.map_err(name) }
+        (original.job_id(), jobs.map_err(name))
     }
 }
 

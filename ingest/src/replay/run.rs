@@ -31,6 +31,7 @@ pub struct Options {
 
 pub struct Run<'a, F> {
     pub report: Report,
+    pub filter: &'a Filter,
     pub window: Range<Timestamp>,
     /// The first ids of the jobs that this run has picked, so that none goes out twice.
     pub seen: HashSet<JobId>,
@@ -52,7 +53,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
     pub fn new(
         from: String,
         publisher: Option<&'a dyn Publisher>,
-        options: &Options,
+        options: &'a Options,
         observe: F,
     ) -> Result<Self, Error> {
         let mut header = Header { replay_from: from, filter: options.filter.clone(), started_at: Timestamp::now() };
@@ -65,6 +66,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         };
         Ok(Self {
             report: Report::default(),
+            filter: &options.filter,
             window: options.filter.window(header.started_at)?,
             publisher,
             observe,

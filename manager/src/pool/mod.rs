@@ -139,7 +139,13 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
                 // Either the spare was made elsewhere, or the next try will bring the problem back.
                 term.problems.set(Subject::Spares(server_name(server)), None);
             }
-            found.iter().flatten().for_each(|(name, condition)| note_condition(term, name, condition.as_ref()));
+            for (name, condition) in found.iter().flatten() {
+                let problem = match condition {
+                    Some(Condition::Unreadable(error)) => Some(format!("leaving {name} alone: {error}")),
+                    _ => None,
+                };
+                term.problems.set(Subject::Unreadable(name.clone()), problem);
+            }
             for gone in plan.surveyed(server, found.ok(), now) {
                 term.problems.set(Subject::Unreadable(gone.clone()), None);
                 term.problems.set(Subject::Drain(gone), None);
@@ -162,12 +168,4 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
             term.problems.set(Subject::Drain(name), problem);
         }
     }
-}
-
-fn note_condition(term: &Term, name: &str, condition: Option<&Condition>) {
-    let problem = match condition {
-        Some(Condition::Unreadable(error)) => Some(format!("leaving {name} alone: {error}")),
-        _ => None,
-    };
-    term.problems.set(Subject::Unreadable(name.to_owned()), problem);
 }

@@ -12,12 +12,13 @@ use std::time::Duration;
 
 use centrifuge_cluster::{Link, LinkError};
 use centrifuge_schemas::Timestamp;
-use centrifuge_schemas::control::{Demand, Member, Reply, Request, Shares};
+use centrifuge_schemas::control::{Member, Reply, Request, Shares};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::problems::Subject;
 use crate::term::Term;
+use split::{Demands, Split};
 
 /// Between rounds while there is something to split.
 const BUSY_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,7 +42,7 @@ struct Rounds<'a> {
     began: Instant,
     epoch: u64,
     /// The last split that every Director took. None uses more than that.
-    agreed: BTreeMap<String, Shares>,
+    agreed: Split,
     /// When it was confirmed, unless a round has failed since.
     confirmed_at: Option<Instant>,
 }
@@ -74,7 +75,7 @@ impl Rounds<'_> {
         let demands = demands(&links).await?;
         let turn = self.began.elapsed().as_secs() / TURN.as_secs();
         let split = split::split(&demands, &self.agreed, turn as usize);
-        let homes = |split: &BTreeMap<String, Shares>| split.values().next().map(|shares| shares.homes.clone());
+        let homes = |split: &Split| split.values().next().map(|shares| shares.homes.clone());
         let homes_moved = homes(&split) != homes(&self.agreed);
         if split != self.agreed || self.confirmed_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL) {
             self.install(&links, split).await?;
@@ -89,7 +90,7 @@ impl Rounds<'_> {
         })
     }
 
-    async fn install(&mut self, links: &Links, split: BTreeMap<String, Shares>) -> Result<(), String> {
+    async fn install(&mut self, links: &Links, split: Split) -> Result<(), String> {
         self.confirmed_at = None;
         self.epoch += 1;
         let epoch = self.epoch;
@@ -100,12 +101,7 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    async fn tell(
-        &self,
-        links: &Links,
-        split: &BTreeMap<String, Shares>,
-        request: impl Fn(&Shares) -> Request,
-    ) -> Result<(), String> {
+    async fn tell(&self, links: &Links, split: &Split, request: impl Fn(&Shares) -> Request) -> Result<(), String> {
         if !self.term.session.leads() {
             return Err("this Manager no longer leads".into());
         }
@@ -115,7 +111,7 @@ impl Rounds<'_> {
 }
 
 /// Leaves out Directors that are gone, and those that have neither a JobDB nor a share yet.
-async fn demands(links: &Links) -> Result<BTreeMap<String, Demand>, String> {
+async fn demands(links: &Links) -> Result<Demands, String> {
     let replies = join_all(links.values().map(|link| ask(link, Request::Demand))).await;
     let mut demands = BTreeMap::new();
     for ((id, (member, _)), reply) in links.iter().zip(replies) {

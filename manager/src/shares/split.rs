@@ -13,12 +13,12 @@ pub(super) const MAX_SPLIT_QUEUES: usize = 10_000;
 /// Such a turn lasts this many of a slot's, so that a queue has time to grow into its part.
 pub(super) const SPLIT_QUEUE_TURNS: usize = 5;
 
-/// Both maps are by Director. `previous` is the last split that all of them took. The epochs are left at zero.
-pub(super) fn split(
-    demands: &BTreeMap<String, Demand>,
-    previous: &BTreeMap<String, Shares>,
-    turn: usize,
-) -> BTreeMap<String, Shares> {
+/// Both are by Director.
+pub(super) type Demands = BTreeMap<String, Demand>;
+pub(super) type Split = BTreeMap<String, Shares>;
+
+/// `previous` is the last split that all Directors took. The epochs are left at zero.
+pub(super) fn split(demands: &Demands, previous: &Split, turn: usize) -> Split {
     let homes: Vec<String> = demands.iter().filter(|(_, demand)| demand.takes_jobs).map(|(id, _)| id.clone()).collect();
     let mut shares = vec![Shares { homes: homes.clone(), ..Shares::default() }; demands.len()];
     let limited: BTreeSet<&Name> = demands.values().flat_map(|demand| demand.destinations.keys()).collect();
@@ -33,12 +33,7 @@ pub(super) fn split(
     demands.keys().cloned().zip(shares).collect()
 }
 
-fn split_destination(
-    name: &Name,
-    demands: &BTreeMap<String, Demand>,
-    previous: &BTreeMap<String, Shares>,
-    turn: usize,
-) -> Vec<DestinationShare> {
+fn split_destination(name: &Name, demands: &Demands, previous: &Split, turn: usize) -> Vec<DestinationShare> {
     let unlimited = DestinationDemand::default();
     let wants: Vec<_> = demands.values().map(|demand| demand.destinations.get(name).unwrap_or(&unlimited)).collect();
     let usages = |used: &dyn Fn(&DestinationDemand) -> f64| -> Vec<Usage> {
@@ -66,8 +61,8 @@ fn split_destination(
 
 /// Every Director's part of each queue that has jobs away from its home.
 fn split_queues<'a>(
-    demands: &'a BTreeMap<String, Demand>,
-    previous: &BTreeMap<String, Shares>,
+    demands: &'a Demands,
+    previous: &Split,
     homes: &[String],
     turn: usize,
 ) -> Vec<(&'a QueueKey, Vec<f64>)> {

@@ -1,14 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use centrifuge_cluster::home;
-use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand, Shares};
+use centrifuge_schemas::control::{Demand, DestinationDemand, DestinationShare, QueueDemand};
 use centrifuge_schemas::{Destination, QueueKey};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::split::{MAX_SPLIT_QUEUES, SPLIT_QUEUE_TURNS, split};
-
-type Split = BTreeMap<String, Shares>;
+use super::split::{MAX_SPLIT_QUEUES, SPLIT_QUEUE_TURNS, Split, split};
 
 /// Demand for 1,000 attempts a second.
 fn rate(rate: f64, held_queues: u32) -> DestinationDemand {
