@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 pub(crate) struct Metrics {
     pub leader: Gauge,
     pub problems: Gauge,
-    pub jobdbs: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub jobdbs: Family<[(&'static str, String); 1], Gauge>,
     pub created: Counter,
     pub dropped: Counter,
     pub moving: Gauge,
@@ -37,7 +37,7 @@ impl Metrics {
     pub fn count_jobdbs(&self, states: &[JobDbState]) {
         for state in JobDbState::ALL {
             let count = states.iter().filter(|found| **found == state).count();
-            self.jobdbs.get_or_create(&[("state", state.as_str())]).set(count as i64);
+            self.jobdbs.get_or_create(&[("state", state.to_string())]).set(count as i64);
         }
     }
 }

@@ -8,7 +8,8 @@ use svix_ksuid::{KSUID_EPOCH, Ksuid, KsuidLike};
 use crate::Timestamp;
 
 /// A job's id: a KSUID, 20 bytes when stored and 27 characters as text.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, utoipa::ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, utoipa::ToSchema, derive_more::Debug)]
+#[debug("{self}")]
 #[schema(value_type = String)]
 pub struct JobId([u8; 20]);
 
@@ -96,12 +97,6 @@ impl FromStr for JobId {
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(str::from_utf8(&self.to_ascii()).map_err(|_| fmt::Error)?)
-    }
-}
-
-impl fmt::Debug for JobId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,45 +1,36 @@
 use std::borrow::Borrow;
-use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 
+use derive_more::{Deref, Display, From};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// The name of a source, destination or topic. It is users' text: log it with `?`, which escapes it.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    derive_more::Debug,
+    Deref,
+    Display,
+    From,
+)]
+#[debug("{_0:?}")]
+#[deref(forward)]
+#[from(forward)]
 #[schema(value_type = String)]
 pub struct Name(Arc<str>);
-
-impl<T: Into<Arc<str>>> From<T> for Name {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl Deref for Name {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
 
 impl Borrow<str> for Name {
     fn borrow(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
-    }
-}
-
-impl fmt::Debug for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
     }
 }
 

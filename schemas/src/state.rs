@@ -1,7 +1,7 @@
-use std::fmt;
 use std::ops::AddAssign;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -11,7 +11,8 @@ use crate::Timestamp;
 macro_rules! stored_enum {
     ($(#[$meta:meta])* $name:ident, $what:literal { $($variant:ident = $code:literal $text:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema, Display)]
+        #[display(rename_all = "kebab-case")]
         #[serde(rename_all = "kebab-case")]
         pub enum $name { $($variant,)* }
 
@@ -31,11 +32,6 @@ macro_rules! stored_enum {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(self.as_str())
-            }
-        }
 
         impl FromStr for $name {
             type Err = String;

@@ -1,12 +1,13 @@
-use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// Microseconds since the Unix epoch; RFC 3339 as text. Arithmetic saturates, so no duration that a user gives can
 /// overflow it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, utoipa::ToSchema, Display)]
+#[display("{:.6}", jiff::Timestamp::from(*self))]
 #[serde(from = "jiff::Timestamp")]
 #[schema(value_type = String, format = DateTime)]
 pub struct Timestamp(i64);
@@ -79,12 +80,6 @@ impl From<jiff::Timestamp> for Timestamp {
 impl From<Timestamp> for jiff::Timestamp {
     fn from(time: Timestamp) -> Self {
         Self::from_microsecond(time.0).unwrap_or(Self::MAX)
-    }
-}
-
-impl fmt::Display for Timestamp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.6}", jiff::Timestamp::from(*self))
     }
 }
 

@@ -1,7 +1,6 @@
-use std::fmt;
-
 /// A W3C `traceparent`: the span under which a job's further spans go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("00-{trace_id:032x}-{span_id:016x}-{:02x}", u8::from(*sampled))]
 pub struct TraceContext {
     pub trace_id: u128,
     pub span_id: u64,
@@ -31,10 +30,4 @@ pub(crate) fn is_valid_state(state: &[u8]) -> bool {
     let members = || state.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|member| !member.is_empty());
     let is_pair = |member: &[u8]| member.iter().all(|byte| matches!(byte, b' '..=b'~')) && member[1..].contains(&b'=');
     state.len() <= BYTES && (1..=MEMBERS).contains(&members().count()) && members().all(is_pair)
-}
-
-impl fmt::Display for TraceContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id, self.span_id, u8::from(self.sampled))
-    }
 }

@@ -114,7 +114,7 @@ impl Consul {
     }
 
     pub fn open(&self, cluster: &str) -> centrifuge_storage::Result<ConsulRegistry> {
-        ConsulRegistry::new(self.url.as_str(), self.token.as_deref(), cluster, self.tls.clone())
+        ConsulRegistry::new(self.url.clone(), self.token.as_deref(), cluster, self.tls.clone())
     }
 }
 

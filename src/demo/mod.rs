@@ -19,14 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use endpoints::Endpoints;
 use story::Story;
-use tenants::{TENANTS, Tenants};
+use tenants::{TENANTS, TOPIC, Tenants};
 
 use crate::config::{Config, Source, listen_address};
 use crate::exit::Usage;
 use crate::serve::{self, Process, Role};
 use crate::terminal::{self, say};
 
-const TOPIC: &str = "centrifuge.jobs";
 const REJECTS_TOPIC: &str = "centrifuge.rejects";
 const TICK: Duration = Duration::from_millis(200);
 /// The noisy tenant sends this many jobs at once, at this second of every minute.
@@ -72,7 +71,7 @@ pub async fn run(arguments: Arguments, mut source: Source) -> Result<()> {
         let director = process.start().await?.context("the demo has no Director")?;
         introduce(api, &brokers, &endpoints_url);
         let story = Story::new(Arc::new(director), endpoints.clone(), file);
-        let mut show = Show { tenants: Tenants::new(&brokers, TOPIC)?, story, endpoints };
+        let mut show = Show { tenants: Tenants::new(&brokers)?, story, endpoints };
         tokio::select! {
             outcome = show.perform(arguments.duration, &stop) => outcome,
             failure = process.failure() => Err(failure),

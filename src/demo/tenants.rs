@@ -10,6 +10,7 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::json;
 
+pub const TOPIC: &str = "centrifuge.jobs";
 pub const NOISY_TENANT: &str = "megastore";
 pub const TENANTS: [&str; 8] =
     [NOISY_TENANT, "bakery", "bike-shop", "bookshop", "florist", "garden-centre", "record-store", "tea-house"];
@@ -25,15 +26,14 @@ const TRAFFIC: [(&str, &str, f64); 5] = [
 
 pub struct Tenants {
     producer: FutureProducer,
-    topic: String,
     /// Jobs that the broker has acknowledged.
     pub produced: u64,
 }
 
 impl Tenants {
-    pub fn new(brokers: &str, topic: &str) -> Result<Self> {
+    pub fn new(brokers: &str) -> Result<Self> {
         let producer = ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "1").create()?;
-        Ok(Self { producer, topic: topic.to_owned(), produced: 0 })
+        Ok(Self { producer, produced: 0 })
     }
 
     /// One job for each destination.
@@ -57,7 +57,7 @@ impl Tenants {
     }
 
     async fn produce(&mut self, jobs: Vec<(&str, &str, &str)>) -> Result<()> {
-        let (producer, topic) = (&self.producer, self.topic.as_str());
+        let producer = &self.producer;
         let sends = jobs.iter().zip(self.produced + 1..).map(|(&(tenant, destination, event), number)| async move {
             let job = json!({
                 "source": tenant,
@@ -66,7 +66,7 @@ impl Tenants {
                 "payload": {"type": event, "tenant": tenant, "number": number, "at": Timestamp::now()},
             })
             .to_string();
-            let record = FutureRecord::to(topic).key(tenant).payload(&job);
+            let record = FutureRecord::to(TOPIC).key(tenant).payload(&job);
             producer.send(record, Duration::from_secs(10)).await.map_err(|(error, _)| error)
         });
         self.produced += try_join_all(sends).await.context("the demo's broker refused a job")?.len() as u64;

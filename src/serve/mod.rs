@@ -26,7 +26,7 @@ pub async fn run(role: Role, source: Source) -> Result<()> {
     let config = Config::read(&source)?;
     if role != Role::All && config.consul.is_none() {
         let advice = "set consul.url and jobdb.servers, or use `centrifuge run` for one process";
-        return Err(Usage(format!("`centrifuge {}` is a part of a fleet; {advice}", role.name())).into());
+        return Err(Usage(format!("`centrifuge {role}` is a part of a fleet; {advice}")).into());
     }
     logs::start(config.log);
     let listener = connections::bind("api.listen", config.api.listen.0).await?;

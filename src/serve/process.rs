@@ -36,7 +36,7 @@ impl Process {
     pub fn new(role: Role, source: Source, config: Config, listener: TcpListener) -> Result<Self> {
         let (id, descriptors, dev) = (unique_id(), raise_descriptor_limit(), source.dev);
         let file = source.path().map_or("none".into(), |path| path.display().to_string());
-        info!(version = VERSION, role = role.name(), cluster = config.cluster, id, config = file, "starting");
+        info!(version = VERSION, role = role.to_string(), cluster = config.cluster, id, config = file, "starting");
 
         let app = App::new();
         let mut registry = app.metrics.write();
@@ -46,7 +46,7 @@ impl Process {
         let described = vec![
             KeyValue::new("service.instance.id", id.clone()),
             KeyValue::new("centrifuge.cluster", config.cluster.clone()),
-            KeyValue::new("centrifuge.role", role.name()),
+            KeyValue::new("centrifuge.role", role.to_string()),
         ];
         let spans = Spans::start(&config.tracing, described, metrics)?;
         let (reloader, live) = Reloader::new(source, &config, metrics);
@@ -91,9 +91,9 @@ impl Process {
 }
 
 /// A gauge, because parsers of Prometheus's older text format refuse the type `info`.
-fn build_info(role: Role) -> Family<[(&'static str, &'static str); 2], Gauge> {
+fn build_info(role: Role) -> Family<[(&'static str, String); 2], Gauge> {
     let info = Family::<_, Gauge>::default();
-    info.get_or_create(&[("version", VERSION), ("role", role.name())]).set(1);
+    info.get_or_create(&[("version", VERSION.to_owned()), ("role", role.to_string())]).set(1);
     info
 }
 

@@ -1,5 +1,7 @@
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Role {
+    #[display("run")]
     All,
     Ingest,
     Director,
@@ -7,15 +9,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::All => "run",
-            Self::Ingest => "ingest",
-            Self::Director => "director",
-            Self::Manager => "manager",
-        }
-    }
-
     pub fn includes(self, role: Self) -> bool {
         self == role || self == Self::All
     }

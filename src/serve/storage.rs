@@ -96,7 +96,7 @@ async fn lock_cluster(
 pub fn fleet_to_inspect(config: &Config) -> Result<Fleet> {
     let registry: Arc<dyn Registry> = match consul(config)? {
         Some(consul) => consul,
-        None => Arc::new(LocalRegistry::in_memory()),
+        None => Arc::new(LocalRegistry::default()),
     };
     Ok(Fleet::new(registry, jobdb_servers(config, &mysql_servers(config)?)?, catalog(config)?))
 }

@@ -1,7 +1,7 @@
 //! File operations that survive a power failure.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use crate::{Result, StorageError};
@@ -34,6 +34,23 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     match fs::create_dir(folder) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => File::open(parent)?.sync_all(),
+    }
+}
+
+/// Makes or replaces a file. No reader ever sees a part of it.
+pub async fn write(path: &Path, body: impl AsRef<[u8]> + Send + 'static) -> Result<()> {
+    run(absolute(path)?, move |path| publish(&write_temporary(path.parent().unwrap_or(path), body.as_ref())?, path))
+        .await
+}
+
+pub(crate) fn write_temporary(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
+    create_folder(folder)?;
+    let path = folder.join(format!(".{:032x}.draft", rand::random::<u128>()));
+    let mut file = File::create_new(&path)?;
+    match file.write_all(body).and_then(|()| file.sync_all()) {
+        Ok(()) => Ok(path),
+        // On a full disk, each try would otherwise leave a part behind.
+        Err(error) => fs::remove_file(&path).and(Err(error)),
     }
 }
 

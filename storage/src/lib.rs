@@ -2,11 +2,11 @@
 
 pub mod archive;
 pub mod catalog;
+pub mod disk;
 pub mod jobdb;
 pub mod permissions;
 pub mod retry;
 
-mod disk;
 mod error;
 mod sql;
 

@@ -51,10 +51,8 @@ struct Pair {
 }
 
 impl ConsulRegistry {
-    /// Does no I/O. A bare `host:port`, as in `CONSUL_HTTP_ADDR`, means http.
-    /// Without `tls`, the system's roots are trusted.
-    pub fn new(url: &str, token: Option<&str>, cluster: &str, tls: Option<rustls::ClientConfig>) -> Result<Self> {
-        let url = parse_url(url.trim())?;
+    /// Does no I/O. Without `tls`, the system's roots are trusted.
+    pub fn new(url: Url, token: Option<&str>, cluster: &str, tls: Option<rustls::ClientConfig>) -> Result<Self> {
         let mut headers = HeaderMap::new();
         if let Some(token) = token.map(str::trim).filter(|token| !token.is_empty()) {
             let mut value = HeaderValue::from_str(token)
@@ -144,15 +142,6 @@ impl ConsulRegistry {
         let session = pair.session.filter(|id| !id.is_empty()).map(SessionId);
         let entry = Entry { value: String::from_utf8_lossy(&value).into_owned(), session };
         Some((pair.key.strip_prefix(&self.root)?.to_owned(), entry))
-    }
-}
-
-fn parse_url(text: &str) -> Result<Url> {
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-    match url {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err(StorageError::Invalid("consul.url must start with http:// or https://".into())),
-        Err(error) => Err(StorageError::Invalid(format!("consul.url is not a URL: {error}"))),
     }
 }
 

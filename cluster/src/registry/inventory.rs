@@ -64,7 +64,8 @@ pub(super) async fn ask<T>(server: &dyn JobDbServer, question: impl Future<Outpu
     within(SERVER_TIMEOUT, server.name(), question).await
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
+#[display(rename_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum JobDbState {
     Incomplete,
@@ -89,17 +90,6 @@ impl JobDbState {
             (None, Some(Condition::Spare)) => Self::Spare,
             (None, Some(Condition::Used) | None) => Self::Ownerless,
             (None, Some(Condition::Unreadable(_))) => Self::Unreadable,
-        }
-    }
-
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Incomplete => "incomplete",
-            Self::Spare => "spare",
-            Self::Active => "active",
-            Self::Ownerless => "ownerless",
-            Self::Draining => "draining",
-            Self::Unreadable => "unreadable",
         }
     }
 }

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use centrifuge_storage::{Result, StorageError};
+use centrifuge_storage::{Result, StorageError, disk};
 use tokio::sync::{Mutex, watch};
 
 use super::key::to_json;
 use super::{Entry, Listing, Registry, SessionId, WATCH_WAIT};
 
-/// Sessions and locks live in memory and end with the process, so its successor waits for nothing.
+/// Sessions and locks live in memory and end with the process, so its successor waits for nothing. The default
+/// one keeps nothing on disk.
 #[derive(Default)]
 pub struct LocalRegistry {
     state: watch::Sender<State>,
@@ -49,11 +50,6 @@ impl LocalRegistry {
         data_dir.join(format!("{cluster}.registry.json"))
     }
 
-    /// One that keeps nothing on disk.
-    pub fn in_memory() -> Self {
-        Self::default()
-    }
-
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut result = None;
         self.state.send_modify(|state| {
@@ -75,11 +71,9 @@ impl LocalRegistry {
             apply(&mut entries);
             let lasting = entries.iter().filter(|(_, entry)| entry.session.is_none());
             let text = to_json(&lasting.map(|(key, entry)| (key, &entry.value)).collect::<BTreeMap<_, _>>());
-            let target = path.clone();
-            let saved = tokio::task::spawn_blocking(move || save(&target, &text)).await;
-            saved
-                .unwrap_or_else(|error| Err(io::Error::other(error)))
-                .map_err(|error| StorageError::Unavailable(format!("cannot write {}: {error}", path.display())))?;
+            disk::write(path, text)
+                .await
+                .map_err(|error| StorageError::Unavailable(format!("cannot write {error}")))?;
         }
         self.change(|state| apply(&mut state.entries));
         Ok(())
@@ -114,16 +108,6 @@ fn load(path: &Path) -> Result<BTreeMap<String, String>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeMap::new()),
         Err(error) => Err(unusable(path, &error)),
     }
-}
-
-fn save(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    File::open(folder.unwrap_or(Path::new(".")))?.sync_all()
 }
 
 impl State {

@@ -26,7 +26,7 @@ struct Cluster {
 
 fn consul(cluster: &str) -> Arc<dyn Registry> {
     let url = std::env::var("CONSUL_URL").expect("CONSUL_URL is not set; run the tests with compose/stack test");
-    Arc::new(ConsulRegistry::new(&url, None, cluster, None).unwrap())
+    Arc::new(ConsulRegistry::new(url.parse().unwrap(), None, cluster, None).unwrap())
 }
 
 fn unique() -> String {
@@ -95,8 +95,13 @@ async fn clusters_on_one_consul_are_apart() {
 #[tokio::test]
 async fn consul_gets_the_token_in_a_header_and_no_error_shows_it() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let registry =
-        ConsulRegistry::new(&listener.local_addr().unwrap().to_string(), Some("s3cret\n"), "c", None).unwrap();
+    let registry = ConsulRegistry::new(
+        format!("http://{}", listener.local_addr().unwrap()).parse().unwrap(),
+        Some("s3cret\n"),
+        "c",
+        None,
+    )
+    .unwrap();
     let refuse = async {
         let (mut stream, mut request) = (listener.accept().await.unwrap().0, Vec::new());
         while !request.ends_with(b"\r\n\r\n") {

@@ -1,9 +1,8 @@
 //! The archive as files under a folder.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -57,11 +56,7 @@ impl Archive for FolderArchive {
     }
 
     async fn put(&self, key: &str, body: Bytes) -> Result<()> {
-        disk::run(self.path(key)?, move |path| {
-            let temporary = write_temporary(path.parent().unwrap_or(path), &body)?;
-            disk::publish(&temporary, path)
-        })
-        .await
+        disk::write(&self.path(key)?, body).await
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
@@ -77,7 +72,7 @@ impl Archive for FolderArchive {
     async fn check(&self) -> Result<()> {
         disk::run(self.root.join(OBJECTS), |objects| {
             let nearest = objects.ancestors().find(|path| path.exists()).unwrap_or(objects);
-            fs::remove_file(write_temporary(nearest, b"check")?)
+            fs::remove_file(disk::write_temporary(nearest, b"check")?)
         })
         .await
     }
@@ -89,17 +84,6 @@ impl Archive for FolderArchive {
             disk::create_folder(root)
         })
         .await
-    }
-}
-
-fn write_temporary(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
-    disk::create_folder(folder)?;
-    let path = folder.join(format!(".{:032x}.draft", rand::random::<u128>()));
-    let mut file = File::create_new(&path)?;
-    match file.write_all(body).and_then(|()| file.sync_all()) {
-        Ok(()) => Ok(path),
-        // On a full disk, each try would otherwise leave a part behind.
-        Err(error) => fs::remove_file(&path).and(Err(error)),
     }
 }
 

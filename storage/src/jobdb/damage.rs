@@ -14,7 +14,8 @@ use crate::sql::session::{Row, hex};
 use crate::{Result, StorageError};
 
 /// A job that cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("job {key} cannot be read: {cause}")]
 pub struct Damage {
     pub key: RowKey,
     pub cause: String,
@@ -55,12 +56,6 @@ impl fmt::Display for RowKey {
 impl Damage {
     pub fn new(key: impl Into<RowKey>, cause: impl fmt::Display) -> Self {
         Self { key: key.into(), cause: cause.to_string() }
-    }
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "job {} cannot be read: {}", self.key, self.cause)
     }
 }
 

@@ -112,17 +112,7 @@ impl<'a> Scan<'a> {
                     let Some(left) = room.checked_sub(1) else { return Ok(()) };
                     room = left;
                     match metadata.remove(&id) {
-                        Some(Ok(Metadata { id, queue, idempotency_key, created_at, expire_at, size })) => {
-                            page.jobs.push(JobSummary {
-                                id,
-                                queue,
-                                idempotency_key,
-                                created_at,
-                                expire_at,
-                                size,
-                                last,
-                            });
-                        }
+                        Some(Ok(metadata)) => page.jobs.push(summary(metadata, last)),
                         Some(Err(error)) => page.damaged.push(Damage::new(id, error)),
                         None => page.damaged.push(Damage::new(id, "it has transitions, but no row in jobs")),
                     }
@@ -211,6 +201,11 @@ impl<'a> Scan<'a> {
         }
         Ok(latest)
     }
+}
+
+fn summary(metadata: Metadata, last: Transition) -> JobSummary {
+    let Metadata { id, queue, idempotency_key, created_at, expire_at, size } = metadata;
+    JobSummary { id, queue, idempotency_key, created_at, expire_at, size, last }
 }
 
 fn has_key(key: &str) -> String {

@@ -47,7 +47,7 @@ pub type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<()> + Send);
 
 pub type SqlResult<T> = std::result::Result<T, SqlError>;
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum SqlError {
     /// A primary key is taken. Nothing was written.
     Duplicate,
@@ -55,6 +55,7 @@ pub enum SqlError {
     Contended(String),
     /// The connection is gone or leads to the wrong server, perhaps since before the call.
     Disconnected(String),
+    #[from]
     Other(StorageError),
 }
 
@@ -62,12 +63,6 @@ impl SqlError {
     /// Whether the reply was read to its end, so that the connection can take another call.
     pub fn keeps_connection(&self) -> bool {
         matches!(self, Self::Duplicate | Self::Other(StorageError::Missing(_)))
-    }
-}
-
-impl From<StorageError> for SqlError {
-    fn from(error: StorageError) -> Self {
-        Self::Other(error)
     }
 }
 
