@@ -4,7 +4,7 @@ import { queryString } from './route.js';
 
 const TOKEN = 'centrifuge.token';
 /** Longer than the API waits for a frozen Director. */
-const PATIENCE = { GET: 20_000, POST: 60_000 };
+const TIMEOUT = { GET: 20_000, POST: 60_000 };
 
 export class ApiError extends Error {
   /** `status` is 0 when there was no reply. */
@@ -22,7 +22,7 @@ export const post = (path, body) => call('POST', `v1/${path}`, JSON.stringify(bo
 
 async function call(method, url, body) {
   const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const reply = await fetch(url, { method, headers, body, signal: AbortSignal.timeout(PATIENCE[method]) })
+  const reply = await fetch(url, { method, headers, body, signal: AbortSignal.timeout(TIMEOUT[method]) })
     .catch((error) => Promise.reject(new ApiError(0, `Centrifuge does not answer (${error.message})`)));
   if (reply.ok) return reply.json();
   // A proxy in between may answer with something that is no problem document.

@@ -108,7 +108,7 @@ impl Publisher for Client {
                 return ids.into_iter().map(Outcome::Published).collect();
             }
             Ok(_) => format!("{} does not answer as Centrifuge does", self.origin()),
-            Err(ClientError::Refused(Problem { errors, detail, .. })) => {
+            Err(ClientError::Refused(Problem { errors, detail, status, .. })) => {
                 let outcome = |number| match errors.iter().find(|invalid| invalid.job == number) {
                     Some(invalid) => Outcome::Refused(invalid.detail.clone()),
                     None => Outcome::Withheld,
@@ -117,7 +117,7 @@ impl Publisher for Client {
                 if outcomes.iter().any(|outcome| *outcome != Outcome::Withheld) {
                     return outcomes;
                 }
-                detail
+                format!("{} answered {status}: {detail}", self.origin())
             }
             Err(ClientError::Failed(cause)) => cause,
         };

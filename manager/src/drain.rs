@@ -14,6 +14,7 @@ use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits
 use centrifuge_storage::jobdb::{
     Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, RowKey, read_around_damage,
 };
+use centrifuge_storage::retry::retry;
 use centrifuge_storage::{Result, StorageError};
 use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;
@@ -32,7 +33,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// Refusals of one batch before it is a problem; a Director that is cycling refuses for a moment.
 const TOLERATED_REFUSALS: u32 = 10;
 /// Tries at writing `moved`. Giving up is safe, but the next drain hands those jobs over again.
-const COMMIT_TRIES: u32 = 20;
+const COMMIT_TRIES: usize = 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
@@ -163,14 +164,8 @@ impl Drain {
         let now = Timestamp::now();
         let transitions = jobs.iter().map(|&(id, attempt)| (id, Transition::new(State::Moved, now, attempt)));
         let batch = Batch { transitions: transitions.collect(), ..Batch::default() };
-        let mut tries = 1;
-        while let Err(error) = self.writer.commit(&batch).await {
-            if !matches!(error, StorageError::Unavailable(_)) || tries == COMMIT_TRIES {
-                return Err(error);
-            }
-            tries += 1;
-            sleep(RETRY_DELAY).await;
-        }
+        let writer = tokio::sync::Mutex::new(&mut self.writer);
+        retry([RETRY_DELAY; COMMIT_TRIES - 1], || async { writer.lock().await.commit(&batch).await }).await?;
         self.moved += jobs.len() as u64;
         self.drainer.moved.inc_by(jobs.len() as u64);
         Ok(())

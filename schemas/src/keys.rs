@@ -24,7 +24,7 @@ pub const NOT_SINGLE: &str = "expected a single value, not a list or a table";
 
 pub type Result<T, E = KeyError> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{key}{}{cause}", if key.is_empty() { "" } else { ": " })]
 pub struct KeyError {
     /// As TOML writes it, such as `routes[0].topic`.

@@ -44,6 +44,12 @@ pub enum Destination {
     Host(Name),
 }
 
+impl Default for Destination {
+    fn default() -> Self {
+        Self::Host(Name::default())
+    }
+}
+
 impl Destination {
     pub fn new(name: Name, named: bool) -> Self {
         if named { Self::Named(name) } else { Self::Host(name) }
@@ -59,7 +65,7 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueKey {
     pub source: Name,
     pub destination: Destination,

@@ -37,9 +37,7 @@ impl KafkaKeys {
         for (name, value) in self.properties {
             add_property(&mut properties, name, value, source)?;
         }
-        let without_key = |error: String| error.trim_start_matches("kafka.properties: ").to_owned();
-        let checked = centrifuge_ingest::check_properties(&properties);
-        checked.map_err(|error| KeyError::new("kafka.properties", without_key(error.to_string())))?;
+        centrifuge_ingest::check_properties(&properties)?;
         let options = KafkaOptions {
             brokers: brokers.join(","),
             topic: self.topic.map_or_else(|| format!("{cluster}.jobs"), |topic| topic.0),

@@ -113,8 +113,9 @@ impl Attempts {
         match next {
             Next::Succeeded => self.metrics.delivery_seconds.observe(now.since(entry.created_at).as_secs_f64()),
             Next::Archive(reason) => (step.state, step.reason) = (State::Archiving, Some(reason)),
-            Next::Retry(rest) => {
-                (step.state, step.retry_at, step.not_before) = (State::AwaitingRetry, Some(rest.due), rest.not_before);
+            Next::Retry(retry) => {
+                (step.state, step.retry_at, step.not_before) =
+                    (State::AwaitingRetry, Some(retry.due), retry.not_before);
                 self.cache.offer(attempt.job, entry.size, Claim::Later, now);
             }
         }

@@ -15,7 +15,7 @@ use super::cache::Claim;
 use super::journal::Commit;
 use super::owned_jobdb::OwnedJobDb;
 use crate::clock::Offset;
-use crate::scheduler::{Entry, Rest, Scheduler};
+use crate::scheduler::{Entry, RetryAt, Scheduler};
 
 #[derive(Default)]
 pub struct Intake {
@@ -79,15 +79,15 @@ impl Intake {
         let deadline = |ends| offset.deadline(job.last.at, ends, now);
         // Only a job that has been attempted waits for a retry.
         let retry_at = job.last.retry_at.filter(|_| entry.attempts > 0);
-        let rest = match moved.then(|| self.actions.apply(job)).flatten() {
+        let retry = match moved.then(|| self.actions.apply(job)).flatten() {
             Some(Verb::Cancel) => {
                 jobdb.give_up(&entry, Reason::Cancelled, now);
                 return None;
             }
-            Some(Verb::Retry) => retry_at.map(|_| Rest { due: now, not_before: None }),
-            None => retry_at.map(|due| Rest { due: deadline(due), not_before: job.last.not_before.map(deadline) }),
+            Some(Verb::Retry) => retry_at.map(|_| RetryAt { due: now, not_before: None }),
+            None => retry_at.map(|due| RetryAt { due: deadline(due), not_before: job.last.not_before.map(deadline) }),
         };
-        Some(if scheduler.accept(&job.queue, entry, rest, now) { Claim::Soon } else { Claim::Later })
+        Some(if scheduler.accept(&job.queue, entry, retry, now) { Claim::Soon } else { Claim::Later })
     }
 }
 

@@ -87,16 +87,16 @@ impl Lifecycle {
     fn want(&self, quota: &Quota, offer_lacks_disk: bool, now: Timestamp) -> Option<Want> {
         let Some(jobdb) = self.active() else { return Some(Want::AdoptOrSpare) };
         let (live, total) = (jobdb.live_bytes, jobdb.total_bytes);
-        let worn = now >= jobdb.cycle_at || total >= self.cycle_size;
+        let is_old_or_large = now >= jobdb.cycle_at || total >= self.cycle_size;
         // Otherwise a backlog would be copied again and again.
         let mostly_finished = live * 2 <= total;
         let stuck = jobdb.journal.stalled_for(now).is_some_and(|stalled| stalled > MAX_STALL);
-        let crowded = quota.needs_cycle(live, total.saturating_sub(live), offer_lacks_disk);
+        let needs_space = quota.needs_cycle(live, total.saturating_sub(live), offer_lacks_disk);
         let damaged = jobdb.damage.is_some();
-        let due = ((worn && mostly_finished) || crowded || damaged) && quota.can_copy(live);
+        let due = ((is_old_or_large && mostly_finished) || needs_space || damaged) && quota.can_copy(live);
         let wanted = due || stuck || *jobdb.retiring.borrow();
         // The Manager of JobDBs on a disk is in this process.
-        let has_manager = crowded || now.since(self.manager_at) < MANAGER_SEEN;
+        let has_manager = needs_space || now.since(self.manager_at) < MANAGER_SEEN;
         (wanted && has_manager && (jobdb.stage == Stage::Active || damaged) && self.owned.len() < MAX_JOBDBS)
             .then_some(if stuck { Want::SpareElsewhere } else { Want::Spare })
     }

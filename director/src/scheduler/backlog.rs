@@ -33,7 +33,7 @@ impl Entry {
 
 /// When a job that has failed before may be tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rest {
+pub struct RetryAt {
     pub due: Timestamp,
     /// Its `Retry-After`.
     pub not_before: Option<Timestamp>,
@@ -119,11 +119,11 @@ impl Backlog {
         [self.fresh.peek(), self.due.peek(), delayed].into_iter().flatten().map(|entry| entry.created_at).min()
     }
 
-    pub fn push(&mut self, entry: Entry, rest: Option<Rest>) {
+    pub fn push(&mut self, entry: Entry, retry: Option<RetryAt>) {
         self.bytes += entry.bytes();
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
-        match rest {
-            Some(Rest { due, not_before }) => {
+        match retry {
+            Some(RetryAt { due, not_before }) => {
                 self.delayed.push(Delayed { due: Reverse(due), entry, not_before: not_before.unwrap_or_default() });
             }
             None if entry.attempts == 0 => self.fresh.push(entry),

@@ -6,14 +6,14 @@ use centrifuge_schemas::settings::Timing;
 use centrifuge_schemas::{Reason, Timestamp};
 
 use super::attempt::{Attempt, Feedback};
-use super::backlog::Rest;
+use super::backlog::RetryAt;
 use super::tuning::Tuning;
 use crate::delivery::Verdict;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Succeeded,
-    Retry(Rest),
+    Retry(RetryAt),
     Archive(Reason),
 }
 
@@ -38,7 +38,7 @@ pub fn next(
         Verdict::Retry => {
             let due = end.now + backoff(timing, entry.attempts, jitter());
             let due = due.max(end.not_before.unwrap_or(Timestamp::ZERO)).min(entry.expire_at);
-            Next::Retry(Rest { due, not_before: end.not_before })
+            Next::Retry(RetryAt { due, not_before: end.not_before })
         }
     }
 }

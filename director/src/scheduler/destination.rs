@@ -76,7 +76,8 @@ impl DestinationState {
     }
 
     pub fn on_end(&mut self, attempt: &Attempt, end: &Feedback, queue: &Queue) {
-        if let Some(class) = attempt.paid_by {
+        let is_own_limit = end.status == Some(429) && queue.starts.rate(end.now) > Tuning::BUSY_RATE;
+        if let Some(class) = attempt.paid_by.filter(|_| !is_own_limit) {
             self.budget(class).on_end(end);
         }
         self.recovery.count(end.failed, &Tuning::DESTINATION_RECOVERY);

@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::attempt::{Feedback, Start, Ticket};
-use super::backlog::{Entry, Generation, Rest};
+use super::backlog::{Entry, Generation, RetryAt};
 use super::backoff::{self, Next};
 use super::departures::Exit;
 use super::dispatcher::Dispatcher;
@@ -49,7 +49,7 @@ impl Scheduler {
     }
 
     /// Takes a job that is durable. Returns whether it is likely to start soon.
-    pub fn accept(&mut self, key: &QueueKey, entry: Entry, rest: Option<Rest>, now: Timestamp) -> bool {
+    pub fn accept(&mut self, key: &QueueKey, entry: Entry, retry: Option<RetryAt>, now: Timestamp) -> bool {
         let id = self.queues.find(key).unwrap_or_else(|| {
             let id = self.queues.add(key, &mut self.turns, now);
             self.rules.apply_to_new(id, &mut self.queues, now);
@@ -57,9 +57,9 @@ impl Scheduler {
         });
         let queue = &mut self.queues.all[id];
         queue.active_at = now;
-        queue.retry_after = queue.retry_after.max(rest.and_then(|rest| rest.not_before).unwrap_or_default());
-        let soon = rest.is_none() && queue.is_short(now);
-        self.queues.push(id, entry, rest, &mut self.turns);
+        queue.retry_after = queue.retry_after.max(retry.and_then(|retry| retry.not_before).unwrap_or_default());
+        let soon = retry.is_none() && queue.is_short(now);
+        self.queues.push(id, entry, retry, &mut self.turns);
         soon
     }
 
@@ -89,8 +89,13 @@ impl Scheduler {
         let attempt = self.dispatcher.close(ticket, Some(outcome), &mut self.queues, &mut self.turns, now)?;
         let end = Feedback::new(&attempt, outcome, now);
         let next = backoff::next(&attempt, outcome.verdict, &end, timing, || self.random.random());
-        if let Next::Retry(rest) = next {
-            self.queues.push(attempt.queue, Entry { waiting_since: now, ..attempt.entry }, Some(rest), &mut self.turns);
+        if let Next::Retry(retry) = next {
+            self.queues.push(
+                attempt.queue,
+                Entry { waiting_since: now, ..attempt.entry },
+                Some(retry),
+                &mut self.turns,
+            );
         }
         Some(next)
     }
@@ -233,7 +238,7 @@ impl Scheduler {
     }
 
     pub fn is_full(&self) -> bool {
-        self.queues.jobs() > self.overflow.max_jobs
+        self.queues.jobs > self.overflow.max_jobs
     }
 
     /// Whether any of these queues has a large part of the bytes that may wait, or had a moment ago.
@@ -255,7 +260,7 @@ impl Scheduler {
     }
 
     pub fn waiting_bytes(&self) -> u64 {
-        self.queues.bytes()
+        self.queues.bytes
     }
 
     /// For how long the oldest waiting job has been here.

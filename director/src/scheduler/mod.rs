@@ -48,7 +48,7 @@ mod turns;
 mod window;
 
 pub use attempt::Start;
-pub use backlog::{Entry, Generation, Rest};
+pub use backlog::{Entry, Generation, RetryAt};
 pub use backoff::Next;
 pub use departures::Exit;
 pub use facade::Scheduler;

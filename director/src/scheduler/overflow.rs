@@ -33,7 +33,7 @@ impl Overflow {
     pub fn is_long(&self, key: &QueueKey, queues: &Queues, now: Timestamp) -> bool {
         let is_long = |bytes, long_until| bytes > self.long_bytes || now < long_until;
         // The first test spares most jobs the lookup.
-        is_long(queues.bytes(), self.long_until)
+        is_long(queues.bytes, self.long_until)
             && queues.find(key).is_some_and(|id| is_long(queues.all[id].backlog.bytes(), queues.all[id].long_until))
     }
 
@@ -45,10 +45,10 @@ impl Overflow {
     }
 
     pub fn shed(&mut self, queues: &mut Queues, now: Timestamp) {
-        if now >= self.next_search && (queues.jobs() > self.max_jobs || queues.bytes() > self.overflow_bytes) {
+        if now >= self.next_search && (queues.jobs > self.max_jobs || queues.bytes > self.overflow_bytes) {
             self.next_search = now + Tuning::SHED_PAUSE_PER_QUEUE * queues.all.len() as u32;
-            shed_by(Measure::Bytes, queues.bytes(), self.overflow_bytes, queues, now);
-            shed_by(Measure::Jobs, queues.jobs() as u64, self.max_jobs as u64, queues, now);
+            shed_by(Measure::Bytes, queues.bytes, self.overflow_bytes, queues, now);
+            shed_by(Measure::Jobs, queues.jobs as u64, self.max_jobs as u64, queues, now);
         }
     }
 }

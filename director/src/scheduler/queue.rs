@@ -15,7 +15,7 @@ use super::tuning::Tuning;
 use super::turns::{Turn, Turns};
 use crate::delivery::Outcome;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Queue {
     pub key: QueueKey,
     pub destination: usize,
@@ -50,30 +50,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(key: QueueKey, destination: usize, group: Group, now: Timestamp) -> Self {
-        Self {
-            key,
-            destination,
-            group,
-            backlog: Backlog::default(),
-            in_flight: 0,
-            paused: false,
-            rate_limit: None,
-            retry_after: Timestamp::ZERO,
-            starts: Meter::default(),
-            concurrency: Concurrency::default(),
-            learned_rate: LearnedRate::default(),
-            hang: HangDetector::default(),
-            recovery: RecoveryDetector::default(),
-            succeeding: false,
-            permit: None,
-            wait: None,
-            active_at: now,
-            last_error: None,
-            erred: false,
-            until_prefetch: [0; 2],
-            long_until: Timestamp::ZERO,
-            swept_at: now,
-        }
+        Self { key, destination, group, active_at: now, swept_at: now, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -107,11 +84,11 @@ impl Queue {
 
     /// Whether its endpoint, a limit or a pause keeps its jobs waiting, and not the Director.
     pub fn is_held(&self, now: Timestamp) -> bool {
-        let troubled = self.hang.hanging || self.retry_class() == RetryClass::Failing;
+        let unhealthy = self.hang.hanging || self.retry_class() == RetryClass::Failing;
         match self.wait {
-            None => troubled,
+            None => unhealthy,
             Some(Wait::Concurrency) => {
-                troubled || self.backlog.oldest().is_some_and(|at| now.since(at) > Tuning::HELD_AFTER)
+                unhealthy || self.backlog.oldest().is_some_and(|at| now.since(at) > Tuning::HELD_AFTER)
             }
             Some(_) => true,
         }
@@ -192,8 +169,8 @@ impl Queue {
 
     /// With `too_many` queues, an empty one is not kept for what it has learned.
     pub fn can_be_forgotten(&self, too_many: bool, now: Timestamp) -> bool {
-        let troubled = self.hang.hanging || self.learned_rate.is_active() || self.erred;
-        let timeout = if troubled { Tuning::IDLE_TIMEOUT_TROUBLED } else { Tuning::IDLE_TIMEOUT };
+        let unhealthy = self.hang.hanging || self.learned_rate.is_active() || self.erred;
+        let timeout = if unhealthy { Tuning::IDLE_TIMEOUT_UNHEALTHY } else { Tuning::IDLE_TIMEOUT };
         self.len() == 0
             && (too_many || now.since(self.active_at) >= timeout)
             && self.check_rates(now).err().is_none_or(|(_, until)| until == Timestamp::NEVER)

@@ -4,7 +4,7 @@ use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::backlog::{self, Backlog, Entry, Rest};
+use super::backlog::{self, Backlog, Entry, RetryAt};
 use super::departures::{Departures, Exit};
 use super::destination::DestinationState;
 use super::groups::Sources;
@@ -19,20 +19,12 @@ pub struct Queues {
     pub destination_index: HashMap<Destination, usize>,
     sources: Sources,
     /// Jobs enter and leave backlogs only through this type, which keeps these two true.
-    jobs: usize,
-    bytes: u64,
+    pub jobs: usize,
+    pub bytes: u64,
     pub departures: Departures,
 }
 
 impl Queues {
-    pub fn jobs(&self) -> usize {
-        self.jobs
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     pub fn find(&self, key: &QueueKey) -> Option<usize> {
         self.index.get(key).copied()
     }
@@ -76,11 +68,11 @@ impl Queues {
         self.destination_index.retain(|_, id| self.destinations.contains(*id));
     }
 
-    pub fn push(&mut self, id: usize, entry: Entry, rest: Option<Rest>, turns: &mut Turns) {
+    pub fn push(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, turns: &mut Turns) {
         if self.departures.is_forgotten(entry.generation) {
             return self.departures.push(Exit::Forgotten, vec![entry]);
         }
-        self.all[id].backlog.push(entry, rest);
+        self.all[id].backlog.push(entry, retry);
         self.jobs += 1;
         self.bytes += entry.bytes();
         turns.wake(Turn::Queue(id));

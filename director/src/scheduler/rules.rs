@@ -51,8 +51,9 @@ impl Rules {
     pub fn apply(&self, to_queues: bool, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
         for (name, &id) in &queues.destination_index {
             self.limit_destination(name, &mut queues.destinations[id], now);
-            turns.wake(Turn::Line(Resource::Limit(id)));
         }
+        // Not in the index's order, which differs from run to run.
+        queues.destinations.iter().for_each(|(id, _)| turns.wake(Turn::Line(Resource::Limit(id))));
         for (id, queue) in queues.all.iter_mut().take_while(|_| to_queues) {
             // Whatever else a queue can wait for has a line that wakes it.
             if queue.rate_limit.is_some() || queue.wait == Some(Wait::UnknownDestination) {

@@ -89,6 +89,9 @@ impl Tuning {
     /// Failed retries that may go out at `RESERVE_RATE`, so that a brief fault costs no more than its backoff.
     pub const RETRY_RESERVE: u32 = 300;
     pub const RESERVE_RATE: f64 = 100.0;
+    /// Well above `LEARNED_RATE_MIN`. The 429s of a queue this busy are left to its learned rate, and cost the other
+    /// sources no retries. Thousands of quiet queues are each too slow for theirs to matter.
+    pub const BUSY_RATE: f64 = 3.0;
     /// However many destinations fail, they share what this many would get, or their retries would cost the healthy
     /// ones the Director's time. Each keeps `PROBE_RATE_MIN`.
     pub const FAILING_DESTINATIONS: f64 = 2.0;
@@ -117,7 +120,7 @@ impl Tuning {
         RecoveryThresholds { fall: 3, rise: 1, min_gap: Duration::from_secs(2), max_gap: Duration::from_secs(512) };
     /// So does a failing source beside healthy ones. Chance alone seldom brings runs of this length.
     pub const DESTINATION_RECOVERY: RecoveryThresholds =
-        RecoveryThresholds { fall: 20, rise: 20, min_gap: Duration::from_secs(60), max_gap: Duration::from_secs(60) };
+        RecoveryThresholds { fall: 30, rise: 20, min_gap: Duration::from_secs(60), max_gap: Duration::from_secs(512) };
 
     // The admission window.
 
@@ -203,7 +206,7 @@ impl Tuning {
     pub const EXPIRY_PAUSE_PER_JOB: Duration = Duration::from_micros(2);
     /// How long an empty queue is remembered: briefly, unless it has something to teach or show.
     pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-    pub const IDLE_TIMEOUT_TROUBLED: Duration = Duration::from_secs(900);
+    pub const IDLE_TIMEOUT_UNHEALTHY: Duration = Duration::from_secs(900);
     /// Beyond this many queues, of under 1 KiB each, empty ones are forgotten as soon as their limits allow.
     pub const IDLE_QUEUES_MAX: usize = 200_000;
     /// No attempt or commit outlasts this many cycles.

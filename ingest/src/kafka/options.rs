@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use centrifuge_schemas::keys::KeyError;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
@@ -82,7 +83,7 @@ const CONSUMER: Properties = &[
 ];
 
 /// Refuses the properties that would break a promise, and those that librdkafka does not know.
-pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), Error> {
+pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), KeyError> {
     let mut config = ClientConfig::new();
     for (name, value) in properties {
         // librdkafka takes a topic's property with this prefix too.
@@ -90,7 +91,7 @@ pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), Err
         if let Some((_, allowed, why)) = FIXED.iter().find(|(fixed, ..)| *fixed == bare)
             && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value.trim()))
         {
-            return Err(Error(format!("kafka.properties: {name:?} cannot be changed: {why}")));
+            return Err(KeyError::new("kafka.properties", format!("{name:?} cannot be changed: {why}")));
         }
         config.set(name, value);
     }
@@ -98,12 +99,13 @@ pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), Err
 }
 
 /// rdkafka's own message repeats the value, which may be a password.
-fn config_error(error: KafkaError) -> Error {
-    Error(match error {
-        KafkaError::ClientConfig(_, cause, name, _) => format!("kafka.properties: {name:?}: {}", cause.trim()),
-        KafkaError::ClientCreation(cause) => format!("kafka.properties: {}", cause.trim()),
-        other => format!("kafka.properties: {other}"),
-    })
+fn config_error(error: KafkaError) -> KeyError {
+    let cause = match error {
+        KafkaError::ClientConfig(_, cause, name, _) => format!("{name:?}: {}", cause.trim()),
+        KafkaError::ClientCreation(cause) => cause.trim().to_owned(),
+        other => other.to_string(),
+    };
+    KeyError::new("kafka.properties", cause)
 }
 
 impl KafkaOptions {
@@ -118,7 +120,6 @@ impl KafkaOptions {
         forced: Properties,
         context: C,
     ) -> Result<T, Error> {
-        check_properties(&self.properties)?;
         let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let mut config = ClientConfig::new();
         // The level at which a context hears that a broker hung up.
@@ -130,7 +131,10 @@ impl KafkaOptions {
         for (name, value) in EVERY_CLIENT.iter().chain(defaults).copied().chain(given).chain(forced.iter().copied()) {
             config.set(name, value);
         }
-        config.set("bootstrap.servers", &self.brokers).create_with_context(context).map_err(config_error)
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .create_with_context(context)
+            .map_err(|error| Error(config_error(error).to_string()))
     }
 
     pub(crate) fn consumer<C: ClientContext, T: FromClientConfigAndContext<C>>(

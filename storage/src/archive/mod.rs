@@ -19,11 +19,12 @@ const STORES: &[(&str, &str, Open)] = &[("s3", "bucket/prefix", s3::open), ("fil
 pub fn open(url: &str, endpoint: Option<&str>) -> Result<Arc<dyn Archive>> {
     let url = url.trim();
     let cause = match url.split_once("://") {
-        None if url.is_empty() => "is empty".to_owned(),
+        None if url.is_empty() => "is empty",
         None => return folder::open(url.as_ref(), endpoint),
         Some((scheme, place)) => match STORES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(scheme)) {
             Some((.., open)) => return open(place, endpoint),
-            None => format!("has the unknown scheme {scheme:?} (a store's own address goes in archive.endpoint)"),
+            // It is not repeated, as a key may stand before it.
+            None => "has an unknown scheme (a store's own address goes in archive.endpoint)",
         },
     };
     let forms: Vec<_> = STORES.iter().map(|(scheme, place, _)| format!("{scheme}://{place}")).collect();

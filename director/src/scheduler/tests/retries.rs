@@ -4,9 +4,9 @@ use centrifuge_schemas::Reason;
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::settings::{Limits, Timing};
 
-use super::world::{CAPACITY, World, answer, answer_after, expect, key};
+use super::world::{CAPACITY, World, allowance, answer, answer_after, expect, key};
 use crate::scheduler::backoff::backoff;
-use crate::scheduler::{Capacity, Entry, Rest};
+use crate::scheduler::{Capacity, Entry, RetryAt};
 
 #[test]
 fn backoff_stays_within_its_bounds_at_any_attempt() {
@@ -74,7 +74,7 @@ fn a_job_that_arrives_under_a_retry_after_keeps_it() {
     let mut world = World::new(|_| answer(200, 1));
     let (mut entry, at) = (world.entry(0, 0), world.now + Duration::from_secs(30));
     entry.attempts = 3;
-    world.scheduler.accept(&key(0, 0), entry, Some(Rest { due: at, not_before: Some(at) }), world.now);
+    world.scheduler.accept(&key(0, 0), entry, Some(RetryAt { due: at, not_before: Some(at) }), world.now);
     world.run(31.0);
     assert!(matches!(world.calls[..], [call] if call.at == 30.0 && call.attempt == 4));
 }
@@ -129,4 +129,27 @@ fn retries_get_their_turns_in_a_director_that_is_saturated() {
         failed.filter(|call| world.jobs[call.job].delivered.is_none()).count() as f64,
         ..=0.0,
     );
+}
+
+#[test]
+fn a_failing_source_beside_a_healthy_one_keeps_its_backoff() {
+    let mut world = World::new(|call| answer(if call.source == 0 { 500 } else { 200 }, 1));
+    world.produce(0, 0, 80);
+    world.run_with(3600.0, 4.0, |world| world.produce(1, 0, 1));
+    expect("attempts", world.calls.iter().map(|call| call.attempt).max().unwrap().into(), ..=22.0);
+}
+
+#[test]
+fn a_busy_sources_429s_do_not_slow_the_retries_of_another() {
+    let mut allowed = allowance(20.0, 2.0);
+    let mut world = World::new(move |call| match (call.source, call.attempt) {
+        (0..20, _) => answer(if allowed(call.at) { 200 } else { 429 }, 5),
+        (_, 1) if call.job % 2 == 0 => answer(500, 5),
+        _ => answer(200, 5),
+    });
+    (0..20).for_each(|source| world.produce(source, 0, 2000));
+    world.run(20.0);
+    world.run_with(20.0, 0.002, |world| world.produce(20, 0, 1));
+    world.run(40.0);
+    expect("latency", world.worst_latency(|job| job.source == 20), 1.0..=5.0);
 }

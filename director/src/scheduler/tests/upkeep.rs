@@ -161,7 +161,7 @@ fn after_any_mix_of_events_everything_converges() {
         assert!(world.jobs.iter().all(|job| job.left != Some(Exit::Archive(Reason::Expired))), "seed {seed}");
         let scheduler = &world.scheduler;
         assert_eq!(
-            (scheduler.queues.jobs(), scheduler.waiting_bytes(), scheduler.next_deadline(true)),
+            (scheduler.queues.jobs, scheduler.waiting_bytes(), scheduler.next_deadline(true)),
             (0, 0, None),
             "seed {seed}"
         );
