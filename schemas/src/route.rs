@@ -1,6 +1,5 @@
 //! Routed topics: existing topics whose records are delivered as they are.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
@@ -76,20 +75,25 @@ fn media_type(text: &str) -> Result<String, Invalid> {
 }
 
 /// Where reading begins in a partition for which the group has no offset yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Start {
     Latest,
     Earliest,
     /// Where this other consumer group stopped.
+    #[display("group:{_0}")]
     Group(String),
 }
 
 /// A part of a record.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Field {
     Key,
+    #[display("header:{_0}")]
     Header(String),
     /// A JSON Pointer into the value.
+    #[display("json:{_0}")]
     Json(String),
 }
 
@@ -124,26 +128,6 @@ impl FromStr for Field {
             ("json", pointer) if pointer.starts_with('/') => Ok(Self::Json(pointer.to_owned())),
             ("json", _) => refuse!("{} needs a JSON Pointer, such as \"json:/account/id\"", quoted(text)),
             _ => refuse!("{} is no part of a record; use \"key\", \"header:NAME\" or \"json:/PATH\"", quoted(text)),
-        }
-    }
-}
-
-impl fmt::Display for Start {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Latest => f.write_str("latest"),
-            Self::Earliest => f.write_str("earliest"),
-            Self::Group(name) => write!(f, "group:{name}"),
-        }
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Key => f.write_str("key"),
-            Self::Header(name) => write!(f, "header:{name}"),
-            Self::Json(pointer) => write!(f, "json:{pointer}"),
         }
     }
 }

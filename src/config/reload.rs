@@ -33,14 +33,15 @@ const LULL_AFTER: Duration = Duration::from_millis(750);
 const LONGEST_WAIT: Duration = Duration::from_millis(1250);
 
 /// What a reload can change.
+#[derive(Clone)]
 pub struct Live {
-    pub settings: watch::Receiver<Arc<Settings>>,
-    pub retiring: watch::Receiver<BTreeSet<String>>,
-    pub tokens: watch::Receiver<Tokens>,
+    pub settings: watch::Sender<Arc<Settings>>,
+    pub retiring: watch::Sender<BTreeSet<String>>,
+    pub tokens: watch::Sender<Tokens>,
     /// For the HTTP listener, if it speaks HTTPS.
-    pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
+    pub tls: watch::Sender<Option<Arc<ServerConfig>>>,
     /// Why the last reload was refused, if it was.
-    pub refusal: watch::Receiver<Option<String>>,
+    pub refusal: watch::Sender<Option<String>>,
 }
 
 pub struct Reloader {
@@ -50,11 +51,7 @@ pub struct Reloader {
     digests: Digests,
     /// A listener of this process that is not on loopback. It stays there whatever the file says later.
     exposed: Option<(&'static str, SocketAddr)>,
-    settings: watch::Sender<Arc<Settings>>,
-    retiring: watch::Sender<BTreeSet<String>>,
-    tokens: watch::Sender<Tokens>,
-    tls: watch::Sender<Option<Arc<ServerConfig>>>,
-    refusal: watch::Sender<Option<String>>,
+    live: Live,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     successful: Gauge,
     restart_needed: Gauge,
@@ -62,16 +59,19 @@ pub struct Reloader {
 
 impl Reloader {
     pub fn new(source: Source, config: &Config, metrics: &mut Registry) -> (Self, Live) {
-        let mut reloader = Self {
-            source,
-            files: config.files.clone(),
-            digests: config.digests.clone(),
-            exposed: config.exposed_listener(),
+        let live = Live {
             settings: watch::Sender::new(config.settings.clone()),
             retiring: watch::Sender::new(config.jobdb.retiring.iter().cloned().collect()),
             tokens: watch::Sender::new(config.access.tokens.clone()),
             tls: watch::Sender::new(config.access.tls.clone()),
             refusal: watch::Sender::new(None),
+        };
+        let mut reloader = Self {
+            source,
+            files: config.files.clone(),
+            digests: config.digests.clone(),
+            exposed: config.exposed_listener(),
+            live: live.clone(),
             reloads: Family::default(),
             successful: Gauge::default(),
             restart_needed: Gauge::default(),
@@ -84,18 +84,7 @@ impl Reloader {
         let metrics = metrics.sub_registry_with_prefix("config");
         metrics.register("reloads", "Reloads of the config, by result", reloader.reloads.clone());
         metrics.register("last_reload_successful", "0 while the config file is refused", reloader.successful.clone());
-        metrics.register(
-            "restart_needed",
-            "1 while a changed key waits for a restart",
-            reloader.restart_needed.clone(),
-        );
-        let live = Live {
-            settings: reloader.settings.subscribe(),
-            retiring: reloader.retiring.subscribe(),
-            tokens: reloader.tokens.subscribe(),
-            tls: reloader.tls.subscribe(),
-            refusal: reloader.refusal.subscribe(),
-        };
+        metrics.register("restart_needed", "1 while a change waits for a restart", reloader.restart_needed.clone());
         (reloader, live)
     }
 
@@ -119,7 +108,7 @@ impl Reloader {
             }
             Err(error) => Err(ConfigError(error.to_string())),
         };
-        self.refusal.send_replace(outcome.as_ref().err().map(ToString::to_string));
+        self.live.refusal.send_replace(outcome.as_ref().err().map(ToString::to_string));
         self.successful.set(outcome.is_ok().into());
         self.reloads.get_or_create(&[("result", if outcome.is_ok() { "applied" } else { "refused" })]).inc();
         match outcome {
@@ -144,10 +133,10 @@ impl Reloader {
 
     fn apply(&self, config: Config) {
         let destinations = config.settings.destinations.len();
-        let changed = replace(&self.settings, config.settings)
-            | replace(&self.retiring, config.jobdb.retiring.into_iter().collect())
-            | replace(&self.tokens, config.access.tokens);
-        self.tls.send_replace(config.access.tls);
+        let changed = replace(&self.live.settings, config.settings)
+            | replace(&self.live.retiring, config.jobdb.retiring.into_iter().collect())
+            | replace(&self.live.tokens, config.access.tokens);
+        self.live.tls.send_replace(config.access.tls);
         info!(destinations, changed, "reloaded the config");
         let keys = needing_restart(&self.digests, &config.digests);
         self.restart_needed.set((!keys.is_empty()).into());
@@ -189,13 +178,7 @@ fn read_again(source: &Source) -> (Result<Config, ConfigError>, Files) {
 }
 
 fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {
-    sender.send_if_modified(|old| {
-        let changed = *old != new;
-        if changed {
-            *old = new;
-        }
-        changed
-    })
+    sender.send_if_modified(|current| std::mem::replace(current, new) != *current)
 }
 
 pub(super) fn needing_restart<'a>(old: &'a Digests, new: &'a Digests) -> Vec<&'a str> {

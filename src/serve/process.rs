@@ -59,8 +59,8 @@ impl Process {
             Ok(())
         });
         info!(url = format!("{}://{}", config.api.scheme(), listener.local_addr()?), "listening for HTTP");
-        let (routes, stop) = (app.clone().router(live.tokens.clone()), tasks.stop_of(Stage::Servers));
-        let serving = connections::serve(listener, routes, live.tls.clone(), descriptors, stop);
+        let (routes, stop) = (app.clone().router(live.tokens.subscribe()), tasks.stop_of(Stage::Servers));
+        let serving = connections::serve(listener, routes, live.tls.subscribe(), descriptors, stop);
         tasks.spawn(Stage::Servers, "the HTTP server", serving.map(Ok));
         let wiring = Wiring { id, config, dev, descriptors, live, tracer: spans.tracer.clone(), tasks };
         Ok(Self { role, app, spans, wiring })

@@ -60,7 +60,7 @@ impl Wiring {
             routes = routes.merge(self.manager(&fleet, &router, metrics));
         }
         if role.includes(Role::Ingest) {
-            let (settings, tracer) = (self.live.settings.clone(), self.tracer.clone());
+            let (settings, tracer) = (self.live.settings.subscribe(), self.tracer.clone());
             routes = routes.merge(routes::of_ingest(Intake::new(router.clone(), settings, tracer, metrics)));
             consumer = self.consumer(&fleet, &router, metrics)?;
         }
@@ -78,7 +78,11 @@ impl Wiring {
 
     fn security(&self) -> rpc::Security {
         let director = &self.config.director;
-        rpc::Security { tokens: self.live.tokens.clone(), identity: director.identity.clone(), ca: director.ca.clone() }
+        rpc::Security {
+            tokens: self.live.tokens.subscribe(),
+            identity: director.identity.clone(),
+            ca: director.ca.clone(),
+        }
     }
 
     fn director(
@@ -104,7 +108,7 @@ impl Wiring {
         let parts = DirectorParts {
             fleet: fleet.clone(),
             archive,
-            settings: self.live.settings.clone(),
+            settings: self.live.settings.subscribe(),
             tracer: self.tracer.clone(),
             transport: Arc::new(HttpTransport::new(self.descriptors)),
         };
@@ -123,7 +127,7 @@ impl Wiring {
         let options = ManagerOptions {
             id: self.id.clone(),
             spares: self.config.jobdb.spares.0,
-            retiring: self.live.retiring.clone(),
+            retiring: self.live.retiring.subscribe(),
         };
         let stop = self.tasks.stop_of(Stage::Feeders);
         let (manager, running) = Manager::new(options, fleet.clone(), router.clone(), stop, metrics);
@@ -134,7 +138,7 @@ impl Wiring {
             router: router.clone(),
             manager: Box::new(manager),
             uses_kafka: self.config.kafka.is_some(),
-            config_refusal: self.live.refusal.clone(),
+            config_refusal: self.live.refusal.subscribe(),
             jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
             rates: Default::default(),
             counts: Default::default(),
@@ -149,7 +153,7 @@ impl Wiring {
         let parts = ConsumerParts {
             id: self.id.clone(),
             routes: self.config.routes.clone(),
-            settings: self.live.settings.clone(),
+            settings: self.live.settings.subscribe(),
             router: router.clone(),
             tracer: self.tracer.clone(),
             fleet: fleet.clone(),

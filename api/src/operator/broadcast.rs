@@ -1,6 +1,6 @@
 //! Asking many parts of the fleet at once, and going on without those that do not answer.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::time::Duration;
 
 use centrifuge_cluster::Router;
@@ -16,7 +16,8 @@ pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const ACTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// A part of the fleet that a reply lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, derive_more::Display)]
+#[display("{who} did not answer: {error}")]
 pub struct Unanswered {
     /// Such as `Director ID`, `JobDB server HOST:PORT` or `the registry`.
     pub who: String,
@@ -40,12 +41,6 @@ impl Unanswered {
 impl From<Unreachable> for Unanswered {
     fn from(Unreachable { server, cause }: Unreachable) -> Self {
         Self { who: format!("JobDB server {server}"), error: cause }
-    }
-}
-
-impl Display for Unanswered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} did not answer: {}", self.who, self.error)
     }
 }
 

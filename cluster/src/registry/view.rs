@@ -210,9 +210,5 @@ fn keep_members(view: &View, last: &[Member]) -> Vec<Member> {
 
 /// Wakes the receivers only for a change.
 pub(super) fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    sender.send_if_modified(|current| {
-        let changed = *current != value;
-        *current = value;
-        changed
-    });
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }

@@ -60,13 +60,6 @@ struct Delayed {
     not_before: Timestamp,
 }
 
-/// What a backlog's length is counted in.
-#[derive(Clone, Copy, Debug)]
-pub enum Measure {
-    Jobs,
-    Bytes,
-}
-
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// Never attempted.
@@ -88,13 +81,6 @@ impl Backlog {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
-    }
-
-    pub fn length(&self, measure: Measure) -> u64 {
-        match measure {
-            Measure::Jobs => self.len() as u64,
-            Measure::Bytes => self.bytes,
-        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -170,7 +156,7 @@ impl Backlog {
     }
 
     /// Removes jobs until `amount` is freed, those with the longest wait ahead of them first.
-    pub fn shed(&mut self, amount: u64, measure: Measure) -> Vec<Entry> {
+    pub fn shed(&mut self, amount: u64, measure: fn(&Entry) -> u64) -> Vec<Entry> {
         /// A heap's tail holds its least urgent items, and what is left is still a heap.
         fn cut_tail<T: Ord>(heap: &mut BinaryHeap<T>, mut take: impl FnMut(&T) -> bool) {
             let mut items = std::mem::take(heap).into_vec();
@@ -182,10 +168,7 @@ impl Backlog {
             if freed >= amount {
                 return false;
             }
-            freed += match measure {
-                Measure::Jobs => 1,
-                Measure::Bytes => entry.bytes(),
-            };
+            freed += measure(entry);
             shed.push(*entry);
             true
         };

@@ -2,7 +2,7 @@
 
 use centrifuge_schemas::{QueueKey, Reason, Timestamp};
 
-use super::backlog::Measure;
+use super::backlog::{Backlog, Entry};
 use super::departures::Exit;
 use super::queue::Queue;
 use super::queues::Queues;
@@ -47,19 +47,22 @@ impl Overflow {
     pub fn shed(&mut self, queues: &mut Queues, now: Timestamp) {
         if now >= self.next_search && (queues.jobs > self.max_jobs || queues.bytes > self.overflow_bytes) {
             self.next_search = now + Tuning::SHED_PAUSE_PER_QUEUE * queues.all.len() as u32;
-            shed_by(Measure::Bytes, queues.bytes, self.overflow_bytes, queues, now);
-            shed_by(Measure::Jobs, queues.jobs as u64, self.max_jobs as u64, queues, now);
+            shed_by((Backlog::bytes, Entry::bytes), queues.bytes, self.overflow_bytes, queues, now);
+            shed_by((|backlog| backlog.len() as u64, |_| 1), queues.jobs as u64, self.max_jobs as u64, queues, now);
         }
     }
 }
 
+/// How much a backlog counts for, and one job.
+type Measure = (fn(&Backlog) -> u64, fn(&Entry) -> u64);
+
 /// Cuts the longest held queues to one length, which is max-min fair.
-fn shed_by(measure: Measure, waiting: u64, room: u64, queues: &mut Queues, now: Timestamp) {
+fn shed_by((of_backlog, of_job): Measure, waiting: u64, room: u64, queues: &mut Queues, now: Timestamp) {
     if waiting <= room {
         return;
     }
     let held = queues.all.iter().filter(|(_, queue)| !queue.backlog.is_empty() && queue.is_held(now));
-    let mut lengths: Vec<(u64, usize)> = held.map(|(id, queue)| (queue.backlog.length(measure), id)).collect();
+    let mut lengths: Vec<(u64, usize)> = held.map(|(id, queue)| (of_backlog(&queue.backlog), id)).collect();
     let held: u64 = lengths.iter().map(|(length, _)| length).sum();
     let wanted = waiting - room + room / Tuning::SHED_EXTRA_ONE_IN;
     let mut excess = wanted.min(held.saturating_sub(room / Tuning::HELD_KEEP_ONE_IN));
@@ -67,8 +70,8 @@ fn shed_by(measure: Measure, waiting: u64, room: u64, queues: &mut Queues, now: 
     let level = level(&lengths, excess);
     for (length, id) in lengths.into_iter().take_while(|(length, _)| *length > level) {
         let amount = (length - level).min(excess);
-        queues.dismiss(id, Exit::Archive(Reason::Overflow), |backlog| backlog.shed(amount, measure));
-        excess = excess.saturating_sub(length - queues.all[id].backlog.length(measure));
+        queues.dismiss(id, Exit::Archive(Reason::Overflow), |backlog| backlog.shed(amount, of_job));
+        excess = excess.saturating_sub(length - of_backlog(&queues.all[id].backlog));
     }
 }
 

@@ -1,7 +1,5 @@
 //! The rights that Centrifuge needs of Kafka, and which of them it lacks.
 
-use std::fmt;
-
 use centrifuge_schemas::route::Route;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
@@ -11,11 +9,15 @@ use super::KafkaOptions;
 use super::describe::{self, Operation, Question};
 use super::topics::REQUEST_TIMEOUT;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Right {
+    #[display("Read on the topic {_0:?}")]
     ReadTopic(String),
+    #[display("Write on the topic {_0:?}")]
     WriteTopic(String),
+    #[display("Read on the group {_0:?}")]
     ReadGroup(String),
+    #[display("Describe on the group {_0:?}")]
     DescribeGroup(String),
 }
 
@@ -38,17 +40,6 @@ impl Right {
             Self::ReadTopic(_) | Self::ReadGroup(_) => Operation::RD_KAFKA_ACL_OPERATION_READ,
             Self::WriteTopic(_) => Operation::RD_KAFKA_ACL_OPERATION_WRITE,
             Self::DescribeGroup(_) => Operation::RD_KAFKA_ACL_OPERATION_DESCRIBE,
-        }
-    }
-}
-
-impl fmt::Display for Right {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ReadTopic(topic) => write!(f, "Read on the topic {topic:?}"),
-            Self::WriteTopic(topic) => write!(f, "Write on the topic {topic:?}"),
-            Self::ReadGroup(group) => write!(f, "Read on the group {group:?}"),
-            Self::DescribeGroup(group) => write!(f, "Describe on the group {group:?}"),
         }
     }
 }
