@@ -7,13 +7,11 @@ pub mod rpc;
 pub mod tls;
 
 mod link;
-mod manager_status;
 mod router;
 mod tokens;
 mod tracer;
 
-pub use link::{Dialer, Link, LinkError};
-pub use manager_status::ManagerStatus;
+pub use link::{Dialer, Link, LinkError, ManagerStatus};
 pub use router::{Router, Untaken, home};
 pub use tokens::Tokens;
 pub use tracer::{AttemptSpan, Tracer};

@@ -1,3 +1,5 @@
+//! What one role needs of another.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,4 +31,13 @@ pub enum LinkError {
 pub trait Dialer: Send + Sync {
     /// Does not wait for a connection.
     fn dial(&self, member: &Member) -> Result<Arc<dyn Link>, LinkError>;
+}
+
+/// What the API needs of the Manager in its process.
+pub trait ManagerStatus: Send + Sync {
+    /// What keeps the leading Manager, this one or another, from its work.
+    fn problems(&self) -> Vec<String>;
+
+    /// Takes the number of jobs between Directors, for a metric that only the leader shows.
+    fn show_moving_jobs(&self, jobs: u64);
 }

@@ -59,7 +59,7 @@ parsed_types! {
 
 impl TracingKeys {
     pub fn validate(self, source: &Source) -> Tracing {
-        let mut standard = Variables::new(source);
+        let mut standard = Variables { source, warnings: Vec::new() };
         let endpoint = self.endpoint.map(|url| with_traces_path(url.0)).or(standard.endpoint());
         let sample_ratio = self.sample_ratio.map(|ratio| ratio.0).or(standard.sample_ratio()).unwrap_or(0.01);
         standard.check_the_rest();

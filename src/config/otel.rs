@@ -15,15 +15,11 @@ const MOST_SPANS: u64 = 1 << 20;
 const HOUR_MILLIS: u64 = 3_600_000;
 
 pub struct Variables<'a> {
-    source: &'a Source,
+    pub source: &'a Source,
     pub warnings: Vec<String>,
 }
 
-impl<'a> Variables<'a> {
-    pub fn new(source: &'a Source) -> Self {
-        Self { source, warnings: Vec::new() }
-    }
-
+impl Variables<'_> {
     fn get<T, E: Display>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
         let parsed = parse(self.source.variable(name)?);
         parsed.map_err(|cause| self.warnings.push(format!("{name} is ignored: {cause}"))).ok()

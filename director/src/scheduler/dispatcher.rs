@@ -104,15 +104,15 @@ impl Dispatcher {
         queues: &mut Queues,
         turns: &mut Turns,
         now: Timestamp,
-    ) -> Option<Attempt> {
+    ) -> Option<(Attempt, Option<Feedback>)> {
         let (queue, destination) = queues.with_destination(self.pool.get(ticket)?.queue);
         let attempt = self.pool.close(ticket, queue.group, &queue.key.source);
         let was_hanging = queue.hang.hanging;
         self.window.release(ticket.serial);
         queue.release(&attempt, now);
         destination.release(&attempt);
-        if let Some(outcome) = outcome {
-            let end = Feedback::new(&attempt, outcome, now);
+        let end = outcome.map(|outcome| Feedback::new(&attempt, outcome, now));
+        if let Some((outcome, end)) = outcome.zip(end) {
             self.window.on_end(&end, &mut destination.latencies);
             queue.on_end(&end, attempt.entry.id, outcome);
             destination.on_end(&attempt, &end, queue);
@@ -123,7 +123,7 @@ impl Dispatcher {
         }
         destination.hanging_queues -= u32::from(was_hanging && !queue.hang.hanging);
         wake_for_freed_slot(&attempt, queue, destination.slots.is_some(), turns);
-        Some(attempt)
+        Some((attempt, end))
     }
 }
 

@@ -9,7 +9,7 @@ use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::attempt::{Feedback, Start, Ticket};
+use super::attempt::{Start, Ticket};
 use super::backlog::{Entry, Generation, RetryAt};
 use super::backoff::{self, Next};
 use super::departures::Exit;
@@ -86,9 +86,8 @@ impl Scheduler {
     /// `None` if the ticket is not open.
     pub fn finish(&mut self, ticket: Ticket, outcome: &Outcome, timing: &Timing, now: Timestamp) -> Option<Next> {
         self.dispatcher.advance(&mut self.queues, now);
-        let attempt = self.dispatcher.close(ticket, Some(outcome), &mut self.queues, &mut self.turns, now)?;
-        let end = Feedback::new(&attempt, outcome, now);
-        let next = backoff::next(&attempt, outcome.verdict, &end, timing, || self.random.random());
+        let (attempt, end) = self.dispatcher.close(ticket, Some(outcome), &mut self.queues, &mut self.turns, now)?;
+        let next = backoff::next(&attempt, outcome.verdict, &end?, timing, || self.random.random());
         if let Next::Retry(retry) = next {
             self.queues.push(
                 attempt.queue,
@@ -102,7 +101,7 @@ impl Scheduler {
 
     /// Takes back an attempt that was never made.
     pub fn put_back(&mut self, ticket: Ticket, now: Timestamp) {
-        if let Some(attempt) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
+        if let Some((attempt, _)) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
             let entry = Entry { attempts: attempt.entry.attempts - 1, ..attempt.entry };
             self.queues.push(attempt.queue, entry, None, &mut self.turns);
         }
@@ -215,7 +214,7 @@ impl Scheduler {
     }
 
     pub fn has_share(&self) -> bool {
-        self.rules.shares.is_from_manager()
+        self.rules.shares.from_manager
     }
 
     /// Whether it has a part of the limits, or needs none.

@@ -22,17 +22,13 @@ pub struct LimitShares {
     me: String,
     in_force: Part,
     proposed: VecDeque<Part>,
-    from_manager: bool,
+    pub from_manager: bool,
 }
 
 impl LimitShares {
     /// Until it knows the other Directors, it has no part of any limit.
     pub fn new(me: String) -> Self {
         Self { me, in_force: Part::default(), proposed: VecDeque::new(), from_manager: false }
-    }
-
-    pub fn is_from_manager(&self) -> bool {
-        self.from_manager
     }
 
     pub fn has_part(&self) -> bool {
