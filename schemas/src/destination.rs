@@ -182,7 +182,7 @@ fn source_rates(sources: BTreeMap<String, SourceKeys>) -> Result<HashMap<Name, R
 fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, KeyError> {
     let mut headers = HeaderMap::new();
     for (name, value) in given {
-        let key = join("headers", name);
+        let key = join("headers", name.split(':').next().unwrap_or_default());
         let (name, mut value) = parse::header(name, value).map_err(at(&key))?;
         value.set_sensitive(true);
         let earlier = headers.try_insert(name, value).map_err(at(&key))?;

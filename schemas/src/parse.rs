@@ -137,6 +137,8 @@ pub fn endpoint(text: &str) -> Result<Url, Invalid> {
 /// Checks a request header that a job or a destination adds.
 pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Invalid> {
     let Ok(parsed) = HeaderName::try_from(name) else {
+        // A whole line may have been given as the name, with its secret after the colon.
+        let name = name.split_inclusive(':').next().unwrap_or_default();
         refuse!("{} is not a header name: use letters, digits and hyphens, without spaces", quoted(name));
     };
     match parsed.as_str() {

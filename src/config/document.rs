@@ -51,6 +51,9 @@ impl<'a> Document<'a> {
 
     /// The content of the file at `path`, which is the value of `key`.
     pub fn file(&mut self, key: &str, path: &str) -> Result<Vec<u8>, String> {
+        if path.contains("-----BEGIN") {
+            return Err("it takes the path of a file, not the file's content".to_owned());
+        }
         let bytes = self.files.read(&self.source.locate(&filled(path)?))?;
         self.digest(key, &bytes);
         Ok(bytes)

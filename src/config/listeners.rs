@@ -69,14 +69,15 @@ pub struct Access {
     pub tls: Option<Arc<ServerConfig>>,
 }
 
-pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+/// The error does not repeat the text, which may be a URL with a password.
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = match text.rsplit_once(':') {
         None => format!("127.0.0.1:{text}"),
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(_) => text.to_owned(),
     };
-    address.parse().map_err(|_| format!("{text:?} is not an IP address and port such as \"127.0.0.1:7070\""))
+    address.parse().map_err(|_| "it is not an IP address and port such as \"127.0.0.1:7070\"")
 }
 
 fn token(text: &str) -> Result<String, &'static str> {
