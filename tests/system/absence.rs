@@ -13,7 +13,7 @@ async fn deliveries_go_on(cluster: &Cluster, endpoint: &Endpoint) -> Result<()> 
     let traffic = Traffic::spread(20, "crm", 100);
     let load = cluster.generator(&traffic)?.pace_up_to(RATE as f64, JOBS);
     for tenth in 1..=10 {
-        endpoint.wait_delivered(JOBS * tenth / 10, PATIENCE).await?;
+        endpoint.wait_delivered(JOBS * tenth / 10, DEADLINE).await?;
     }
     load.finish().await?;
     assert!(endpoint.calls() as u64 >= JOBS + JOBS / 10, "nothing was retried");
@@ -43,7 +43,7 @@ async fn without_consul() -> Result<()> {
     endpoint.reset();
     let _joining = cluster.start(Role::Director).await?;
     submit(&fleet.ingest, job("after")).await?;
-    endpoint.wait_requests(1, PATIENCE).await.map(drop)
+    endpoint.wait_requests(1, DEADLINE).await.map(drop)
 }
 
 /// One test, so that both waits overlap however few tests run at once.

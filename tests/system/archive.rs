@@ -51,7 +51,7 @@ async fn killing_minio_or_centrifuge_while_archiving_loses_nothing_and_delivery_
     s3.kill(Service::Minio).await?;
     wait_metric(&run, &["archive_errors"]).await?;
     run.restart().await?;
-    endpoint.wait_delivered(generator.produced() / 2 + 100, PATIENCE).await?;
+    endpoint.wait_delivered(generator.produced() / 2 + 100, DEADLINE).await?;
 
     s3.up(Service::Minio).await?;
     let stored = cluster.archive().lines().await?.len();

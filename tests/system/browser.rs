@@ -7,7 +7,7 @@ use centrifuge_loadtest::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fixture::PATIENCE;
+use crate::fixture::DEADLINE;
 
 pub const ENTER: &str = "\u{e007}";
 
@@ -41,12 +41,12 @@ impl Browser {
         command.arg(format!("--port={port}")).env("TMPDIR", profile.path());
         let driver = Process::spawn(command, &profile.path().join("chromedriver.log"))?;
         let api = Api::new(&format!("http://127.0.0.1:{port}"), None)?;
-        wait_for("chromedriver", PATIENCE, async || Ok(api.get("/status").await?["value"]["ready"] == true)).await?;
+        wait_for("chromedriver", DEADLINE, async || Ok(api.get("/status").await?["value"]["ready"] == true)).await?;
 
         let mut flags = FLAGS.to_vec();
         flags.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let request = api.request(reqwest::Method::POST, "/session").timeout(PATIENCE);
+        let request = api.request(reqwest::Method::POST, "/session").timeout(DEADLINE);
         let reply: Value = request.json(&json!({"capabilities": {"alwaysMatch": wanted}})).send().await?.json().await?;
         let id = reply["value"]["sessionId"].as_str().with_context(|| format!("Chromium did not start: {reply}"))?;
         Ok(Self { session: Api::new(&format!("{}/session/{id}", api.url), None)?, _driver: driver, _profile: profile })
@@ -72,7 +72,7 @@ impl Browser {
 
     /// Waits for the element. A refresh may replace it at any moment, so a click that misses is tried again.
     pub async fn click(&self, selector: &str) -> Result<()> {
-        wait_for(&format!("a click on {selector}"), PATIENCE, async || {
+        wait_for(&format!("a click on {selector}"), DEADLINE, async || {
             self.command(&format!("{}/click", self.element(selector).await?), json!({})).await.map(|_| true)
         })
         .await
@@ -87,7 +87,7 @@ impl Browser {
 
     /// Waits until the element shows all of `words`, and returns its text.
     pub async fn wait_text(&self, selector: &str, words: &[&str]) -> Result<String> {
-        wait_for_value(&format!("{selector} to show {words:?}"), PATIENCE, async || {
+        wait_for_value(&format!("{selector} to show {words:?}"), DEADLINE, async || {
             let shown = self.evaluate(&format!("document.querySelector({})?.innerText", json!(selector))).await?;
             let text = shown.as_str().context("it is not there")?;
             ensure!(words.iter().all(|word| text.contains(word)), "it shows {text:?}");
@@ -97,7 +97,7 @@ impl Browser {
     }
 
     pub async fn wait_true(&self, expression: &str) -> Result<()> {
-        wait_for(expression, PATIENCE, async || Ok(self.evaluate(expression).await? == true)).await
+        wait_for(expression, DEADLINE, async || Ok(self.evaluate(expression).await? == true)).await
     }
 
     /// Uncaught errors, failed requests and breaches of the content security policy, since the last call.

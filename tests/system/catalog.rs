@@ -18,7 +18,7 @@ async fn hold_jobs(manager: &Node, ingest: &Node) -> Result<Traffic> {
 
 /// Waits until a Director has the jobs, sees that they are still held, and lets them go.
 async fn release_jobs(cluster: &Cluster, manager: &Node, traffic: &Traffic, endpoint: &Endpoint) -> Result<()> {
-    wait_for("a Director to have the paused jobs", PATIENCE, async || {
+    wait_for("a Director to have the paused jobs", DEADLINE, async || {
         let status = manager.api.get("/v1/status").await?;
         Ok(endpoint.calls() > 0 || (status["jobs"]["pending"] == JOBS && status["moving"] == 0))
     })
@@ -26,7 +26,7 @@ async fn release_jobs(cluster: &Cluster, manager: &Node, traffic: &Traffic, endp
     assert_eq!(manager.api.get("/v1/pauses").await?["pauses"], json!([{"source": null, "destination": "crm"}]));
     assert_eq!(endpoint.calls(), 0, "the pause did not hold");
     steer_crm(manager, "resume").await?;
-    endpoint.wait_delivered(JOBS, PATIENCE).await?;
+    endpoint.wait_delivered(JOBS, DEADLINE).await?;
     cluster.audit(traffic, JOBS, &[endpoint]).await?.check_exactly_once()
 }
 
@@ -48,7 +48,7 @@ async fn move_from_sqlite(with_consul: bool) -> Result<()> {
     run.restart().await?;
     release_jobs(&cluster, &run, &traffic, &endpoint).await?;
     let folder = cluster.directory().join("data/jobdbs");
-    wait_for("the files to go", PATIENCE, async || Ok(std::fs::read_dir(&folder)?.count() == 0)).await?;
+    wait_for("the files to go", DEADLINE, async || Ok(std::fs::read_dir(&folder)?.count() == 0)).await?;
     run.restart().await?;
     assert_eq!(run.api.get("/v1/pauses").await?["pauses"], json!([]), "the old pause came back");
     if with_consul {
@@ -59,7 +59,7 @@ async fn move_from_sqlite(with_consul: bool) -> Result<()> {
         )?;
         run.stop().await?;
         std::fs::rename(rolled_back, cluster.config_path())?;
-        assert_mentions(&tokio::time::timeout(PATIENCE, failure(&cluster, &["run"], 2)).await??, &["have moved"]);
+        assert_mentions(&tokio::time::timeout(DEADLINE, failure(&cluster, &["run"], 2)).await??, &["have moved"]);
     }
     Ok(())
 }
@@ -87,18 +87,18 @@ async fn a_server_that_is_taken_out_with_jobs_is_a_problem_and_one_that_is_renam
 
     cluster.configure("jobdb.servers = []")?;
     run.restart().await?;
-    wait_for("the server to be missed", PATIENCE, async || Ok(problems(&run).await?.contains(server))).await?;
+    wait_for("the server to be missed", DEADLINE, async || Ok(problems(&run).await?.contains(server))).await?;
     assert_mentions(&problems(&run).await?, &["jobdb.servers", "jobdb.retiring", "catalog forget"]);
     let refusal = failure(&cluster, &["catalog", "forget", "mysql://app:SECRET@db-9:3306"], 2).await?;
     assert!(refusal.contains(server) && !refusal.contains("SECRET"), "{refusal}");
     cluster.run(&["catalog", "forget", server]).await?;
-    wait_for("the problem to go", PATIENCE, async || Ok(problems(&run).await? == "[]")).await?;
+    wait_for("the problem to go", DEADLINE, async || Ok(problems(&run).await? == "[]")).await?;
     run.stop().await?;
 
     cluster.configure(&format!("jobdb.servers = [{:?}]", url.replace("127.0.0.1", "localhost")))?;
     run.restart().await?;
     release_jobs(&cluster, &run, &traffic, &endpoint).await?;
-    wait_for("no problem to be left", PATIENCE, async || Ok(problems(&run).await? == "[]")).await
+    wait_for("no problem to be left", DEADLINE, async || Ok(problems(&run).await? == "[]")).await
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_process_with_another_registry_is_refused_until_the_cluster_is_moved_o
     let traffic = hold_jobs(&fleet, &fleet).await?;
 
     for command in ["run", "check"] {
-        let refusal = tokio::time::timeout(PATIENCE, failure(&copy, &[command], 1)).await??;
+        let refusal = tokio::time::timeout(DEADLINE, failure(&copy, &[command], 1)).await??;
         assert_mentions(&refusal, &["is a fleet", "consul.url", "catalog adopt"]);
     }
     copy.configure(&format!("consul.url = {:?}", other_consul.consul_url))?;
@@ -152,7 +152,7 @@ async fn pauses_hold_when_consul_loses_its_data_under_a_running_and_a_stopped_fl
     consul.wipe(Service::Consul).await?;
     let keys = Api::new(&consul.consul_url, None)?;
     let path = format!("/v1/kv/centrifuge/{}/pauses/?keys", cluster.name);
-    wait_for("Consul to have the pause again", PATIENCE, async || {
+    wait_for("Consul to have the pause again", DEADLINE, async || {
         Ok(endpoint.calls() > 0 || keys.get(&path).await? != Value::Null)
     })
     .await?;

@@ -72,10 +72,10 @@ async fn stored_times_follow_a_clock_that_is_set_and_timers_do_not() -> Result<(
 
         let attempts = || endpoint.requests().iter().filter(|request| request.body == "early").count();
         let before = attempts();
-        wait_for("the early job to be retried", PATIENCE, async || Ok(attempts() > before)).await?;
+        wait_for("the early job to be retried", DEADLINE, async || Ok(attempts() > before)).await?;
         wait_state(&run, &early, "awaiting-retry").await?;
     }
-    wait_for("the charts' samples to follow", PATIENCE, async || {
+    wait_for("the charts' samples to follow", DEADLINE, async || {
         let first: Timestamp = serde_json::from_value(run.api.get("/v1/history").await?["samples"][0]["at"].clone())?;
         Ok((first.as_secs() - Timestamp::now().as_secs()).abs() < HOUR)
     })

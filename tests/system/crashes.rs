@@ -22,14 +22,14 @@ async fn survive_kills(mut cluster: Cluster, seed: u64) -> Result<()> {
     for _ in 0..3 {
         // Once while it works, then once at some point of its start and recovery.
         let target = endpoint.delivered() + random.random_range(50..400);
-        endpoint.wait_delivered(target, PATIENCE).await?;
+        endpoint.wait_delivered(target, DEADLINE).await?;
         run.respawn()?;
         tokio::time::sleep(millis(random.random_range(0..600))).await;
         run.restart().await?;
     }
 
     let produced = load.stop().await?.end;
-    endpoint.wait_delivered(produced, PATIENCE).await?;
+    endpoint.wait_delivered(produced, DEADLINE).await?;
     wait_idle(&cluster, &run).await?;
     cluster.audit(&traffic, produced, &[&endpoint]).await?.check_all_delivered()
 }
@@ -61,12 +61,12 @@ async fn killing_mysql_or_kafka_loses_nothing_and_needs_no_restart() -> Result<(
     let load = generator.pace_up_to(100.0, 50_000);
 
     for service in [Service::Mysql, Service::Kafka] {
-        endpoint.wait_delivered(generator.produced() + 200, PATIENCE).await?;
+        endpoint.wait_delivered(generator.produced() + 200, DEADLINE).await?;
         stack.kill(service).await?;
         stack.up(service).await?;
     }
 
-    endpoint.wait_delivered(generator.produced() + 200, PATIENCE).await?;
+    endpoint.wait_delivered(generator.produced() + 200, DEADLINE).await?;
     let produced = load.stop().await?.end;
     wait_idle(&cluster, &run).await?;
     cluster.audit(&traffic, produced, &[&endpoint]).await?.check_all_delivered()
@@ -81,14 +81,14 @@ async fn sigterm_finishes_attempts_and_a_restart_repeats_none() -> Result<()> {
     let traffic = Traffic::spread(1, "crm", 100);
     cluster.generator(&traffic)?.burst(55).await?;
     wait_count(&run, "accepted", 55).await?;
-    endpoint.wait_requests(5, PATIENCE).await?;
+    endpoint.wait_requests(5, DEADLINE).await?;
 
     run.stop().await?;
     assert!(endpoint.calls() < 55, "no job was left waiting");
     endpoint.set_script(|_| Reply::ok());
     run.restart().await?;
 
-    endpoint.wait_delivered(55, PATIENCE).await?;
+    endpoint.wait_delivered(55, DEADLINE).await?;
     wait_idle(&cluster, &run).await?;
     cluster.audit(&traffic, 55, &[&endpoint]).await?.check_exactly_once()
 }
@@ -108,7 +108,7 @@ async fn a_write_that_fails_after_a_success_is_repeated_and_the_request_is_not()
     wait_metric(&run, &["attempts_total", "succeeded"]).await?;
     let failures = async || run.api.metric("centrifuge_jobdb_commit_errors_total").await;
     let before = failures().await?;
-    wait_for("a write to fail", PATIENCE, async || Ok(failures().await? > before)).await?;
+    wait_for("a write to fail", DEADLINE, async || Ok(failures().await? > before)).await?;
     sqlx::raw_sql("SET GLOBAL read_only = OFF").execute(&mut mysql).await?;
 
     // Once this one is durable, so is what came before; a kill then shows what was written.
@@ -146,7 +146,7 @@ async fn no_offset_passes_a_stalled_mysql_while_a_second_consumer_joins() -> Res
     kill(mysqld, Signal::SIGCONT)?;
 
     generator.burst(500).await?;
-    endpoint.wait_delivered(1_500, PATIENCE).await?;
+    endpoint.wait_delivered(1_500, DEADLINE).await?;
     wait_idle(&cluster, &fleet.manager).await?;
     cluster.audit(&traffic, 1_500, &[&endpoint]).await?.check_all_delivered()
 }

@@ -19,7 +19,7 @@ async fn on_call_finds_the_failing_destination_in_the_demo() -> Result<()> {
     command.args(["demo", "--listen", &address]).env("TMPDIR", folder.path());
     let demo = Process::spawn(command, &folder.path().join("demo.log"))?;
     let api = Api::new(&format!("http://{address}"), None)?;
-    wait_for("the demo", PATIENCE, async || api.text("/readyz").await.map(|_| true))
+    wait_for("the demo", DEADLINE, async || api.text("/readyz").await.map(|_| true))
         .await
         .with_context(|| demo.log_tail())?;
 
@@ -68,7 +68,7 @@ async fn see_markup_as_text(browser: &Browser, api: &Api) -> Result<()> {
     let endpoint = Endpoint::start(|_| Reply::status(503).body(MARKUP_REPLY))?;
     let job = json!({"source": MARKUP_SOURCE, "endpoint": endpoint.url("/"), "payload": 1, "idempotency_key": "odd"});
     api.submit(job.to_string()).await?;
-    wait_for("its first failure to be written", PATIENCE, async || {
+    wait_for("its first failure to be written", DEADLINE, async || {
         Ok(api.get("/v1/jobs?idempotency_key=odd").await?["jobs"][0]["attempts"].as_u64() > Some(0))
     })
     .await?;
@@ -160,7 +160,7 @@ async fn the_page_asks_for_the_token_links_to_a_trace_and_says_when_centrifuge_i
     let link = browser.evaluate("document.querySelector('a[target]').href").await?;
     let (jaeger, trace) = link.as_str().and_then(|link| link.split_once("/trace/")).context("no link to a trace")?;
     let (jaeger, trace) = (Api::new(jaeger, None)?, format!("/api/traces/{trace}"));
-    wait_for("Jaeger to have the job there", PATIENCE, async || Ok(jaeger.text(&trace).await?.contains(&id))).await?;
+    wait_for("Jaeger to have the job there", DEADLINE, async || Ok(jaeger.text(&trace).await?.contains(&id))).await?;
 
     run.kill()?;
     browser.wait_text("body", &["Offline", "Centrifuge does not answer", "Accepted"]).await?;

@@ -19,7 +19,7 @@ async fn deliver_from_console_producer(cluster: &Cluster, endpoint: &Endpoint) -
     let mut producer = cluster.stack.kafka_tool("console-producer");
     let output = producer.args(["--topic", &cluster.topic()]).stdin(File::open(input)?).output().await?;
     ensure!(output.status.success(), "the console producer failed: {}", String::from_utf8_lossy(&output.stderr));
-    endpoint.wait_delivered(JOBS, LONG_PATIENCE).await?;
+    endpoint.wait_delivered(JOBS, LONG_DEADLINE).await?;
     Ok(traffic)
 }
 

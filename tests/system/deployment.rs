@@ -40,8 +40,8 @@ async fn run_fleet_from(config: &str) -> Result<()> {
     let first = cluster.databases().await?;
     // A burst, so that commits are large enough to go by column.
     cluster.produce(&vec![record("A"); 300]).await?;
-    endpoint.wait_requests(300, PATIENCE).await?;
-    wait_for("a JobDB to be drained and dropped", PATIENCE, async || {
+    endpoint.wait_requests(300, DEADLINE).await?;
+    wait_for("a JobDB to be drained and dropped", DEADLINE, async || {
         let now = cluster.databases().await?;
         Ok(first.iter().any(|jobdb| !now.contains(jobdb)))
     })

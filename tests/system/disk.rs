@@ -68,7 +68,7 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
     let (jobs, requests) = (large_jobs(), ROOM / JOB_BYTES as u64 / JOBS_PER_REQUEST);
     let flood = async {
         for _ in 0..requests {
-            wait_for("room for the large jobs", PATIENCE, async || run.api.submit(jobs.clone()).await.map(|_| true))
+            wait_for("room for the large jobs", DEADLINE, async || run.api.submit(jobs.clone()).await.map(|_| true))
                 .await?;
         }
         Ok(())
@@ -78,7 +78,7 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
     wait_metric(&run, &["jobs_archived", "overflow"]).await?;
 
     // A cycle that is under way frees room, and the Director would make do with that. So take it until none comes.
-    wait_for("the disk to stay full, and be reported", PATIENCE, async || {
+    wait_for("the disk to stay full, and be reported", DEADLINE, async || {
         cluster.stack.leave_room(0).await?;
         tokio::time::sleep(secs(3)).await;
         reports(&run, "nearly full, with 0 MiB free").await
@@ -87,11 +87,11 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
     let refusal = submit(&run, job("refused")).await.expect_err("a full disk took a job");
     assert_mentions(&format!("{refusal:#}"), &["503", "disk", "full"]);
     cluster.stack.free_disk().await?;
-    wait_for("the report to end", PATIENCE, async || Ok(!reports(&run, "nearly full").await?)).await?;
-    let id = wait_for_value("a job to be taken", PATIENCE, async || submit(&run, job("small")).await.map(Some)).await?;
+    wait_for("the report to end", DEADLINE, async || Ok(!reports(&run, "nearly full").await?)).await?;
+    let id = wait_for_value("a job to be taken", DEADLINE, async || submit(&run, job("small")).await.map(Some)).await?;
     wait_state(&run, &id, "succeeded").await?;
 
-    wait_for("every large job to be archived", PATIENCE, async || {
+    wait_for("every large job to be archived", DEADLINE, async || {
         run.api.post("/v1/cancel", &json!({"source": "large"})).await?;
         Ok(run.api.jobs("archived").await? == requests * JOBS_PER_REQUEST)
     })
@@ -102,7 +102,7 @@ async fn a_failing_source_overflows_by_bytes_and_a_disk_that_is_full_all_the_sam
 async fn where_the_archive_shares_the_disk_the_failing_source_is_refused_and_the_others_go_on() -> Result<()> {
     let (_cluster, _endpoint, run) = start(true).await?;
     let jobs = large_jobs();
-    let flood = wait_for("the large jobs to be refused for good", PATIENCE, async || {
+    let flood = wait_for("the large jobs to be refused for good", DEADLINE, async || {
         while run.api.submit(jobs.clone()).await.is_ok() {}
         reports(&run, "nearly full").await
     });

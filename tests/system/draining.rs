@@ -19,9 +19,9 @@ async fn cycling_scaling_and_rebalancing_repeat_no_job() -> Result<()> {
     let load = generator.pace_up_to(50.0, 30_000);
     // Each step is followed by traffic, and by a JobDB that held jobs being drained and dropped.
     let a_cycle_passes = async || {
-        endpoint.wait_delivered(generator.produced() + 100, PATIENCE).await?;
+        endpoint.wait_delivered(generator.produced() + 100, DEADLINE).await?;
         let used =
-            wait_for_value("a JobDB with jobs", PATIENCE, async || Ok(used_jobdbs(&cluster).await?.pop())).await?;
+            wait_for_value("a JobDB with jobs", DEADLINE, async || Ok(used_jobdbs(&cluster).await?.pop())).await?;
         wait_dropped(&cluster, &used).await
     };
 
@@ -35,7 +35,7 @@ async fn cycling_scaling_and_rebalancing_repeat_no_job() -> Result<()> {
     a_cycle_passes().await?;
 
     let produced = load.stop().await?.end;
-    endpoint.wait_delivered(produced, PATIENCE).await?;
+    endpoint.wait_delivered(produced, DEADLINE).await?;
     wait_idle(&cluster, &fleet.manager).await?;
     cluster.audit(&traffic, produced, &[&endpoint]).await?.check_exactly_once()
 }
@@ -49,7 +49,7 @@ async fn a_single_process_cycles_its_sqlite_files_and_removes_the_old_ones() -> 
     let traffic = Traffic::spread(5, "crm", 200);
 
     let (mut produced, mut seen, mut present) = (0, HashSet::new(), 0);
-    wait_for("ten JobDBs to have come, and most to have gone", PATIENCE, async || {
+    wait_for("ten JobDBs to have come, and most to have gone", DEADLINE, async || {
         run.api.submit(traffic.json_lines(produced..produced + 5)).await?;
         produced += 5;
         let status = run.api.get("/v1/status").await?;
@@ -61,7 +61,7 @@ async fn a_single_process_cycles_its_sqlite_files_and_removes_the_old_ones() -> 
     })
     .await?;
 
-    endpoint.wait_delivered(produced, PATIENCE).await?;
+    endpoint.wait_delivered(produced, DEADLINE).await?;
     cluster.audit(&traffic, produced, &[&endpoint]).await?.check_exactly_once()
 }
 
@@ -129,7 +129,7 @@ async fn a_drain_that_is_killed_before_and_while_it_hands_over_loses_nothing() -
 
     heir.freeze()?;
     fleet.directors[0].stop().await?;
-    wait_for("the JobDB to be sealed", PATIENCE, async || {
+    wait_for("the JobDB to be sealed", DEADLINE, async || {
         let status = fleet.manager.api.get("/v1/status").await?;
         let mut jobdbs = status["jobdbs"].as_array().into_iter().flatten();
         Ok(jobdbs.any(|jobdb| jobdb["name"] == old && jobdb["state"] == "draining"))
@@ -138,13 +138,13 @@ async fn a_drain_that_is_killed_before_and_while_it_hands_over_loses_nothing() -
     fleet.manager.respawn()?;
     heir.thaw()?;
 
-    wait_for("jobs to reach the heir", PATIENCE, async || Ok(used_jobdbs(&cluster).await? != [old.clone()])).await?;
+    wait_for("jobs to reach the heir", DEADLINE, async || Ok(used_jobdbs(&cluster).await? != [old.clone()])).await?;
     fleet.manager.restart().await?;
     wait_dropped(&cluster, &old).await?;
 
     assert_eq!(endpoint.calls(), 0, "the pause did not hold");
     steer_crm(&fleet.manager, "resume").await?;
-    endpoint.wait_delivered(JOBS, PATIENCE).await?;
+    endpoint.wait_delivered(JOBS, DEADLINE).await?;
     wait_idle(&cluster, &fleet.manager).await?;
     cluster.audit(&traffic, JOBS, &[&endpoint]).await?.check_all_delivered()
 }

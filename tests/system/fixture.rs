@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_centrifuge");
 
 /// For what takes a second or two on an idle machine.
-pub const PATIENCE: Duration = secs(120);
+pub const DEADLINE: Duration = secs(120);
 /// For 100,000 jobs through an unoptimised build, beside other tests.
-pub const LONG_PATIENCE: Duration = secs(600);
+pub const LONG_DEADLINE: Duration = secs(600);
 
 pub const QUICK_RETRIES: &str = "[delivery]\nbackoff_min = '50ms'\nbackoff_max = '500ms'";
 /// A consumer group waits for this long for a member that was killed.
@@ -127,7 +127,7 @@ pub fn bodies(endpoint: &Endpoint) -> Vec<String> {
 }
 
 pub async fn wait_body(endpoint: &Endpoint, body: &str) -> Result<Request> {
-    wait_for_value(&format!("{body:?} to arrive"), PATIENCE, async || {
+    wait_for_value(&format!("{body:?} to arrive"), DEADLINE, async || {
         Ok(endpoint.requests().into_iter().find(|request| request.body == body))
     })
     .await
@@ -135,7 +135,7 @@ pub async fn wait_body(endpoint: &Endpoint, body: &str) -> Result<Request> {
 
 /// Returns the job as the API shows it.
 pub async fn wait_state(node: &Node, id: &str, state: &str) -> Result<Value> {
-    wait_for_value(&format!("job {id} to be {state}"), PATIENCE, async || {
+    wait_for_value(&format!("job {id} to be {state}"), DEADLINE, async || {
         let job = node.api.get(&format!("/v1/jobs/{id}")).await?;
         ensure!(job["state"] == state, "it is {job}");
         Ok(Some(job))
@@ -145,7 +145,7 @@ pub async fn wait_state(node: &Node, id: &str, state: &str) -> Result<Value> {
 
 /// Waits for one of the counts under `jobs` in `/v1/status`.
 pub async fn wait_count(node: &Node, name: &str, wanted: u64) -> Result<()> {
-    wait_for(&format!("{wanted} jobs to be {name}"), LONG_PATIENCE, async || {
+    wait_for(&format!("{wanted} jobs to be {name}"), LONG_DEADLINE, async || {
         let count = node.api.jobs(name).await?;
         ensure!(count == wanted, "{count} are");
         Ok(true)
@@ -155,13 +155,13 @@ pub async fn wait_count(node: &Node, name: &str, wanted: u64) -> Result<()> {
 
 /// Waits until Kafka has been read to its end and no job is left, after which nothing more can arrive.
 pub async fn wait_idle(cluster: &Cluster, node: &Node) -> Result<()> {
-    cluster.offsets()?.wait_caught_up(LONG_PATIENCE).await?;
+    cluster.offsets()?.wait_caught_up(LONG_DEADLINE).await?;
     wait_count(node, "pending", 0).await
 }
 
 /// Waits until a series of `/metrics` that has all of `words` in its name and labels is above zero.
 pub async fn wait_metric(node: &Node, words: &[&str]) -> Result<()> {
-    wait_for(&format!("a metric with {words:?} to rise"), PATIENCE, async || {
+    wait_for(&format!("a metric with {words:?} to rise"), DEADLINE, async || {
         let metrics = node.api.text("/metrics").await?;
         let mut risen = metrics.lines().filter(|line| !line.starts_with('#') && !line.ends_with(" 0"));
         Ok(risen.any(|line| words.iter().all(|word| line.contains(word))))
@@ -171,7 +171,7 @@ pub async fn wait_metric(node: &Node, words: &[&str]) -> Result<()> {
 
 pub async fn wait_archived(cluster: &Cluster, lines: usize) -> Result<Vec<Value>> {
     let archive = cluster.archive();
-    wait_for_value(&format!("{lines} lines in the archive"), PATIENCE, async || {
+    wait_for_value(&format!("{lines} lines in the archive"), DEADLINE, async || {
         let found = archive.lines().await?;
         ensure!(found.len() >= lines, "it has {}", found.len());
         Ok(Some(found))
@@ -180,7 +180,7 @@ pub async fn wait_archived(cluster: &Cluster, lines: usize) -> Result<Vec<Value>
 }
 
 pub async fn wait_rejects(cluster: &Cluster, records: usize) -> Result<Vec<Record>> {
-    wait_for_value(&format!("{records} rejected records"), PATIENCE, async || {
+    wait_for_value(&format!("{records} rejected records"), DEADLINE, async || {
         let found = cluster.rejects().await?;
         ensure!(found.len() >= records, "there are {}", found.len());
         Ok(Some(found))
@@ -250,7 +250,7 @@ pub async fn used_jobdbs(cluster: &Cluster) -> Result<Vec<String>> {
 }
 
 pub async fn wait_dropped(cluster: &Cluster, jobdb: &String) -> Result<()> {
-    wait_for(&format!("{jobdb} to be dropped"), PATIENCE, async || Ok(!cluster.databases().await?.contains(jobdb)))
+    wait_for(&format!("{jobdb} to be dropped"), DEADLINE, async || Ok(!cluster.databases().await?.contains(jobdb)))
         .await
 }
 

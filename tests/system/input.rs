@@ -36,7 +36,7 @@ async fn job_files_from_other_systems_read_like_clean_ones() -> Result<()> {
         cluster.run(&["send", "jobs", "--url", &run.api.url]).await?;
     }
 
-    for request in endpoint.wait_requests(files.len(), PATIENCE).await? {
+    for request in endpoint.wait_requests(files.len(), DEADLINE).await? {
         assert_eq!((text(&request).as_str(), request.header("idempotency-key")), (r#"{"a":"é"}"#, Some("k")));
         let id = request.header("centrifuge-job-id").unwrap_or_default();
         assert_eq!(wait_state(&run, id, "succeeded").await?["source"], "42");

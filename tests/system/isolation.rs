@@ -24,7 +24,7 @@ async fn others_pass_a_stuck_source(stuck_reply: Reply) -> Result<()> {
 
     endpoint.wait_delivered(OTHERS, secs(280)).await?;
     assert!((STUCK..STUCK + OTHERS).all(|job| endpoint.has_delivered(job)));
-    cluster.offsets()?.wait_caught_up(PATIENCE).await?;
+    cluster.offsets()?.wait_caught_up(DEADLINE).await?;
     wait_count(&run, "pending", STUCK).await
 }
 

@@ -27,7 +27,7 @@ async fn put(cluster: &Cluster, topic: &str, partition: i32, values: &[&str]) ->
     let producer: FutureProducer = cluster.stack.kafka().client_config().set("compression.type", "zstd").create()?;
     for value in values {
         let record = FutureRecord::<(), _>::to(topic).partition(partition).payload(*value);
-        producer.send(record, PATIENCE).await.map_err(|(error, _)| error)?;
+        producer.send(record, DEADLINE).await.map_err(|(error, _)| error)?;
     }
     Ok(())
 }
@@ -44,7 +44,7 @@ async fn route<const N: usize>(cluster: &mut Cluster, routes: [(&str, &str); N])
 
 /// Waits until `status` has one problem for each of `wanted`, with all of its words, and no other.
 async fn wait_problems(node: &Node, wanted: &[&[&str]]) -> Result<()> {
-    wait_for(&format!("the problems {wanted:?}"), PATIENCE, async || {
+    wait_for(&format!("the problems {wanted:?}"), DEADLINE, async || {
         let problems: Vec<String> = serde_json::from_value(node.api.get("/v1/status").await?["problems"].take())?;
         let shown = |words: &&[&str]| problems.iter().any(|problem| words.iter().all(|word| problem.contains(word)));
         ensure!(problems.len() == wanted.len() && wanted.iter().all(shown), "they are {problems:?}");
@@ -85,7 +85,7 @@ async fn reading_goes_on_from_where_it_was_when_kafka_drops_the_offsets() -> Res
 
     run.restart().await?;
     for topic in topics {
-        kafka.offsets(topic, &cluster.group())?.wait_caught_up(PATIENCE).await?;
+        kafka.offsets(topic, &cluster.group())?.wait_caught_up(DEADLINE).await?;
     }
     wait_idle(&cluster, &run).await?;
     assert_eq!(bodies(&endpoint), ["1", "2", "3", "4", "5", "6", "7", "8", "9"]);
@@ -116,7 +116,7 @@ async fn deleted_records_and_a_batch_that_cannot_be_read_are_problems_with_their
     assert_eq!(run.api.metric("centrifuge_ingest_problems").await?, 1.0);
     put(&cluster, &cluster.topic(), 1, &[&beside]).await?;
     wait_body(&endpoint, "beside").await?;
-    cluster.stack.kafka().offsets(orders, &cluster.group())?.wait_caught_up(PATIENCE).await?;
+    cluster.stack.kafka().offsets(orders, &cluster.group())?.wait_caught_up(DEADLINE).await?;
 
     cluster.configure("kafka.properties.'receive.message.max.bytes' = '9000000'")?;
     run.stop().await?;

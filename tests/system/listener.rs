@@ -38,7 +38,7 @@ async fn with_a_certificate_it_speaks_https_to_the_commands_and_to_a_delivery() 
 
     let _run = Process::spawn(cluster.command(&["run"]), &cluster.log_path("run")?)?;
     let answers = async |cluster: &Cluster| cluster.run(&["status"]).await.map(|status| status.contains(&cluster.name));
-    wait_for("the status", PATIENCE, async || answers(&cluster).await).await?;
+    wait_for("the status", DEADLINE, async || answers(&cluster).await).await?;
     std::fs::write(cluster.directory().join("job.json"), job("").to_string())?;
     cluster.run(&["send", "job.json", "--wait"]).await?;
     assert_mentions(&failure(&cluster, &["status", "--url", &format!("127.0.0.1:{port}")], 1).await?, &["https://"]);
@@ -46,7 +46,7 @@ async fn with_a_certificate_it_speaks_https_to_the_commands_and_to_a_delivery() 
     assert_mentions(&stranger, &["self-signed", "api.tls_cert"]);
 
     cluster.configure("api = { tls_cert = 'next.pem', tls_key = 'next.key' }")?;
-    wait_for("the renewed certificate", PATIENCE, async || answers(&cluster).await).await
+    wait_for("the renewed certificate", DEADLINE, async || answers(&cluster).await).await
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ async fn fleet_with_paused_jobs() -> Result<(Cluster, Endpoint, Fleet)> {
 async fn all_are_cancelled(cluster: &Cluster, fleet: &Fleet, endpoint: &Endpoint) -> Result<()> {
     submit(&fleet.ingest, job("later")).await?;
     steer_crm(&fleet.manager, "resume").await?;
-    endpoint.wait_requests(1, PATIENCE).await?;
+    endpoint.wait_requests(1, DEADLINE).await?;
     wait_count(&fleet.manager, "pending", 0).await?;
     assert_eq!(endpoint.calls(), 1);
     let lines = wait_archived(cluster, JOBS as usize).await?;
@@ -36,7 +36,7 @@ async fn a_cancel_reaches_the_jobs_of_a_jobdb_that_is_being_drained() -> Result<
     let (cluster, endpoint, mut fleet) = fleet_with_paused_jobs().await?;
     let _heir = cluster.start(Role::Director).await?;
     fleet.directors[0].stop().await?;
-    wait_for("the drain to begin", PATIENCE, async || {
+    wait_for("the drain to begin", DEADLINE, async || {
         let status = fleet.manager.api.get("/v1/status").await?;
         assert!(status["jobs"]["pending"].as_u64() >= Some(JOBS) || status["unanswered"] != json!([]), "{status}");
         Ok(!status["jobdbs"].to_string().contains("ownerless"))
@@ -52,7 +52,7 @@ async fn jobs_without_a_director_are_counted_listed_and_cancelled() -> Result<()
     let (cluster, endpoint, mut fleet) = fleet_with_paused_jobs().await?;
     fleet.directors[0].stop().await?;
     let api = fleet.manager.api.clone();
-    wait_for("the metric", PATIENCE, async || Ok(api.metric("centrifuge_jobs_moving").await? == JOBS as f64)).await?;
+    wait_for("the metric", DEADLINE, async || Ok(api.metric("centrifuge_jobs_moving").await? == JOBS as f64)).await?;
     let status = api.get("/v1/status").await?;
     assert_eq!([&status["jobs"]["pending"], &status["moving"], &status["queues"]], [JOBS, JOBS, 5]);
     let queues = api.get("/v1/queues?limit=1").await?;

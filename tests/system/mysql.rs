@@ -32,12 +32,12 @@ async fn every_job_arrives_after_a_switchover_and_after_a_full_disk() -> Result<
     produce().await?;
     replication.switch_over().await?;
     let before = jobdbs(&replication).await?;
-    wait_for("the JobDBs from before the switchover to be drained", PATIENCE, async || {
+    wait_for("the JobDBs from before the switchover to be drained", DEADLINE, async || {
         produce().await?;
         Ok(!jobdbs(&replication).await?.iter().any(|jobdb| before.contains(jobdb)))
     })
     .await?;
-    wait_for("the cluster's lock to be held on the new primary", PATIENCE, async || {
+    wait_for("the cluster's lock to be held on the new primary", DEADLINE, async || {
         let holder = sqlx::query_scalar("SELECT IS_USED_LOCK(?)").bind(format!("centrifuge_{}_", cluster.name));
         let holder: Option<u64> = holder.fetch_one(&mut replication.connect().await?).await?;
         Ok(holder.is_some())
@@ -45,17 +45,17 @@ async fn every_job_arrives_after_a_switchover_and_after_a_full_disk() -> Result<
     .await?;
 
     stack.leave_room(0).await?;
-    let filling = wait_for("MySQL to refuse a write", PATIENCE, async || {
+    let filling = wait_for("MySQL to refuse a write", DEADLINE, async || {
         // The intake may hold a request until there is room.
         let _refused = tokio::time::timeout(secs(1), produce()).await;
         Ok(run.log().contains("is full"))
     });
     filling.await?;
     stack.free_disk().await?;
-    wait_for("jobs to be taken again", PATIENCE, async || produce().await.map(|()| true)).await?;
+    wait_for("jobs to be taken again", DEADLINE, async || produce().await.map(|()| true)).await?;
 
     endpoint.set_script(|_| Reply::ok());
-    endpoint.wait_delivered(produced, PATIENCE).await?;
+    endpoint.wait_delivered(produced, DEADLINE).await?;
     wait_count(&run, "pending", 0).await?;
     ensure!(run.exited()?.is_none());
 

@@ -24,7 +24,7 @@ fn column(rows: &Value, field: &str) -> Value {
 }
 
 async fn wait_metric(node: &Node, line: &str) -> Result<()> {
-    wait_for(line, PATIENCE, async || Ok(node.api.text("/metrics").await?.lines().any(|served| served == line))).await
+    wait_for(line, DEADLINE, async || Ok(node.api.text("/metrics").await?.lines().any(|served| served == line))).await
 }
 
 #[tokio::test]
@@ -40,7 +40,7 @@ async fn a_wrong_token_is_found_fixed_by_a_reload_and_replayed() -> Result<()> {
     let first_keys = column(&wait_archived(&cluster, 3).await?.into(), "idempotency_key");
 
     assert_mentions(&ask(&cluster, &run, "status").await?, &["crm", "failing", "401 this key was revoked"]);
-    let id = wait_for_value("three discarded jobs", PATIENCE, async || {
+    let id = wait_for_value("three discarded jobs", DEADLINE, async || {
         let found = ask_json(&cluster, &run, "jobs --destination crm --state discarded").await?;
         Ok(found["jobs"][2]["id"].as_str().map(str::to_owned))
     })
@@ -69,7 +69,7 @@ async fn a_bad_config_is_refused_and_the_old_one_stays() -> Result<()> {
     cluster.add_destination("crm", &new.url("/"), "rate_limit = 'fast'")?;
     run.hang_up()?;
     wait_metric(&run, "centrifuge_config_last_reload_successful 0").await?;
-    wait_for("the cause in the log", PATIENCE, async || Ok(run.log().contains("rate_limit"))).await?;
+    wait_for("the cause in the log", DEADLINE, async || Ok(run.log().contains("rate_limit"))).await?;
     assert_mentions(&ask(&cluster, &run, "status").await?, &["the new config was refused", "rate_limit"]);
     submit(&run, job("before")).await?;
     wait_body(&old, "before").await?;
@@ -173,7 +173,7 @@ async fn a_pause_lasts_through_a_restart_and_a_narrower_resume() -> Result<()> {
     assert_eq!((column(&queues["queues"], "waiting"), endpoint.calls()), (json!(["paused", "paused"]), 0));
     assert_mentions(&ask(&cluster, &run, "status").await?, &["Paused", r#"destination "crm""#]);
     ask(&cluster, &run, "resume --destination crm").await?;
-    endpoint.wait_requests(2, PATIENCE).await.map(drop)
+    endpoint.wait_requests(2, DEADLINE).await.map(drop)
 }
 
 #[tokio::test]
@@ -184,7 +184,7 @@ async fn a_new_director_keeps_a_pause_and_a_frozen_one_is_named() -> Result<()> 
     ask(&cluster, &fleet.manager, "pause --destination crm").await?;
     fleet.directors.push(cluster.start(Role::Director).await?);
     let mut jobs = 0;
-    wait_for("both Directors to hold jobs", PATIENCE, async || {
+    wait_for("both Directors to hold jobs", DEADLINE, async || {
         jobs += 1;
         submit_to_paused(&fleet.ingest, &open, &format!("s{jobs}")).await?;
         let directors = fleet.manager.api.get("/v1/status").await?["directors"].take();
@@ -209,7 +209,7 @@ async fn a_new_director_keeps_a_pause_and_a_frozen_one_is_named() -> Result<()> 
     assert_eq!(search["unanswered"], json!([]), "jobs are read from the JobDBs, not from the Directors");
 
     steer_crm(&fleet.manager, "resume").await?;
-    endpoint.wait_requests(jobs as usize, PATIENCE).await.map(drop)
+    endpoint.wait_requests(jobs as usize, DEADLINE).await.map(drop)
 }
 
 #[tokio::test]
@@ -255,11 +255,11 @@ async fn metrics_do_not_grow_with_tenants_and_all_that_alerts_and_docs_name_are_
     });
     cluster.produce(&records.collect::<Vec<_>>()).await?;
     submit(&run, job("x")).await?;
-    endpoint.wait_requests(42, PATIENCE).await?;
+    endpoint.wait_requests(42, DEADLINE).await?;
     wait_count(&run, "discarded", 20).await?;
 
     let named = [include_str!("../../compose/alerts.yml"), include_str!("../../docs/operations.md")].concat();
-    let metrics = wait_for_value("every metric that is named", PATIENCE, async || {
+    let metrics = wait_for_value("every metric that is named", DEADLINE, async || {
         let metrics = run.api.text("/metrics").await?;
         let samples: String = metrics.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect();
         let missing = &metric_names(&named) - &metric_names(&samples);

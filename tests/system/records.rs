@@ -11,7 +11,7 @@ use crate::fixture::*;
 const PAYLOAD_LIMIT: usize = 10 << 20;
 
 async fn publish(producer: &FutureProducer, record: FutureRecord<'_, [u8], str>) -> Result<()> {
-    producer.send(record, PATIENCE).await.map_err(|(error, _)| error)?;
+    producer.send(record, DEADLINE).await.map_err(|(error, _)| error)?;
     Ok(())
 }
 
@@ -131,11 +131,11 @@ async fn an_aborted_transaction_never_arrives_and_a_restart_repeats_nothing() ->
 
     let producer: FutureProducer =
         cluster.stack.kafka().client_config().set("transactional.id", &cluster.name).create()?;
-    producer.init_transactions(PATIENCE)?;
+    producer.init_transactions(DEADLINE)?;
     for body in ["A", "B", "C"] {
         producer.begin_transaction()?;
         publish(&producer, FutureRecord::to(&cluster.topic()).payload(&*job(body).to_string())).await?;
-        if body == "B" { producer.abort_transaction(PATIENCE)? } else { producer.commit_transaction(PATIENCE)? }
+        if body == "B" { producer.abort_transaction(DEADLINE)? } else { producer.commit_transaction(DEADLINE)? }
     }
     wait_body(&endpoint, "C").await?;
     run.stop().await?;
@@ -177,7 +177,7 @@ async fn missing_topics_are_created_with_room_for_the_largest_job() -> Result<()
     let _run = cluster.start(Role::Run).await?;
 
     cluster.produce(&[raw_record(vec![7; PAYLOAD_LIMIT])]).await?;
-    assert_eq!(endpoint.wait_requests(1, PATIENCE).await?[0].body.len(), PAYLOAD_LIMIT);
+    assert_eq!(endpoint.wait_requests(1, DEADLINE).await?[0].body.len(), PAYLOAD_LIMIT);
     Ok(())
 }
 

@@ -24,7 +24,7 @@ async fn a_hundred_thousand_expired_jobs_are_delivered_by_one_replay() -> Result
     let endpoint = Endpoint::start_with(options, |_| Reply::ok())?;
     run.restart().await?;
     assert_eq!(replay(&cluster, &["--reason", "expired"]).await?, JOBS);
-    endpoint.wait_delivered(JOBS, LONG_PATIENCE).await?;
+    endpoint.wait_delivered(JOBS, LONG_DEADLINE).await?;
     wait_idle(&cluster, &run).await?;
 
     // The audit also compares each request's key with the one in the job's archived line.
@@ -46,7 +46,7 @@ async fn binary_bodies_survive_up_to_the_payload_limit() -> Result<()> {
 
     endpoint.set_script(|_| Reply::ok());
     assert_eq!(replay(&cluster, &["--all"]).await?, 2);
-    let requests = endpoint.wait_requests(4, PATIENCE).await?;
+    let requests = endpoint.wait_requests(4, DEADLINE).await?;
     for body in [every_byte, largest] {
         let statuses: Vec<_> = requests.iter().filter(|r| r.body == body).map(|r| r.status).collect();
         assert_eq!(statuses, [400, 200], "for the body of {} bytes", body.len());
@@ -86,7 +86,7 @@ async fn without_kafka_a_replay_goes_through_the_intake() -> Result<()> {
 
     endpoint.set_script(|_| Reply::ok());
     assert_eq!(replay(&cluster, &["--id", &id, "--url", &run.api.url]).await?, 1);
-    let again = &endpoint.wait_requests(2, PATIENCE).await?[1];
+    let again = &endpoint.wait_requests(2, DEADLINE).await?[1];
     assert_eq!((text(again).as_str(), again.method.as_str(), again.header("x-shop")), ("A", "PUT", Some("42")));
     assert_eq!(again.header("idempotency-key"), Some(&*id));
     assert_ne!(again.header("centrifuge-job-id"), Some(&*id));

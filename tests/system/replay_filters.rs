@@ -101,7 +101,7 @@ async fn each_filter_picks_exactly_its_jobs_from_over_a_thousand_objects() -> Re
     for (arguments, picks) in filters {
         let expected: Vec<_> = (0..OBJECTS).filter(|number| picks(*number)).collect();
         assert_eq!(replay(&cluster, arguments).await?, expected.len() as u64, "{arguments:?}");
-        endpoint.wait_requests(expected.len(), PATIENCE).await?;
+        endpoint.wait_requests(expected.len(), DEADLINE).await?;
         assert_eq!(numbers(&endpoint)?, expected, "{arguments:?}");
         endpoint.reset();
     }
@@ -126,7 +126,7 @@ async fn a_killed_replay_resumes_from_its_checkpoint() -> Result<()> {
 
     let arguments = ["replay", "--all", "--checkpoint", "progress", "--rate", "300/s"];
     let mut first = Process::spawn(cluster.command(&arguments), &cluster.log_path("replay")?)?;
-    wait_for("half of the replay", PATIENCE, async || Ok(offsets.ends().await?[0] as u64 > JOBS / 2)).await?;
+    wait_for("half of the replay", DEADLINE, async || Ok(offsets.ends().await?[0] as u64 > JOBS / 2)).await?;
     first.kill()?;
     assert!((offsets.ends().await?[0] as u64) < JOBS, "the replay finished before it was killed");
     cluster.run(&arguments[..4]).await?;

@@ -86,7 +86,7 @@ async fn retry_after_is_obeyed_between_the_backoff_and_the_expiry() -> Result<()
     let huge = submit(&run, job_with(HUGE, json!({"expire_after": "8s"}))).await?;
 
     assert_eq!(wait_state(&run, &huge, "archived").await?["reason"], "expired");
-    let requests = endpoint.wait_requests(2 * floors.len() + 1, PATIENCE).await?;
+    let requests = endpoint.wait_requests(2 * floors.len() + 1, DEADLINE).await?;
     let times = |value: &str| -> Vec<_> { requests.iter().filter(|r| r.body == value).map(|r| r.at).collect() };
     assert_eq!(times(HUGE).len(), 1);
     for (value, floor) in floors {

@@ -30,7 +30,7 @@ async fn bytes_and_signatures_hold_on_each_attempt_in_the_archive_and_on_replay(
     endpoint.set_script(|_| Reply::ok());
     assert_eq!(replay(&cluster, &["--all"]).await?, 1);
 
-    let requests = endpoint.wait_requests(3, PATIENCE).await?;
+    let requests = endpoint.wait_requests(3, DEADLINE).await?;
     assert_eq!(requests.iter().map(Request::attempt).collect::<Vec<_>>(), [1, 2, 1]);
     for request in &requests {
         assert_eq!(text(request), payload);
@@ -51,7 +51,7 @@ async fn a_gzipped_body_is_signed_before_compression() -> Result<()> {
     let run = cluster.start(Role::Run).await?;
 
     submit(&run, job_with("squeezed", json!({"encoding": "gzip", "idempotency_key": "order.17"}))).await?;
-    let request = &endpoint.wait_requests(1, PATIENCE).await?[0];
+    let request = &endpoint.wait_requests(1, DEADLINE).await?[0];
     assert_eq!(request.header("content-encoding"), Some("gzip"));
     let mut body = String::new();
     flate2::read::GzDecoder::new(&request.body[..]).read_to_string(&mut body)?;
@@ -100,7 +100,7 @@ async fn a_jobs_own_endpoint_is_blocked_on_loopback_until_allowed_and_then_calle
     cluster.allow_loopback()?;
     run.restart().await?;
     submit(&run, to("127.0.0.1")).await?;
-    assert_eq!(endpoint.wait_requests(1, PATIENCE).await?[0].uri, target);
+    assert_eq!(endpoint.wait_requests(1, DEADLINE).await?[0].uri, target);
     Ok(())
 }
 

@@ -45,7 +45,7 @@ async fn a_secured_consul_needs_its_ca_a_certificate_and_rights_to_sessions_and_
         assert_mentions(&failure(&cluster, &["check"], 1).await?, &["failed for consul", lacking]);
     }
     let mut refused = cluster.spawn(Role::Director)?;
-    wait_for("the Director to give up", PATIENCE, async || Ok(refused.exited()?.is_some())).await?;
+    wait_for("the Director to give up", DEADLINE, async || Ok(refused.exited()?.is_some())).await?;
     assert_mentions(&refused.log(), &["consul.token"]);
 
     cluster.configure(&format!("[consul]\n{}", token(&["keys", "sessions"]).await?))?;
@@ -121,7 +121,7 @@ async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
     submit(&run, job("A")).await?;
     let is_archived =
         |put: &Request| put.method == "PUT" && put.uri.path().starts_with("/prefix/v1/") && put.status == 200;
-    wait_for("the job to be archived", PATIENCE, async || Ok(store.requests().iter().any(is_archived))).await
+    wait_for("the job to be archived", DEADLINE, async || Ok(store.requests().iter().any(is_archived))).await
 }
 
 #[tokio::test]

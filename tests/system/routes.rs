@@ -35,7 +35,7 @@ async fn a_record_becomes_one_job_for_each_destination() -> Result<()> {
     let run = cluster.start(Role::Run).await?;
 
     let offsets = cluster.stack.kafka().offsets(&topic, &cluster.group())?;
-    offsets.wait_caught_up(PATIENCE).await?;
+    offsets.wait_caught_up(DEADLINE).await?;
     for endpoint in [&endpoint, &warehouse] {
         let request = wait_body(endpoint, order).await?;
         assert_eq!(
@@ -59,12 +59,12 @@ async fn latest_skips_the_past_but_not_what_comes_while_centrifuge_is_down() -> 
     let topic = route(&mut cluster, &[Record::new("1")], "destinations = ['crm']\nstart = 'latest'").await?;
     let mut run = cluster.start(Role::Run).await?;
     let offsets = cluster.stack.kafka().offsets(&topic, &cluster.group())?;
-    offsets.wait_caught_up(PATIENCE).await?;
+    offsets.wait_caught_up(DEADLINE).await?;
     run.stop().await?;
 
     cluster.stack.kafka().produce(&topic, &[Record::new("2")]).await?;
     run.restart().await?;
-    offsets.wait_caught_up(PATIENCE).await?;
+    offsets.wait_caught_up(DEADLINE).await?;
     wait_count(&run, "pending", 0).await?;
     assert_eq!(bodies(&endpoint), ["2"]);
     Ok(())
@@ -83,7 +83,7 @@ async fn a_route_goes_on_from_another_group() -> Result<()> {
     old_sink.commit(&progress, CommitMode::Sync)?;
 
     let run = cluster.start(Role::Run).await?;
-    cluster.stack.kafka().offsets(&topic, &cluster.group())?.wait_caught_up(PATIENCE).await?;
+    cluster.stack.kafka().offsets(&topic, &cluster.group())?.wait_caught_up(DEADLINE).await?;
     wait_count(&run, "pending", 0).await?;
     assert_eq!(bodies(&endpoint), ["3", "4"]);
     Ok(())

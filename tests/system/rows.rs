@@ -56,7 +56,7 @@ async fn damaged_jobs_are_set_aside(mut cluster: Cluster, on_mysql: bool) -> Res
 
     run.restart().await?;
     steer_crm(&run, "resume").await?;
-    wait_for("the JobDB to be dropped", PATIENCE, async || {
+    wait_for("the JobDB to be dropped", DEADLINE, async || {
         Ok(!run.api.get("/v1/status").await?["jobdbs"].to_string().contains(&jobdb))
     })
     .await?;
@@ -70,7 +70,7 @@ async fn damaged_jobs_are_set_aside(mut cluster: Cluster, on_mysql: bool) -> Res
     run.restart().await?;
     let is_named =
         async || Ok(run.api.get("/v1/status").await?["problems"].to_string().contains(&folder.display().to_string()));
-    wait_for("the status to say where they are", PATIENCE, is_named).await
+    wait_for("the status to say where they are", DEADLINE, is_named).await
 }
 
 fn read_all(folder: &Path) -> Result<String> {
@@ -100,7 +100,7 @@ async fn a_long_history_keeps_its_first_and_latest_attempts_through_cycles() -> 
     })?;
     let run = cluster.start(Role::Run).await?;
     let id = submit(&run, job("hopeless")).await?;
-    let job = wait_for_value("the last attempt to have failed", PATIENCE, async || {
+    let job = wait_for_value("the last attempt to have failed", DEADLINE, async || {
         let job = wait_state(&run, &id, "awaiting-retry").await?;
         ensure!(job["attempts"] == ATTEMPTS, "it has had {}", job["attempts"]);
         Ok(Some(job))

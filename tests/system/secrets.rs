@@ -61,7 +61,7 @@ async fn a_fleet_changes_its_token_one_process_at_a_time() -> Result<()> {
     let wait_status = async |node: &Node, token: &str, status: u16| {
         let api = Api::new(&node.api.url, Some(token))?;
         let answers = async || Ok(api.request(Method::GET, "/metrics").send().await?.status() == status);
-        wait_for(&format!("{token} to get {status}"), PATIENCE, answers).await
+        wait_for(&format!("{token} to get {status}"), DEADLINE, answers).await
     };
     let deliver = async |token: &str, body: &str| {
         Api::new(&ingest.api.url, Some(token))?.submit(job(body).to_string()).await?;

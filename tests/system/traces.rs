@@ -39,7 +39,7 @@ fn statuses(spans: &[Value]) -> Vec<u64> {
 /// Returns a trace's spans once they satisfy `complete`.
 async fn wait_trace(cluster: &Cluster, trace: &str, complete: impl Fn(&[Value]) -> bool) -> Result<Vec<Value>> {
     let jaeger = Api::new(&cluster.stack.jaeger_url, None)?;
-    wait_for_value(&format!("trace {trace}"), PATIENCE, async || {
+    wait_for_value(&format!("trace {trace}"), DEADLINE, async || {
         let mut found = jaeger.get(&format!("/api/traces/{trace}")).await?;
         let spans: Vec<Value> = serde_json::from_value(found["data"][0]["spans"].take())?;
         ensure!(complete(&spans), "it has {}", Value::from(spans));
@@ -52,7 +52,7 @@ async fn wait_trace(cluster: &Cluster, trace: &str, complete: impl Fn(&[Value]) 
 async fn search(cluster: &Cluster, key: &str, value: &str) -> Result<String> {
     let jaeger = Api::new(&cluster.stack.jaeger_url, None)?;
     let query = [("service", "centrifuge".to_owned()), ("tags", json!({key: value}).to_string())];
-    wait_for_value(&format!("a trace with {key} {value}"), PATIENCE, async || {
+    wait_for_value(&format!("a trace with {key} {value}"), DEADLINE, async || {
         let found: Value = jaeger.request(Method::GET, "/api/traces").query(&query).send().await?.json().await?;
         Ok(found["data"][0]["traceID"].as_str().map(str::to_owned))
     })
@@ -122,7 +122,7 @@ async fn a_trace_goes_on_after_a_restart_into_the_archive_and_a_replay_links_to_
 
     endpoint.set_script(|_| Reply::ok());
     replay(&cluster, &["--all"]).await?;
-    let again = &endpoint.wait_requests(3, PATIENCE).await?[2];
+    let again = &endpoint.wait_requests(3, DEADLINE).await?[2];
     let new_trace = again.header("traceparent").and_then(|parent| parent.split('-').nth(1)).context("not traced")?;
     assert_ne!(new_trace, trace);
     let links_back =
@@ -154,7 +154,7 @@ async fn a_collector_that_hangs_holds_up_neither_delivery_nor_the_exit() -> Resu
     run.ready().await?;
 
     run.api.submit(Traffic::spread(10, "crm", 100).json_lines(0..3_000)).await?;
-    collector.wait_requests(1, PATIENCE).await?;
-    endpoint.wait_delivered(3_000, PATIENCE).await?;
+    collector.wait_requests(1, DEADLINE).await?;
+    endpoint.wait_delivered(3_000, DEADLINE).await?;
     run.stop().await
 }

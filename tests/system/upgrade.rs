@@ -51,7 +51,7 @@ async fn opens_whole(mut cluster: Cluster) -> Result<()> {
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
     let run = cluster.start(Role::Run).await?;
 
-    endpoint.wait_requests(3, PATIENCE).await?;
+    endpoint.wait_requests(3, DEADLINE).await?;
     wait_count(&run, "pending", 3).await?;
     assert_eq!(bodies(&endpoint), sent(&["waiting"]));
     for request in endpoint.requests() {
@@ -63,7 +63,7 @@ async fn opens_whole(mut cluster: Cluster) -> Result<()> {
     let address = run.api.url.trim_start_matches("http://");
     cluster.configure(&format!("api.listen = {address:?}"))?;
     assert_eq!(replay(&cluster, &["--reason", "refused,cancelled"]).await?, 6);
-    endpoint.wait_requests(12, PATIENCE).await?;
+    endpoint.wait_requests(12, DEADLINE).await?;
     assert_eq!(bodies(&endpoint), sent(&["cancelled", "paused", "refused", "waiting"]));
     Ok(())
 }

@@ -241,10 +241,11 @@ fn age(since: Option<Timestamp>, now: Timestamp) -> Option<u64> {
 }
 
 fn health(info: &DestinationInfo, now: Timestamp) -> Health {
-    let troubled = info.failing_queues > 0 || info.last_error.as_ref().is_some_and(|last| now.since(last.at) < RECENT);
-    if info.waiting == Some(Wait::UnknownDestination) || (troubled && info.failure_ratio >= FAILING_FROM) {
+    let has_errors =
+        info.failing_queues > 0 || info.last_error.as_ref().is_some_and(|last| now.since(last.at) < RECENT);
+    if info.waiting == Some(Wait::UnknownDestination) || (has_errors && info.failure_ratio >= FAILING_FROM) {
         Health::Failing
-    } else if info.failing_queues > 0 || (troubled && info.failure_ratio >= HEALTHY_BELOW) {
+    } else if info.failing_queues > 0 || (has_errors && info.failure_ratio >= HEALTHY_BELOW) {
         Health::Degraded
     } else {
         Health::Healthy

@@ -125,10 +125,10 @@ fn waiting(generator: &Generator, failing: &Endpoint) -> u64 {
 }
 
 /// Seconds until every job from before now is delivered, and less than half a second's newer ones wait.
-async fn catch_up(generator: &Generator, failing: &Endpoint, normal: f64, patience: Duration) -> f64 {
+async fn catch_up(generator: &Generator, failing: &Endpoint, normal: f64, deadline: Duration) -> f64 {
     let started = Instant::now();
     let mut old = (0..generator.produced()).filter(|job| is_affected(*job)).peekable();
-    while started.elapsed() < patience {
+    while started.elapsed() < deadline {
         while old.next_if(|job| failing.has_delivered(*job)).is_some() {}
         if old.peek().is_none() && (waiting(generator, failing) as f64) < normal / 2.0 {
             return started.elapsed().as_secs_f64();
