@@ -38,6 +38,9 @@ struct Arguments {
     /// The command to test [default: build it with `cargo build --release`]
     #[arg(long, value_name = "PATH")]
     centrifuge: Option<PathBuf>,
+    /// An earlier build of the command, to compare with in the same run
+    #[arg(long, value_name = "PATH", value_parser = existing)]
+    baseline: Option<PathBuf>,
     /// Draw SVG charts into this folder
     #[arg(long, value_name = "FOLDER")]
     charts: Option<PathBuf>,
@@ -59,6 +62,10 @@ fn positive(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|factor| (0.0001..=100.0).contains(factor)).ok_or("expected 0.0001 to 100".into())
 }
 
+fn existing(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(text)
+}
+
 fn main() -> ExitCode {
     run(Arguments::parse()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -75,9 +82,9 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         let message = format!("there is no part {unknown:?}; there are: {}", scenario.parts().join(", "));
         Arguments::command().error(ErrorKind::InvalidValue, message).exit();
     }
-    let Arguments { parts, scale, pace, rounds, together, seed, charts, .. } = arguments;
+    let Arguments { baseline, parts, scale, pace, rounds, together, seed, charts, .. } = arguments;
     let binary = arguments.centrifuge.map_or_else(build, Ok)?;
-    let settings = Settings { parts, scale, pace, rounds, together, seed, charts, ..Settings::new(binary) };
+    let settings = Settings { baseline, parts, scale, pace, rounds, together, seed, charts, ..Settings::new(binary) };
 
     let runtime = tokio::runtime::Runtime::new()?;
     let report = runtime.block_on(async {

@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,13 +8,21 @@ use super::{Part, Settings};
 use crate::{Cluster, Stack};
 
 /// What every scenario works with.
+#[derive(Clone)]
 pub struct Harness<'a> {
     pub settings: &'a Settings,
+    /// The command that its clusters run.
+    pub binary: &'a Path,
     pub stack: Stack,
     pub names: Vec<&'static str>,
 }
 
 impl Harness<'_> {
+    /// The same, but its clusters run the earlier build, if one was named.
+    pub fn baseline(&self) -> Option<Self> {
+        Some(Self { binary: self.settings.baseline.as_deref()?, ..self.clone() })
+    }
+
     pub fn wants(&self, part: &str) -> bool {
         self.names.contains(&part)
     }
@@ -35,7 +44,7 @@ impl Harness<'_> {
     }
 
     pub fn cluster_on(&self, stack: &Stack) -> Result<Cluster> {
-        let mut cluster = Cluster::new(stack, &self.settings.binary)?;
+        let mut cluster = Cluster::new(stack, self.binary)?;
         cluster.echo_logs = false;
         Ok(cluster)
     }

@@ -70,7 +70,7 @@ impl Scenario {
         let started = Instant::now();
         let wanted = |name: &&str| settings.parts.is_empty() || settings.parts.iter().any(|part| part == name);
         let names = self.parts().iter().copied().filter(wanted).collect();
-        let harness = Harness { settings, stack: Stack::shared().await?, names };
+        let harness = Harness { settings, binary: &settings.binary, stack: Stack::shared().await?, names };
         let together = settings.together;
         let parts = match self {
             Self::Chaos => harness.each(together, chaos::run).await,

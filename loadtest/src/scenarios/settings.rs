@@ -5,6 +5,8 @@ use std::path::PathBuf;
 pub struct Settings {
     /// The `centrifuge` command.
     pub binary: PathBuf,
+    /// An earlier build of the command, to compare with in the same run.
+    pub baseline: Option<PathBuf>,
     /// Empty for all.
     pub parts: Vec<String>,
     /// Multiplies numbers of jobs and lengths of time.
@@ -24,6 +26,7 @@ impl Settings {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
+            baseline: None,
             parts: Vec::new(),
             scale: 1.0,
             pace: 1.0,

@@ -21,6 +21,8 @@ pub enum Contender {
     },
     Peer(Tuning),
     Mysql,
+    /// Like `Mysql`, with the earlier build.
+    Baseline,
     Sqlite,
     /// Ingest, this many Directors and a Manager.
     Separate(usize),
@@ -36,6 +38,7 @@ impl Contender {
             Self::Relay { .. } => "bare relay",
             Self::Peer(_) => "Apache Camel",
             Self::Mysql => "run on MySQL",
+            Self::Baseline => "baseline on MySQL",
             Self::Sqlite => "run on SQLite",
             Self::Separate(1) => "separate processes",
             Self::Separate(_) => "four Directors",
@@ -73,7 +76,10 @@ impl<'a> Running<'a> {
         topic: &str,
         url: &str,
     ) -> Result<Self> {
-        let mut cluster = harness.cluster()?;
+        let mut cluster = match contender {
+            Contender::Baseline => harness.baseline().context("no baseline was named")?.cluster()?,
+            _ => harness.cluster()?,
+        };
         cluster.use_topic(topic)?;
         cluster.add_destination(DESTINATION, url, "")?;
         let mut this = Self { scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };

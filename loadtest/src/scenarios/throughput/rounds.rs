@@ -123,6 +123,9 @@ async fn entrants<'a>(
     let wanted = ours.into_iter().filter(|(_, parts)| parts.iter().any(|part| harness.wants(part)));
     let topic = |contender| if matches!(contender, Contender::Distant) { &topics.one_queue } else { &topics.usual };
     contenders.extend(wanted.map(|(contender, _)| (contender, topic(contender))));
+    if harness.wants("speed") && harness.baseline().is_some() {
+        contenders.push((Contender::Baseline, &topics.usual));
+    }
     Ok(contenders.into_iter().map(|(contender, topic)| Entrant { contender, topic, trials: Vec::new() }).collect())
 }
 

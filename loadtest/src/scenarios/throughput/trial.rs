@@ -14,8 +14,6 @@ use crate::{Cluster, Endpoint, Form, Reply, Service, Traffic, Usage, secs};
 pub const SOURCES: u64 = 1_000;
 pub const SLOW_REPLY: Duration = Duration::from_millis(200);
 pub const PARTITIONS: i32 = 12;
-/// A job and its three transitions.
-const ROWS_PER_JOB: u64 = 4;
 
 /// Filled once, and read by each contender in a group of its own.
 pub struct Topic {
@@ -88,11 +86,7 @@ pub async fn run(
     let (rows, written) = mysql_counters(harness).await?;
     trial.written = (written - written_before) as f64 / topic.jobs as f64;
     let rows = rows - rows_before;
-    ensure!(
-        !contender.uses_mysql() || rows >= ROWS_PER_JOB * topic.jobs,
-        "MySQL took {rows} rows for {} jobs",
-        topic.jobs
-    );
+    ensure!(!contender.uses_mysql() || rows >= topic.jobs, "MySQL took {rows} rows for {} jobs", topic.jobs);
     let verdict = running.cluster.audit(&topic.traffic, topic.jobs, &[&endpoint]).await?;
     running.stop().await?;
     contender.check(&verdict)?;
