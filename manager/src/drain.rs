@@ -4,7 +4,7 @@
 //! Director has it; and the JobDB is dropped only after a whole scan, begun after the seal, has found nothing live.
 //! None of that depends on still holding the lock. Jobs that cannot be decoded are set aside last, before the drop.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use centrifuge_cluster::Router;
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
-    Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, RowKey, read_around_damage,
+    Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Place, RowKey,
+    read_around_damage,
 };
 use centrifuge_storage::retry::retry;
 use centrifuge_storage::{Result, StorageError};
@@ -54,7 +55,8 @@ pub(crate) struct Drainer {
 pub(crate) async fn drain(drainer: &Drainer, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
-    let mut drain = Drain { drainer: drainer.clone(), db, writer, moved: 0, damaged: Damaged::new(), left_over: None };
+    let (places, damaged) = (HashMap::new(), Damaged::new());
+    let mut drain = Drain { drainer: drainer.clone(), db, writer, places, moved: 0, damaged, left_over: None };
     while drain.pass().await? {
         if drainer.stop.is_cancelled() {
             return Ok(Ending::Left);
@@ -74,6 +76,8 @@ struct Drain {
     drainer: Drainer,
     db: Arc<dyn JobDb>,
     writer: Box<dyn JobDbWriter>,
+    /// Of the jobs that are being offered.
+    places: HashMap<JobId, Place>,
     moved: u64,
     damaged: Damaged,
     /// The jobs that were live after the first pass, which as a rule leaves none. `None` during that pass.
@@ -105,9 +109,13 @@ impl Drain {
         loop {
             let going = failure.is_none() && !self.drainer.stop.is_cancelled();
             if going && !scan.is_done() && offers.len() < BATCHES_IN_FLIGHT {
-                match scan.next_batch(&*self.db, &mut self.damaged).await.map(|ids| self.movable(ids)) {
-                    Ok(ids) if ids.is_empty() => {}
-                    Ok(ids) => drop(offers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids))),
+                match scan.next_batch(&*self.db, &mut self.damaged).await.map(|jobs| self.movable(jobs)) {
+                    Ok(jobs) if jobs.is_empty() => {}
+                    Ok(jobs) => {
+                        self.places.extend(jobs.iter().map(|job| (job.id, job.place)));
+                        let ids = jobs.iter().map(|job| job.id).collect();
+                        offers.spawn(read_and_offer(self.drainer.clone(), self.db.clone(), ids));
+                    }
                     Err(error) => failure = Some(error),
                 }
                 continue;
@@ -128,19 +136,17 @@ impl Drain {
     }
 
     /// Leaves out the jobs that stay live however often they are marked, as when a damaged `seq` is above every new one.
-    fn movable(&mut self, ids: Vec<JobId>) -> Vec<JobId> {
-        let Some(left_over) = &mut self.left_over else { return ids };
-        let (movable, stuck): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| left_over.insert(*id));
-        let damage = |id| Damage::new(id, "its transitions are out of order, so it stays live after it has been moved");
+    fn movable(&mut self, jobs: Vec<JobRef>) -> Vec<JobRef> {
+        let Some(left_over) = &mut self.left_over else { return jobs };
+        let (movable, stuck): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| left_over.insert(job.id));
+        let damage =
+            |job| Damage::new(job, "its transitions are out of order, so it stays live after it has been moved");
         note(&mut self.damaged, stuck.into_iter().map(damage).collect());
         movable
     }
 
     /// Has a Director keep each damaged job's rows beside the archive.
     async fn set_aside(&mut self) -> Result<()> {
-        if !self.damaged.is_empty() {
-            note(&mut self.damaged, self.db.without_transitions().await?);
-        }
         for damage in self.damaged.values() {
             let (jobdb, job) = (self.db.name().to_owned(), damage.key.to_string());
             let request = Request::SetAside { jobdb, job, rows: self.db.raw_rows(damage).await? };
@@ -162,7 +168,9 @@ impl Drain {
             return Ok(());
         }
         let now = Timestamp::now();
-        let transitions = jobs.iter().map(|&(id, attempt)| (id, Transition::new(State::Moved, now, attempt)));
+        let transitions = jobs.iter().filter_map(|&(id, attempt)| {
+            Some((JobRef { id, place: self.places.remove(&id)? }, Transition::new(State::Moved, now, attempt)))
+        });
         let batch = Batch { transitions: transitions.collect(), ..Batch::default() };
         let writer = tokio::sync::Mutex::new(&mut self.writer);
         retry([RETRY_DELAY; COMMIT_TRIES - 1], || async { writer.lock().await.commit(&batch).await }).await?;
@@ -187,7 +195,7 @@ impl Scan {
     }
 
     /// Reads one page at most, so the batch may be empty though more follow.
-    async fn next_batch(&mut self, db: &dyn JobDb, damaged: &mut Damaged) -> Result<Vec<JobId>> {
+    async fn next_batch(&mut self, db: &dyn JobDb, damaged: &mut Damaged) -> Result<Vec<JobRef>> {
         if self.page.is_empty() {
             let mut page = db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
             (self.after, self.last_page) = (page.next, page.next.is_none());
@@ -196,16 +204,16 @@ impl Scan {
             self.found_live |= !page.jobs.is_empty();
             self.page = page.jobs.into();
         }
-        let (mut ids, mut bytes) = (Vec::new(), 0);
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
         while let Some(job) = self.page.front() {
             bytes += u64::from(limits::weight(job.size, job.last.attempt));
-            if bytes > BATCH_BYTES && !ids.is_empty() {
+            if bytes > BATCH_BYTES && !jobs.is_empty() {
                 break;
             }
-            ids.push(job.id);
+            jobs.push(job.to_ref());
             self.page.pop_front();
         }
-        Ok(ids)
+        Ok(jobs)
     }
 }
 

@@ -1,28 +1,26 @@
--- A JobDB on MySQL, format 1. docs/formats.md describes the columns.
+-- A JobDB on MySQL, format 2. docs/formats.md describes the columns.
 -- Users' text is binary, so that it is compared byte for byte whatever the server's character set.
 
 CREATE TABLE jobs (
   id              BINARY(20)      NOT NULL PRIMARY KEY,
   source          VARBINARY(1024) NOT NULL,
   destination     VARBINARY(1024) NOT NULL,
-  named           TINYINT         NOT NULL,
   idempotency_key VARBINARY(1024),
-  created_at      BIGINT          NOT NULL,
-  expire_at       BIGINT          NOT NULL,
-  size            BIGINT          NOT NULL,
-  spec            MEDIUMBLOB      NOT NULL,
-  payload         MEDIUMBLOB      NOT NULL
+  place           BIGINT          NOT NULL,
+  summary         VARBINARY(4096) NOT NULL
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+CREATE TABLE job_packs (
+  number BIGINT     NOT NULL PRIMARY KEY,
+  pack   MEDIUMBLOB NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE job_state_transitions (
-  job_id  BINARY(20)   NOT NULL,
-  seq     BIGINT       NOT NULL,
-  state   TINYINT      NOT NULL,
-  at      BIGINT       NOT NULL,
-  attempt INT UNSIGNED NOT NULL,
-  status  SMALLINT UNSIGNED,
-  detail  MEDIUMBLOB,
-  PRIMARY KEY (job_id, seq)
+  seq    BIGINT     NOT NULL PRIMARY KEY,
+  block  BIGINT     NOT NULL,
+  places BIGINT     NOT NULL,
+  pack   MEDIUMBLOB NOT NULL,
+  INDEX by_block (block, seq, places)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE commits (
@@ -31,6 +29,13 @@ CREATE TABLE commits (
   sealed TINYINT NOT NULL
 ) ENGINE = InnoDB;
 
+CREATE TABLE marks (
+  name          VARBINARY(1024) NOT NULL,
+  commit_number BIGINT          NOT NULL,
+  content       MEDIUMBLOB      NOT NULL,
+  PRIMARY KEY (name, commit_number)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
 CREATE TABLE format_version (
   version INT NOT NULL PRIMARY KEY
 ) ENGINE = InnoDB;
@@ -38,4 +43,4 @@ CREATE TABLE format_version (
 INSERT INTO commits VALUES (0, 0, 0);
 
 -- Last, because this row says that the JobDB is complete.
-INSERT INTO format_version VALUES (1);
+INSERT INTO format_version VALUES (2);

@@ -1,29 +1,27 @@
--- A JobDB on SQLite, format 1. docs/formats.md describes the columns.
+-- A JobDB on SQLite, format 2. docs/formats.md describes the columns.
 
--- It keeps its rowid, so that wide rows are appended and only the narrow index on id is kept in order.
 CREATE TABLE jobs (
   id              BLOB    NOT NULL PRIMARY KEY,
   source          BLOB    NOT NULL,
   destination     BLOB    NOT NULL,
-  named           INTEGER NOT NULL,
   idempotency_key BLOB,
-  created_at      INTEGER NOT NULL,
-  expire_at       INTEGER NOT NULL,
-  size            INTEGER NOT NULL,
-  spec            BLOB    NOT NULL,
-  payload         BLOB    NOT NULL
+  place           INTEGER NOT NULL,
+  summary         BLOB    NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE job_packs (
+  number INTEGER NOT NULL PRIMARY KEY,
+  pack   BLOB    NOT NULL
 );
 
 CREATE TABLE job_state_transitions (
-  job_id  BLOB    NOT NULL,
-  seq     INTEGER NOT NULL,
-  state   INTEGER NOT NULL,
-  at      INTEGER NOT NULL,
-  attempt INTEGER NOT NULL,
-  status  INTEGER,
-  detail  BLOB,
-  PRIMARY KEY (job_id, seq)
-) WITHOUT ROWID;
+  seq    INTEGER NOT NULL PRIMARY KEY,
+  block  INTEGER NOT NULL,
+  places INTEGER NOT NULL,
+  pack   BLOB    NOT NULL
+);
+
+CREATE INDEX by_block ON job_state_transitions (block, seq, places);
 
 CREATE TABLE commits (
   number INTEGER NOT NULL PRIMARY KEY,
@@ -31,10 +29,17 @@ CREATE TABLE commits (
   sealed INTEGER NOT NULL
 );
 
+CREATE TABLE marks (
+  name          BLOB    NOT NULL,
+  commit_number INTEGER NOT NULL,
+  content       BLOB    NOT NULL,
+  PRIMARY KEY (name, commit_number)
+) WITHOUT ROWID;
+
 CREATE TABLE format_version (
   version INTEGER NOT NULL PRIMARY KEY
 );
 
 INSERT INTO commits VALUES (0, 0, 0);
 
-INSERT INTO format_version VALUES (1);
+INSERT INTO format_version VALUES (2);

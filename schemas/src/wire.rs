@@ -1,5 +1,6 @@
-//! Jobs and transitions as protobuf, for the RPC and for a JobDB's `spec` and `detail` columns.
+//! Jobs and transitions as protobuf, for the RPC and for a JobDB.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -125,19 +126,36 @@ impl TryFrom<proto::Transition> for Transition {
     }
 }
 
-impl From<&Submission> for proto::Job {
-    fn from(submission: &Submission) -> Self {
-        let job = submission.job();
-        let mut encoded = Self {
+impl From<&Job> for proto::Job {
+    fn from(job: &Job) -> Self {
+        Self {
             id: job.id.as_bytes().to_vec(),
             source: job.queue.source.to_string(),
             destination: job.queue.destination.name().to_string(),
             named: job.queue.destination.is_named(),
             idempotency_key: job.idempotency_key.clone(),
-            spec: Some(job.as_ref().into()),
+            spec: Some(job.into()),
             payload: job.payload.to_vec(),
             ..Self::default()
-        };
+        }
+    }
+}
+
+impl TryFrom<proto::Job> for Job {
+    type Error = Malformed;
+
+    fn try_from(encoded: proto::Job) -> Result<Self, Malformed> {
+        let destination = Destination::new(encoded.destination.into(), encoded.named);
+        let queue = QueueKey { source: encoded.source.into(), destination };
+        let mut job = Job::new(job_id(&encoded.id)?, queue, encoded.payload.into());
+        job.idempotency_key = encoded.idempotency_key;
+        encoded.spec.unwrap_or_default().complete(job)
+    }
+}
+
+impl From<&Submission> for proto::Job {
+    fn from(submission: &Submission) -> Self {
+        let mut encoded = Self::from(&**submission.job());
         if let Submission::Moved(stored) = submission {
             encoded.created_at = stored.created_at.as_micros();
             encoded.expire_at = stored.expire_at.as_micros();
@@ -150,20 +168,17 @@ impl From<&Submission> for proto::Job {
 impl TryFrom<proto::Job> for Submission {
     type Error = Malformed;
 
-    fn try_from(encoded: proto::Job) -> Result<Self, Malformed> {
-        let destination = Destination::new(encoded.destination.into(), encoded.named);
-        let queue = QueueKey { source: encoded.source.into(), destination };
-        let mut job = Job::new(job_id(&encoded.id)?, queue, encoded.payload.into());
-        job.idempotency_key = encoded.idempotency_key;
-        let job = Arc::new(encoded.spec.unwrap_or_default().complete(job)?);
-        if encoded.history.is_empty() {
+    fn try_from(mut encoded: proto::Job) -> Result<Self, Malformed> {
+        let (created_at, expire_at, history) = (encoded.created_at, encoded.expire_at, take(&mut encoded.history));
+        let job = Arc::new(encoded.try_into()?);
+        if history.is_empty() {
             return Ok(Self::New(job));
         }
         Ok(Self::Moved(Arc::new(StoredJob {
             job,
-            created_at: Timestamp::from_micros(encoded.created_at),
-            expire_at: Timestamp::from_micros(encoded.expire_at),
-            history: encoded.history.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            created_at: Timestamp::from_micros(created_at),
+            expire_at: Timestamp::from_micros(expire_at),
+            history: history.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         })))
     }
 }

@@ -32,7 +32,7 @@ async fn statement_counters(mysql: &mut MySqlConnection) -> Result<BTreeMap<Stri
 async fn rows_read_and_changed(mysql: &mut MySqlConnection) -> Result<(u64, u64)> {
     let query = "SELECT CAST(SUM(count_fetch) AS UNSIGNED), CAST(SUM(count_update + count_delete) AS UNSIGNED)
                  FROM performance_schema.table_io_waits_summary_by_table
-                 WHERE object_name IN ('jobs', 'job_state_transitions')";
+                 WHERE object_name IN ('jobs', 'job_packs', 'job_state_transitions')";
     Ok(sqlx::query_as(query).fetch_one(mysql).await?)
 }
 

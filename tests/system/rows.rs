@@ -11,16 +11,16 @@ use sqlx::{AssertSqlSafe, ConnectOptions};
 
 use crate::fixture::*;
 
-/// Each damages one job. Some show in a scan, some only when the payload is read, and some hide the job from scans.
+/// Each damages one job, which has its packs to itself. Some show in a scan, and some only when the payload is read.
 /// The first leaves a job that can be delivered, but never ends.
 const DAMAGE: [(&str, &str); 7] = [
     ("job_state_transitions", "seq = 1 << 62"),
     ("jobs", "source = x'ff'"),
-    ("jobs", "spec = x'ffff'"),
+    ("jobs", "summary = x'ffff'"),
     ("jobs", "id = x'00000000000000000000000000000000000000aa'"),
-    ("job_state_transitions", "state = 99"),
-    ("job_state_transitions", "detail = x'ffff'"),
-    ("job_state_transitions", "job_id = x'00000000000000000000000000000000000000bb'"),
+    ("job_state_transitions", "pack = x'ffff'"),
+    ("job_state_transitions", "block = 0"),
+    ("job_packs", "pack = 'damaged-6'"),
 ];
 
 async fn active_jobdb(run: &Node) -> Result<String> {
@@ -37,8 +37,12 @@ async fn damaged_jobs_are_set_aside(mut cluster: Cluster, on_mysql: bool) -> Res
         submit(&run, job("sound")).await?;
         let id: JobId = submit(&run, job(&format!("damaged-{number}"))).await?.parse()?;
         let id: String = id.as_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
-        let key = if *table == "jobs" { "id" } else { "job_id" };
-        sql += &format!("UPDATE {table} SET {change} WHERE {key} = x'{id}';");
+        let row = match *table {
+            "jobs" => format!("id = x'{id}'"),
+            "job_packs" => format!("number = (SELECT place >> 4 FROM jobs WHERE id = x'{id}')"),
+            _ => format!("block = (SELECT place >> 6 FROM jobs WHERE id = x'{id}')"),
+        };
+        sql += &format!("UPDATE {table} SET {change} WHERE {row};");
     }
     let jobdb = active_jobdb(&run).await?;
     if on_mysql {

@@ -83,6 +83,7 @@ fn lag_is_unknown_since_the_first_sample_without_it() {
 
 fn summary(number: u8, state: State, second: u64) -> JobSummary {
     JobSummary {
+        place: Default::default(),
         id: id(number),
         queue: QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) },
         idempotency_key: None,

@@ -108,6 +108,8 @@ impl Admission {
 
     /// The offers for one commit.
     pub fn admit(&mut self, pressure: Pressure) -> impl Iterator<Item = Offer> {
+        // A sender that has stopped waiting has given its jobs to another Director.
+        self.offers.retain(|offer| !offer.receipt.is_closed());
         let (mut jobs, mut bytes) = (0, 0);
         std::iter::from_fn(move || {
             let place = self.first_admissible(pressure).filter(|_| jobs < COMMIT_JOBS && bytes < COMMIT_BYTES)?;
@@ -163,6 +165,13 @@ mod tests {
         assert!(long.try_recv().is_err());
         admission.expire(Ok(()), pressure, NOW + MAX_WAIT * 2);
         assert!(long.try_recv().unwrap().unwrap_err().to_string().contains("director.max_bytes"));
+    }
+
+    #[test]
+    fn a_batch_that_its_sender_has_given_up_is_not_written() {
+        let mut admission = Admission::new(u64::MAX, metrics());
+        let (_, _awaited) = (offer(&mut admission, 1, false), offer(&mut admission, 2, false));
+        assert_eq!(admitted(&mut admission, Pressure::default()), [2]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{JobId, Timestamp};
-use centrifuge_storage::jobdb::Page;
+use centrifuge_storage::jobdb::{JobRef, Page};
 
 /// One object, before compression.
 pub const OBJECT_JOBS: usize = 5000;
@@ -16,7 +16,7 @@ const MAX_REMEMBERED: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ArchiveWork {
-    Upload(Vec<JobId>),
+    Upload(Vec<JobRef>),
     /// Find the jobs in the state `archiving`, after this one.
     Rescan(Option<JobId>),
 }
@@ -24,7 +24,7 @@ pub enum ArchiveWork {
 #[derive(Default)]
 pub struct Archiver {
     /// With their weights.
-    jobs: VecDeque<(JobId, u32)>,
+    jobs: VecDeque<(JobRef, u32)>,
     bytes: u64,
     since: Timestamp,
     /// Jobs in the state `archiving`, remembered or not.
@@ -40,9 +40,9 @@ pub struct Archiver {
 
 impl Archiver {
     /// A job's `archiving` is committed.
-    pub fn add(&mut self, id: JobId, weight: u32, now: Timestamp) {
+    pub fn add(&mut self, job: JobRef, weight: u32, now: Timestamp) {
         self.waiting += 1;
-        self.remember(id, weight, now);
+        self.remember(job, weight, now);
     }
 
     /// What to start now, if the first job has waited for `delay` or an object is full.
@@ -65,7 +65,9 @@ impl Archiver {
 
     pub fn rescanned(&mut self, page: &Page) {
         (self.busy, self.scan_after) = (false, page.next);
-        page.jobs.iter().for_each(|job| self.remember(job.id, weight(job.size, job.last.attempt), Timestamp::ZERO));
+        page.jobs
+            .iter()
+            .for_each(|job| self.remember(job.to_ref(), weight(job.size, job.last.attempt), Timestamp::ZERO));
     }
 
     pub fn uploaded(&mut self, jobs: usize) {
@@ -86,7 +88,7 @@ impl Archiver {
         self.unconfirmed > 0
     }
 
-    fn remember(&mut self, id: JobId, weight: u32, now: Timestamp) {
+    fn remember(&mut self, job: JobRef, weight: u32, now: Timestamp) {
         if self.jobs.len() >= MAX_REMEMBERED {
             self.spilled = true;
             return;
@@ -95,28 +97,28 @@ impl Archiver {
             self.since = now;
         }
         self.bytes += u64::from(weight);
-        self.jobs.push_back((id, weight));
+        self.jobs.push_back((job, weight));
     }
 
-    fn next_object(&mut self) -> Vec<JobId> {
-        let (mut ids, before) = (Vec::new(), self.bytes);
-        while ids.len() < OBJECT_JOBS
+    fn next_object(&mut self) -> Vec<JobRef> {
+        let (mut jobs, before) = (Vec::new(), self.bytes);
+        while jobs.len() < OBJECT_JOBS
             && before - self.bytes < OBJECT_BYTES
-            && let Some((id, weight)) = self.jobs.pop_front()
+            && let Some((job, weight)) = self.jobs.pop_front()
         {
             self.bytes -= u64::from(weight);
-            ids.push(id);
+            jobs.push(job);
         }
         // A scan finds remembered jobs too.
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+        jobs.sort_unstable();
+        jobs.dedup();
+        jobs
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{NOW, id};
+    use super::super::fixtures::{NOW, entry, id};
     use super::*;
 
     const DELAY: Duration = Duration::from_secs(5);
@@ -124,20 +126,20 @@ mod tests {
     #[test]
     fn an_object_waits_for_more_jobs_and_for_the_last_one_to_be_confirmed() {
         let mut archiver = Archiver::default();
-        archiver.add(id(1), 100, NOW);
+        archiver.add(entry(1).to_ref(), 100, NOW);
         assert_eq!(archiver.next(DELAY, true, NOW), None);
-        assert_eq!(archiver.next(DELAY, true, NOW + DELAY), Some(ArchiveWork::Upload(vec![id(1)])));
-        archiver.add(id(2), 100, NOW);
+        assert_eq!(archiver.next(DELAY, true, NOW + DELAY), Some(ArchiveWork::Upload(vec![entry(1).to_ref()])));
+        archiver.add(entry(2).to_ref(), 100, NOW);
         archiver.uploaded(1);
         assert_eq!(archiver.next(DELAY, true, NOW + DELAY), None);
         archiver.confirm();
-        assert_eq!(archiver.next(DELAY, true, NOW + DELAY), Some(ArchiveWork::Upload(vec![id(2)])));
+        assert_eq!(archiver.next(DELAY, true, NOW + DELAY), Some(ArchiveWork::Upload(vec![entry(2).to_ref()])));
     }
 
     #[test]
     fn jobs_that_are_not_remembered_are_scanned_for_to_the_last_page() {
         let mut archiver = Archiver::default();
-        (0..=MAX_REMEMBERED as u128).for_each(|number| archiver.add(id(number), 100, NOW));
+        (0..=MAX_REMEMBERED as u128).for_each(|number| archiver.add(entry(number).to_ref(), 100, NOW));
         for _ in 0..MAX_REMEMBERED / OBJECT_JOBS {
             assert!(matches!(archiver.next(DELAY, true, NOW), Some(ArchiveWork::Upload(_))));
             archiver.uploaded(0);

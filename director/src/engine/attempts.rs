@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::{Job, JobId, State, Timestamp, Transition};
-use centrifuge_storage::jobdb::Damage;
+use centrifuge_schemas::{Job, State, Timestamp, Transition};
+use centrifuge_storage::jobdb::{Damage, JobRef};
 
 use super::cache::{Cache, Claim};
 use super::lifecycle::Lifecycle;
@@ -27,7 +27,7 @@ pub struct Attempted {
 }
 
 pub struct Fetched {
-    pub asked: Vec<JobId>,
+    pub asked: Vec<JobRef>,
     pub jobs: Vec<Job>,
     pub damaged: Vec<Damage>,
 }
@@ -77,10 +77,10 @@ impl Attempts {
         self.metrics.fetched.inc_by(fetched.jobs.len() as u64);
         jobdb.note_damage(&fetched.damaged);
         let ready = jobdb.prefetcher.fetched(fetched.jobs, &mut self.cache);
-        for id in &fetched.asked {
+        for JobRef { id, .. } in &fetched.asked {
             let Some(start) = jobdb.prefetcher.take(id) else { continue };
             if jobdb.damage.is_none() {
-                jobdb.note_damage(&[Damage::new(*id, "it has no row in jobs")]);
+                jobdb.note_damage(&[Damage::new(*id, "its body is missing")]);
             }
             scheduler.abandon(start.ticket, now);
         }
@@ -153,7 +153,7 @@ fn launch((start, job): Launch, jobdb: &mut OwnedJobDb, scheduler: &mut Schedule
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{NOW, commit, entry, id, job, jobdbs, metrics, scheduler};
+    use super::super::fixtures::{NOW, commit, entry, job, jobdbs, metrics, scheduler};
     use super::*;
 
     /// With the attempt that the scheduler chooses for one job.
@@ -180,7 +180,7 @@ mod tests {
             let jobdb = jobdbs.get(start.entry.generation).unwrap();
             commit(jobdb, NOW);
             let asked = jobdb.prefetcher.next_read(&attempts.cache).unwrap();
-            assert_eq!(asked, [id(1)]);
+            assert_eq!(asked, [entry(1).to_ref()]);
             let launched = attempts.fetched(Fetched { asked, jobs, damaged: Vec::new() }, jobdb, &mut scheduler, NOW);
             assert_eq!((launched.len(), scheduler.in_flight()), (found, found));
             assert_eq!((jobdb.damage.is_some(), jobdb.journal.is_written()), (found == 0, found == 0));

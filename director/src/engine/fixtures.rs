@@ -7,7 +7,7 @@ use centrifuge_cluster::registry::Owned;
 use centrifuge_schemas::control::Member;
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, StoredJob, Timestamp};
 use centrifuge_storage::Result;
-use centrifuge_storage::jobdb::{Batch, Claim, Damage, Description, Filter, JobDb, JobDbWriter, Page};
+use centrifuge_storage::jobdb::{Batch, Claim, Damage, Description, Filter, JobDb, JobDbWriter, JobRef, Page, Place};
 use prometheus_client::registry::Registry;
 
 use super::lifecycle::Lifecycle;
@@ -30,7 +30,16 @@ pub fn job(number: u128) -> Arc<Job> {
 
 pub fn entry(number: u128) -> Entry {
     let (id, generation) = (id(number), Generation(1));
-    Entry { id, generation, attempts: 0, size: 100, created_at: NOW, expire_at: Timestamp::NEVER, waiting_since: NOW }
+    Entry {
+        id,
+        place: Default::default(),
+        generation,
+        attempts: 0,
+        size: 100,
+        created_at: NOW,
+        expire_at: Timestamp::NEVER,
+        waiting_since: NOW,
+    }
 }
 
 pub fn metrics() -> Metrics {
@@ -73,7 +82,7 @@ struct Unused;
 
 #[async_trait]
 impl JobDbWriter for Unused {
-    async fn commit(&mut self, _: &Batch) -> Result<Vec<usize>> {
+    async fn commit(&mut self, _: &Batch) -> Result<Vec<Option<Place>>> {
         unreachable!()
     }
 }
@@ -100,15 +109,11 @@ impl JobDb for Unused {
         unreachable!()
     }
 
-    async fn jobs(&self, _: &[JobId]) -> Result<Vec<Job>> {
+    async fn jobs(&self, _: &[JobRef]) -> Result<Vec<Job>> {
         unreachable!()
     }
 
     async fn histories(&self, _: &[JobId]) -> Result<Vec<StoredJob>> {
-        unreachable!()
-    }
-
-    async fn without_transitions(&self) -> Result<Vec<Damage>> {
         unreachable!()
     }
 

@@ -7,7 +7,7 @@ use centrifuge_schemas::control::Verb;
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Timestamp, Transition};
-use centrifuge_storage::jobdb::JobSummary;
+use centrifuge_storage::jobdb::{JobSummary, Place};
 
 use super::actions::Actions;
 use super::admission::Offer;
@@ -63,12 +63,13 @@ impl Intake {
     ) -> Option<Claim> {
         jobdb.count_job(job.size, job.last.attempt);
         if job.last.state == State::Archiving {
-            jobdb.archiver.add(job.id, weight(job.size, job.last.attempt), now);
+            jobdb.archiver.add(job.to_ref(), weight(job.size, job.last.attempt), now);
             return None;
         }
         let latest = now.max(self.accepted_at);
         let entry = Entry {
             id: job.id,
+            place: job.place,
             generation: jobdb.generation,
             attempts: job.last.attempt,
             size: job.size,
@@ -91,18 +92,16 @@ impl Intake {
     }
 }
 
-/// Takes the jobs out of a commit that has passed, but for those at `duplicates`; each with whether it was moved.
+/// Takes the jobs out of a commit that has passed, but for those without a place, which are duplicates; each with whether it was moved.
 pub fn written(
     commit: &mut Commit,
-    duplicates: &[usize],
+    places: Vec<Option<Place>>,
 ) -> impl Iterator<Item = (Arc<Job>, JobSummary, bool)> + use<> {
-    let mut is_new = vec![true; commit.batch.jobs.len()];
-    duplicates.iter().for_each(|position| is_new[*position] = false);
     let jobs = std::mem::take(&mut commit.batch.jobs).into_iter().zip(std::mem::take(&mut commit.moved));
-    jobs.zip(is_new).filter_map(|((StoredJob { job, created_at, expire_at, mut history }, moved), is_new)| {
-        let last = history.pop().filter(|_| is_new)?;
+    jobs.zip(places).filter_map(|((StoredJob { job, created_at, expire_at, mut history }, moved), place)| {
+        let (place, last) = (place?, history.pop()?);
         let (id, queue, size) = (job.id, job.queue.clone(), job.size());
-        Some((job, JobSummary { id, queue, idempotency_key: None, created_at, expire_at, size, last }, moved))
+        Some((job, JobSummary { id, place, queue, idempotency_key: None, created_at, expire_at, size, last }, moved))
     })
 }
 
@@ -119,7 +118,8 @@ mod tests {
         let mut commit = jobdb().journal.begin(Offset::default(), NOW).unwrap();
         let jobs = (0..3).map(|number| Submission::New(job(number))).collect();
         intake.add(Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW), &mut commit, &Settings::default());
-        written(&mut commit, duplicates).map(|(_, summary, _)| summary).collect()
+        let places = (0..3).map(|position| (!duplicates.contains(&position)).then(Place::default)).collect();
+        written(&mut commit, places).map(|(_, summary, _)| summary).collect()
     }
 
     #[test]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
-use centrifuge_schemas::{JobId, Timestamp, Transition};
+use centrifuge_schemas::{Timestamp, Transition};
 use centrifuge_storage::Result as Stored;
-use centrifuge_storage::jobdb::{Batch, JobDbWriter};
+use centrifuge_storage::jobdb::{Batch, JobDbWriter, JobRef, Place};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Mutex;
 
@@ -19,11 +19,14 @@ const LEASE: Duration = Duration::from_secs(5);
 /// An empty commit renews the lease. An idle Director needs none, but should notice an outage or a fence.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
-/// A commit costs the same sync however little it holds. Transitions that nothing waits for gather for longer.
-const JOB_SPACING: Duration = Duration::from_millis(5);
+/// A commit costs the same sync however little it holds. Transitions that nothing waits for gather for longer, unless
+/// there are `SHORT_TAIL` of them: after a crash, the attempts whose outcomes were not written are made again.
+const JOB_SPACING: Duration = Duration::from_millis(2);
 const TRANSITION_SPACING: Duration = Duration::from_millis(100);
-/// No attempt starts while this many transitions wait for a commit. It bounds the repeats after a crash too.
+const SHORT_TAIL: usize = 256;
+/// No attempt starts while this many transitions wait for a commit, or `SHORT_TAIL` do behind one that is overdue.
 const MAX_TAIL: usize = 16_384;
+const OVERDUE_AFTER: Duration = Duration::from_millis(250);
 /// A commit that takes this long counts as an outage.
 const STALL: Duration = Duration::from_secs(4);
 
@@ -32,9 +35,9 @@ pub struct Journal {
     /// `None` while a commit has it.
     writer: Option<Box<dyn JobDbWriter>>,
     /// The transitions for the next commit, in steady time.
-    tail: Vec<(JobId, Transition)>,
+    tail: Vec<(JobRef, Transition)>,
     /// Jobs, with their weights, whose `archiving` is in the tail.
-    pub for_archive: Vec<(JobId, u32)>,
+    pub for_archive: Vec<(JobRef, u32)>,
     /// The next commit is to seal the JobDB.
     pub seal: bool,
     pub outage: Outage,
@@ -51,7 +54,7 @@ pub struct Commit {
     pub began: Timestamp,
     /// What its times were stamped with.
     pub offset: Offset,
-    for_archive: Vec<(JobId, u32)>,
+    for_archive: Vec<(JobRef, u32)>,
     writer: Box<dyn JobDbWriter>,
 }
 
@@ -69,12 +72,13 @@ impl Journal {
         }
     }
 
-    pub fn append(&mut self, id: JobId, transition: Transition) {
-        self.tail.push((id, transition));
+    pub fn append(&mut self, job: JobRef, transition: Transition) {
+        self.tail.push((job, transition));
     }
 
-    pub fn is_full(&self) -> bool {
-        self.tail.len() >= MAX_TAIL
+    pub fn is_full(&self, now: Timestamp) -> bool {
+        let is_overdue = self.writer.is_none() && now.since(self.began) > OVERDUE_AFTER;
+        self.tail.len() >= if is_overdue { SHORT_TAIL } else { MAX_TAIL }
     }
 
     /// Jobs that are given up get a part of the tail, so that a million of them do not keep attempts from starting.
@@ -99,7 +103,7 @@ impl Journal {
     /// When the next commit should begin; `None` while one is under way.
     pub fn due(&self, has_offer: bool, tail_is_awaited: bool, has_jobs: bool) -> Option<Timestamp> {
         self.writer.as_ref()?;
-        let urgent = has_offer || self.seal || self.is_filling() || (tail_is_awaited && !self.tail.is_empty());
+        let urgent = has_offer || self.seal || self.tail.len() >= if tail_is_awaited { 1 } else { SHORT_TAIL };
         let spacing = match (urgent, self.tail.is_empty(), has_jobs) {
             (true, ..) => JOB_SPACING,
             (false, false, _) => TRANSITION_SPACING,
@@ -121,7 +125,7 @@ impl Journal {
     }
 
     /// Takes back a commit that has passed. Returns the jobs, with their weights, that may now be archived.
-    pub fn committed(&mut self, commit: Commit) -> Vec<(JobId, u32)> {
+    pub fn committed(&mut self, commit: Commit) -> Vec<(JobRef, u32)> {
         self.writer = Some(commit.writer);
         self.lease_until = commit.began + LEASE;
         self.seal &= !commit.batch.seal;
@@ -130,8 +134,8 @@ impl Journal {
 }
 
 impl Commit {
-    /// Tries for as long as the JobDB is unavailable. Returns the positions of the jobs that it had already.
-    pub async fn write(&mut self, outage: &Outage) -> Stored<Vec<usize>> {
+    /// Tries for as long as the JobDB is unavailable. Returns the places of the jobs that it did not have already.
+    pub async fn write(&mut self, outage: &Outage) -> Stored<Vec<Option<Place>>> {
         // The lock only lends the writer to one try after another.
         let (writer, batch) = (Mutex::new(&mut self.writer), &self.batch);
         outage.retry(|| async { writer.lock().await.commit(batch).await }).await
@@ -146,7 +150,7 @@ impl Commit {
 mod tests {
     use centrifuge_schemas::State;
 
-    use super::super::fixtures::{NOW, id, owned};
+    use super::super::fixtures::{NOW, entry, owned};
     use super::*;
 
     fn journal() -> Journal {
@@ -168,10 +172,21 @@ mod tests {
         let mut journal = journal();
         assert_eq!(journal.due(false, true, false), Some(Timestamp::ZERO + IDLE_HEARTBEAT));
         assert_eq!(journal.due(false, true, true), Some(Timestamp::ZERO + HEARTBEAT));
-        journal.append(id(1), Transition::new(State::Executing, NOW, 1));
+        journal.append(entry(1).to_ref(), Transition::new(State::Executing, NOW, 1));
         assert_eq!(journal.due(false, false, true), Some(Timestamp::ZERO + TRANSITION_SPACING));
         assert_eq!(journal.due(false, true, true), Some(Timestamp::ZERO + JOB_SPACING));
         assert_eq!(journal.due(true, false, true), Some(Timestamp::ZERO + JOB_SPACING));
+    }
+
+    #[test]
+    fn a_long_tail_is_written_at_once_and_stops_attempts_behind_an_overdue_commit() {
+        let mut journal = journal();
+        let commit = journal.begin(Offset::default(), NOW).unwrap();
+        (0..SHORT_TAIL).for_each(|_| journal.append(entry(1).to_ref(), Transition::new(State::Executing, NOW, 1)));
+        assert!(!journal.is_full(NOW + OVERDUE_AFTER) && journal.is_full(NOW + OVERDUE_AFTER * 2));
+        journal.committed(*commit);
+        assert!(!journal.is_full(NOW + OVERDUE_AFTER * 2));
+        assert_eq!(journal.due(false, false, true), Some(NOW + JOB_SPACING));
     }
 
     #[test]

@@ -41,7 +41,7 @@ use centrifuge_cluster::registry::{Owned, Ownership};
 use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Tally, Timestamp};
-use centrifuge_storage::jobdb::Page;
+use centrifuge_storage::jobdb::{Page, Place};
 use centrifuge_storage::{Result as Stored, StorageError};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -212,7 +212,7 @@ impl Engine {
         match event {
             Event::Attempted(attempted) => self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, now),
             Event::Committed(generation, (mut commit, result)) => match result {
-                Ok(duplicates) => self.on_committed(generation, *commit, &duplicates, now),
+                Ok(places) => self.on_committed(generation, *commit, places, now),
                 Err(error @ (StorageError::Fenced | StorageError::Missing(_))) => {
                     self.lose(generation, &error, now);
                     commit.answer(&Err(LinkError::Refused(format!("the Director has lost its JobDB: {error}"))));
@@ -255,11 +255,11 @@ impl Engine {
         Ok(())
     }
 
-    fn on_committed(&mut self, generation: Generation, mut commit: Commit, duplicates: &[usize], now: Timestamp) {
+    fn on_committed(&mut self, generation: Generation, mut commit: Commit, places: Vec<Option<Place>>, now: Timestamp) {
         let (mut jobdb, took) = (self.jobdbs.get(generation), now.since(commit.began));
         self.metrics.commit_seconds.observe(took.as_secs_f64());
-        self.metrics.duplicates.inc_by(duplicates.len() as u64);
-        for (job, summary, moved) in intake::written(&mut commit, duplicates) {
+        self.metrics.duplicates.inc_by(places.iter().filter(|place| place.is_none()).count() as u64);
+        for (job, summary, moved) in intake::written(&mut commit, places) {
             if !moved {
                 self.status.count_accepted();
             }
@@ -341,14 +341,14 @@ impl Engine {
             self.tick(now);
         }
         let may_start = self.status.knows_pauses
-            && self.jobdbs.newest().is_some_and(|newest| newest.may_deliver(now) && !newest.journal.is_full());
+            && self.jobdbs.newest().is_some_and(|newest| newest.may_deliver(now) && !newest.journal.is_full(now));
         if may_start {
             self.start_attempts(now);
         }
         self.attempts.record_leaving(&mut self.jobdbs, &mut self.scheduler, now);
         for jobdb in self.jobdbs.owned.values_mut() {
-            while let Some(ids) = jobdb.prefetcher.next_read(&self.attempts.cache) {
-                self.tasks.fetch(jobdb, ids);
+            while let Some(jobs) = jobdb.prefetcher.next_read(&self.attempts.cache) {
+                self.tasks.fetch(jobdb, jobs);
             }
         }
         let deadlines = [self.commit(now), self.scheduler.next_deadline(may_start)];
@@ -429,8 +429,8 @@ impl Engine {
         let delay = if self.admission.quota.is_short() { Duration::ZERO } else { self.options.archive_delay };
         for jobdb in self.jobdbs.owned.values_mut() {
             match jobdb.archive_work(delay, now) {
-                Some(ArchiveWork::Upload(ids)) => {
-                    self.tasks.upload(jobdb, ids, self.clock.clone(), self.random.random())
+                Some(ArchiveWork::Upload(jobs)) => {
+                    self.tasks.upload(jobdb, jobs, self.clock.clone(), self.random.random())
                 }
                 Some(ArchiveWork::Rescan(after)) => self.tasks.rescan(jobdb, after),
                 None => {}

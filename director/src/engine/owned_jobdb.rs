@@ -157,11 +157,11 @@ impl OwnedJobDb {
     /// Adds a transition to the next commit, without waiting for that.
     pub fn record(&mut self, entry: &Entry, transition: Transition) {
         match transition.state {
-            State::Archiving => self.journal.for_archive.push((entry.id, weight(entry.size, entry.attempts))),
+            State::Archiving => self.journal.for_archive.push((entry.to_ref(), weight(entry.size, entry.attempts))),
             State::Succeeded => self.count_finished(entry.size, entry.attempts.saturating_sub(1)),
             _ => {}
         }
-        self.journal.append(entry.id, transition);
+        self.journal.append(entry.to_ref(), transition);
     }
 
     /// Sends a job to the archive without another attempt.
@@ -185,7 +185,7 @@ impl OwnedJobDb {
                 }
             }
         }
-        self.journal.committed(commit).into_iter().for_each(|(id, weight)| self.archiver.add(id, weight, now));
+        self.journal.committed(commit).into_iter().for_each(|(job, weight)| self.archiver.add(job, weight, now));
     }
 
     pub fn archive_work(&mut self, delay: Duration, now: Timestamp) -> Option<ArchiveWork> {
@@ -200,9 +200,9 @@ impl OwnedJobDb {
     pub fn uploaded(&mut self, uploaded: Uploaded) {
         self.note_damage(&uploaded.damaged);
         self.archiver.uploaded(uploaded.jobs.len());
-        for (id, size, step) in uploaded.jobs {
+        for (job, size, step) in uploaded.jobs {
             self.count_finished(size, step.attempt);
-            self.journal.append(id, step);
+            self.journal.append(job, step);
         }
     }
 
@@ -225,9 +225,9 @@ mod tests {
         jobdb.give_up(&entry, Reason::Cancelled, NOW);
         assert_eq!(jobdb.archive_work(Duration::ZERO, NOW), None);
         commit(&mut jobdb, NOW);
-        assert_eq!(jobdb.archive_work(Duration::ZERO, NOW), Some(ArchiveWork::Upload(vec![entry.id])));
+        assert_eq!(jobdb.archive_work(Duration::ZERO, NOW), Some(ArchiveWork::Upload(vec![entry.to_ref()])));
         let end = Transition { reason: Some(Reason::Cancelled), ..Transition::new(State::Archived, NOW, 0) };
-        jobdb.uploaded(Uploaded { jobs: vec![(entry.id, entry.size, end)], damaged: Vec::new() });
+        jobdb.uploaded(Uploaded { jobs: vec![(entry.to_ref(), entry.size, end)], damaged: Vec::new() });
         assert!(jobdb.live_jobs == 1 && !jobdb.is_flushed(UPLOAD_GRACE * 2));
         commit(&mut jobdb, NOW);
         assert!(jobdb.live_jobs == 0 && jobdb.live_bytes == 0 && jobdb.is_flushed(Duration::ZERO));

@@ -5,6 +5,7 @@ use std::iter::from_fn;
 use std::sync::Arc;
 
 use centrifuge_schemas::{Job, JobId};
+use centrifuge_storage::jobdb::JobRef;
 
 use super::cache::Cache;
 use crate::scheduler::{Entry, Start};
@@ -43,7 +44,7 @@ impl Prefetcher {
 
     /// Leaves out what nobody waits for any more. Once attempts have overtaken the reads, each job would otherwise be
     /// read twice, and the reads might never get ahead again.
-    pub fn next_read(&mut self, cache: &Cache) -> Option<Vec<JobId>> {
+    pub fn next_read(&mut self, cache: &Cache) -> Option<Vec<JobRef>> {
         if self.reads >= MAX_READS {
             return None;
         }
@@ -53,18 +54,18 @@ impl Prefetcher {
         }
         let urgent = from_fn(|| self.urgent.pop_front()).filter(|entry| self.starts.contains_key(&entry.id));
         let ahead = from_fn(|| self.ahead.pop_front()).filter(|entry| cache.awaits(&entry.id));
-        let (mut ids, mut bytes) = (Vec::new(), 0);
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
         for entry in urgent.chain(ahead) {
             bytes += u64::from(entry.size);
-            ids.push(entry.id);
-            if ids.len() >= READ_JOBS || bytes >= READ_BYTES {
+            jobs.push(entry.to_ref());
+            if jobs.len() >= READ_JOBS || bytes >= READ_BYTES {
                 break;
             }
         }
-        ids.sort_unstable();
-        ids.dedup();
-        self.reads += usize::from(!ids.is_empty());
-        (!ids.is_empty()).then_some(ids)
+        jobs.sort_unstable();
+        jobs.dedup();
+        self.reads += usize::from(!jobs.is_empty());
+        (!jobs.is_empty()).then_some(jobs)
     }
 
     /// Ends a read. Returns the attempts that waited for these jobs; the other jobs go to the cache.
@@ -106,7 +107,7 @@ mod tests {
     fn jobs_that_nobody_waits_for_are_not_read() {
         let (mut prefetcher, cache) = overtaken(10, 0..3);
         prefetcher.urgent.push_back(prefetcher.ahead[0]);
-        assert_eq!(prefetcher.next_read(&cache), Some((3..10).map(id).collect()));
+        assert_eq!(prefetcher.next_read(&cache), Some((3..10).map(|number| entry(number).to_ref()).collect()));
         assert_eq!(prefetcher.next_read(&cache), None);
     }
 

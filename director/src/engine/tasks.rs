@@ -10,7 +10,7 @@ use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{JobId, State, Timestamp};
 use centrifuge_storage::Result as Stored;
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::{Filter, Page, Space, read_around_damage};
+use centrifuge_storage::jobdb::{Filter, JobRef, Page, Place, Space, read_around_damage};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
@@ -27,8 +27,8 @@ const RECOVERY_PAGE_JOBS: usize = 8192;
 
 pub enum Event {
     Attempted(Attempted),
-    /// With the positions of the jobs that the JobDB had already.
-    Committed(Generation, (Box<Commit>, Stored<Vec<usize>>)),
+    /// With the places of the jobs that the JobDB did not have already.
+    Committed(Generation, (Box<Commit>, Stored<Vec<Option<Place>>>)),
     Fetched(Generation, Stored<Fetched>),
     Uploaded(Generation, Stored<Uploaded>),
     Rescanned(Generation, Stored<Page>),
@@ -80,19 +80,19 @@ impl Tasks {
         });
     }
 
-    pub fn fetch(&mut self, jobdb: &OwnedJobDb, asked: Vec<JobId>) {
+    pub fn fetch(&mut self, jobdb: &OwnedJobDb, asked: Vec<JobRef>) {
         let (db, outage) = (jobdb.db.clone(), jobdb.read_outage.clone());
         self.spawn_on(jobdb, Event::Fetched, async move {
-            let (jobs, damaged) = outage.retry(|| read_around_damage(&*db, &asked, |ids| db.jobs(ids))).await?;
+            let (jobs, damaged) = outage.retry(|| read_around_damage(&*db, &asked, |jobs| db.jobs(jobs))).await?;
             Ok(Fetched { asked, jobs, damaged })
         });
     }
 
-    pub fn upload(&mut self, jobdb: &OwnedJobDb, ids: Vec<JobId>, clock: Clock, unique: [u8; 16]) {
+    pub fn upload(&mut self, jobdb: &OwnedJobDb, jobs: Vec<JobRef>, clock: Clock, unique: [u8; 16]) {
         let (db, reading, writing) = (jobdb.db.clone(), jobdb.read_outage.clone(), jobdb.archive_outage.clone());
         let (archive, tracer) = (self.archive.clone(), self.tracer.clone());
         let upload = Upload { db, archive, reading, writing, tracer, clock, unique };
-        self.spawn_on(jobdb, Event::Uploaded, upload.run(ids));
+        self.spawn_on(jobdb, Event::Uploaded, upload.run(jobs));
     }
 
     pub fn rescan(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {

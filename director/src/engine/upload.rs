@@ -1,5 +1,6 @@
 //! Making one archive object: reading its jobs from the JobDB, encoding them and storing it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use centrifuge_cluster::Tracer;
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
 use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition};
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::{Damage, JobDb, read_around_damage};
+use centrifuge_storage::jobdb::{Damage, JobDb, JobRef, read_around_damage};
 use centrifuge_storage::{Result as Stored, StorageError};
 use tokio::sync::Mutex;
 
@@ -30,12 +31,14 @@ pub struct Upload {
 
 pub struct Uploaded {
     /// Those that the object holds: each one's size and final transition.
-    pub jobs: Vec<(JobId, u32, Transition)>,
+    pub jobs: Vec<(JobRef, u32, Transition)>,
     pub damaged: Vec<Damage>,
 }
 
 impl Upload {
-    pub async fn run(self, ids: Vec<JobId>) -> Stored<Uploaded> {
+    pub async fn run(self, asked: Vec<JobRef>) -> Stored<Uploaded> {
+        let ids: Vec<JobId> = asked.iter().map(|job| job.id).collect();
+        let refs: HashMap<JobId, JobRef> = asked.into_iter().map(|job| (job.id, job)).collect();
         let read = || read_around_damage(&*self.db, &ids, |ids| self.db.histories(ids));
         let (found, damaged) = self.reading.retry(read).await?;
         let reason = |stored: &StoredJob| stored.last().filter(|last| last.state == State::Archiving)?.reason;
@@ -51,9 +54,9 @@ impl Upload {
             let has_spans = stored.history.iter().any(|step| step.traced);
             self.tracer.archived(&stored.job, has_spans, *reason, &key, now.since(began));
             let step = Transition::new(reason.final_state(), now, stored.last().map_or(0, |last| last.attempt));
-            (stored.job.id, stored.job.size(), Transition { reason: Some(*reason), ..step })
+            Some((*refs.get(&stored.job.id)?, stored.job.size(), Transition { reason: Some(*reason), ..step }))
         };
-        Ok(Uploaded { jobs: jobs.iter().map(finish).collect(), damaged })
+        Ok(Uploaded { jobs: jobs.iter().filter_map(finish).collect(), damaged })
     }
 
     /// Returns the object's key.

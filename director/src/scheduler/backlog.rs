@@ -4,6 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use centrifuge_schemas::{JobId, Timestamp, limits};
+use centrifuge_storage::jobdb::{JobRef, Place};
 
 use super::tuning::Tuning;
 
@@ -15,6 +16,7 @@ pub struct Generation(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub id: JobId,
+    pub place: Place,
     pub generation: Generation,
     pub attempts: u32,
     /// `Job::size`.
@@ -26,6 +28,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn to_ref(self) -> JobRef {
+        JobRef { id: self.id, place: self.place }
+    }
+
     pub fn bytes(&self) -> u64 {
         limits::weight(self.size, self.attempts).into()
     }

@@ -21,10 +21,11 @@ use crate::kafka::rights::{self, Right};
 use crate::kafka::{Throttle, topics};
 use crate::{Error, KafkaOptions};
 
-/// After a crash, the records of about this long are read again.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How often to look whether the group has answered, so that readiness does not wait for a round.
-const JOIN_POLL: Duration = Duration::from_millis(50);
+/// Between rounds, how often to look whether the group has answered, and whether a commit is due.
+const POLL: Duration = Duration::from_millis(50);
+/// What is not committed is read again after a crash, so this many records do not wait for a round.
+const COMMIT_RECORDS: i64 = 100;
 
 /// What the rounds have found, for `status` and `/readyz`.
 #[derive(Clone)]
@@ -63,10 +64,11 @@ impl Maintenance {
 
     /// Runs until the sender of `ended` is dropped.
     pub fn run(mut self, consumer: &GroupConsumer, ended: Receiver<()>) {
-        let _runtime = consumer.context().dispatcher.runtime.enter();
+        let group = consumer.context();
+        let _runtime = group.dispatcher.runtime.enter();
         let (mut next_round, mut had_joined) = (Instant::now(), false);
         loop {
-            let joined = consumer.context().joined.load(Relaxed);
+            let joined = group.joined.load(Relaxed);
             if Instant::now() >= next_round || joined != had_joined {
                 (next_round, had_joined) = (Instant::now() + INTERVAL, joined);
                 let problem = self.round(consumer).into_iter().next();
@@ -77,9 +79,11 @@ impl Maintenance {
                     || (!joined).then(|| format!("joining the Kafka consumer group {:?}", self.options.group));
                 let unready = problem.or_else(waiting);
                 self.health.send_if_modified(|known| std::mem::replace(&mut known.unready, unready) != known.unready);
+            } else if group.dispatcher.tracker.lock().uncommitted_records() >= COMMIT_RECORDS {
+                group.identify_topics(consumer);
+                group.commit(consumer);
             }
-            let wait = if joined { next_round.saturating_duration_since(Instant::now()) } else { JOIN_POLL };
-            if ended.recv_timeout(wait) != Err(RecvTimeoutError::Timeout) {
+            if ended.recv_timeout(POLL) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
         }

@@ -229,6 +229,12 @@ impl OffsetTracker {
         self.partitions.iter().filter_map(moved).collect()
     }
 
+    /// How far the safe offsets are ahead of the group's, in all.
+    pub fn uncommitted_records(&self) -> i64 {
+        let ahead = |(partition, position): (&Partition, &Position)| Some(self.safe(partition)? - position.committed?);
+        self.partitions.iter().filter_map(ahead).sum()
+    }
+
     pub fn note_committed(&mut self, offsets: &[(Partition, i64)]) {
         for (partition, offset) in offsets {
             if let Some(position) = self.partitions.get_mut(partition) {

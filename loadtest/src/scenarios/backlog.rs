@@ -1,8 +1,11 @@
-//! Many waiting jobs: the memory that they take, and the time to recover and to deliver them.
+//! Many waiting jobs: the memory that they take, and the time to recover, to deliver and to find them.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::measure::{self, MIB, settle};
@@ -10,34 +13,113 @@ use super::{Harness, Part, Target};
 use crate::{Cluster, Endpoint, Node, Reply, Role, Traffic, secs, wait_for};
 
 const KIB: usize = 1024;
+const SOURCES: u64 = 100;
 
 pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     match part.name {
         "million" => million(harness, part).await,
+        "interleaved" => interleaved(harness, part).await,
+        "lookup" => lookup(harness, part).await,
         "compressed" => compressed(harness, part).await,
         _ => payload(harness, part).await,
     }
 }
 
 async fn million(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
-    // What any restart takes would otherwise weigh ten times as much on each job of the small backlog.
-    let restart = Backlog::fill(harness, 1, KIB).await?.kill_and_recover().await?;
-    part.note("a restart with one job, which is left out of the recoveries", restart, "s");
-    let mut costs = Vec::new();
-    for jobs in [harness.count(100_000), harness.count(1_000_000)] {
-        let mut backlog = Backlog::fill(harness, jobs, KIB).await?;
-        let limit = Target::AtMost(400.0);
-        part.judge(format!("{jobs} jobs: peak memory while they come and wait"), backlog.peak_memory()?, "MiB", limit);
-        let recovery = (backlog.kill_and_recover().await? - restart).max(0.0) * 1e6 / jobs as f64;
-        part.judge(format!("{jobs} jobs: peak memory while recovering"), backlog.peak_memory()?, "MiB", limit);
-        part.note(format!("{jobs} jobs: recovery for each"), recovery, "µs");
-        let drain = backlog.deliver(part).await?;
-        part.judge(format!("{jobs} jobs: peak memory by the end of the drain"), backlog.peak_memory()?, "MiB", limit);
-        part.note(format!("{jobs} jobs: drain for each"), drain, "µs");
-        costs.push((recovery, drain));
+    let small = Costs::measure(harness, part, harness.count(100_000), SOURCES).await?;
+    small.judge(part);
+    let large = beside_baseline(harness, part, SOURCES).await?;
+    part.judge("recovery per job, large backlog over small", large.recovery / small.recovery, "", Target::AtMost(1.5));
+    part.judge("drain per job, large backlog over small", large.drain / small.drain, "", Target::AtMost(1.5));
+    Ok(())
+}
+
+/// The queues take turns, so a queue's jobs lie far apart, and neighbours in the JobDB go out at different times.
+async fn interleaved(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    beside_baseline(harness, part, harness.count(100_000)).await.map(drop)
+}
+
+/// A million jobs.
+async fn beside_baseline(harness: &Harness<'_>, part: &mut Part, sources: u64) -> Result<Costs> {
+    let own = Costs::measure(harness, part, harness.count(1_000_000), sources).await?;
+    own.judge(part);
+    let Some(baseline) = harness.baseline() else {
+        part.say("recovery and drain are not compared with an earlier build, as there is no --baseline");
+        return Ok(own);
+    };
+    let earlier = Costs::measure(&baseline, part, own.jobs, sources).await?;
+    part.note("baseline: peak memory", earlier.memory.into_iter().fold(0.0, f64::max), "MiB");
+    for (name, own, earlier) in [("recovery", own.recovery, earlier.recovery), ("drain", own.drain, earlier.drain)] {
+        part.note(format!("baseline: {name} for each"), earlier, "µs");
+        part.judge(format!("{name} per job, over the baseline's"), own / earlier, "", Target::AtMost(1.0));
     }
-    part.judge("recovery per job, large backlog over small", costs[1].0 / costs[0].0, "", Target::AtMost(1.5));
-    part.judge("drain per job, large backlog over small", costs[1].1 / costs[0].1, "", Target::AtMost(1.5));
+    Ok(own)
+}
+
+/// Of a backlog that is filled, killed, recovered and delivered.
+struct Costs {
+    jobs: u64,
+    /// The peak in MiB, by the end of the filling, the recovery and the drain.
+    memory: [f64; 3],
+    /// Microseconds a job.
+    recovery: f64,
+    drain: f64,
+}
+
+impl Costs {
+    async fn measure(harness: &Harness<'_>, part: &Part, jobs: u64, sources: u64) -> Result<Self> {
+        // What any restart takes would otherwise weigh more on each job of a small backlog.
+        let restart = Backlog::fill(harness, 1, 1, KIB).await?.kill_and_recover().await?;
+        let mut backlog = Backlog::fill(harness, jobs, sources, KIB).await?;
+        let filled = backlog.peak_memory()?;
+        let recovery = (backlog.kill_and_recover().await? - restart).max(0.0) * 1e6 / jobs as f64;
+        let recovered = backlog.peak_memory()?;
+        let drain = backlog.deliver(part).await?;
+        Ok(Self { jobs, memory: [filled, recovered, backlog.peak_memory()?], recovery, drain })
+    }
+
+    fn judge(&self, part: &mut Part) {
+        let Self { jobs, memory, recovery, drain } = *self;
+        for (when, peak) in
+            ["while they come and wait", "while recovering", "by the end of the drain"].iter().zip(memory)
+        {
+            part.judge(format!("{jobs} jobs: peak memory {when}"), peak, "MiB", Target::AtMost(400.0));
+        }
+        part.note(format!("{jobs} jobs: recovery for each"), recovery, "µs");
+        part.note(format!("{jobs} jobs: drain for each"), drain, "µs");
+    }
+}
+
+/// Histories in a JobDB with the 4 GiB of jobs at which it would be cycled. Every other job that is looked up has
+/// failed again and again meanwhile, so its transitions are spread over the whole JobDB.
+async fn lookup(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let jobs = harness.count(3_200_000);
+    let (step, ids) = ((jobs / 200).max(1), Arc::new(Mutex::new(BTreeSet::new())));
+    let seen = ids.clone();
+    let endpoint = measure::endpoint(1, move |request| {
+        let Some(job) = request.job().filter(|job| job % step == 0) else { return Reply::ok() };
+        seen.lock().extend(request.header("centrifuge-job-id").map(str::to_owned));
+        Reply::status(if job / step % 2 == 0 { 200 } else { 503 })
+    })?;
+    let mut cluster = harness.mysql_cluster(4).await?;
+    cluster.configure("jobdb.cycle_size = '16GiB'")?;
+    cluster.add_destination("up", &endpoint.url("/"), "backoff_min = '500ms'\nbackoff_max = '500ms'")?;
+    let run = cluster.start(Role::Run).await?;
+    cluster.generator(&Traffic::spread(1_009, "up", 500))?.burst(jobs).await?;
+    wait_for("every job to be stored", secs(900), async || Ok(run.api.jobs("accepted").await? >= jobs)).await?;
+    endpoint.wait_delivered(jobs - jobs.div_ceil(step) / 2, secs(900)).await?;
+    let (ids, mut times, mut longest) = (ids.lock().clone(), Vec::new(), 0);
+    for id in ids {
+        let started = Instant::now();
+        let job = run.api.get(&format!("/v1/jobs/{id}")).await?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+        longest = longest.max(job["transitions"].as_array().context("a job has no history")?.len());
+    }
+    times.sort_by(f64::total_cmp);
+    part.note(format!("histories read, of {jobs} jobs"), times.len() as f64, "");
+    part.note("transitions in the longest", longest as f64, "");
+    part.note("the median lookup", *times.get(times.len() / 2).context("no job was seen")?, "ms");
+    part.judge("the slowest lookup", times[times.len() - 1], "ms", Target::AtMost(100.0));
     Ok(())
 }
 
@@ -46,7 +128,7 @@ async fn payload(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let jobs = harness.count(150_000);
     let mut peaks = Vec::new();
     for kib in [1, 10] {
-        let backlog = Backlog::fill(harness, jobs, kib * KIB).await?;
+        let backlog = Backlog::fill(harness, jobs, SOURCES, kib * KIB).await?;
         backlog.deliver(part).await?;
         let peak = backlog.peak_memory()?;
         part.note(format!("{jobs} jobs of {kib} KiB: peak memory, drain included"), peak, "MiB");
@@ -84,7 +166,7 @@ async fn compressed(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     Ok(())
 }
 
-/// Jobs of 100 sources behind an endpoint that answers 503. `run` has the Director, so memory counts ingest's too.
+/// Jobs behind an endpoint that answers 503. `run` has the Director, so memory counts ingest's too.
 struct Backlog {
     run: Node,
     cluster: Cluster,
@@ -94,12 +176,12 @@ struct Backlog {
 }
 
 impl Backlog {
-    async fn fill(harness: &Harness<'_>, jobs: u64, size: usize) -> Result<Self> {
+    async fn fill(harness: &Harness<'_>, jobs: u64, sources: u64, size: usize) -> Result<Self> {
         let endpoint = measure::endpoint(1, |_| Reply::status(503))?;
         let mut cluster = harness.mysql_cluster(4).await?;
         cluster.add_destination("down", &endpoint.url("/"), "")?;
         let run = cluster.start(Role::Run).await?;
-        let traffic = Traffic::spread(100, "down", size);
+        let traffic = Traffic::spread(sources, "down", size);
         cluster.generator(&traffic)?.burst(jobs).await?;
         cluster.offsets()?.wait_caught_up(secs(900)).await?;
         Ok(Self { run, cluster, endpoint, traffic, jobs })

@@ -45,7 +45,7 @@ pub enum Scenario {
     Outage,
     /// Limits across a fleet whose Directors come and go
     Limits,
-    /// A million waiting jobs [parts: million, payload, compressed]
+    /// A million waiting jobs [parts: million, interleaved, lookup, payload, compressed]
     Backlog,
     /// Beside a bare relay and Apache Camel [parts: speed, peer, tracing, network, directors, slow, latency, idle]
     Throughput,
@@ -61,7 +61,7 @@ impl Scenario {
             Self::Queues => &["speed", "isolation"],
             Self::Outage => &["one", "many", "one-weak", "many-weak"],
             Self::Limits => &["limits"],
-            Self::Backlog => &["million", "payload", "compressed"],
+            Self::Backlog => &["million", "interleaved", "lookup", "payload", "compressed"],
             Self::Throughput => &["speed", "peer", "tracing", "network", "directors", "slow", "latency", "idle"],
         }
     }

@@ -102,13 +102,15 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     }
     let others = Latencies::new(&generator.sent(), &healthy.arrivals(), |job| !is_affected(job));
     let (p99_before, p99_during) = (others.quantile(before.clone(), 0.99), others.quantile(outage.clone(), 0.99));
-    part.say(format!("the others' p99 in each second, in ms: {:.0?}", others.by_second(before.start..outage.end)));
+    part.say(format!("the others' p99 in each second, in ms: {:.0?}", others.by_second(before.start..end)));
     part.note("the others' p99 before", p99_before, "ms");
     part.judge("the others' p99 in the outage, over before", p99_during / p99_before, "", Target::AtMost(1.5));
     let [usual_before, usual_during] = [&before, &outage].map(|period| others.usual_second(period.clone()));
     part.note("their p99 of the median second before", usual_before, "ms");
     part.judge("that in the outage, over before", usual_during / usual_before, "", Target::AtMost(1.5));
-    part.note("the others' p99 in the recovery", others.quantile(outage.end..end, 0.99), "ms");
+    let p99_after = others.quantile(outage.end..end, 0.99);
+    part.note("the others' p99 in the recovery", p99_after, "ms");
+    part.judge("that, over before the outage", p99_after / p99_before, "", Target::AtMost(4.0));
     part.audit(&cluster.audit(&traffic, jobs, &[&failing, &healthy]).await?);
     draw(harness, part.name, before.start..end, &failing, &healthy)
 }

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::{Job, JobId, StoredJob};
 use centrifuge_storage::jobdb::{
-    Batch, Claim, Damage, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page,
+    Batch, Claim, Damage, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Page, Place,
 };
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
@@ -168,7 +169,7 @@ impl JobDb for Handle {
                 if filter.live_only && !last.state.is_live() {
                     page.finished.count(last.state, last.attempt);
                 } else if filter.selector.matches(&stored.job.queue) {
-                    page.jobs.push(summary(stored));
+                    page.jobs.push(summary(&self.name, stored));
                 }
             }
             Ok(Page { next: rows.next().and(page.next), ..page })
@@ -176,16 +177,13 @@ impl JobDb for Handle {
         self.client.with(&self.name, scan).await
     }
 
-    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
-        Ok(self.histories(ids).await?.into_iter().map(|stored| Job::clone(&stored.job)).collect())
+    async fn jobs(&self, jobs: &[JobRef]) -> Result<Vec<Job>> {
+        let ids: Vec<_> = jobs.iter().map(|job| checked(&self.name, job)).collect();
+        Ok(self.histories(&ids).await?.into_iter().map(|stored| Job::clone(&stored.job)).collect())
     }
 
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
         self.client.with(&self.name, |db| Ok(ids.iter().filter_map(|id| db.jobs.get(id).cloned()).collect())).await
-    }
-
-    async fn without_transitions(&self) -> Result<Vec<Damage>> {
-        unreachable!("no row is damaged here")
     }
 
     async fn raw_rows(&self, _damage: &Damage) -> Result<String> {
@@ -193,9 +191,20 @@ impl JobDb for Handle {
     }
 }
 
-fn summary(stored: &StoredJob) -> JobSummary {
+/// It differs from one JobDB to the next, so that a place which is used in the wrong one fails the run.
+fn place(jobdb: &str, id: JobId) -> Place {
+    Place(BuildHasherDefault::<DefaultHasher>::default().hash_one((jobdb, id)).cast_signed())
+}
+
+fn checked(jobdb: &str, job: &JobRef) -> JobId {
+    assert_eq!(job.place, place(jobdb, job.id), "job {} is not in that place of {jobdb}", job.id);
+    job.id
+}
+
+fn summary(jobdb: &str, stored: &StoredJob) -> JobSummary {
     JobSummary {
         id: stored.job.id,
+        place: place(jobdb, stored.job.id),
         queue: stored.job.queue.clone(),
         idempotency_key: stored.job.idempotency_key.clone(),
         created_at: stored.created_at,
@@ -205,27 +214,30 @@ fn summary(stored: &StoredJob) -> JobSummary {
     }
 }
 
+/// A batch's numbers of jobs and of transitions.
+type Shape = (usize, usize);
+
 struct Writer {
     handle: Handle,
     claim: u32,
     /// A commit that took effect but whose reply was lost: its batch's shape, and the answer.
-    unanswered: Option<((usize, usize), Vec<usize>)>,
+    unanswered: Option<(Shape, Vec<Option<Place>>)>,
 }
 
 #[async_trait]
 impl JobDbWriter for Writer {
-    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>> {
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<Option<Place>>> {
         let Self { handle: Handle { client, name }, claim, unanswered } = self;
         let shape = (batch.jobs.len(), batch.transitions.len());
         let commit = |db: &mut Contents| {
-            if let Some((before, left_out)) = unanswered {
+            if let Some((before, places)) = unanswered {
                 assert_eq!(*before, shape, "a commit that failed was followed by another batch");
-                return Ok(left_out.clone());
+                return Ok(places.clone());
             }
             if db.claims != *claim {
                 return Err(StorageError::Fenced);
             }
-            Ok(unanswered.insert((shape, apply(db, batch, &client.server.ledger))).1.clone())
+            Ok(unanswered.insert((shape, apply(name, db, batch, &client.server.ledger))).1.clone())
         };
         match client.with(name, commit).await {
             Err(StorageError::Missing(_)) => Err(StorageError::Fenced),
@@ -234,21 +246,20 @@ impl JobDbWriter for Writer {
     }
 }
 
-fn apply(db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<usize> {
+fn apply(name: &str, db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<Option<Place>> {
     assert!(!db.sealed || batch.jobs.is_empty(), "a sealed JobDB was given jobs");
-    let mut left_out = Vec::new();
-    for (position, stored) in batch.jobs.iter().enumerate() {
-        match db.jobs.entry(stored.job.id) {
-            Entry::Occupied(_) => left_out.push(position),
-            Entry::Vacant(entry) => ledger.stored(entry.insert(stored.clone())),
-        }
-    }
-    for (id, transition) in &batch.transitions {
-        let stored = db.jobs.get_mut(id).expect("a transition belongs to a job of its JobDB");
+    let add = |stored: &StoredJob| {
+        let Entry::Vacant(entry) = db.jobs.entry(stored.job.id) else { return None };
+        ledger.stored(entry.insert(stored.clone()));
+        Some(place(name, stored.job.id))
+    };
+    let places = batch.jobs.iter().map(add).collect();
+    for (job, transition) in &batch.transitions {
+        let stored = db.jobs.get_mut(&checked(name, job)).expect("a transition belongs to a job of its JobDB");
         stored.history.push(transition.clone());
         ledger.advanced(stored);
     }
     db.sealed |= batch.seal;
     db.commits += 1;
-    left_out
+    places
 }

@@ -115,7 +115,7 @@ impl CatalogStore for SqlCatalog {
         });
         let table = self.table(log);
         let insert = Insert { table: &table, columns: &["number", "name", "content"], values: values.collect() };
-        match self.pool.insert(&[insert], None).await {
+        match self.pool.insert(&[insert]).await {
             Err(SqlError::Duplicate) => Ok(false),
             inserted => self.on_log(log, inserted.map(|()| true).map_err(Into::into)).await,
         }

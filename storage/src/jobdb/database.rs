@@ -1,24 +1,31 @@
 //! An open JobDB, on either database.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::sql::FORMAT_VERSION;
-use centrifuge_schemas::{Job, JobId, StoredJob, Timestamp};
+use centrifuge_schemas::{Job, JobId, StoredJob};
+use serde_json::{Value, json};
 
-use super::damage::{self, Damage};
-use super::history;
-use super::rows::{METADATA_COLUMNS, Tables, decode_job};
+use super::damage::Damage;
+use super::format::{Format, Tables};
+use super::format_1::Format1;
+use super::format_2::Format2;
+use super::place::JobRef;
 use super::scan::Scan;
 use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
 use super::writer::{Commit, Writer};
 use crate::sql::pool::Pool;
-use crate::sql::session::{IDS_PER_QUERY, among, damaged};
+use crate::sql::session::{KEYS_PER_QUERY, among, damaged};
 use crate::{Result, StorageError};
 
 pub(super) struct Database {
     name: String,
     tables: Tables,
+    format: &'static dyn Format,
+    /// It has an older format, so it is drained and never adopted.
+    is_outdated: bool,
 }
 
 impl Database {
@@ -27,41 +34,56 @@ impl Database {
         let tables = Tables {
             pool: readers.with_own_check(),
             jobs: format!("{qualifier}jobs"),
+            packs: format!("{qualifier}job_packs"),
             transitions: format!("{qualifier}job_state_transitions"),
             commits: format!("{qualifier}commits"),
         };
-        let database = Self { name: name.to_owned(), tables };
-        database.named(database.check_format(qualifier).await)?;
-        Ok(Arc::new(database))
+        let is_outdated = named(name, version(&tables.pool, qualifier).await)? < FORMAT_VERSION;
+        let format: &dyn Format = if is_outdated { &Format1 } else { &Format2 };
+        Ok(Arc::new(Self { name: name.to_owned(), tables, format, is_outdated }))
     }
 
-    async fn check_format(&self, qualifier: &str) -> Result<()> {
-        let sql = format!("SELECT version FROM {qualifier}format_version");
-        match self.tables.pool.select(&sql, |row| row.int(0)).await?.into_iter().max() {
-            None => Err(StorageError::Missing(self.name.clone())),
-            Some(version) if version > FORMAT_VERSION => Err(StorageError::Invalid(format!(
-                "it has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
-                 run a newer release of Centrifuge"
-            ))),
-            Some(_) => Ok(()),
+    async fn read_histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
+        let Self { tables, format, .. } = self;
+        let (columns, wanted) = (format.metadata_columns().join(", "), among("id", ids.iter().copied()));
+        let sql = format!("SELECT {columns} FROM {} WHERE {wanted}", tables.jobs);
+        // Rows first: a job that has one was committed with its body and its history.
+        let rows = tables.pool.select(&sql, |row| format.metadata(row)).await?;
+        if rows.is_empty() {
+            return Ok(Vec::new());
         }
+        let refs: Vec<JobRef> = rows.iter().map(|row| row.job).collect();
+        let mut jobs: HashMap<_, _> = format.jobs(tables, &refs).await?.into_iter().map(|job| (job.id, job)).collect();
+        let mut histories = format.transitions(tables, &refs).await?;
+        let stored = rows.into_iter().map(|row| {
+            let job = jobs.remove(&row.job.id).ok_or_else(|| damaged("its body is missing"))?;
+            let steps = histories.remove(&job.id).ok_or_else(|| damaged("it has no transition"))?;
+            row.into_stored(job, steps)
+        });
+        stored.collect()
     }
+}
 
-    /// Connections can be shared among JobDBs, so they cannot say which one an error is about.
-    fn named<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| match error {
-            StorageError::Missing(_) => StorageError::Missing(format!("JobDB {}", self.name)),
-            StorageError::Invalid(cause) => StorageError::Invalid(format!("JobDB {}: {cause}", self.name)),
-            StorageError::Damaged(cause) => StorageError::Damaged(format!("JobDB {}: {cause}", self.name)),
-            other => other,
-        })
+async fn version(pool: &Pool, qualifier: &str) -> Result<i64> {
+    let sql = format!("SELECT version FROM {qualifier}format_version");
+    match pool.select(&sql, |row| row.int(0)).await?.into_iter().max() {
+        None => Err(StorageError::Missing("its format".into())),
+        Some(version) if version > FORMAT_VERSION => Err(StorageError::Invalid(format!(
+            "it has format {version}, and this release knows formats up to {FORMAT_VERSION}; \
+             run a newer release of Centrifuge"
+        ))),
+        Some(version) => Ok(version),
     }
+}
 
-    async fn select_jobs(&self, ids: &[JobId]) -> Result<Vec<(Job, Timestamp, Timestamp)>> {
-        let sql =
-            format!("SELECT {METADATA_COLUMNS}, spec, payload FROM {} WHERE {}", self.tables.jobs, among("id", ids));
-        self.named(self.tables.pool.select(&sql, decode_job).await)
-    }
+/// Connections can be shared among JobDBs, so they cannot say which one an error is about.
+fn named<T>(name: &str, result: Result<T>) -> Result<T> {
+    result.map_err(|error| match error {
+        StorageError::Missing(_) => StorageError::Missing(format!("JobDB {name}")),
+        StorageError::Invalid(cause) => StorageError::Invalid(format!("JobDB {name}: {cause}")),
+        StorageError::Damaged(cause) => StorageError::Damaged(format!("JobDB {name}: {cause}")),
+        other => other,
+    })
 }
 
 #[async_trait]
@@ -71,57 +93,54 @@ impl JobDb for Database {
     }
 
     async fn describe(&self) -> Result<Description> {
-        let last = self.named(Commit::last(&self.tables).await)?;
-        Ok(Description { used: last.number > 0, sealed: last.sealed })
+        let last = named(&self.name, Commit::last(&self.tables).await)?;
+        Ok(Description { used: last.number > 0, sealed: last.sealed || self.is_outdated })
     }
 
     async fn last_commit(&self) -> Result<i64> {
-        Ok(self.named(Commit::last(&self.tables).await)?.number)
+        Ok(named(&self.name, Commit::last(&self.tables).await)?.number)
     }
 
     async fn claim(&self, claim: Claim) -> Result<Box<dyn JobDbWriter>> {
-        Ok(Box::new(self.named(Writer::claim(&self.tables, claim).await)?))
+        if self.is_outdated && claim == Claim::Own {
+            return Err(StorageError::Fenced);
+        }
+        Ok(Box::new(named(&self.name, Writer::claim(&self.tables, self.format, claim).await)?))
     }
 
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {
-        self.named(Scan::new(&self.tables, filter).page(after, limit).await)
+        named(&self.name, Scan { tables: &self.tables, format: self.format, filter }.page(after, limit).await)
     }
 
-    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
-        let mut jobs = Vec::with_capacity(ids.len());
-        for ids in distinct(ids).chunks(IDS_PER_QUERY) {
-            jobs.extend(self.select_jobs(ids).await?.into_iter().map(|(job, ..)| job));
+    async fn jobs(&self, jobs: &[JobRef]) -> Result<Vec<Job>> {
+        let mut found = Vec::with_capacity(jobs.len());
+        for jobs in distinct(jobs).chunks(KEYS_PER_QUERY) {
+            found.extend(named(&self.name, self.format.jobs(&self.tables, jobs).await)?);
         }
-        Ok(jobs)
+        Ok(found)
     }
 
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
-        let mut stored = Vec::with_capacity(ids.len());
-        for ids in distinct(ids).chunks(IDS_PER_QUERY) {
-            // Jobs first: one that is there was committed with its history.
-            let jobs = self.select_jobs(ids).await?;
-            let mut histories = self.named(history::select(&self.tables, ids).await)?;
-            for (job, created_at, expire_at) in jobs {
-                let history = histories.remove(&job.id);
-                let history = history.ok_or_else(|| damaged(format_args!("job {} has no transition", job.id)))?;
-                stored.push(StoredJob { job: Arc::new(job), created_at, expire_at, history });
-            }
+        let mut found = Vec::with_capacity(ids.len());
+        for ids in distinct(ids).chunks(KEYS_PER_QUERY) {
+            found.extend(named(&self.name, self.read_histories(ids).await)?);
         }
-        Ok(stored)
+        Ok(found)
     }
 
-    async fn without_transitions(&self) -> Result<Vec<Damage>> {
-        self.named(damage::without_transitions(&self.tables).await)
-    }
-
-    async fn raw_rows(&self, damage: &Damage) -> Result<String> {
-        self.named(damage::raw_rows(&self.tables, &self.name, damage).await)
+    async fn raw_rows(&self, Damage { key, cause }: &Damage) -> Result<String> {
+        let mut rows = named(&self.name, self.format.raw_rows(&self.tables, key).await)?;
+        if rows.values().all(|rows| *rows == json!([])) {
+            return Err(StorageError::Unavailable(format!("the rows of job {key} are not where they were seen")));
+        }
+        rows.extend([("jobdb".into(), json!(self.name)), ("cause".into(), json!(cause))]);
+        Ok(format!("{:#}\n", Value::Object(rows)))
     }
 }
 
-fn distinct(ids: &[JobId]) -> Vec<JobId> {
-    let mut ids = ids.to_vec();
-    ids.sort_unstable();
-    ids.dedup();
-    ids
+fn distinct<T: Copy + Ord>(items: &[T]) -> Vec<T> {
+    let mut items = items.to_vec();
+    items.sort_unstable();
+    items.dedup();
+    items
 }

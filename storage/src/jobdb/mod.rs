@@ -3,10 +3,12 @@
 mod cluster_lock;
 mod damage;
 mod database;
-mod history;
+mod format;
+mod format_1;
+mod format_2;
 mod mysql;
 mod names;
-mod rows;
+mod place;
 mod scan;
 mod space;
 mod sqlite;
@@ -16,6 +18,7 @@ mod writer;
 pub use self::cluster_lock::ClusterLock;
 pub use self::damage::{Damage, RowKey};
 pub use self::mysql::MysqlServer;
+pub use self::place::{JobRef, Place};
 pub use self::space::Space;
 pub use self::sqlite::SqliteFolder;
 pub use self::traits::{

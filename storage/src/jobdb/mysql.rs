@@ -12,7 +12,7 @@ use crate::sql::mysql::MysqlConnector;
 use crate::sql::pool::Pool;
 use crate::{Result, StorageError};
 
-/// Connections that all of a process's JobDBs on one server share for reading. Each writer has up to two more.
+/// Connections that all of a process's JobDBs on one server share for reading. Each writer has one more.
 const READERS: usize = 6;
 /// The least `max_allowed_packet` that takes the largest job in one piece.
 const SMALLEST_PACKET: usize = centrifuge_schemas::limits::PAYLOAD_BYTES + (1 << 20);

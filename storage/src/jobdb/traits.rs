@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use centrifuge_schemas::{Job, JobId, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
 
-use super::damage::Damage;
+use super::damage::{Damage, RowKey};
+use super::place::{JobRef, Place};
 use crate::Result;
 use crate::StorageError::{Damaged, Invalid, Unavailable};
 
@@ -50,14 +51,11 @@ pub trait JobDb: Send + Sync {
     /// though more follow.
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page>;
 
-    /// Those of the jobs that it has, in any order. `Damaged` if one is; see [`read_around_damage`].
-    async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>>;
+    /// The jobs, in any order. `Damaged` if one is; see [`read_around_damage`].
+    async fn jobs(&self, jobs: &[JobRef]) -> Result<Vec<Job>>;
 
-    /// The same, with their histories. Of a long one, the first and the latest attempts.
+    /// Those of the jobs that it has, with their histories. Of a long one, the first and the latest attempts.
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>>;
-
-    /// The jobs that no scan finds, because a damaged id has parted them from their transitions. It reads every job.
-    async fn without_transitions(&self) -> Result<Vec<Damage>>;
 
     /// A damaged job's rows as they are, in JSON.
     async fn raw_rows(&self, damage: &Damage) -> Result<String>;
@@ -65,10 +63,8 @@ pub trait JobDb: Send + Sync {
 
 #[async_trait]
 pub trait JobDbWriter: Send {
-    /// Writes all of the batch or none, durably, and returns the positions in `batch.jobs` of the jobs that were left
-    /// out, history and all, because the JobDB or an earlier position already had their id.
-    ///
-    /// One exception: of a large batch, the transitions may be written and the jobs not.
+    /// Writes all of the batch or none, durably, and returns the place of each of `batch.jobs`. That is `None` for one
+    /// that was left out, history and all, because the JobDB or an earlier position already had its id.
     ///
     /// After `Unavailable` the outcome is unknown, and the next call must bring the same batch: the writer finds out
     /// what happened and answers as the first call would have. A call returns within bounded time and is not to be
@@ -76,7 +72,7 @@ pub trait JobDbWriter: Send {
     ///
     /// Success proves that the claim held at some time after the *first* call with this batch began. A JobDB that has
     /// been removed gives `Fenced`.
-    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>>;
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<Option<Place>>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,14 +87,15 @@ pub enum Claim {
 pub struct Description {
     /// Whether it has ever been claimed. A JobDB that has not is a spare.
     pub used: bool,
+    /// No Director may claim it, and it is to be drained. One of an older format always is.
     pub sealed: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub jobs: Vec<StoredJob>,
-    /// In the order in which they happened.
-    pub transitions: Vec<(JobId, Transition)>,
+    /// Of jobs that earlier commits wrote, in the order in which they happened.
+    pub transitions: Vec<(JobRef, Transition)>,
     /// Seals the JobDB. This writer can still commit.
     pub seal: bool,
 }
@@ -130,6 +127,7 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobSummary {
     pub id: JobId,
+    pub place: Place,
     pub queue: QueueKey,
     pub idempotency_key: Option<String>,
     pub created_at: Timestamp,
@@ -139,11 +137,17 @@ pub struct JobSummary {
     pub last: Transition,
 }
 
+impl JobSummary {
+    pub fn to_ref(&self) -> JobRef {
+        JobRef { id: self.id, place: self.place }
+    }
+}
+
 /// What `read` finds of `ids`, and the jobs that make it fail, which it finds by bisection.
-pub async fn read_around_damage<'a, T, F: Future<Output = Result<Vec<T>>>>(
+pub async fn read_around_damage<'a, Id: Copy + Into<RowKey>, T, F: Future<Output = Result<Vec<T>>>>(
     db: &dyn JobDb,
-    ids: &'a [JobId],
-    read: impl Fn(&'a [JobId]) -> F,
+    ids: &'a [Id],
+    read: impl Fn(&'a [Id]) -> F,
 ) -> Result<(Vec<T>, Vec<Damage>)> {
     let (mut found, mut damaged, mut parts) = (Vec::new(), Vec::new(), vec![ids]);
     while let Some(part) = parts.pop() {

@@ -3,30 +3,23 @@
 //! Every transaction inserts the next number into `commits`, with the writer's random token. A claim takes
 //! that number first, so the previous owner's next transaction collides. The same collision makes a commit safe to
 //! repeat: it waits for an earlier try that is still open, and the row's token then tells whose commit it was.
-//!
-//! MySQL works on a connection with one core. So a large batch becomes two commits that are written at the same time,
-//! one of its transitions and one of its jobs. The second takes its number only once the first has passed.
 
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use centrifuge_schemas::{JobId, StoredJob, Transition};
-use tokio::sync::watch;
+use centrifuge_schemas::StoredJob;
 
-use super::rows::{JOB_ROW, TRANSITION_ROW, Tables, encode_job, encode_transition};
+use super::format::{Format, Tables};
+use super::place::Place;
 use super::traits::{Batch, Claim, JobDbWriter};
 use crate::sql::pool::FreshnessCheck;
-use crate::sql::session::{Gate, IDS_PER_QUERY, Insert, SqlError, Value, among, damaged};
+use crate::sql::session::{Insert, KEYS_PER_QUERY, SqlError, Value, among, damaged};
 use crate::{Result, StorageError};
 
-/// A transition's `seq` is its commit's number, then this many bits for its position in the commit.
+/// A key that a commit makes is its number, then this many bits for a position in the commit.
 const POSITION_BITS: u32 = 24;
 /// Claims that meet can deadlock, and the database then undoes one of them.
 const CLAIM_TRIES: usize = 3;
-/// With fewer jobs or transitions than this, a second commit costs more than it saves.
-const MIN_ROWS_TO_SPLIT: usize = 500;
-
-type Step = (JobId, Transition);
 
 /// A row of `commits`. Once one is sealed, so are all that follow.
 #[derive(Clone, Copy)]
@@ -56,8 +49,9 @@ impl Commit {
 }
 
 pub(super) struct Writer {
-    /// On connections of its own.
+    /// On a connection of its own.
     tables: Tables,
+    format: &'static dyn Format,
     last: Commit,
     /// The readers' check. It follows each commit, so that a read sees the claim, the seal and all since.
     check: FreshnessCheck,
@@ -69,19 +63,10 @@ struct Plan {
     shape: (usize, usize, bool),
     /// Positions in the batch, in id order.
     kept: Vec<usize>,
-    transitions: Transitions,
-}
-
-/// How a batch's transitions are written.
-#[derive(Clone, Copy, PartialEq)]
-enum Transitions {
-    WithJobs,
-    Ahead,
-    Written,
 }
 
 impl Plan {
-    fn new(batch: &Batch, in_parallel: bool) -> Result<Self> {
+    fn new(batch: &Batch) -> Result<Self> {
         if let Some(empty) = batch.jobs.iter().find(|stored| stored.history.is_empty()) {
             return Err(StorageError::Invalid(format!("job {} cannot be stored without a history", empty.job.id)));
         }
@@ -91,20 +76,8 @@ impl Plan {
         }
         let mut order: Vec<_> = batch.jobs.iter().map(|stored| stored.job.id).zip(0..).collect();
         order.sort_unstable();
-        // A job's transition must not be written ahead of the job.
-        let is_older = |(id, _): &(JobId, _)| order.binary_search_by_key(id, |(id, _)| *id).is_err();
-        let is_large = order.len().min(batch.transitions.len()) >= MIN_ROWS_TO_SPLIT;
-        let ahead = in_parallel && is_large && batch.transitions.iter().all(is_older);
-        let transitions = if ahead { Transitions::Ahead } else { Transitions::WithJobs };
         order.dedup_by_key(|(id, _)| *id);
-        Ok(Self { shape: shape(batch), kept: order.into_iter().map(|(_, position)| position).collect(), transitions })
-    }
-
-    /// The positions that are not kept, in order.
-    fn left_out(&self, batch: &Batch) -> Vec<usize> {
-        let mut is_kept = vec![false; batch.jobs.len()];
-        self.kept.iter().for_each(|position| is_kept[*position] = true);
-        (0..is_kept.len()).filter(|position| !is_kept[*position]).collect()
+        Ok(Self { shape: shape(batch), kept: order.into_iter().map(|(_, position)| position).collect() })
     }
 }
 
@@ -113,7 +86,7 @@ fn shape(batch: &Batch) -> (usize, usize, bool) {
 }
 
 impl Writer {
-    pub async fn claim(shared: &Tables, claim: Claim) -> Result<Self> {
+    pub async fn claim(shared: &Tables, format: &'static dyn Format, claim: Claim) -> Result<Self> {
         let tables = Tables { pool: shared.pool.dedicated(), ..shared.clone() };
         let token = rand::random_range(1..=i64::MAX);
         let (sealed, condition) = match claim {
@@ -137,7 +110,7 @@ impl Writer {
         if last.token != token {
             return Err(StorageError::Fenced);
         }
-        let writer = Self { tables, last, check: shared.pool.freshness_check.clone(), in_doubt: None };
+        let writer = Self { tables, format, last, check: shared.pool.freshness_check.clone(), in_doubt: None };
         writer.tell_readers();
         Ok(writer)
     }
@@ -148,42 +121,21 @@ impl Writer {
         *self.check.lock() = Some(sql);
     }
 
-    async fn write(&mut self, batch: &Batch, plan: &mut Plan) -> Result<()> {
-        if plan.transitions == Transitions::Ahead {
-            let (first, (open, gate)) = (self.last.next(false), watch::channel(false));
-            let second = first.next(batch.seal);
-            let transitions = async {
-                let outcome = self.write_once(first, batch, &mut Vec::new(), &batch.transitions).await;
-                open.send_replace(outcome.is_ok());
-                drop(open);
-                outcome
-            };
-            let jobs = async {
-                let [fence, jobs, histories] = self.rows(second, batch, &plan.kept, &[]);
-                self.tables.pool.insert(&[jobs, histories, fence], Some(Gate(gate))).await
-            };
-            let (jobs, transitions) = tokio::join!(biased; jobs, transitions);
-            transitions?;
-            (self.last, plan.transitions) = (first, Transitions::Written);
-            if !matches!(jobs, Err(SqlError::Duplicate)) {
-                return Ok(jobs.map(|()| self.last = second)?);
-            }
-        }
-        let later = if plan.transitions == Transitions::Written { &[][..] } else { &batch.transitions };
-        let commit = self.last.next(batch.seal);
-        self.write_once(commit, batch, &mut plan.kept, later).await.map(|()| self.last = commit)
-    }
-
     /// Only a try that leaves out exactly the jobs that the JobDB has can succeed. So whichever of several tries
-    /// landed, `kept` describes it.
-    async fn write_once(&self, commit: Commit, batch: &Batch, kept: &mut Vec<usize>, later: &[Step]) -> Result<()> {
+    /// landed, `kept` describes it. Returns the places of those jobs.
+    async fn write(&self, commit: Commit, batch: &Batch, kept: &mut Vec<usize>) -> Result<Vec<Place>> {
         loop {
-            match self.tables.pool.insert(&self.rows(commit, batch, kept, later), None).await {
+            let jobs: Vec<&StoredJob> = kept.iter().map(|position| &batch.jobs[*position]).collect();
+            let first_key = commit.number << POSITION_BITS;
+            let (mut inserts, places) = self.format.encode(&self.tables, first_key, &jobs, &batch.transitions)?;
+            let values = [commit.number, commit.token, commit.sealed.into()].map(Value::Int).into();
+            inserts.insert(0, Insert { table: &self.tables.commits, columns: &["number", "token", "sealed"], values });
+            match self.tables.pool.insert(&inserts).await {
                 Err(SqlError::Duplicate) => {}
-                outcome => return Ok(outcome?),
+                outcome => return Ok(outcome.map(|()| places)?),
             }
             match Commit::select(&self.tables, &format!("WHERE number = {}", commit.number)).await? {
-                Some(taken) if taken.token == commit.token => return Ok(()),
+                Some(taken) if taken.token == commit.token => return Ok(places),
                 Some(_) => return Err(StorageError::Fenced),
                 None => self.drop_duplicates(&batch.jobs, kept).await?,
             }
@@ -192,51 +144,34 @@ impl Writer {
 
     async fn drop_duplicates(&self, jobs: &[StoredJob], kept: &mut Vec<usize>) -> Result<()> {
         let id = |position: &usize| jobs[*position].job.id;
-        let ids: Vec<JobId> = kept.iter().map(id).collect();
         let mut present = HashSet::new();
-        for ids in ids.chunks(IDS_PER_QUERY) {
-            let sql = format!("SELECT id FROM {} WHERE {}", self.tables.jobs, among("id", ids));
+        for positions in kept.chunks(KEYS_PER_QUERY) {
+            let sql = format!("SELECT id FROM {} WHERE {}", self.tables.jobs, among("id", positions.iter().map(id)));
             present.extend(self.tables.pool.select(&sql, |row| row.id(0)).await?);
         }
         if present.is_empty() {
-            return Err(damaged("a transition belongs to a commit that was never made"));
+            return Err(damaged("it belongs to a commit that was never made"));
         }
         kept.retain(|position| !present.contains(&id(position)));
         Ok(())
-    }
-
-    /// The `kept` jobs with their histories, and the `later` transitions. Sorted by key, which lets the database fill
-    /// one page after another.
-    fn rows<'a>(&'a self, commit: Commit, batch: &'a Batch, kept: &[usize], later: &'a [Step]) -> [Insert<'a>; 3] {
-        let stored = || kept.iter().map(|position| &batch.jobs[*position]);
-        let histories = stored().flat_map(|stored| stored.history.iter().map(|step| (&stored.job.id, step)));
-        let later = later.iter().map(|(id, step)| (id, step));
-        let mut steps: Vec<_> = histories.chain(later).zip(commit.number << POSITION_BITS..).collect();
-        steps.sort_by_key(|((id, _), _)| *id);
-
-        let fence = [commit.number, commit.token, commit.sealed.into()].map(Value::Int);
-        let jobs = stored().flat_map(encode_job);
-        let transitions = steps.into_iter().flat_map(|((id, step), seq)| encode_transition(id, seq, step));
-        [
-            Insert { table: &self.tables.commits, columns: &["number", "token", "sealed"], values: fence.into() },
-            Insert { table: &self.tables.jobs, columns: &JOB_ROW, values: jobs.collect() },
-            Insert { table: &self.tables.transitions, columns: &TRANSITION_ROW, values: transitions.collect() },
-        ]
     }
 }
 
 #[async_trait]
 impl JobDbWriter for Writer {
-    async fn commit(&mut self, batch: &Batch) -> Result<Vec<usize>> {
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<Option<Place>>> {
         if self.in_doubt.as_ref().is_some_and(|plan| plan.shape != shape(batch)) {
             return Err(StorageError::Invalid("a commit that failed was followed by a different batch".into()));
         }
-        let mut plan =
-            self.in_doubt.take().map_or_else(|| Plan::new(batch, self.tables.pool.writes_in_parallel()), Ok)?;
-        match self.write(batch, &mut plan).await {
-            Ok(()) => {
+        let mut plan = self.in_doubt.take().map_or_else(|| Plan::new(batch), Ok)?;
+        let commit = self.last.next(batch.seal);
+        match self.write(commit, batch, &mut plan.kept).await {
+            Ok(places) => {
+                self.last = commit;
                 self.tell_readers();
-                Ok(plan.left_out(batch))
+                let mut by_position = vec![None; batch.jobs.len()];
+                plan.kept.into_iter().zip(places).for_each(|(position, place)| by_position[position] = Some(place));
+                Ok(by_position)
             }
             Err(StorageError::Fenced | StorageError::Missing(_)) => Err(StorageError::Fenced),
             Err(error) => {

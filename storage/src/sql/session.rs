@@ -5,16 +5,12 @@ use std::fmt;
 
 use async_trait::async_trait;
 use centrifuge_schemas::JobId;
-use tokio::sync::watch;
 
 use crate::{Result, StorageError};
 
 #[async_trait]
 pub trait Connector: Send + Sync {
     async fn connect(&self) -> SqlResult<Box<dyn Session>>;
-
-    /// Whether two transactions can write at the same time.
-    fn writes_in_parallel(&self) -> bool;
 }
 
 /// One connection. It is in no transaction between calls.
@@ -23,23 +19,12 @@ pub trait Session: Send {
     /// Runs statements, and shows each row of their results to `visit`.
     async fn query(&mut self, sql: &str, visit: Visit<'_>) -> SqlResult<()>;
 
-    /// Inserts everything in one transaction, in order. With a gate, the last insert waits until that opens.
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()>;
+    /// Inserts everything in one transaction, in order.
+    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()>;
 
     /// Whether it is too old for another call.
     fn has_expired(&self) -> bool {
         false
-    }
-}
-
-/// Opens when `true` is sent, and never if the sender is dropped first.
-#[derive(Clone)]
-pub struct Gate(pub watch::Receiver<bool>);
-
-impl Gate {
-    pub async fn pass(mut self) -> SqlResult<()> {
-        let opened = self.0.wait_for(|open| *open).await.map(drop);
-        opened.map_err(|_| StorageError::Unavailable("the commit before this one failed".into()).into())
     }
 }
 
@@ -93,10 +78,6 @@ pub enum Value<'a> {
 impl<'a> Value<'a> {
     pub fn bytes(bytes: &'a [u8]) -> Self {
         Self::Bytes(Cow::Borrowed(bytes))
-    }
-
-    pub fn as_int(&self) -> Option<i64> {
-        if let Self::Int(number) = self { Some(*number) } else { None }
     }
 
     pub fn as_bytes(&self) -> Option<&[u8]> {
@@ -168,11 +149,18 @@ pub fn hex(bytes: &[u8]) -> String {
     literal
 }
 
-/// The most ids in one `IN` list. With many more, MySQL's planner gives up and reads the whole table.
-pub const IDS_PER_QUERY: usize = 4096;
+/// The most keys in one `IN` list. With many more, MySQL's planner gives up and reads the whole table.
+pub const KEYS_PER_QUERY: usize = 4096;
 
 /// The condition that `column` is one of `ids`, of which there must be some.
-pub fn among(column: &str, ids: &[JobId]) -> String {
-    let literals: Vec<_> = ids.iter().map(|id| hex(id.as_bytes())).collect();
-    format!("{column} IN ({})", literals.join(","))
+pub fn among(column: &str, ids: impl IntoIterator<Item = JobId>) -> String {
+    is_one_of(column, ids.into_iter().map(|id| hex(id.as_bytes())))
+}
+
+pub fn among_numbers<'a>(column: &str, numbers: impl IntoIterator<Item = &'a i64>) -> String {
+    is_one_of(column, numbers.into_iter().map(i64::to_string))
+}
+
+fn is_one_of(column: &str, literals: impl Iterator<Item = String>) -> String {
+    format!("{column} IN ({})", literals.collect::<Vec<_>>().join(","))
 }

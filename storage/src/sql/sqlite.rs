@@ -10,7 +10,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::pool::Pool;
-use super::session::{Connector, Gate, Insert, Session, SqlError, SqlResult, Value, Visit, placeholders};
+use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit, placeholders};
 use crate::{Result, StorageError};
 
 /// Each connection is a thread and a page cache. With two, an operator's search does not hold up payloads.
@@ -98,10 +98,6 @@ impl Connector for SqliteFile {
         let connection = self.outcome(self.options().connect().await)?;
         Ok(Box::new(SqliteSession { file: self.clone(), connection }))
     }
-
-    fn writes_in_parallel(&self) -> bool {
-        false
-    }
 }
 
 struct SqliteSession {
@@ -152,10 +148,7 @@ impl Session for SqliteSession {
         }
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
-        if let Some(gate) = gate {
-            gate.pass().await?;
-        }
+    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
         let result = self.transact(inserts).await;
         self.file.outcome(result)
     }

@@ -32,7 +32,16 @@ fn reply(status: u16, started: u64, now: u64) -> Feedback {
 
 fn entry(size: u32) -> Entry {
     let (id, generation) = (JobId::new(Timestamp::ZERO, [0; 16]), Generation(0));
-    Entry { id, generation, attempts: 1, size, created_at: at(0), expire_at: Timestamp::NEVER, waiting_since: at(0) }
+    Entry {
+        id,
+        place: Default::default(),
+        generation,
+        attempts: 1,
+        size,
+        created_at: at(0),
+        expire_at: Timestamp::NEVER,
+        waiting_since: at(0),
+    }
 }
 
 fn turns(groups: &[usize]) -> Turns {

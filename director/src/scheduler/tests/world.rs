@@ -127,7 +127,16 @@ impl World {
         let id = JobId::new(Timestamp::ZERO, (self.jobs.len() as u128).to_be_bytes());
         self.jobs.push(Fate { source, destination, produced: self.seconds(), delivered: None, left: None });
         let (now, generation, expire_at) = (self.now, self.generation, self.now + self.timing.expire_after);
-        Entry { id, generation, attempts: 0, size: self.size, created_at: now, expire_at, waiting_since: now }
+        Entry {
+            id,
+            place: Default::default(),
+            generation,
+            attempts: 0,
+            size: self.size,
+            created_at: now,
+            expire_at,
+            waiting_since: now,
+        }
     }
 
     pub fn produce(&mut self, source: u32, destination: u32, count: usize) {

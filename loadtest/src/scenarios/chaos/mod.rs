@@ -1,5 +1,6 @@
 //! A fleet under steady load and a schedule of faults; the same without faults; and one timed failover.
 
+mod duplicates;
 mod failover;
 mod route;
 mod schedule;
@@ -93,7 +94,7 @@ async fn faults(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     part.note("seed", harness.settings.seed as f64, "");
     part.note("faults", faults, "");
     part.note("duplicates", verdict.duplicates.len() as f64, "");
-    part.note("duplicates per fault", verdict.duplicates.len() as f64 / faults, "");
+    part.judge("duplicates per fault", verdict.duplicates.len() as f64 / faults, "", Target::AtMost(300.0));
     Ok(())
 }
 
@@ -139,10 +140,11 @@ async fn endure(
     let least_jobs = (rate * length.as_secs_f64()) as u64;
     let paced = generator.pace(rate);
     endpoint.wait_delivered(1, secs(60)).await?;
-    let started = Instant::now();
+    let (started, mut applied) = (Instant::now(), Vec::new());
     for event in events {
         let due = Instant::now() + length / events.len() as u32;
         supervisor.apply(*event).await?;
+        applied.push((Instant::now(), *event));
         let waiting = generator.produced() - endpoint.delivered();
         part.say(format!("{:5.1} s  {event:?}; {waiting} jobs are not delivered", started.elapsed().as_secs_f64()));
         supervisor.tend_until(|| Instant::now() >= due).await?;
@@ -166,9 +168,9 @@ async fn endure(
     part.audit_allowing(&verdict, is_undeliverable);
     part.expect_none("skipped on the route", supervisor.tend_during(route.skipped()).await?);
     part.expect_none("stranded in a JobDB", supervisor.tend_during(stranded::count(&mysql_url, &cluster.name)).await??);
-    let repeats = (0..).zip(measure::each_second(&verdict.duplicates, started..Instant::now()));
-    let repeats: Vec<_> = repeats.filter(|(_, count)| *count > 0.0).collect();
-    part.say(format!("duplicates, as (second, count): {repeats:.0?}"));
+    if events.iter().any(|event| event.is_fault()) {
+        duplicates::report(part, &applied, &endpoint.arrivals());
+    }
     part.note("archived", verdict.archived.len() as f64, "");
     part.note("rejected", verdict.rejected.len() as f64, "");
     part.note("processes that ended by themselves, and were restarted", supervisor.own_exits as f64, "");

@@ -1,19 +1,22 @@
 //! Catches a Director inside a MySQL transaction.
 //!
-//! An ordinary commit is one packet, which MySQL finishes whatever becomes of the sender. Only a commit of several
-//! packets can be left open, so large jobs are handed in to cause one.
+//! A small commit is one packet, which MySQL finishes whatever becomes of the sender. Only a commit of several packets
+//! can be left open, so large jobs are handed in to cause one. Their packs go in prepared statements.
 
 use anyhow::Result;
+use rand::distr::{Alphanumeric, SampleString};
+use serde_json::json;
 use sqlx::MySqlConnection;
 
-use crate::{Queue, Replication, Traffic, millis};
+use crate::{Replication, millis};
 
 /// The destination of the large jobs.
 pub const BALLAST: &str = "ballast";
 
-/// Jobs of one queue, so that one Director gets them all. Two fit in a batch, but not in a packet.
+/// Jobs whose packs take MySQL a while to store, because their random bodies hardly shrink.
 pub fn ballast() -> Vec<u8> {
-    Traffic::new(1536 * 1024, |_| Queue::new(BALLAST, BALLAST)).json_lines(0..6)
+    let payload = Alphanumeric.sample_string(&mut rand::rng(), 4 << 20);
+    format!("{}\n", json!({"source": BALLAST, "destination": BALLAST, "payload": payload})).repeat(3).into()
 }
 
 /// A connection to MySQL.
@@ -54,12 +57,12 @@ impl Watch {
         Ok(Self { mysql: replication.connect().await?, replication: replication.clone() })
     }
 
-    /// The first connection that is seen running a large statement.
+    /// The first connection that is seen inserting bound packs.
     pub async fn large_writer(&mut self, too_late: impl Fn() -> bool) -> Result<Option<Writer>> {
         let query = "SELECT id, CAST(SUBSTRING_INDEX(host, ':', -1) AS UNSIGNED) \
-                     FROM information_schema.processlist WHERE LENGTH(info) > 60000 AND INSTR(info, ?)";
+                     FROM information_schema.processlist WHERE command = 'Execute' AND info LIKE 'INSERT%job_packs%'";
         while !too_late() {
-            let row: Option<(u64, u64)> = sqlx::query_as(query).bind(BALLAST).fetch_optional(&mut self.mysql).await?;
+            let row: Option<(u64, u64)> = sqlx::query_as(query).fetch_optional(&mut self.mysql).await?;
             if let Some((id, port)) = row
                 && let Some(client_port) = self.replication.client_port(port.try_into()?)
             {

@@ -2,7 +2,6 @@
 
 mod location;
 mod script;
-mod statement;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +14,8 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
 
-use self::script::{Capabilities, Packet, Script};
-use super::session::{Connector, Gate, Insert, Row, Session, SqlError, SqlResult, Value, Visit, placeholders};
+use self::script::{Packet, Script};
+use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit, placeholders};
 use crate::retry::within;
 use crate::{Result, StorageError};
 
@@ -56,12 +55,8 @@ impl MysqlConnector {
     pub async fn open(&self) -> SqlResult<MysqlSession> {
         let server = format!("MySQL at {}", self.name);
         let connection = await_reply(&server, self.options.connect()).await?;
-        let mut session = MysqlSession {
-            server,
-            connection: Some(connection),
-            capabilities: Capabilities::default(),
-            opened: Instant::now(),
-        };
+        let mut session =
+            MysqlSession { server, connection: Some(connection), packet_bytes: PACKET_BYTES, opened: Instant::now() };
         let settings = format!(
             "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
              sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
@@ -69,17 +64,11 @@ impl MysqlConnector {
              net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
              innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
              SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-             SELECT @@max_allowed_packet, 0 /*!80013 + 1 */"
+             SELECT @@max_allowed_packet"
         );
-        let mut capabilities = Capabilities::default();
-        let mut note = |row: &dyn Row| {
-            let packet_bytes = usize::try_from(row.int(0)?).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
-            // What is in the comment runs from MySQL 8.0.13 on, where `JSON_TABLE` needs no rights.
-            capabilities = Capabilities { packet_bytes, json_table: row.int(1)? == 1 };
-            Ok(())
-        };
-        session.query(&settings, &mut note).await?;
-        session.capabilities = capabilities;
+        let mut allowed = 0;
+        session.query(&settings, &mut |row| row.int(0).map(|bytes| allowed = bytes)).await?;
+        session.packet_bytes = usize::try_from(allowed).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
         Ok(session)
     }
 }
@@ -89,10 +78,6 @@ impl Connector for MysqlConnector {
     async fn connect(&self) -> SqlResult<Box<dyn Session>> {
         Ok(Box::new(self.open().await?))
     }
-
-    fn writes_in_parallel(&self) -> bool {
-        true
-    }
 }
 
 pub struct MysqlSession {
@@ -100,7 +85,7 @@ pub struct MysqlSession {
     server: String,
     /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
     connection: Option<MySqlConnection>,
-    capabilities: Capabilities,
+    packet_bytes: usize,
     opened: Instant,
 }
 
@@ -110,7 +95,9 @@ impl MysqlSession {
         let mut connection = self.connection.take().ok_or_else(closed)?;
         let outcome = match packet {
             Packet::Text(sql) => send_text(&self.server, &mut connection, sql, visit).await,
-            Packet::Bound { table, row } => await_reply(&self.server, send_row(&mut connection, table, row)).await,
+            Packet::Bound { insert, values } => {
+                await_reply(&self.server, send_bound(&mut connection, insert, values)).await
+            }
         };
         if outcome.as_ref().err().is_none_or(SqlError::keeps_connection) {
             self.connection = Some(connection);
@@ -118,23 +105,13 @@ impl MysqlSession {
         outcome
     }
 
-    async fn send_script(&mut self, opening: String, inserts: &[Insert<'_>], closing: String) -> SqlResult<()> {
-        for packet in Script::new(opening, inserts, closing, self.capabilities) {
+    /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
+    async fn transact(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
+        let opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
+        for packet in Script::new(opening, inserts, ending("COMMIT"), self.packet_bytes) {
             self.send(packet, &mut |_| Ok(())).await?;
         }
         Ok(())
-    }
-
-    /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
-    async fn transact(&mut self, mut inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
-        let mut opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
-        if let Some(gate) = gate {
-            let early;
-            (early, inserts) = inserts.split_at(inserts.len().saturating_sub(1));
-            self.send_script(std::mem::take(&mut opening), early, String::new()).await?;
-            gate.pass().await?;
-        }
-        self.send_script(opening, inserts, ending("COMMIT")).await
     }
 }
 
@@ -152,8 +129,8 @@ impl Session for MysqlSession {
         Ok(())
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>], gate: Option<Gate>) -> SqlResult<()> {
-        let outcome = self.transact(inserts, gate).await;
+    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
+        let outcome = self.transact(inserts).await;
         if outcome.is_err()
             && self.connection.is_some()
             && let Err(error) = self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await
@@ -188,9 +165,10 @@ async fn send_text(server: &str, connection: &mut MySqlConnection, sql: String, 
     Ok(())
 }
 
-async fn send_row(connection: &mut MySqlConnection, table: &str, row: &[Value<'_>]) -> sqlx::Result<()> {
-    let sql = format!("INSERT INTO {table} VALUES {}", placeholders(1, row.len()));
-    let query = row.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
+async fn send_bound(connection: &mut MySqlConnection, insert: &Insert<'_>, values: &[Value<'_>]) -> sqlx::Result<()> {
+    let width = insert.columns.len();
+    let sql = format!("INSERT INTO {} VALUES {}", insert.table, placeholders(values.len() / width, width));
+    let query = values.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
         Value::Null => query.bind(None::<i64>),
         Value::Int(number) => query.bind(*number),
         Value::Bytes(bytes) => query.bind(bytes.as_ref()),

@@ -1,30 +1,28 @@
-//! A transaction as few packets of SQL text: usually one, and so one round trip.
+//! A transaction as few packets: usually one of SQL text, and so one round trip.
 //!
-//! Prepared statements of many rows take MySQL no less CPU, and each of them is a round trip.
+//! Packs are binary, and MySQL takes almost as long to read them as hex as it does to store them. So where there are
+//! many bytes in few rows, those go as the parameters of a prepared statement, which is a round trip of its own.
 
 use std::mem::take;
 
-use super::statement::push_statement;
-use crate::sql::session::{Insert, Value};
+use crate::sql::session::{Insert, Value, push_hex};
 
 /// Room in a packet for all but the rows.
 const OVERHEAD: usize = 2048;
 /// MySQL parses a statement whole. With many more rows, it would not stay in the processor's cache.
 const ROWS_PER_STATEMENT: usize = 512;
-
-/// What a server takes.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Capabilities {
-    pub packet_bytes: usize,
-    pub json_table: bool,
-}
+/// Each of these numbers of rows is prepared once on a connection.
+const ROWS_PER_BOUND: [usize; 5] = [256, 64, 16, 4, 1];
+/// With fewer bytes than this, or narrower rows, the round trips cost more than the hex.
+const MIN_BOUND_BYTES: usize = 64 << 10;
+const MIN_BOUND_ROW_BYTES: usize = 1 << 10;
 
 pub(super) enum Packet<'a> {
     Text(String),
-    /// A row that might not fit in a packet as text.
+    /// Whole rows of `insert`.
     Bound {
-        table: &'a str,
-        row: &'a [Value<'a>],
+        insert: &'a Insert<'a>,
+        values: &'a [Value<'a>],
     },
 }
 
@@ -36,34 +34,45 @@ pub(super) struct Script<'a> {
     /// These two are empty once they have been sent.
     opening: String,
     closing: String,
-    server: Capabilities,
+    /// For rows, in a packet.
+    room: usize,
 }
 
 impl<'a> Script<'a> {
-    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, server: Capabilities) -> Self {
-        Self { inserts, sent: 0, opening, closing, server }
+    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, packet_bytes: usize) -> Self {
+        Self { inserts, sent: 0, opening, closing, room: packet_bytes.saturating_sub(OVERHEAD) }
     }
 
-    /// Appends statements with the rows of `insert` that fit. Returns the first that does not.
-    fn push_rows(&mut self, sql: &mut String, insert: &'a Insert<'a>) -> Option<&'a [Value<'a>]> {
-        let width = insert.columns.len();
-        while self.sent < insert.values.len() {
-            let rows = insert.values[self.sent..].chunks(width);
-            let mut longest = sql.len();
-            let fits = |row: &&[Value]| {
-                longest += longest_text(row);
-                longest + OVERHEAD <= self.server.packet_bytes
-            };
-            match rows.clone().take(ROWS_PER_STATEMENT).take_while(fits).count() {
-                0 => return rows.into_iter().next(),
-                count => {
-                    separate(sql);
-                    push_statement(sql, insert, &insert.values[self.sent..][..count * width], self.server.json_table);
-                    self.sent += count * width;
-                }
+    /// The first rows of `values`, if they are better bound than sent as text.
+    fn to_bind(&self, values: &'a [Value<'a>], width: usize) -> Option<&'a [Value<'a>]> {
+        let mut sizes = ROWS_PER_BOUND.into_iter().filter_map(|rows| values.get(..rows * width));
+        let rows = sizes.find(|rows| rows.len() == width || longest_text(rows) <= self.room)?;
+        let least = MIN_BOUND_BYTES.max(rows.len() / width * MIN_BOUND_ROW_BYTES);
+        (bytes(rows) >= least || longest_text(rows) > self.room).then_some(rows)
+    }
+
+    /// Appends a statement with the first rows of `values`, as many as fit. Returns how many values those are.
+    fn push_rows(&self, sql: &mut String, insert: &Insert, values: &[Value]) -> usize {
+        let (width, mut longest) = (insert.columns.len(), sql.len());
+        let fits = |row: &&[Value]| {
+            longest += longest_text(row);
+            longest <= self.room
+        };
+        let count = values.chunks(width).take(ROWS_PER_STATEMENT).take_while(fits).count() * width;
+        for (index, row) in values[..count].chunks(width).enumerate() {
+            if index == 0 {
+                separate(sql);
+                sql.extend(["INSERT INTO ", insert.table, " VALUES "]);
+            } else {
+                sql.push(',');
             }
+            for (column, value) in row.iter().enumerate() {
+                sql.push(if column == 0 { '(' } else { ',' });
+                push_value(sql, value);
+            }
+            sql.push(')');
         }
-        None
+        count
     }
 }
 
@@ -73,13 +82,18 @@ impl<'a> Iterator for Script<'a> {
     fn next(&mut self) -> Option<Packet<'a>> {
         let mut sql = take(&mut self.opening);
         while let Some((insert, rest)) = self.inserts.split_first() {
-            match self.push_rows(&mut sql, insert) {
-                None => (self.inserts, self.sent) = (rest, 0),
-                Some(row) if sql.is_empty() => {
-                    self.sent += row.len();
-                    return Some(Packet::Bound { table: insert.table, row });
+            let values = &insert.values[self.sent..];
+            match self.to_bind(values, insert.columns.len()) {
+                _ if values.is_empty() => (self.inserts, self.sent) = (rest, 0),
+                Some(values) if sql.is_empty() => {
+                    self.sent += values.len();
+                    return Some(Packet::Bound { insert, values });
                 }
                 Some(_) => return Some(Packet::Text(sql)),
+                None => match self.push_rows(&mut sql, insert, values) {
+                    0 => return Some(Packet::Text(sql)),
+                    count => self.sent += count,
+                },
             }
         }
         if !self.closing.is_empty() {
@@ -96,7 +110,19 @@ fn separate(sql: &mut String) {
     }
 }
 
-fn longest_text(row: &[Value]) -> usize {
+fn push_value(sql: &mut String, value: &Value) {
+    match value {
+        Value::Null => sql.push_str("NULL"),
+        Value::Int(number) => sql.push_str(itoa::Buffer::new().format(*number)),
+        Value::Bytes(bytes) => push_hex(sql, bytes),
+    }
+}
+
+fn bytes(values: &[Value]) -> usize {
+    values.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum()
+}
+
+fn longest_text(values: &[Value]) -> usize {
     const LONGEST_NUMBER: usize = 22;
-    row.iter().map(|value| LONGEST_NUMBER + if let Value::Bytes(bytes) = value { 2 * bytes.len() } else { 0 }).sum()
+    values.len() * LONGEST_NUMBER + 2 * bytes(values)
 }

@@ -1,5 +1,5 @@
 use super::location;
-use super::script::{Capabilities, Packet, Script};
+use super::script::{Packet, Script};
 use crate::sql::session::{Insert, Value};
 
 #[test]
@@ -51,34 +51,16 @@ fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
         [Insert { table: "none", columns: &["a"], values: Vec::new() }, Insert { table: "t", columns: &["a"], values }];
     let show = |packet| match packet {
         Packet::Text(sql) => sql,
-        Packet::Bound { table, .. } => format!("bound {table}"),
+        Packet::Bound { insert, values } => format!("bound {} {}", insert.table, values.len()),
     };
-    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), Capabilities { packet_bytes, json_table: true })
-        .map(show)
-        .collect()
+    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), packet_bytes).map(show).collect()
 }
 
 #[test]
 fn a_transaction_that_fits_is_one_packet_with_no_backslash() {
     assert_eq!(
         packets(&[b"it's", b"\\'", b"\xff", b""], 1 << 20),
-        ["BEGIN;INSERT INTO t (a) VALUES (_binary'it''s'),(x'5c27'),(x'ff'),(x'');COMMIT"]
-    );
-}
-
-#[test]
-fn a_column_is_left_out_only_if_every_row_has_null_in_it() {
-    let values = vec![Value::Int(1), Value::Null, Value::Null, Value::Int(2), Value::Null, Value::Int(3)];
-    let inserts = [Insert { table: "t", columns: &["a", "b", "c"], values }];
-    let packets: Vec<_> = Script::new(
-        "BEGIN".into(),
-        &inserts,
-        "COMMIT".into(),
-        Capabilities { packet_bytes: 1 << 20, json_table: true },
-    )
-    .collect();
-    assert!(
-        matches!(&packets[..], [Packet::Text(sql)] if sql == "BEGIN;INSERT INTO t (a,c) VALUES (1,NULL),(2,3);COMMIT")
+        ["BEGIN;INSERT INTO t VALUES (x'69742773'),(x'5c27'),(x'ff'),(x'');COMMIT"]
     );
 }
 
@@ -89,32 +71,16 @@ fn packets_stay_under_the_limit_and_lose_no_row() {
     rows.insert(20, &large);
     let packets = packets(&rows, 4096);
     assert!(packets.iter().all(|packet| packet.len() <= 4096));
-    assert_eq!(packets.iter().filter(|packet| *packet == "bound t").count(), 1);
+    assert_eq!(packets.iter().filter(|packet| *packet == "bound t 1").count(), 1);
     assert_eq!(packets.concat().matches("(x'").count(), 40);
 }
 
 #[test]
-fn many_rows_go_by_column_if_the_server_can_count_them() {
-    let values = (0..50).flat_map(|n| [Value::Int(n - 1), Value::bytes(if n == 0 { b"\\'" } else { b"" })]).collect();
-    let inserts = [Insert { table: "t", columns: &["a", "b"], values }];
-    let sql = |json_table| match Script::new(
-        String::new(),
-        &inserts,
-        String::new(),
-        Capabilities { packet_bytes: 1 << 20, json_table },
-    )
-    .next()
-    {
-        Some(Packet::Text(sql)) => sql,
-        _ => panic!("no text"),
-    };
-    assert!(sql(true).starts_with("INSERT INTO t (a,b) SELECT MID('-1 0 1 2") && !sql(true).contains('\\'));
-    assert!(sql(false).starts_with("INSERT INTO t (a,b) VALUES (-1,x'5c27'),(0,x'')"));
-}
-
-#[test]
-fn packets_by_column_stay_under_the_limit() {
-    let payloads: Vec<Vec<u8>> = (0..5000).map(|n| vec![0xff; n % 40]).collect();
-    let packets = packets(&payloads.iter().map(Vec::as_slice).collect::<Vec<_>>(), 16 << 10);
-    assert!(packets[0].contains("JSON_TABLE") && packets.iter().all(|packet| packet.len() <= 16 << 10));
+fn wide_rows_are_bound_once_there_are_enough_of_them() {
+    let (narrow, wide) = ([0xff; 500], [0xff; 5000]);
+    assert_eq!(packets(&[&narrow[..]; 1000], 4 << 20).len(), 1);
+    assert_eq!(packets(&[&wide[..]; 15], 4 << 20).len(), 1);
+    let packets = packets(&[&wide[..]; 83], 4 << 20);
+    assert_eq!(packets[..3], ["BEGIN", "bound t 64", "bound t 16"]);
+    assert!(packets.len() == 4 && packets[3].matches("(x'").count() == 3 && packets[3].ends_with("COMMIT"));
 }

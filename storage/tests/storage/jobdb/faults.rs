@@ -5,25 +5,22 @@ use std::time::Duration;
 
 use centrifuge_schemas::State;
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, MysqlServer};
+use centrifuge_storage::jobdb::{Batch, Claim, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, MysqlServer, Place};
 use futures_util::future::join_all;
 
 use super::backend::{Backend, mysql, run};
 use super::proxy::{OpenTransaction, Proxy};
-use super::samples::{OLDER, batch, busy_batch, id, of_busy_batch, step, stored};
+use super::samples::{OLDER, advance, batch, busy_batch, id, left_out, of_busy_batch, refs, step, stored};
 use crate::services::{eventually, variable};
 
 /// A JobDB that has job 1. Its writer goes through a proxy, and `db` does not.
 struct Rig {
     db: Arc<dyn JobDb>,
     writer: Box<dyn JobDbWriter>,
+    /// It has a duplicate, so that a settled answer can be told from a repeated write's.
+    doubtful: Batch,
     proxy: Proxy,
     backend: Backend,
-}
-
-/// It has a duplicate, so that a settled answer can be told from a repeated write's.
-fn doubtful() -> Batch {
-    Batch { transitions: vec![(id(2), step(State::Executing, 1))], ..batch([2, 3, 3]) }
 }
 
 impl Rig {
@@ -33,16 +30,18 @@ impl Rig {
         let through_proxy = proxy.server(&backend.cluster).open(db.name()).await.unwrap();
         let mut writer = through_proxy.claim(Claim::Own).await.unwrap();
         writer.commit(&batch([1])).await.unwrap();
-        Self { db, writer, proxy, backend }
+        let doubtful =
+            Batch { jobs: batch([2, 3, 3]).jobs, ..advance(&refs(&*db, [1]).await, step(State::Executing, 1)) };
+        Self { db, writer, doubtful, proxy, backend }
     }
 
     /// Leaves the writer not knowing what became of its commit.
     async fn interrupt(&mut self) -> OpenTransaction {
-        self.interrupt_in(&doubtful(), 0).await
+        self.interrupt_in(&self.doubtful.clone()).await
     }
 
-    async fn interrupt_in(&mut self, batch: &Batch, after_commits: usize) -> OpenTransaction {
-        let intercepted = self.proxy.intercept_commit(after_commits);
+    async fn interrupt_in(&mut self, batch: &Batch) -> OpenTransaction {
+        let intercepted = self.proxy.intercept_commit();
         let outcome = self.writer.commit(batch).await;
         assert!(matches!(outcome, Err(StorageError::Unavailable(_))), "{outcome:?}");
         self.proxy.reopen();
@@ -50,25 +49,24 @@ impl Rig {
     }
 
     async fn assert_written_once(&mut self) {
-        assert_eq!(self.writer.commit(&doubtful()).await, Ok(vec![2]));
+        assert_eq!(left_out(self.writer.commit(&self.doubtful).await), Ok(vec![2]));
         let histories: Vec<_> = stored(&*self.db, 1..=3).await.iter().map(|job| job.history.len()).collect();
-        assert_eq!(histories, [1, 2, 1]);
+        assert_eq!(histories, [2, 1, 1]);
     }
 }
 
 #[tokio::test]
 async fn a_commit_is_one_round_trip_that_only_inserts() {
     let mut rig = Rig::new().await;
+    rig.writer.commit(&batch(2..2000)).await.unwrap();
+    let ended = advance(&refs(&*rig.db, 2..2000).await, step(State::Succeeded, 1));
     rig.proxy.statements();
-    let transitions = (2..2000).map(|number| (id(number), step(State::Succeeded, 1))).collect();
-    for batch in [Batch { transitions, ..batch(2..2000) }, Batch::default()] {
+    for batch in [Batch { jobs: batch(2000..4000).jobs, ..ended }, Batch::default()] {
         rig.writer.commit(&batch).await.unwrap();
         let [sql] = &rig.proxy.statements()[..] else { panic!("more than one round trip") };
         let verbs = ["SET wait_timeout", "BEGIN", "INSERT INTO", "COMMIT"];
         assert!(sql.split(';').all(|statement| verbs.iter().any(|verb| statement.trim().starts_with(verb))));
-        // Many rows go by column, and are selected from no stored table.
-        assert_eq!(sql.contains("SELECT"), !batch.jobs.is_empty());
-        assert!(sql.matches("FROM").count() == sql.matches("FROM JSON_TABLE(").count() && !sql.contains("UPDATE"));
+        assert!(["SELECT", "FROM", "UPDATE"].iter().all(|word| !sql.contains(word)));
     }
 }
 
@@ -81,7 +79,7 @@ async fn a_commit_whose_reply_was_lost_is_not_written_twice() {
         "only the same batch settles"
     );
     rig.assert_written_once().await;
-    assert_eq!(rig.writer.commit(&batch([3, 4])).await, Ok(vec![0]));
+    assert_eq!(left_out(rig.writer.commit(&batch([3, 4])).await), Ok(vec![0]));
 }
 
 #[tokio::test]
@@ -118,37 +116,39 @@ async fn a_claim_gets_past_an_owner_frozen_in_a_transaction() {
     let mut rig = Rig::new().await;
     let _frozen = rig.interrupt().await;
     let mut successor = rig.db.claim(Claim::Own).await.unwrap();
-    assert_eq!(rig.writer.commit(&doubtful()).await, Err(StorageError::Fenced));
-    assert_eq!(successor.commit(&batch([1, 2, 3])).await, Ok(vec![0]));
+    assert_eq!(rig.writer.commit(&rig.doubtful).await, Err(StorageError::Fenced));
+    assert_eq!(left_out(successor.commit(&batch([1, 2, 3])).await), Ok(vec![0]));
 }
 
 #[tokio::test]
-async fn a_busy_batch_is_written_once_whichever_of_its_two_commits_is_in_doubt() {
-    let cases = [(0, true, (600, 0)), (0, false, (0, 0)), (1, true, (600, 600)), (1, false, (600, 0))];
-    join_all(cases.map(async |(commit, lands, written)| {
+async fn a_batch_of_several_packets_is_written_once_whether_or_not_its_commit_landed() {
+    join_all([(true, (600, 600)), (false, (0, 0))].map(async |(lands, written)| {
         let mut rig = Rig::new().await;
         rig.writer.commit(&batch(OLDER)).await.unwrap();
-        let mut open = Some(rig.interrupt_in(&busy_batch(), commit).await);
+        let busy = busy_batch(&*rig.db).await;
+        let mut open = Some(rig.interrupt_in(&busy).await);
         if let Some(open) = open.take_if(|_| lands) {
             open.commit().await;
         }
         assert_eq!(of_busy_batch(&*rig.db).await, written);
-        assert_eq!(rig.writer.commit(&busy_batch()).await, Ok(vec![]));
+        let places = rig.writer.commit(&busy).await.unwrap();
+        assert!(places.into_iter().eq(refs(&*rig.db, 1000..1600).await.iter().map(|job| Some(job.place))));
         assert_eq!(of_busy_batch(&*rig.db).await, (600, 600));
-        assert_eq!(rig.writer.commit(&batch([1, 2])).await, Ok(vec![0]));
+        assert_eq!(left_out(rig.writer.commit(&batch([1, 2])).await), Ok(vec![0]));
     }))
     .await;
 }
 
 #[tokio::test]
-async fn a_takeover_between_the_two_commits_of_a_busy_batch_keeps_its_jobs_out() {
+async fn a_takeover_inside_a_batch_of_several_packets_keeps_all_of_it_out() {
     let mut rig = Rig::new().await;
     rig.writer.commit(&batch(OLDER)).await.unwrap();
-    let _frozen = rig.interrupt_in(&busy_batch(), 1).await;
+    let busy = busy_batch(&*rig.db).await;
+    let _frozen = rig.interrupt_in(&busy).await;
     let mut successor = rig.db.claim(Claim::Own).await.unwrap();
-    assert_eq!(rig.writer.commit(&busy_batch()).await, Err(StorageError::Fenced));
-    assert_eq!(successor.commit(&batch(1000..1600)).await, Ok(vec![]));
-    assert_eq!(of_busy_batch(&*rig.db).await, (600, 600));
+    assert_eq!(rig.writer.commit(&busy).await, Err(StorageError::Fenced));
+    assert_eq!(left_out(successor.commit(&batch(1000..1600)).await), Ok(vec![]));
+    assert_eq!(of_busy_batch(&*rig.db).await, (0, 600));
 }
 
 #[tokio::test]
@@ -166,12 +166,12 @@ async fn removal_gets_past_a_frozen_owner_and_gives_up_on_a_stranger() {
 
 #[tokio::test]
 async fn closed_connections_go_unnoticed_and_none_is_left() {
-    let Rig { db, mut writer, proxy, backend } = Rig::new().await;
+    let Rig { db, mut writer, proxy, backend, .. } = Rig::new().await;
     let reader = proxy.server(&backend.cluster).open(db.name()).await.unwrap();
     eventually("the writer and the reader have one connection each", async || proxy.connections() == 2).await;
     proxy.cut();
     eventually("the connections are closed", async || proxy.connections() == 0).await;
-    assert_eq!(writer.commit(&batch([1, 2])).await, Ok(vec![0]));
+    assert_eq!(left_out(writer.commit(&batch([1, 2])).await), Ok(vec![0]));
     assert_eq!(stored(&*reader, [2]).await.len(), 1);
     drop((writer, reader));
     eventually("no connection is left", async || proxy.connections() == 0).await;
@@ -201,7 +201,8 @@ async fn a_server_that_lacks_the_claim_or_a_later_commit_is_not_read_from() {
         }
         assert_eq!(db.scan(&Filter::default(), None, 10).await.unwrap().jobs.len(), commits);
         backend.tamper(db.name(), &format!("DELETE FROM commits WHERE number > {commits}")).await;
-        for error in [db.scan(&Filter::default(), None, 10).await.err(), db.jobs(&[id(1)]).await.err()] {
+        let job = JobRef { id: id(1), place: Place::default() };
+        for error in [db.scan(&Filter::default(), None, 10).await.err(), db.jobs(&[job]).await.err()] {
             assert!(matches!(&error, Some(StorageError::Unavailable(text)) if text.contains("lacks")), "{error:?}");
         }
     }
@@ -225,7 +226,8 @@ async fn a_stalled_server_is_unavailable() {
     run(&mut admin, format!("LOCK TABLES `{}`.commits WRITE", rig.db.name())).await;
     // The clock jumps whenever the test waits, so the client's limit is reached before the server's.
     tokio::time::pause();
-    let errors = [server.list().await.err(), rig.db.describe().await.err(), rig.writer.commit(&doubtful()).await.err()];
+    let errors =
+        [server.list().await.err(), rig.db.describe().await.err(), rig.writer.commit(&rig.doubtful).await.err()];
     tokio::time::resume();
     run(&mut admin, "UNLOCK TABLES".into()).await;
     for error in errors {

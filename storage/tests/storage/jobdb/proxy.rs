@@ -23,7 +23,6 @@ struct Shared {
     down: bool,
     cut: CancellationToken,
     interception: Option<oneshot::Sender<OpenTransaction>>,
-    commits_to_pass: usize,
 }
 
 pub struct Proxy {
@@ -86,11 +85,10 @@ impl Proxy {
         std::mem::take(&mut self.shared.lock().cut).cancel();
     }
 
-    /// Lets this many commits pass, then holds back the next `COMMIT`, hangs up on its client, and refuses connections until `reopen`.
-    pub fn intercept_commit(&self, after: usize) -> oneshot::Receiver<OpenTransaction> {
+    /// Holds back the next `COMMIT`, hangs up on its client, and refuses connections until `reopen`.
+    pub fn intercept_commit(&self) -> oneshot::Receiver<OpenTransaction> {
         let (sender, receiver) = oneshot::channel();
-        let mut shared = self.shared.lock();
-        (shared.interception, shared.commits_to_pass) = (Some(sender), after);
+        self.shared.lock().interception = Some(sender);
         receiver
     }
 
@@ -123,13 +121,11 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, shared: &Mutex<Shar
             let packet = packet(&mut from_client).await?;
             if packet[3] == 0 && packet[4] == QUERY {
                 let (sql, mut shared) = (String::from_utf8_lossy(&packet[5..]).into_owned(), shared.lock());
-                if let Some((body, _)) = sql.split_once(";COMMIT") {
-                    if shared.commits_to_pass > 0 {
-                        shared.commits_to_pass -= 1;
-                    } else if let Some(interception) = shared.interception.take() {
-                        shared.down = true;
-                        return io::Result::Ok((body.to_owned(), interception));
-                    }
+                if let Some((body, _)) = sql.split_once("COMMIT")
+                    && let Some(interception) = shared.interception.take()
+                {
+                    shared.down = true;
+                    return io::Result::Ok((body.trim_end_matches(';').to_owned(), interception));
                 }
                 shared.statements.push(sql);
             }
@@ -141,7 +137,9 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, shared: &Mutex<Shar
         closed = tokio::io::copy(&mut from_server, &mut to_client) => return closed.map(drop),
     };
     let mut transaction = OpenTransaction(server);
-    transaction.query(&body).await?;
+    if !body.is_empty() {
+        transaction.query(&body).await?;
+    }
     interception.send(transaction).map_err(|_| io::ErrorKind::BrokenPipe.into())
 }
 

@@ -1,5 +1,6 @@
 //! Jobs and batches for the tests.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,10 @@ use centrifuge_schemas::{
     Destination, Encoding, Job, JobId, Origin, Overrides, QueueKey, Reason, State, StoredJob, Timestamp, TraceContext,
     Transition,
 };
-use centrifuge_storage::jobdb::{Batch, JobDb};
+use centrifuge_storage::Result;
+use centrifuge_storage::jobdb::{Batch, Filter, JobDb, JobRef, Place};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
 pub fn id(number: u32) -> JobId {
     let mut bytes = [0; 20];
@@ -38,9 +42,35 @@ pub fn batch(numbers: impl IntoIterator<Item = u32>) -> Batch {
     Batch { jobs: numbers.into_iter().map(|number| job(number, |_| ())).collect(), ..Batch::default() }
 }
 
-/// What a busy Director writes: jobs 1000 to 1599, and a transition for each of the jobs `OLDER`.
-pub fn busy_batch() -> Batch {
-    Batch { transitions: OLDER.map(|number| (id(number), step(State::Executing, 1))).collect(), ..batch(1000..1600) }
+/// The positions of the jobs that a commit left out.
+pub fn left_out(committed: Result<Vec<Option<Place>>>) -> Result<Vec<usize>> {
+    Ok((0..).zip(committed?).filter(|(_, place)| place.is_none()).map(|(position, _)| position).collect())
+}
+
+/// These jobs of the JobDB, as a scan tells of them.
+pub async fn refs(db: &dyn JobDb, numbers: impl IntoIterator<Item = u32>) -> Vec<JobRef> {
+    let page = db.scan(&Filter::default(), None, usize::MAX).await.unwrap();
+    let found: HashMap<_, _> = page.jobs.iter().map(|job| (job.id, job.to_ref())).collect();
+    numbers.into_iter().map(|number| found[&id(number)]).collect()
+}
+
+/// A batch that gives each of these jobs the transition.
+pub fn advance(jobs: &[JobRef], step: Transition) -> Batch {
+    Batch { transitions: jobs.iter().map(|job| (*job, step.clone())).collect(), ..Batch::default() }
+}
+
+/// What a busy Director writes: jobs 1000 to 1599, whose packs are sent to MySQL apart from the text, and a transition
+/// for each of the jobs `OLDER`.
+pub async fn busy_batch(db: &dyn JobDb) -> Batch {
+    let jobs = (1000..1600).map(|number| job(number, |job| job.payload = noise(number, 500))).collect();
+    Batch { jobs, ..advance(&refs(db, OLDER).await, step(State::Executing, 1)) }
+}
+
+/// Bytes that do not shrink.
+pub fn noise(seed: u32, length: usize) -> Bytes {
+    let mut bytes = vec![0; length];
+    SmallRng::seed_from_u64(seed.into()).fill_bytes(&mut bytes);
+    bytes.into()
 }
 
 pub const OLDER: Range<u32> = 100..700;

@@ -1,18 +1,19 @@
 //! Scans, against the same filter applied in memory.
 
 use centrifuge_schemas::{Destination, Selector, State, StoredJob, Tally};
-use centrifuge_storage::jobdb::{Batch, Filter, JobDb, JobSummary};
+use centrifuge_storage::jobdb::{Batch, Filter, JobDb, JobSummary, Place};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::backend::Backend;
-use super::samples::{batch, id, job, step, stored};
+use super::samples::{advance, batch, id, job, refs, step, stored};
 
 super::suite!(
     every_filter_finds_exactly_its_jobs,
     a_long_history_counts_by_its_last_step,
     a_long_history_is_read_by_its_ends,
+    a_history_of_many_commits_is_read_by_its_ends,
     an_empty_jobdb_has_one_page
 );
 
@@ -31,9 +32,9 @@ async fn scan_all(db: &dyn JobDb, filter: &Filter, limit: usize) -> (Vec<JobSumm
     }
 }
 
-fn expected(jobs: &[StoredJob], filter: &Filter) -> (Vec<JobSummary>, Tally) {
+fn expected(jobs: &[StoredJob], places: &[Option<Place>], filter: &Filter) -> (Vec<JobSummary>, Tally) {
     let (mut found, mut finished) = (Vec::new(), Tally::default());
-    for stored @ StoredJob { job, created_at, expire_at, .. } in jobs {
+    for (stored @ StoredJob { job, created_at, expire_at, .. }, place) in jobs.iter().zip(places) {
         let last = stored.last().unwrap().clone();
         if !filter.selector.matches(&job.queue) || filter.idempotency_key.as_ref().is_some_and(|key| *key != job.key())
         {
@@ -44,7 +45,16 @@ fn expected(jobs: &[StoredJob], filter: &Filter) -> (Vec<JobSummary>, Tally) {
         } else if filter.state.is_none_or(|state| state == last.state) {
             let (queue, idempotency_key) = (job.queue.clone(), job.idempotency_key.clone());
             let (id, size, created_at, expire_at) = (job.id, job.size(), *created_at, *expire_at);
-            found.push(JobSummary { id, queue, idempotency_key, created_at, expire_at, size, last });
+            found.push(JobSummary {
+                id,
+                place: place.unwrap(),
+                queue,
+                idempotency_key,
+                created_at,
+                expire_at,
+                size,
+                last,
+            });
         }
     }
     if filter.newest_first {
@@ -75,7 +85,7 @@ fn population() -> Vec<StoredJob> {
 
 async fn every_filter_finds_exactly_its_jobs(backend: &Backend) {
     let ((db, mut writer), jobs) = (backend.owned().await, population());
-    writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
+    let places = writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
     let of = |source: &str, destination: Option<&str>| Filter {
         selector: Selector { source: Some(source.into()), destination: destination.map(Into::into) },
         ..Filter::default()
@@ -94,7 +104,7 @@ async fn every_filter_finds_exactly_its_jobs(backend: &Backend) {
     for filter in filters {
         for (newest_first, limit) in [(false, 150), (true, 400), (false, usize::MAX)] {
             let filter = Filter { newest_first, ..filter.clone() };
-            let expected = expected(&jobs, &filter);
+            let expected = expected(&jobs, &places, &filter);
             assert!(!expected.0.is_empty());
             assert!(scan_all(&*db, &filter, limit).await == expected, "{filter:?} in pages of {limit}");
         }
@@ -107,10 +117,10 @@ async fn a_long_history_counts_by_its_last_step(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     let mut jobs = batch(1..=3).jobs;
     jobs[1].history.extend((1..=40_000).map(|attempt| step(State::AwaitingRetry, attempt)));
-    writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
+    let places = writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await.unwrap();
     for newest_first in [false, true] {
         let filter = Filter { live_only: true, newest_first, ..Filter::default() };
-        assert_eq!(scan_all(&*db, &filter, 1).await, expected(&jobs, &filter));
+        assert_eq!(scan_all(&*db, &filter, 1).await, expected(&jobs, &places, &filter));
     }
 }
 
@@ -128,6 +138,27 @@ async fn a_long_history_is_read_by_its_ends(backend: &Backend) {
     writer.commit(&Batch { jobs, ..Batch::default() }).await.unwrap();
     let kept = with_attempts([100, 101, 9000, 300].map(|attempts| (1..=10).chain(attempts - 89..=attempts).collect()));
     assert!(stored(&*db, 1..=4).await == kept);
+}
+
+/// Its neighbours share its packs, and have histories of their own.
+async fn a_history_of_many_commits_is_read_by_its_ends(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    writer.commit(&batch(1..=3)).await.unwrap();
+    let jobs = refs(&*db, 1..=3).await;
+    let steps = |attempt| [step(State::Executing, attempt), step(State::AwaitingRetry, attempt)];
+    for step in (1..=120).flat_map(steps) {
+        let attempted = if (50..52).contains(&step.attempt) { &jobs[..2] } else { &jobs[..1] };
+        writer.commit(&advance(attempted, step)).await.unwrap();
+    }
+    let mut expected = batch(1..=3).jobs;
+    expected[0].history.extend((1..=10).chain(31..=120).flat_map(steps));
+    expected[1].history.extend((50..52).flat_map(steps));
+    assert!(stored(&*db, 1..=3).await == expected);
+    for (number, job) in (1..).zip(&expected) {
+        assert_eq!(stored(&*db, [number]).await[0], *job);
+    }
+    let found = scan_all(&*db, &Filter::default(), 10).await.0;
+    assert!(found.iter().map(|job| Some(&job.last)).eq(expected.iter().map(StoredJob::last)));
 }
 
 async fn an_empty_jobdb_has_one_page(backend: &Backend) {

@@ -1,7 +1,6 @@
 //! Commits, duplicates and fencing.
 
-use bytes::Bytes;
-use centrifuge_schemas::{State, Timestamp, limits};
+use centrifuge_schemas::{State, Timestamp, Transition, limits};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::{Batch, Claim, Description};
 use rand::rngs::SmallRng;
@@ -9,7 +8,9 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::backend::Backend;
-use super::samples::{OLDER, batch, busy_batch, full_job, id, job, of_busy_batch, step, stored};
+use super::samples::{
+    OLDER, advance, batch, busy_batch, full_job, job, left_out, noise, of_busy_batch, refs, step, stored,
+};
 
 super::suite!(
     every_field_comes_back,
@@ -17,6 +18,7 @@ super::suite!(
     many_rows_come_back_whatever_their_columns_hold,
     history_keeps_its_order_across_commits_and_owners,
     duplicates_are_left_out,
+    a_commit_gives_the_places_that_a_scan_does,
     a_busy_batch_is_whole_with_or_without_duplicates,
     a_busy_batch_is_fenced_like_any_other,
     a_batch_larger_than_a_packet_is_whole,
@@ -29,9 +31,9 @@ super::suite!(
 async fn every_field_comes_back(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     let jobs = vec![full_job(), job(2, |_| ())];
-    assert_eq!(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await, Ok(vec![]));
+    assert_eq!(left_out(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await), Ok(vec![]));
     assert_eq!(stored(&*db, [2, 1, 3, 1]).await, jobs);
-    assert_eq!(db.jobs(&[id(1), id(3)]).await.unwrap(), [(*jobs[0].job).clone()]);
+    assert_eq!(db.jobs(&refs(&*db, [1]).await).await.unwrap(), [(*jobs[0].job).clone()]);
     assert_eq!(db.jobs(&[]).await.unwrap(), []);
 }
 
@@ -51,7 +53,6 @@ async fn bytes_stay_data(backend: &Backend) {
     assert_eq!(stored(&*db, 0..60).await, jobs);
 }
 
-/// MySQL gets these by column, in a form that depends on all of the column's values.
 async fn many_rows_come_back_whatever_their_columns_hold(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     let pieces = ["a", " ", "'", "\\", "\u{1}", "\0", "é🛒", "');--", "\r\n\x1a", "NULL"];
@@ -77,7 +78,7 @@ async fn many_rows_come_back_whatever_their_columns_hold(backend: &Backend) {
             stored
         };
         let jobs: Vec<_> = numbers.clone().map(random_job).collect();
-        assert_eq!(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await, Ok(vec![]));
+        assert_eq!(left_out(writer.commit(&Batch { jobs: jobs.clone(), ..Batch::default() }).await), Ok(vec![]));
         assert!(stored(&*db, numbers).await == jobs, "round {round}");
     }
 }
@@ -86,11 +87,15 @@ async fn history_keeps_its_order_across_commits_and_owners(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     // Times go backwards, so only the order of writing can give the order of the history.
     let steps: Vec<_> = (1..=6).rev().map(|attempt| step(State::Executing, attempt)).collect();
-    let of_both = |steps: &[_]| steps.iter().flat_map(|step| [2, 1].map(|n| (id(n), Clone::clone(step)))).collect();
-    writer.commit(&Batch { transitions: of_both(&steps[..3]), ..batch([2, 1]) }).await.unwrap();
-    writer.commit(&Batch { transitions: of_both(&steps[3..4]), ..batch([]) }).await.unwrap();
-    let mut heir = db.claim(Claim::Own).await.unwrap();
-    heir.commit(&Batch { transitions: of_both(&steps[4..]), ..batch([]) }).await.unwrap();
+    writer.commit(&batch([2, 1])).await.unwrap();
+    let both = refs(&*db, [2, 1]).await;
+    let of_both = |steps: &[Transition]| Batch {
+        transitions: steps.iter().flat_map(|step| advance(&both, step.clone()).transitions).collect(),
+        ..Batch::default()
+    };
+    writer.commit(&of_both(&steps[..3])).await.unwrap();
+    writer.commit(&of_both(&steps[3..4])).await.unwrap();
+    db.claim(Claim::Own).await.unwrap().commit(&of_both(&steps[4..])).await.unwrap();
     let expected = [&[step(State::AwaitingScheduling, 0)], &steps[..]].concat();
     let histories: Vec<_> = stored(&*db, [1, 2]).await.into_iter().map(|job| job.history).collect();
     assert_eq!(histories, [expected.clone(), expected]);
@@ -100,10 +105,10 @@ async fn a_busy_batch_is_whole_with_or_without_duplicates(backend: &Backend) {
     for duplicates in [vec![], vec![7, 599]] {
         let (db, mut writer) = backend.owned().await;
         writer.commit(&batch(OLDER.chain(duplicates.iter().map(|position| 1000 + *position as u32)))).await.unwrap();
-        assert_eq!(writer.commit(&Batch { seal: true, ..busy_batch() }).await, Ok(duplicates));
+        assert_eq!(left_out(writer.commit(&Batch { seal: true, ..busy_batch(&*db).await }).await), Ok(duplicates));
         assert_eq!(of_busy_batch(&*db).await, (600, 600));
         assert_eq!(db.describe().await, Ok(Description { used: true, sealed: true }));
-        assert_eq!(writer.commit(&Batch::default()).await, Ok(vec![]));
+        assert_eq!(left_out(writer.commit(&Batch::default()).await), Ok(vec![]));
     }
 }
 
@@ -111,34 +116,49 @@ async fn a_busy_batch_is_fenced_like_any_other(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     writer.commit(&batch(OLDER)).await.unwrap();
     let mut heir = db.claim(Claim::Own).await.unwrap();
-    assert_eq!(writer.commit(&busy_batch()).await, Err(StorageError::Fenced));
+    assert_eq!(writer.commit(&busy_batch(&*db).await).await, Err(StorageError::Fenced));
     assert_eq!(of_busy_batch(&*db).await, (0, 0));
-    assert_eq!(heir.commit(&busy_batch()).await, Ok(vec![]));
+    assert_eq!(left_out(heir.commit(&busy_batch(&*db).await).await), Ok(vec![]));
 }
 
 async fn duplicates_are_left_out(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     writer.commit(&batch([1, 0x80ff])).await.unwrap();
-    let mut again = Batch { transitions: vec![(id(1), step(State::Executing, 1))], ..batch([0x80ff, 3, 1, 3, 4]) };
+    let mut again = advance(&refs(&*db, [1]).await, step(State::Executing, 1));
+    again.jobs = batch([0x80ff, 3, 1, 3, 4]).jobs;
     again.jobs[3] = job(3, |job| job.payload = "the later twin".into());
-    assert_eq!(writer.commit(&again).await, Ok(vec![0, 2, 3]));
+    assert_eq!(left_out(writer.commit(&again).await), Ok(vec![0, 2, 3]));
 
     let mut expected = batch([1, 3, 4, 0x80ff]).jobs;
     expected[0].history.push(step(State::Executing, 1));
     assert_eq!(stored(&*db, [1, 3, 4, 0x80ff]).await, expected);
-    assert_eq!(writer.commit(&batch(0..5000)).await, Ok(vec![1, 3, 4]));
+    assert_eq!(left_out(writer.commit(&batch(0..5000)).await), Ok(vec![1, 3, 4]));
     assert_eq!(stored(&*db, 0..5000).await.len(), 5000);
+}
+
+async fn a_commit_gives_the_places_that_a_scan_does(backend: &Backend) {
+    let (db, mut writer) = backend.owned().await;
+    let numbers = (0..100).rev();
+    let make = |number: u32| {
+        job(number, |job| (job.queue.source, job.payload) = ((number % 7).to_string().into(), noise(number, 900)))
+    };
+    let places = writer.commit(&Batch { jobs: numbers.clone().map(make).collect(), ..Batch::default() }).await.unwrap();
+    let jobs = refs(&*db, numbers).await;
+    assert_eq!(places, jobs.iter().map(|job| Some(job.place)).collect::<Vec<_>>());
+    let mut read = db.jobs(&jobs).await.unwrap();
+    read.sort_by_key(|job| job.id);
+    assert!(read.iter().zip(0..).all(|(job, number)| *job == *make(number).job) && read.len() == 100);
 }
 
 async fn a_batch_larger_than_a_packet_is_whole(backend: &Backend) {
     let (db, mut writer) = backend.owned().await;
     writer.commit(&batch([40])).await.unwrap();
     // 72 MiB, above MySQL's default of 64. The duplicate at its end undoes all that was sent before.
-    let (binary, text) = (Bytes::from(vec![0xff; limits::PAYLOAD_BYTES]), Bytes::from(vec![b'a'; 1 << 20]));
-    let payload = |number| if number % 5 == 0 { binary.clone() } else { text.clone() };
+    let (largest, large) = (noise(1, limits::PAYLOAD_BYTES), noise(2, 1 << 20));
+    let payload = |number| if number % 5 == 0 { largest.clone() } else { large.clone() };
     let mut jobs: Vec<_> = (1..=27).map(|number| job(number, |job| job.payload = payload(number))).collect();
     let large = Batch { jobs: [&jobs[..], &batch([40]).jobs].concat(), ..Batch::default() };
-    assert_eq!(writer.commit(&large).await, Ok(vec![27]));
+    assert_eq!(left_out(writer.commit(&large).await), Ok(vec![27]));
     jobs.extend(batch([40]).jobs);
     assert!(stored(&*db, 0..=40).await == jobs);
 }
@@ -149,7 +169,7 @@ async fn a_claim_fences_the_former_owner(backend: &Backend) {
     let mut heir = backend.server.open(db.name()).await.unwrap().claim(Claim::Own).await.unwrap();
     for refused in [batch([2]), batch([]), batch([1])] {
         assert_eq!(previous.commit(&refused).await, Err(StorageError::Fenced));
-        assert_eq!(heir.commit(&batch([])).await, Ok(vec![]));
+        assert_eq!(left_out(heir.commit(&batch([])).await), Ok(vec![]));
     }
     assert_eq!(stored(&*db, [1, 2]).await, batch([1]).jobs);
 }
@@ -186,7 +206,7 @@ async fn a_seal_keeps_directors_out(backend: &Backend) {
 
     let mut drainer = db.claim(Claim::Seal).await.unwrap();
     assert_eq!(owner.commit(&batch([])).await, Err(StorageError::Fenced));
-    drainer.commit(&Batch { transitions: vec![(id(1), step(State::Moved, 0))], ..batch([]) }).await.unwrap();
+    drainer.commit(&advance(&refs(&*db, [1]).await, step(State::Moved, 0))).await.unwrap();
 
     let spare = backend.spare().await;
     spare.claim(Claim::Seal).await.unwrap();
@@ -198,5 +218,5 @@ async fn a_job_without_history_is_refused(backend: &Backend) {
     let mut bare = batch([1]);
     bare.jobs[0].history.clear();
     assert!(matches!(writer.commit(&bare).await, Err(StorageError::Invalid(_))));
-    assert_eq!(writer.commit(&batch([1])).await, Ok(vec![]));
+    assert_eq!(left_out(writer.commit(&batch([1])).await), Ok(vec![]));
 }

@@ -1,0 +1,104 @@
+//! The table `job_packs`: whole jobs, a few to a row.
+//!
+//! A backlog of many queues is read back in no order, so a read may want one job of each pack. A pack therefore fits
+//! in half of a database's page, which is read whole anyway, and only the jobs that are wanted are decoded.
+
+use std::collections::HashMap;
+
+use centrifuge_schemas::wire::proto;
+use centrifuge_schemas::{Job, JobId, StoredJob};
+use prost::Message;
+
+use super::pack;
+use crate::Result;
+use crate::jobdb::format::Tables;
+use crate::jobdb::place::{JobRef, Place};
+use crate::sql::session::{Insert, Row, Value, among_numbers, damaged};
+
+pub const ROW: [&str; 2] = ["number", "pack"];
+/// A job's place is its pack's number times this, plus its position in the pack.
+const PLACES_PER_PACK: i64 = 16;
+/// The last place stays empty, so that a block's set of places is never a negative number.
+const MAX_JOBS: i64 = PLACES_PER_PACK - 1;
+/// Before compression. A larger job has a pack to itself.
+const MAX_BYTES: usize = 7 << 10;
+/// Packs that one query goes through in the search for a job.
+const PACKS_PER_SEARCH: usize = 4096;
+
+pub fn number(place: Place) -> i64 {
+    place.0.div_euclid(PLACES_PER_PACK)
+}
+
+/// Returns the jobs' places too. A queue's jobs are put side by side: they are alike, and are read back together.
+pub fn encode<'a>(table: &'a str, first_number: i64, jobs: &[&StoredJob]) -> Result<(Insert<'a>, Vec<Place>)> {
+    let mut order: Vec<(usize, &Job)> = jobs.iter().map(|stored| &*stored.job).enumerate().collect();
+    order.sort_by_key(|(_, job)| &job.queue);
+    let (mut values, mut places) = (Vec::new(), vec![Place::default(); jobs.len()]);
+    let mut records = order.into_iter().map(|(index, job)| (index, proto::Job::from(job))).peekable();
+    let (mut number, mut content) = (first_number, Vec::new());
+    while records.peek().is_some() {
+        content.clear();
+        for position in 0..MAX_JOBS {
+            let fits =
+                |(_, record): &(_, proto::Job)| position == 0 || content.len() + record.encoded_len() < MAX_BYTES;
+            let Some((index, record)) = records.next_if(fits) else { break };
+            record.encode_length_delimited(&mut content).map_err(damaged)?;
+            places[index] = Place(number * PLACES_PER_PACK + position);
+        }
+        values.extend([Value::Int(number), Value::Bytes(pack::compress(&content)?.into())]);
+        number += 1;
+    }
+    Ok((Insert { table, columns: &ROW, values }, places))
+}
+
+/// Each pack is read once, however many of its jobs are wanted.
+pub async fn read(tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>> {
+    let mut wanted = HashMap::<i64, Vec<JobRef>>::new();
+    jobs.iter().for_each(|job| wanted.entry(number(job.place)).or_default().push(*job));
+    let sql = format!("SELECT number, pack FROM {} WHERE {}", tables.packs, among_numbers("number", wanted.keys()));
+    let decode = |row: &dyn Row| {
+        let content = pack::decompress(row.bytes(1)?)?;
+        let job = |job: &JobRef| match Job::try_from(record_at(&content, job.place)?).map_err(damaged)? {
+            found if found.id == job.id => Ok(found),
+            _ => Err(damaged("another job is in its place")),
+        };
+        wanted.get(&row.int(0)?).into_iter().flatten().map(job).collect::<Result<Vec<Job>>>()
+    };
+    let found: Vec<Job> = tables.pool.select(&sql, decode).await?.into_iter().flatten().collect();
+    if found.len() < jobs.len() { Err(damaged("its pack is missing")) } else { Ok(found) }
+}
+
+pub fn record_at(content: &[u8], place: Place) -> Result<proto::Job> {
+    let record = records(content).nth(place.0.rem_euclid(PLACES_PER_PACK) as usize);
+    proto::Job::decode(record.ok_or_else(|| damaged("no job is in its place"))?).map_err(damaged)
+}
+
+/// Goes through every pack, for a job whose row names the wrong place.
+pub async fn search(tables: &Tables, id: JobId) -> Result<Option<proto::Job>> {
+    let mut after = i64::MIN;
+    loop {
+        let table = &tables.packs;
+        let sql =
+            format!("SELECT number, pack FROM {table} WHERE number > {after} ORDER BY number LIMIT {PACKS_PER_SEARCH}");
+        // A damaged pack is set aside for its own jobs.
+        let look = |row: &dyn Row| {
+            let content = pack::decompress(row.bytes(1)?).unwrap_or_default();
+            let mut jobs = records(&content).filter_map(|record| proto::Job::decode(record).ok());
+            Ok((row.int(0)?, jobs.find(|job| job.id == id.as_bytes())))
+        };
+        let packs = tables.pool.select(&sql, look).await?;
+        let Some((last, _)) = packs.last() else { return Ok(None) };
+        after = *last;
+        if let Some(job) = packs.into_iter().find_map(|(_, job)| job) {
+            return Ok(Some(job));
+        }
+    }
+}
+
+/// Each is a protobuf message, after its length.
+fn records(mut content: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = prost::decode_length_delimiter(&mut content).ok()?;
+        content.split_off(..length)
+    })
+}

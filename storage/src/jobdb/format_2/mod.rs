@@ -1,0 +1,104 @@
+//! Format 2: a narrow row for each job, with bodies and transitions in packs. A row costs a database far more than
+//! its bytes do.
+
+mod job_packs;
+mod pack;
+mod raw;
+mod transition_packs;
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use centrifuge_schemas::wire::proto;
+use centrifuge_schemas::{Job, JobId, StoredJob, Transition};
+use prost::Message;
+use serde_json::{Map, json};
+
+use self::transition_packs::Ends;
+use super::damage::{RowKey, raw_row};
+use super::format::{FIRST, Format, LATEST, Metadata, Tables, number};
+use super::place::{JobRef, Place};
+use crate::Result;
+use crate::sql::session::{Insert, Row, Value, damaged};
+
+const JOB_ROW: [&str; 6] = ["id", "source", "destination", "idempotency_key", "place", "summary"];
+/// Each of a job's packs has at least one of its transitions.
+const HISTORY: Ends = Ends { first: FIRST + 1, latest: LATEST };
+
+pub(super) struct Format2;
+
+#[async_trait]
+impl Format for Format2 {
+    fn metadata_columns(&self) -> &'static [&'static str] {
+        &JOB_ROW
+    }
+
+    fn metadata(&self, row: &dyn Row) -> Result<Metadata> {
+        Metadata::new(row, Place(number(row, 4)?), proto::Summary::decode(row.bytes(5)?).map_err(damaged)?)
+    }
+
+    fn encode<'a>(
+        &self,
+        tables: &'a Tables,
+        first_key: i64,
+        jobs: &[&'a StoredJob],
+        transitions: &'a [(JobRef, Transition)],
+    ) -> Result<(Vec<Insert<'a>>, Vec<Place>)> {
+        let (packs, places) = job_packs::encode(&tables.packs, first_key, jobs)?;
+        let placed = || jobs.iter().zip(&places);
+        let values = placed().flat_map(|(stored, place)| job_row(stored, *place)).collect();
+        let rows = Insert { table: &tables.jobs, columns: &JOB_ROW, values };
+
+        let new: Vec<_> =
+            placed().map(|(stored, place)| (JobRef { id: stored.job.id, place: *place }, stored)).collect();
+        let histories = new.iter().flat_map(|(job, stored)| stored.history.iter().map(move |step| (job, step)));
+        let steps = transitions.iter().map(|(job, step)| (job, step)).chain(histories).collect();
+        Ok((vec![rows, packs, transition_packs::encode(&tables.transitions, first_key, steps)?], places))
+    }
+
+    async fn last_transitions(&self, tables: &Tables, jobs: &[JobRef]) -> Result<HashMap<JobId, Result<Transition>>> {
+        let latest = transition_packs::read(tables, jobs, Ends { first: 0, latest: 1 }).await?;
+        Ok(latest.into_iter().filter_map(|(id, mut steps)| Some((id, steps.pop()?))).collect())
+    }
+
+    async fn transitions(&self, tables: &Tables, jobs: &[JobRef]) -> Result<HashMap<JobId, Vec<Result<Transition>>>> {
+        transition_packs::read(tables, jobs, HISTORY).await
+    }
+
+    async fn jobs(&self, tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>> {
+        job_packs::read(tables, jobs).await
+    }
+
+    async fn raw_rows(&self, tables: &Tables, key: &RowKey) -> Result<Map<String, serde_json::Value>> {
+        let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, key.condition("id"));
+        let rows = tables.pool.select(&sql, |row| Ok((raw_row(row, &JOB_ROW)?, Place(row.int(4)?)))).await?;
+        let (mut jobs, mut packs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
+        for (row, place) in rows {
+            jobs.push(row);
+            packs.extend(raw::job(tables, key, place).await?);
+            if let Some(id) = key.id() {
+                steps.extend(raw::transitions(tables, JobRef { id, place }, HISTORY).await?);
+            }
+        }
+        let tables = [("jobs", jobs), ("job_packs", packs), ("job_state_transitions", steps)];
+        Ok(tables.into_iter().map(|(table, rows)| (table.to_owned(), json!(rows))).collect())
+    }
+}
+
+fn job_row(stored: &StoredJob, place: Place) -> [Value<'_>; JOB_ROW.len()] {
+    let job = &*stored.job;
+    let summary = proto::Summary {
+        named: job.queue.destination.is_named(),
+        created_at: stored.created_at.as_micros(),
+        expire_at: stored.expire_at.as_micros(),
+        size: job.size(),
+    };
+    [
+        Value::bytes(job.id.as_bytes()),
+        Value::bytes(job.queue.source.as_bytes()),
+        Value::bytes(job.queue.destination.name().as_bytes()),
+        job.idempotency_key.as_ref().map_or(Value::Null, |key| Value::bytes(key.as_bytes())),
+        Value::Int(place.0),
+        Value::Bytes(summary.encode_to_vec().into()),
+    ]
+}
