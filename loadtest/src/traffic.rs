@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::event;
+
 /// Where a job goes. Names are written into JSON as they are, so they must need no escaping.
 #[derive(Clone, Debug)]
 pub struct Queue {
@@ -26,11 +28,21 @@ pub enum Form {
     Raw,
 }
 
-/// Job `n` has the body `{"n":N,"s":"SOURCE","p":"…"}`, padded to `size` bytes with text that depends on `n`.
+/// What follows a job's number and source in its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// `"p":"…"`, with random text up to the traffic's size.
+    Random,
+    /// The members of an order event. Such bodies have about 500 bytes, whatever the traffic's size.
+    Event,
+}
+
+/// Job `n` has the body `{"n":N,"s":"SOURCE",…}`, with a [`Content`] that depends on `n`.
 #[derive(Clone)]
 pub struct Traffic {
     size: usize,
     form: Form,
+    content: Content,
     queue_of: Arc<dyn Fn(u64) -> Queue + Send + Sync>,
 }
 
@@ -47,7 +59,7 @@ pub(crate) fn scramble(number: u64) -> u64 {
 
 impl Traffic {
     pub fn new(size: usize, queue_of: impl Fn(u64) -> Queue + Send + Sync + 'static) -> Self {
-        Self { size, form: Form::Json, queue_of: Arc::new(queue_of) }
+        Self { size, form: Form::Json, content: Content::Random, queue_of: Arc::new(queue_of) }
     }
 
     /// Sources `s0`, `s1` and so on take turns, all to one destination.
@@ -58,6 +70,10 @@ impl Traffic {
 
     pub fn in_form(self, form: Form) -> Self {
         Self { form, ..self }
+    }
+
+    pub fn with_content(self, content: Content) -> Self {
+        Self { content, ..self }
     }
 
     pub fn form(&self) -> Form {
@@ -100,16 +116,26 @@ impl Traffic {
     }
 
     pub(crate) fn write_body(&self, number: u64, queue: &Queue, out: &mut Vec<u8>) {
-        let end = out.len() + self.size.saturating_sub(2);
-        write!(out, r#"{{"n":{number},"s":"{}","p":""#, queue.source).expect("a Vec takes all");
-        let mut from = scramble(number) as usize % PADDING.len();
-        while out.len() < end {
-            let length = (end - out.len()).min(PADDING.len() - from);
-            out.extend_from_slice(&PADDING[from..from + length]);
-            from = 0;
+        let end = out.len() + self.size;
+        write!(out, r#"{{"n":{number},"s":"{}","#, queue.source).expect("a Vec takes all");
+        match self.content {
+            Content::Random => write_padding(number, end.saturating_sub(1), out),
+            Content::Event => event::write_members(number, out).expect("a Vec takes all"),
         }
-        out.extend_from_slice(b"\"}");
+        out.push(b'}');
     }
+}
+
+/// A member that makes `out` `length` bytes long, if there is room for it.
+fn write_padding(number: u64, length: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#""p":""#);
+    let (mut from, end) = (scramble(number) as usize % PADDING.len(), length.saturating_sub(1));
+    while out.len() < end {
+        let piece = (end - out.len()).min(PADDING.len() - from);
+        out.extend_from_slice(&PADDING[from..from + piece]);
+        from = 0;
+    }
+    out.push(b'"');
 }
 
 /// The number and the source that a generated body starts with.
@@ -117,4 +143,26 @@ pub(crate) fn identify(body: &[u8]) -> Option<(u64, &str)> {
     let mut parts = body.strip_prefix(b"{\"n\":")?.splitn(5, |byte| *byte == b'"');
     let number = str::from_utf8(parts.next()?.strip_suffix(b",")?).ok()?.parse().ok()?;
     Some((number, str::from_utf8(parts.nth(2)?).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bodies_are_json_that_names_its_job_and_is_the_same_each_time() -> serde_json::Result<()> {
+        for (content, mean_size) in [(Content::Random, 500..=500), (Content::Event, 475..=525)] {
+            let traffic = Traffic::spread(1_000, "sink", 500).with_content(content);
+            let mut bytes = 0;
+            for number in 250_000..251_000 {
+                let body = traffic.body(number);
+                serde_json::from_slice::<serde_json::Value>(&body)?;
+                assert_eq!(identify(&body), Some((number, traffic.queue(number).source.as_str())));
+                assert_eq!(body, traffic.body(number));
+                bytes += body.len();
+            }
+            assert!(mean_size.contains(&(bytes / 1_000)), "{content:?}: {bytes}");
+        }
+        Ok(())
+    }
 }

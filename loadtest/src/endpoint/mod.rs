@@ -3,6 +3,7 @@
 mod log;
 mod script;
 mod server;
+mod signatures;
 mod tls;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 pub use log::Arrival;
 use log::{Log, Shared};
 pub use script::{Reply, Request};
+pub use signatures::Signatures;
 
 use crate::{free_port, wait_for};
 

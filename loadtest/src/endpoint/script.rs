@@ -12,6 +12,8 @@ pub struct Request {
     pub at: Instant,
     /// Which of the endpoint's ports it came to, from 0.
     pub origin: usize,
+    /// Whether its connection began with a TLS handshake.
+    pub tls: bool,
     pub version: Version,
     pub method: Method,
     pub uri: Uri,

@@ -79,13 +79,14 @@ async fn accept(listener: TcpListener, origin: usize, tls: Option<TlsAcceptor>, 
 
 async fn serve(stream: TcpStream, origin: usize, tls: Option<TlsAcceptor>, shared: Arc<Shared>) -> Result<()> {
     stream.set_nodelay(true)?;
-    let service = service_fn(move |request| respond(request, origin, Arc::clone(&shared)));
+    let service = |tls| service_fn(move |request| respond(request, origin, tls, Arc::clone(&shared)));
     match tls {
-        None => {
-            Ok(http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await?)
-        }
+        None => Ok(http1::Builder::new()
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(stream), service(false))
+            .await?),
         Some(tls) => auto::Builder::new(TokioExecutor::new())
-            .serve_connection(TokioIo::new(tls.accept(stream).await?), service)
+            .serve_connection(TokioIo::new(tls.accept(stream).await?), service(true))
             .await
             .map_err(anyhow::Error::from_boxed),
     }
@@ -94,11 +95,13 @@ async fn serve(stream: TcpStream, origin: usize, tls: Option<TlsAcceptor>, share
 async fn respond(
     request: http::Request<Incoming>,
     origin: usize,
+    tls: bool,
     shared: Arc<Shared>,
 ) -> Result<http::Response<Full<Bytes>>> {
     let (http::request::Parts { method, uri, version, headers, .. }, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
-    let reply = shared.answer(Request { at: Instant::now(), origin, version, method, uri, headers, body, status: 0 });
+    let reply =
+        shared.answer(Request { at: Instant::now(), origin, tls, version, method, uri, headers, body, status: 0 });
     if !reply.delay.is_zero() {
         tokio::time::sleep(reply.delay).await;
     }

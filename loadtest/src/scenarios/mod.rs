@@ -47,7 +47,8 @@ pub enum Scenario {
     Limits,
     /// A million waiting jobs [parts: million, interleaved, lookup, payload, compressed]
     Backlog,
-    /// Beside a bare relay and Apache Camel [parts: speed, peer, tracing, network, directors, slow, latency, idle]
+    /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
+    /// network, directors, slow, latency, idle]
     Throughput,
 }
 
@@ -62,7 +63,19 @@ impl Scenario {
             Self::Outage => &["one", "many", "one-weak", "many-weak"],
             Self::Limits => &["limits"],
             Self::Backlog => &["million", "interleaved", "lookup", "payload", "compressed"],
-            Self::Throughput => &["speed", "peer", "tracing", "network", "directors", "slow", "latency", "idle"],
+            Self::Throughput => &[
+                "speed",
+                "peer",
+                "restate",
+                "json",
+                "https",
+                "tracing",
+                "network",
+                "directors",
+                "slow",
+                "latency",
+                "idle",
+            ],
         }
     }
 

@@ -8,7 +8,7 @@ use reqwest::Method;
 use crate::stack::checkout;
 use crate::{Api, Cluster, Process, free_port, secs, wait_for};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
     pub consumers: i32,
     /// Threads that send a batch's records concurrently; with 0, each consumer sends its records one by one.

@@ -55,6 +55,8 @@ pub struct Figure {
 pub struct Part {
     pub name: &'static str,
     pub figures: Vec<Figure>,
+    /// What a reader must know beside the figures.
+    pub remarks: Vec<String>,
     /// Why it did not get to its end.
     pub error: Option<String>,
 }
@@ -62,7 +64,7 @@ pub struct Part {
 impl Part {
     /// Keeps the figures that `run` had before an error, and lets the other parts go on.
     pub(super) async fn record(name: &'static str, run: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Self {
-        let mut part = Self { name, figures: Vec::new(), error: None };
+        let mut part = Self { name, figures: Vec::new(), remarks: Vec::new(), error: None };
         part.say("starting");
         if let Err(error) = run(&mut part).await {
             part.say(format!("failed: {error:#}"));
@@ -74,6 +76,10 @@ impl Part {
     /// Progress, on standard error.
     pub(super) fn say(&self, message: impl fmt::Display) {
         eprintln!("{}: {message}", self.name);
+    }
+
+    pub(super) fn remark(&mut self, remark: impl Into<String>) {
+        self.remarks.push(remark.into());
     }
 
     pub(super) fn note(&mut self, name: impl Into<String>, value: f64, unit: &'static str) {
@@ -179,6 +185,9 @@ impl fmt::Display for Report {
             for figure in &part.figures {
                 writeln!(out, "{}", figure.to_string().trim_end())?;
             }
+            for remark in &part.remarks {
+                writeln!(out, "  {remark}")?;
+            }
             if let Some(error) = &part.error {
                 writeln!(out, "  FAILED: {error}")?;
             }
@@ -194,7 +203,7 @@ impl fmt::Display for Figure {
             10.0.. => 1,
             _ => 3,
         };
-        write!(out, "  {:<62} {:>10.decimals$} {:<7}", self.name, self.value, self.unit)?;
+        write!(out, "  {:<76} {:>10.decimals$} {:<7}", self.name, self.value, self.unit)?;
         match self.target {
             Some(target) => write!(out, "{:<16} {}", target.to_string(), if self.missed { "MISSED" } else { "ok" }),
             None => Ok(()),

@@ -1,28 +1,37 @@
 //! Who takes part, and how each is started.
 
+use std::ops::Range;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::restate::{self, Restate};
 use crate::scenarios::Harness;
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::{Api, Cluster, Delay, Node, Process, Role, Verdict, millis, secs, wait_for};
+use crate::{Api, Cluster, Delay, Endpoint, Node, Process, Role, Verdict, millis, secs, wait_for};
 
 pub const DESTINATION: &str = "sink";
+pub const SIGNING_SECRET: &str = "whsec_dGhlLWxvYWQtdGVzdHMtc2lnbmluZy1zZWNyZXQh";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
     Relay {
         threads: usize,
         in_flight: usize,
     },
     Peer(Tuning),
+    Restate(restate::Tuning),
     Mysql,
     /// Like `Mysql`, with the earlier build.
     Baseline,
+    /// Like `Mysql` and `Baseline`, on a topic of order events.
+    Json,
+    JsonBaseline,
+    /// Like `Mysql`, over HTTPS and with signatures.
+    Https,
     Sqlite,
     /// Ingest, this many Directors and a Manager.
     Separate(usize),
@@ -37,8 +46,12 @@ impl Contender {
         match self {
             Self::Relay { .. } => "bare relay",
             Self::Peer(_) => "Apache Camel",
+            Self::Restate(_) => "Restate",
             Self::Mysql => "run on MySQL",
-            Self::Baseline => "baseline on MySQL",
+            Self::Baseline => "baseline",
+            Self::Json => "run on MySQL, JSON",
+            Self::JsonBaseline => "baseline, JSON",
+            Self::Https => "run on MySQL, HTTPS, signed",
             Self::Sqlite => "run on SQLite",
             Self::Separate(1) => "separate processes",
             Self::Separate(_) => "four Directors",
@@ -47,13 +60,31 @@ impl Contender {
         }
     }
 
-    pub fn uses_mysql(self) -> bool {
-        !matches!(self, Self::Relay { .. } | Self::Peer(_) | Self::Sqlite)
+    pub fn is_baseline(self) -> bool {
+        matches!(self, Self::Baseline | Self::JsonBaseline)
     }
 
-    /// Only the peer may repeat jobs, as its consumers join one by one.
+    pub fn uses_mysql(self) -> bool {
+        !matches!(self, Self::Relay { .. } | Self::Peer(_) | Self::Restate(_) | Self::Sqlite)
+    }
+
+    /// Only the peers may repeat jobs, as Camel does while its consumers join one by one.
     pub fn check(self, verdict: &Verdict) -> Result<()> {
-        if matches!(self, Self::Peer(_)) { verdict.check_all_delivered() } else { verdict.check_exactly_once() }
+        match self {
+            Self::Peer(_) | Self::Restate(_) => verdict.check_all_delivered(),
+            _ => verdict.check_exactly_once(),
+        }
+    }
+
+    /// Which of so many deliveries, in their order, make its rate.
+    pub fn timed(self, deliveries: usize) -> Range<usize> {
+        match self {
+            // Its consumers join and finish one by one, which does not count against it.
+            Self::Peer(_) => deliveries / 10..deliveries - deliveries / 10,
+            // Nor does the time that Node takes to compile the handler, in so short a turn.
+            Self::Restate(_) => deliveries / 3..deliveries - deliveries / 10,
+            _ => 0..deliveries,
+        }
     }
 }
 
@@ -62,27 +93,30 @@ pub struct Running<'a> {
     scraper: Option<AbortOnDropHandle<()>>,
     nodes: Vec<Node>,
     relay: Option<Process>,
+    restate: Option<Restate>,
     peer: Option<&'a Peer>,
     _delay: Option<Delay>,
     pub cluster: Cluster,
 }
 
 impl<'a> Running<'a> {
-    /// Delivers `topic` from its start to `url`.
+    /// Delivers `topic` from its start to `endpoint`.
     pub async fn start(
         harness: &Harness<'_>,
         contender: Contender,
         peer: Option<&'a Peer>,
         topic: &str,
-        url: &str,
+        endpoint: &Endpoint,
     ) -> Result<Self> {
-        let mut cluster = match contender {
-            Contender::Baseline => harness.baseline().context("no baseline was named")?.cluster()?,
-            _ => harness.cluster()?,
+        let url = &endpoint.url("/");
+        let mut cluster = match contender.is_baseline() {
+            true => harness.baseline().context("no baseline was named")?.cluster()?,
+            false => harness.cluster()?,
         };
         cluster.use_topic(topic)?;
         cluster.add_destination(DESTINATION, url, "")?;
-        let mut this = Self { scraper: None, nodes: Vec::new(), relay: None, peer: None, _delay: None, cluster };
+        let mut this =
+            Self { scraper: None, nodes: Vec::new(), relay: None, restate: None, peer: None, _delay: None, cluster };
         match contender {
             Contender::Relay { threads, in_flight } => {
                 let mut relay = Command::new(std::env::current_exe()?);
@@ -94,22 +128,30 @@ impl<'a> Running<'a> {
                 peer.context("the peer was not started")?.route(&this.cluster, url, tuning).await?;
                 this.peer = peer;
             }
+            Contender::Restate(tuning) => this.restate = Some(Restate::start(&this.cluster, url, tuning).await?),
             Contender::Separate(directors) => {
                 this.cluster.use_mysql()?;
                 this.cluster.use_consul()?;
                 this.nodes = Fleet::start(&this.cluster, 1, directors, 1).await?.into_nodes();
             }
-            _ => this.start_run(contender).await?,
+            _ => this.start_run(contender, endpoint).await?,
         }
         Ok(this)
     }
 
-    async fn start_run(&mut self, contender: Contender) -> Result<()> {
+    async fn start_run(&mut self, contender: Contender, endpoint: &Endpoint) -> Result<()> {
         if contender.uses_mysql() {
             self.cluster.use_mysql()?;
         }
         match contender {
             Contender::Traced => self.cluster.use_jaeger()?,
+            Contender::Https => {
+                let ca = endpoint.ca_pem().context("the endpoint has no certificate")?;
+                std::fs::write(self.cluster.directory().join("ca.pem"), ca)?;
+                self.cluster.configure("delivery.ca_file = 'ca.pem'")?;
+                self.cluster
+                    .configure(&format!("destinations.{DESTINATION}.signing_secrets = ['{SIGNING_SECRET}']"))?;
+            }
             Contender::Distant => {
                 let mut url = Url::parse(&self.cluster.stack.mysql_url)?;
                 let server =
@@ -133,7 +175,8 @@ impl<'a> Running<'a> {
     pub fn processes(&self) -> Vec<(&'static str, u32)> {
         let nodes = self.nodes.iter().map(|node| (node.role.name(), node.pid()));
         let relay = self.relay.iter().map(|relay| ("relay", relay.pid()));
-        nodes.chain(relay).chain(self.peer.map(|peer| ("JVM", peer.process.pid()))).collect()
+        let restate = self.restate.iter().flat_map(|it| [("server", it.server.pid()), ("handler", it.handler.pid())]);
+        nodes.chain(relay).chain(restate).chain(self.peer.map(|peer| ("JVM", peer.process.pid()))).collect()
     }
 
     /// Waits until Centrifuge has written down every outcome, and exported every span, so that their cost is counted.
@@ -154,7 +197,10 @@ impl<'a> Running<'a> {
         Ok(())
     }
 
-    pub async fn stop(self) -> Result<()> {
+    /// Ends its work. What it has stored stays until it is dropped.
+    pub async fn stop(&mut self) -> Result<()> {
+        (self.scraper, self.relay, self.restate) = (None, None, None);
+        self.nodes.clear();
         match self.peer {
             Some(peer) => peer.stop().await,
             None => Ok(()),

@@ -9,7 +9,7 @@ use super::rounds;
 use super::trial::{self, PARTITIONS, SOURCES, Topic};
 use crate::scenarios::measure::{Latencies, settle};
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::scenarios::{Harness, Part};
+use crate::scenarios::{Harness, Part, Target};
 use crate::secs;
 
 const CONTENDERS: [Contender; 5] = [
@@ -30,18 +30,21 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Option<&Peer>) ->
             turns.push(quantiles);
         }
     }
-    for (contender, turns) in entrants {
+    for (contender, turns) in &entrants {
         for (index, (name, _)) in QUANTILES.iter().enumerate() {
             let rounds: Vec<_> = turns.iter().map(|turn| turn[index]).collect();
             part.note_rounds(&format!("{}: {name}", contender.label()), &rounds, "ms");
         }
     }
+    let [(_, relay), _, (_, mysql), ..] = &entrants;
+    let ratios: Vec<_> = mysql.iter().zip(relay).map(|([ours, _], [theirs, _])| ours / theirs).collect();
+    part.judge_rounds("p50, run on MySQL over bare relay", &ratios, Target::AtMost(1.6));
     Ok(())
 }
 
 async fn turn(harness: &Harness<'_>, contender: Contender, peer: Option<&Peer>) -> Result<[f64; 2]> {
     let (topic, endpoint) = (Topic::fill(harness, PARTITIONS, SOURCES, 0).await?, trial::endpoint(Duration::ZERO)?);
-    let running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint.url("/")).await?;
+    let mut running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint).await?;
     let generator = topic.owner.generator(&topic.traffic)?;
     // One job of each source shows that every partition is being read.
     settle(&[&endpoint], generator.burst(SOURCES).await?.end).await;

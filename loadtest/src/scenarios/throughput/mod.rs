@@ -1,11 +1,15 @@
-//! The whole path beside a limit, the bare relay, and a peer, Apache Camel.
+//! The whole path beside a limit, the bare relay, and two peers, Apache Camel and Restate.
 
 mod contender;
+mod innodb;
 mod latency;
 mod relay;
+mod restate;
 mod rounds;
 mod slow;
+mod standings;
 mod trial;
+mod tuning;
 
 use std::time::Duration;
 
@@ -25,8 +29,14 @@ pub async fn run(harness: &Harness<'_>) -> Result<Vec<Part>> {
         false => None,
     };
     let mut parts = Vec::new();
+    // A part of its own, so that the rounds go on without Restate if it cannot be started.
+    let mut restate = None;
+    if harness.wants("restate") {
+        let tune = async |part: &mut Part| rounds::tune_restate(harness, part).await.map(|best| restate = Some(best));
+        parts.push(Part::record("restate", tune).await);
+    }
     if rounds::is_wanted(harness) {
-        parts.push(Part::record("rounds", async |part| rounds::run(harness, part, peer.as_ref()).await).await);
+        parts.push(Part::record("rounds", async |part| rounds::run(harness, part, peer.as_ref(), restate).await).await);
     }
     if harness.wants("latency") {
         parts.push(Part::record("latency", async |part| latency::run(harness, part, peer.as_ref()).await).await);
@@ -56,7 +66,7 @@ async fn idle(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
         (Topic::fill(harness, PARTITIONS, SOURCES, SOURCES).await?, Vec::new(), Vec::new());
     for contender in [Contender::Mysql, Contender::Sqlite, Contender::Separate(1)] {
         let endpoint = trial::endpoint(Duration::ZERO)?;
-        let running = Running::start(harness, contender, None, &topic.owner.topic(), &endpoint.url("/")).await?;
+        let running = Running::start(harness, contender, None, &topic.owner.topic(), &endpoint).await?;
         endpoint.wait_delivered(topic.jobs, secs(60)).await?;
         contenders.push((contender, running, endpoint));
     }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::contender::Contender;
-use super::trial::{self, PARTITIONS, SLOW_REPLY, SOURCES, Topic, Trial};
-use crate::scenarios::chart;
-use crate::scenarios::measure::Spread;
+use super::standings::{self, Turns};
+use super::trial::{self, PARTITIONS, SLOW_REPLY, SOURCES, Topic};
+use super::{restate, tuning};
+use crate::Content;
 use crate::scenarios::peer::{Peer, Tuning};
-use crate::scenarios::{Harness, Part, Target};
-use crate::secs;
+use crate::scenarios::{Harness, Part};
 
 const JOBS: u64 = 500_000;
 const RELAYS: [Contender; 5] = [
@@ -30,177 +30,102 @@ const PEERS: [Tuning; 6] = [
     Tuning::one_by_one(MORE_PARTITIONS / 2),
     Tuning::one_by_one(MORE_PARTITIONS),
 ];
+/// As many as Restate delivers in the time that the others take for `JOBS`.
+const RESTATE_JOBS: u64 = 15_000;
+/// Its default of 24 partitions is meant for more cores; on two it only costs CPU.
+const RESTATES: [restate::Tuning; 2] =
+    [restate::Tuning { partitions: 2, invocations: 200 }, restate::Tuning { partitions: 4, invocations: 1_000 }];
+
+/// The parts that compare something with `run` on MySQL.
+const BESIDE_MYSQL: &[&str] = &["speed", "peer", "restate", "json", "https", "tracing", "network"];
 
 pub fn is_wanted(harness: &Harness<'_>) -> bool {
-    ["speed", "peer", "tracing", "network", "directors"].iter().any(|part| harness.wants(part))
+    BESIDE_MYSQL.iter().chain(&["directors"]).any(|part| harness.wants(part))
 }
 
 pub fn count(harness: &Harness<'_>) -> u32 {
     harness.settings.rounds.unwrap_or(3)
 }
 
+/// Restate at its fastest, and its shorter topic.
+pub async fn tune_restate(harness: &Harness<'_>, part: &mut Part) -> Result<(Contender, Topic)> {
+    let topic = Topic::fill(harness, PARTITIONS, SOURCES, harness.count(RESTATE_JOBS)).await?;
+    let settings = RESTATES.map(|tuning| (Contender::Restate(tuning), &topic));
+    let (best, _) = tuning::fastest(harness, part, &settings, None, Duration::ZERO).await?;
+    part.remark(format!("It joins the rounds with {} jobs, as {best:?}.", topic.jobs));
+    Ok((best, topic))
+}
+
 struct Topics {
     usual: Topic,
     wide: Topic,
     one_queue: Topic,
+    events: Topic,
 }
 
-struct Entrant<'a> {
-    contender: Contender,
-    topic: &'a Topic,
-    trials: Vec<Trial>,
-}
-
-impl Entrant<'_> {
-    fn each_round(&self, figure: impl Fn(&Trial) -> f64) -> Vec<f64> {
-        self.trials.iter().map(figure).collect()
-    }
-
-    fn rates(&self) -> Vec<f64> {
-        self.each_round(|trial| trial.rate)
-    }
-
-    /// Within each round, because a machine's speed drifts from one to the next.
-    fn over(&self, other: &Self, figure: impl Fn(&Trial) -> f64) -> Vec<f64> {
-        self.trials.iter().zip(&other.trials).map(|(ours, theirs)| figure(ours) / figure(theirs)).collect()
-    }
-}
-
-pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Option<&Peer>) -> Result<()> {
+pub async fn run(
+    harness: &Harness<'_>,
+    part: &mut Part,
+    peer: Option<&Peer>,
+    restate: Option<(Contender, Topic)>,
+) -> Result<()> {
     let jobs_for = |part| if harness.wants(part) { harness.count(JOBS) } else { 0 };
     let topics = Topics {
         usual: Topic::fill(harness, PARTITIONS, SOURCES, harness.count(JOBS)).await?,
         wide: Topic::fill(harness, MORE_PARTITIONS, SOURCES, jobs_for("peer")).await?,
         one_queue: Topic::fill(harness, PARTITIONS, 1, jobs_for("network")).await?,
+        events: Topic::fill_with(harness, Content::Event, PARTITIONS, SOURCES, jobs_for("json")).await?,
     };
     let mut entrants = entrants(harness, part, peer, &topics).await?;
+    entrants.extend(restate.iter().map(|(contender, topic)| (*contender, topic)));
+    let mut all: Vec<_> = entrants.iter().map(|&(contender, _)| Turns { contender, trials: Vec::new() }).collect();
     for round in 1..=count(harness) {
-        for Entrant { contender, topic, trials } in &mut entrants {
-            let reply_after = if matches!(contender, Contender::Distant) { SLOW_REPLY } else { Duration::ZERO };
-            let trial = trial::run(harness, *contender, peer, topic, reply_after).await?;
-            part.say(format!(
-                "{round}: {}: {:.0} jobs/s; µs of CPU a job: {:.1?}",
-                contender.label(),
-                trial.rate,
-                trial.cpu
-            ));
-            trials.push(trial);
+        for (&(contender, topic), turns) in entrants.iter().zip(&mut all) {
+            let reply_after = if contender == Contender::Distant { SLOW_REPLY } else { Duration::ZERO };
+            let trial = trial::run(harness, contender, peer, topic, reply_after).await?;
+            part.say(format!("{round}: {}: {trial}", contender.label()));
+            turns.trials.push(trial);
         }
     }
-    for entrant in &entrants {
-        describe(part, entrant);
-    }
-    compare(part, &entrants);
-    let bars: Vec<_> =
-        entrants.iter().map(|entrant| (entrant.contender.label(), Spread::of(&entrant.rates()))).collect();
-    chart::bars(harness.settings, "throughput", "Jobs delivered a second: median, and range of the rounds", &bars)
+    standings::report(harness.settings, part, &all)
 }
 
+/// In the order of their turns, which keeps those that are compared close in time.
 async fn entrants<'a>(
     harness: &Harness<'_>,
     part: &Part,
     peer: Option<&Peer>,
     topics: &'a Topics,
-) -> Result<Vec<Entrant<'a>>> {
-    let mut contenders = Vec::new();
-    if harness.wants("peer") {
-        let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { &topics.wide } else { &topics.usual };
-        let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
-        contenders.push(fastest(harness, part, &settings, peer, Duration::ZERO).await?);
-    }
+) -> Result<Vec<(Contender, &'a Topic)>> {
+    let Topics { usual, wide, one_queue, events } = topics;
+    let wanted = |&(contender, topic, parts): &(_, &'a Topic, &[&str])| {
+        let has_binary = !Contender::is_baseline(contender) || harness.settings.baseline.is_some();
+        (has_binary && parts.iter().any(|part| harness.wants(part))).then_some((contender, topic))
+    };
+    let before: [(_, _, &[_]); _] = [
+        (Contender::Separate(4), usual, &["directors"]),
+        (Contender::Separate(1), usual, &["speed", "directors"]),
+        (Contender::Sqlite, usual, &["speed"]),
+    ];
+    let after: [(_, _, &[_]); _] = [
+        (Contender::Mysql, usual, BESIDE_MYSQL),
+        (Contender::Traced, usual, &["tracing"]),
+        (Contender::Baseline, usual, BESIDE_MYSQL),
+        (Contender::Distant, one_queue, &["network"]),
+        (Contender::Https, usual, &["https"]),
+        (Contender::Json, events, &["json"]),
+        (Contender::JsonBaseline, events, &["json"]),
+    ];
+    let mut entrants: Vec<_> = before.iter().filter_map(wanted).collect();
     if harness.wants("speed") {
-        contenders
-            .push(fastest(harness, part, &RELAYS.map(|relay| (relay, &topics.usual)), None, Duration::ZERO).await?);
+        let settings = RELAYS.map(|relay| (relay, usual));
+        entrants.push(tuning::fastest(harness, part, &settings, None, Duration::ZERO).await?);
     }
-    let ours: [(_, &[_]); 6] = [
-        (Contender::Mysql, &["speed", "peer", "tracing", "network"]),
-        (Contender::Traced, &["tracing"]),
-        (Contender::Sqlite, &["speed"]),
-        (Contender::Separate(1), &["speed", "directors"]),
-        (Contender::Separate(4), &["directors"]),
-        (Contender::Distant, &["network"]),
-    ];
-    let wanted = ours.into_iter().filter(|(_, parts)| parts.iter().any(|part| harness.wants(part)));
-    let topic = |contender| if matches!(contender, Contender::Distant) { &topics.one_queue } else { &topics.usual };
-    contenders.extend(wanted.map(|(contender, _)| (contender, topic(contender))));
-    if harness.wants("speed") && harness.baseline().is_some() {
-        contenders.push((Contender::Baseline, &topics.usual));
+    if harness.wants("peer") {
+        let topic = |tuning: Tuning| if tuning.consumers > PARTITIONS { wide } else { usual };
+        let settings = PEERS.map(|tuning| (Contender::Peer(tuning), topic(tuning)));
+        entrants.push(tuning::fastest(harness, part, &settings, peer, Duration::ZERO).await?);
     }
-    Ok(contenders.into_iter().map(|(contender, topic)| Entrant { contender, topic, trials: Vec::new() }).collect())
-}
-
-/// Tries each setting twice for a few seconds, so that the relay and the peer are at their best on this machine.
-pub async fn fastest<'a>(
-    harness: &Harness<'_>,
-    part: &Part,
-    settings: &[(Contender, &'a Topic)],
-    peer: Option<&Peer>,
-    reply_after: Duration,
-) -> Result<(Contender, &'a Topic)> {
-    // A group of many consumers takes some seconds to form.
-    let length = secs(if peer.is_some() { 4 } else { 2 });
-    let mut totals: Vec<_> = settings.iter().map(|setting| (*setting, 0.0)).collect();
-    for _ in 0..2 {
-        for ((contender, topic), total) in &mut totals {
-            let rate = trial::sample(harness, *contender, peer, topic, reply_after, length).await?;
-            part.say(format!("trying {contender:?}: {rate:.0} jobs/s"));
-            *total += rate;
-        }
-    }
-    let (best, _) = totals.into_iter().max_by(|a, b| f64::total_cmp(&a.1, &b.1)).context("there is no setting")?;
-    part.say(format!("chose {:?}", best.0));
-    Ok(best)
-}
-
-fn describe(part: &mut Part, entrant: &Entrant) {
-    let label = entrant.contender.label();
-    part.note_rounds(label, &entrant.rates(), "jobs/s");
-    for process in entrant.trials.iter().take(1).flat_map(|trial| trial.cpu.keys()) {
-        part.note_rounds(
-            &format!("{label}: CPU a job, {process}"),
-            &entrant.each_round(|trial| trial.cpu[process]),
-            "µs",
-        );
-    }
-    for process in entrant.trials.iter().take(1).flat_map(|trial| trial.peak_memory.keys()) {
-        let peaks = entrant.each_round(|trial| trial.peak_memory[process]);
-        part.note_rounds(&format!("{label}: peak memory, {process}"), &peaks, "MiB");
-    }
-    if entrant.contender.uses_mysql() {
-        part.note_rounds(
-            &format!("{label}: MySQL's writes a job"),
-            &entrant.each_round(|trial| trial.written),
-            "bytes",
-        );
-    }
-}
-
-fn compare(part: &mut Part, entrants: &[Entrant]) {
-    let find = |contender: Contender| entrants.iter().find(|entrant| entrant.contender.label() == contender.label());
-    let rates = [
-        (Contender::Mysql, RELAYS[0], Target::AtLeast(0.35)),
-        (Contender::Separate(1), RELAYS[0], Target::AtLeast(0.30)),
-        (Contender::Sqlite, RELAYS[0], Target::AtLeast(0.45)),
-        (Contender::Mysql, Contender::Peer(PEERS[0]), Target::Above(1.0)),
-        (Contender::Traced, Contender::Mysql, Target::AtLeast(0.95)),
-        (Contender::Distant, Contender::Mysql, Target::AtLeast(0.5)),
-    ];
-    for (one, other, target) in rates {
-        if let Some((ours, theirs)) = find(one).zip(find(other)) {
-            part.judge_rounds(
-                &format!("{} over {}", one.label(), other.label()),
-                &ours.over(theirs, |trial| trial.rate),
-                target,
-            );
-        }
-    }
-    if let Some((four, one)) = find(Contender::Separate(4)).zip(find(Contender::Separate(1))) {
-        let ratios = four.over(one, |trial| trial.total_cpu);
-        part.judge_rounds("CPU a job, MySQL's included, four Directors over one", &ratios, Target::AtMost(1.25));
-    }
-    if let Some((traced, plain)) = find(Contender::Traced).zip(find(Contender::Mysql)) {
-        // The endpoint does the same work in both turns, so its CPU time shows how fast the machine was in each.
-        let ratios = traced.over(plain, |trial| trial.total_cpu / trial.cpu["endpoint"]);
-        part.note_rounds("CPU a job relative to the endpoint's, traced over not", &ratios, "");
-    }
+    entrants.extend(after.iter().filter_map(wanted));
+    Ok(entrants)
 }

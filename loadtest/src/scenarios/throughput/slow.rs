@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 
 use super::contender::Contender;
-use super::rounds;
 use super::trial::{self, PARTITIONS, SLOW_REPLY, SOURCES, Topic};
+use super::{rounds, tuning};
 use crate::scenarios::measure::settle;
 use crate::scenarios::peer::{Peer, Tuning};
 use crate::scenarios::{Harness, Part, Target};
@@ -21,7 +21,7 @@ const CONCURRENT: [Tuning; 2] = [
 pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Peer) -> Result<()> {
     let topic = Topic::fill(harness, PARTITIONS, SOURCES, harness.count(200_000)).await?;
     let settings = CONCURRENT.map(|tuning| (Contender::Peer(tuning), &topic));
-    let (Contender::Peer(tuning), _) = rounds::fastest(harness, part, &settings, Some(&peer), SLOW_REPLY).await? else {
+    let (Contender::Peer(tuning), _) = tuning::fastest(harness, part, &settings, Some(&peer), SLOW_REPLY).await? else {
         bail!("the fastest setting is not the peer's");
     };
     let mut entrants = [
@@ -41,9 +41,11 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part, peer: Peer) -> Result<(
             rates.push(rate);
         }
     }
-    let [ours, plain, concurrent] = entrants.map(|(name, _, rates)| part.note_rounds(name, &rates, "jobs/s"));
+    let [(_, _, ours), _, (_, _, concurrent)] = &entrants;
+    let ratios: Vec<_> = ours.iter().zip(concurrent).map(|(ours, theirs)| ours / theirs).collect();
+    let [ours, plain, _] = entrants.map(|(name, _, rates)| part.note_rounds(name, &rates, "jobs/s"));
     part.judge("run on MySQL over a consumer for each partition", ours / plain, "", Target::AtLeast(10.0));
-    part.note("run on MySQL over the concurrent setting", ours / concurrent, "");
+    part.judge_rounds("run on MySQL over the concurrent setting", &ratios, Target::AtLeast(1.0));
     kill_peer(harness, part, peer, tuning, &topic).await
 }
 
