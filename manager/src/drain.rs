@@ -24,6 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::problems::{Problems, Subject};
 
+/// A page is put in the order of its places, so that a batch takes whole packs.
+const PAGE_JOBS: usize = 8_192;
 /// Well within what a Director takes in one call. A larger job travels alone.
 const BATCH_JOBS: usize = 1_000;
 const BATCH_BYTES: u64 = 2 << 20;
@@ -147,6 +149,7 @@ impl Drain {
 
     /// Has a Director keep each damaged job's rows beside the archive.
     async fn set_aside(&mut self) -> Result<()> {
+        note(&mut self.damaged, self.db.orphans().await?);
         for damage in self.damaged.values() {
             let (jobdb, job) = (self.db.name().to_owned(), damage.key.to_string());
             let request = Request::SetAside { jobdb, job, rows: self.db.raw_rows(damage).await? };
@@ -197,17 +200,18 @@ impl Scan {
     /// Reads one page at most, so the batch may be empty though more follow.
     async fn next_batch(&mut self, db: &dyn JobDb, damaged: &mut Damaged) -> Result<Vec<JobRef>> {
         if self.page.is_empty() {
-            let mut page = db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, BATCH_JOBS).await?;
+            let mut page = db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, PAGE_JOBS).await?;
             (self.after, self.last_page) = (page.next, page.next.is_none());
             note(damaged, page.damaged);
             page.jobs.retain(|job| damaged.is_empty() || !damaged.contains_key(&job.id.into()));
             self.found_live |= !page.jobs.is_empty();
+            page.jobs.sort_by_key(|job| job.place);
             self.page = page.jobs.into();
         }
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         while let Some(job) = self.page.front() {
             bytes += u64::from(limits::weight(job.size, job.last.attempt));
-            if bytes > BATCH_BYTES && !jobs.is_empty() {
+            if jobs.len() == BATCH_JOBS || (bytes > BATCH_BYTES && !jobs.is_empty()) {
                 break;
             }
             jobs.push(job.to_ref());

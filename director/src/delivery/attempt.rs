@@ -87,6 +87,8 @@ pub struct Outcome {
     pub retry_after: Option<Duration>,
     /// Until the reply's head.
     pub latency: Duration,
+    /// How long the attempt waited for a core before it began.
+    pub queued: Duration,
 }
 
 impl Outcome {

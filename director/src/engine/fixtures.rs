@@ -117,6 +117,10 @@ impl JobDb for Unused {
         unreachable!()
     }
 
+    async fn orphans(&self) -> Result<Vec<Damage>> {
+        unreachable!()
+    }
+
     async fn raw_rows(&self, _: &Damage) -> Result<String> {
         unreachable!()
     }

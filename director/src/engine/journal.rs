@@ -24,7 +24,8 @@ const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
 const JOB_SPACING: Duration = Duration::from_millis(2);
 const TRANSITION_SPACING: Duration = Duration::from_millis(100);
 const SHORT_TAIL: usize = 256;
-/// No attempt starts while this many transitions wait for a commit, or `SHORT_TAIL` do behind one that is overdue.
+/// No attempt starts while this many transitions wait for a commit. Behind one that is overdue the bound is
+/// `SHORT_TAIL`, without the jobs that were given up: one tenant may have thousands of those at once.
 const MAX_TAIL: usize = 16_384;
 const OVERDUE_AFTER: Duration = Duration::from_millis(250);
 /// A commit that takes this long counts as an outage.
@@ -78,7 +79,7 @@ impl Journal {
 
     pub fn is_full(&self, now: Timestamp) -> bool {
         let is_overdue = self.writer.is_none() && now.since(self.began) > OVERDUE_AFTER;
-        self.tail.len() >= if is_overdue { SHORT_TAIL } else { MAX_TAIL }
+        self.tail.len() >= MAX_TAIL || (is_overdue && self.tail.len() - self.for_archive.len() >= SHORT_TAIL)
     }
 
     /// Jobs that are given up get a part of the tail, so that a million of them do not keep attempts from starting.

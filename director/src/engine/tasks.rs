@@ -13,6 +13,7 @@ use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Filter, JobRef, Page, Place, Space, read_around_damage};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::archiver::OBJECT_JOBS;
 use super::attempts::{Attempted, Fetched, Launch};
@@ -51,7 +52,9 @@ impl Tasks {
         let trace = self.tracer.attempt_context(&job);
         let attempt = Attempt { job, number: start.entry.attempts, settings, trace };
         let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
+        let spawned = Instant::now();
         self.running.spawn(async move {
+            let queued = spawned.elapsed();
             // The job is durable, so a panic that it causes would come back at every restart.
             let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
@@ -68,7 +71,7 @@ impl Tasks {
                 error: outcome.error.as_deref(),
                 failure: outcome.failure.map(Failure::as_str),
             });
-            Event::Attempted(Attempted { start, attempt, outcome, traced })
+            Event::Attempted(Attempted { start, attempt, outcome: Outcome { queued, ..outcome }, traced })
         });
     }
 

@@ -58,10 +58,12 @@ pub struct Feedback {
     pub overdue: bool,
     /// The end of its `Retry-After`.
     pub not_before: Option<Timestamp>,
+    /// It is a retry, and its destination's are crowding out first attempts in the Director.
+    pub crowded: bool,
 }
 
 impl Feedback {
-    pub fn new(attempt: &Attempt, outcome: &Outcome, now: Timestamp) -> Self {
+    pub fn new(attempt: &Attempt, outcome: &Outcome, crowded: bool, now: Timestamp) -> Self {
         Self {
             started: attempt.started,
             now,
@@ -72,6 +74,7 @@ impl Feedback {
             overdue: attempt.overdue,
             // A wait beyond the job's life would stop its queue for nothing.
             not_before: outcome.retry_after.map(|wait| (now + wait).min(attempt.entry.expire_at)),
+            crowded,
         }
     }
 

@@ -8,6 +8,7 @@ use centrifuge_schemas::{Reason, Timestamp};
 use super::attempt::{Attempt, Feedback, Start, Ticket};
 use super::backlog::Generation;
 use super::checks::Candidate;
+use super::crowding::Crowding;
 use super::departures::Exit;
 use super::pool::Pool;
 use super::queue::Queue;
@@ -20,6 +21,7 @@ use crate::delivery::Outcome;
 pub struct Dispatcher {
     pub pool: Pool,
     window: AdmissionWindow,
+    crowding: Crowding,
     /// When to go on with the turns that were left over.
     resume_at: Option<Timestamp>,
     /// Hanging queues start no job of a generation before this.
@@ -29,7 +31,7 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(capacity: Capacity) -> Self {
         let (pool, window) = (Pool::new(capacity), AdmissionWindow::new(capacity.window));
-        Self { pool, window, resume_at: None, newest: Generation(0) }
+        Self { pool, window, crowding: Crowding::default(), resume_at: None, newest: Generation(0) }
     }
 
     /// Becoming overdue needs no deadline: it is noticed before the next start.
@@ -111,7 +113,13 @@ impl Dispatcher {
         self.window.release(ticket.serial);
         queue.release(&attempt, now);
         destination.release(&attempt);
-        let end = outcome.map(|outcome| Feedback::new(&attempt, outcome, now));
+        let end = outcome.map(|outcome| {
+            let crowded = attempt.paid_by.is_some() && self.crowding.on_retry(queue.destination, now);
+            if attempt.paid_by.is_none() {
+                self.crowding.on_first_attempt(outcome.queued, now);
+            }
+            Feedback::new(&attempt, outcome, crowded, now)
+        });
         if let Some((outcome, end)) = outcome.zip(end) {
             self.window.on_end(&end, &mut destination.latencies);
             queue.on_end(&end, attempt.entry.id, outcome);

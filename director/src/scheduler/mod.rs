@@ -23,6 +23,7 @@ mod backoff;
 mod baseline;
 mod checks;
 mod concurrency;
+mod crowding;
 mod departures;
 mod destination;
 mod dispatcher;

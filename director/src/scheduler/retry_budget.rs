@@ -1,5 +1,6 @@
 //! How fast retries go out to one destination. While they fail they get a fixed ratio of the first attempts. Above that
-//! floor the rate is MIMD: multiplied while retries succeed as often as usual, and cut by a factor when they do not.
+//! floor the rate is MIMD: multiplied while retries succeed as often as usual, and cut by a factor when they do not,
+//! or when they crowd out first attempts.
 
 use centrifuge_schemas::Timestamp;
 
@@ -62,12 +63,13 @@ impl RetryBudget {
         }
         self.baseline.count(end.failed);
         let (length, replies) = Tuning::RETRY_SAMPLE;
+        let length = if end.crowded { Tuning::CROWDING_SAMPLE } else { length };
         if self.baseline.replies() >= replies && end.now.since(self.sample_from) >= length {
-            self.adjust(end.now);
+            self.adjust(end.crowded, end.now);
         }
     }
 
-    fn adjust(&mut self, now: Timestamp) {
+    fn adjust(&mut self, crowded: bool, now: Timestamp) {
         let floor = self.floor(now);
         let rate = self.earned.max(floor);
         let used = rate.min(f64::from(self.baseline.replies()) / now.since(self.sample_from).as_secs_f64());
@@ -80,6 +82,10 @@ impl RetryBudget {
             Health::Worse(missing) => {
                 let (most, per_missing, least) = Tuning::RETRY_CUT_WORSE;
                 self.earned = used * (most - per_missing * f64::from(missing)).max(least);
+                (self.overloaded, self.cut_at) = (true, now);
+            }
+            Health::Usual if crowded => {
+                self.earned = used * Tuning::RETRY_CUT_CROWDED;
                 (self.overloaded, self.cut_at) = (true, now);
             }
             Health::Usual if reached => {

@@ -113,6 +113,17 @@ impl Tuning {
     /// Failures in a row that move a queue to the failing queues' budget. One alone may be bad luck.
     pub const FAILING_AFTER: u32 = 2;
 
+    // Retries that crowd out first attempts.
+
+    /// A first attempt is late if it waits this long for a core. A job passes some twenty such waits on its way.
+    pub const LATE_AFTER: Duration = Duration::from_micros(500);
+    /// The Director is crowded if over one in this many is late, in a sample that has so many retries.
+    pub const CROWDED_ONE_IN: usize = 4;
+    pub const CROWDING_SAMPLE: Duration = Duration::from_millis(25);
+    pub const CROWDING_RETRIES_MIN: usize = 50;
+    /// What is left of the retries' rate then.
+    pub const RETRY_CUT_CROWDED: f64 = 0.75;
+
     // Recovery.
 
     /// Jobs that always fail, among others that never do, look like one recovery after another; hence the long gaps.

@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
+use super::offset_store::Landmark;
 use super::rejects::{Reject, RejectsTopic};
 use super::tracker::{Backpressure, BatchId, BatchKind, OffsetTracker, Partition};
 use crate::kafka::Throttle;
@@ -28,6 +29,8 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Batch {
     pub read: Vec<(Partition, Range<i64>)>,
+    /// For each of `read`, its last record.
+    pub last_read: Vec<Landmark>,
     pub jobs: Vec<Submission>,
     pub job_bytes: usize,
     /// Fewer than the jobs where a route has several destinations.
@@ -90,7 +93,8 @@ impl Dispatcher {
             let id = tracker.begin(BatchKind::Rejects, &batch.read, batch.reject_bytes, now);
             self.spawn(id, Arc::clone(self).reject(id, batch.rejects));
         }
-        for (partition, offsets) in &batch.read {
+        for ((partition, offsets), last) in batch.read.iter().zip(batch.last_read) {
+            tracker.note_last_read(partition, last);
             tracker.advance(partition, offsets.end);
         }
     }

@@ -15,6 +15,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::dispatcher::{Batch, Dispatcher};
 use super::faults::{self, Faults};
+use super::handover::Handover;
 use super::offset_store::TopicOffsets;
 use super::rotation::Rotation;
 use super::tracker::Partition;
@@ -26,6 +27,7 @@ pub type GroupConsumer = BaseConsumer<Group>;
 pub struct Group {
     pub dispatcher: Arc<Dispatcher>,
     pub context: Context,
+    handover: Handover,
     /// Here, so that a revoke can hand over what the interrupted read has collected.
     pub batch: Mutex<Batch>,
     /// Whether the group has answered with an assignment, be it empty.
@@ -47,9 +49,10 @@ fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
 }
 
 impl Group {
-    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
+    pub fn new(dispatcher: Arc<Dispatcher>, handover: Handover) -> Self {
         Self {
             dispatcher,
+            handover,
             context: Context::default(),
             batch: Mutex::default(),
             joined: AtomicBool::new(false),
@@ -151,7 +154,8 @@ impl Group {
         }
     }
 
-    /// Starts each partition at the group's offset. One without stays paused until maintenance has found its start.
+    /// Starts each partition at the group's offset, or past what its last reader handed over but could not commit. One
+    /// without an offset stays paused until maintenance has found its start.
     fn take(&self, consumer: &GroupConsumer, list: &TopicPartitionList) {
         let partitions = partitions_of(list);
         if partitions.is_empty() {
@@ -160,13 +164,21 @@ impl Group {
         let committed = topics::committed(consumer, partitions.iter().map(|(topic, id)| (&**topic, *id)))
             .inspect_err(|error| tracing::debug!(%error, "cannot read the group's offsets yet"))
             .unwrap_or_default();
+        let offset_of = |partition @ (topic, id): &Partition| {
+            let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok())?;
+            Some((partition.clone(), found.offset().to_raw().filter(|offset| *offset >= 0)?))
+        };
+        let committed: BTreeMap<Partition, i64> = partitions.iter().filter_map(offset_of).collect();
+        let ahead = self.handover.take_up(&committed);
+        let ahead =
+            ahead.inspect_err(|error| tracing::debug!(%error, "starting at the group's offsets")).unwrap_or_default();
         let mut tracker = self.dispatcher.tracker.lock();
         tracker.assign(&partitions);
-        for (mut element, partition @ (topic, id)) in list.elements().into_iter().zip(&partitions) {
-            let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok());
-            let offset = found.and_then(|found| found.offset().to_raw()).filter(|offset| *offset >= 0);
-            if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(offset.unwrap_or(0))).ok()) {
-                tracker.resume_at(partition, offset);
+        for (mut element, partition) in list.elements().into_iter().zip(&partitions) {
+            let offset = committed.get(partition);
+            let next = *ahead.get(partition).or(offset).unwrap_or(&0);
+            if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(next)).ok()) {
+                tracker.resume_at(partition, *offset, next);
             }
         }
     }
@@ -225,7 +237,9 @@ impl ConsumerContext for Group {
         match rebalance {
             Rebalance::Assign(list) => self.take(consumer, list),
             Rebalance::Revoke(list) => {
-                self.revoke(consumer, &partitions_of(list));
+                if let Err(cause) = self.handover.leave(&self.revoke(consumer, &partitions_of(list))) {
+                    tracing::warn!("records that were read since the last commit will be read again: {cause}");
+                }
                 // A pause would outlive the assignment.
                 self.update_pauses(consumer);
                 tracing::info!(

@@ -4,6 +4,7 @@
 mod dispatcher;
 mod faults;
 mod group;
+mod handover;
 mod maintenance;
 mod metrics;
 mod offset_store;
@@ -30,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::dispatcher::Dispatcher;
 use self::group::{Group, GroupConsumer};
+use self::handover::Handover;
 use self::maintenance::{Health, Maintenance};
 use self::metrics::Metrics;
 use self::offset_store::OffsetStore;
@@ -83,7 +85,8 @@ pub fn consume(
     let unready = Some("connecting to Kafka".to_owned());
     let nothing = Health { lag: Vec::new(), measured_at: Instant::now(), problems: Vec::new(), unready };
     let (measured, health) = watch::channel(nothing);
-    let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&dispatcher)))?;
+    let handover = Handover { options: options.clone(), store: store.clone(), runtime: Handle::current() };
+    let consumer: GroupConsumer = options.consumer(&[], Group::new(Arc::clone(&dispatcher), handover))?;
     let readiness = Readiness(Arc::clone(&dispatcher), health.clone());
     let running = async move {
         let stop = stop.child_token();

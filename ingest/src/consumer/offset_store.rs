@@ -1,9 +1,9 @@
-//! How far each topic has been read, kept in the catalog for when Kafka forgets the group's offsets.
+//! How far each topic has been read, kept in the catalog for when Kafka forgets the group's offsets or is down.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use centrifuge_schemas::Name;
+use centrifuge_schemas::{JobId, Name};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::catalog::{Catalog, Snapshot};
 use centrifuge_storage::retry::within;
@@ -21,6 +21,24 @@ pub struct TopicOffsets {
     /// Brokers have one from Kafka 2.8. Without it, `offsets` has only a route's starts that are not yet taken up.
     pub topic_id: Option<TopicId>,
     pub offsets: BTreeMap<i32, i64>,
+    /// The partitions whose offsets in Kafka were behind these.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub behind: BTreeMap<i32, Behind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Behind {
+    /// The group's offset in Kafka.
+    pub committed: i64,
+    pub last_read: Landmark,
+}
+
+/// A record. While its partition still has it, Kafka has not lost those before it and given their offsets to others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landmark {
+    pub offset: i64,
+    /// `Record::job_id`, which depends on all of the record.
+    pub id: JobId,
 }
 
 impl TopicOffsets {
@@ -29,14 +47,25 @@ impl TopicOffsets {
         self.topic_id.zip(topic_id).is_some_and(|(own, other)| own != other)
     }
 
+    /// Where to read on in a partition whose offset in Kafka is `committed`, if that is still the one that could not be
+    /// moved. Any other has been set since, perhaps by an operator who wants the records again.
+    pub fn ahead_of(&self, partition: i32, committed: i64) -> Option<(i64, Landmark)> {
+        let behind = self.behind.get(&partition).filter(|behind| behind.committed == committed)?;
+        Some((behind.last_read.offset.saturating_add(1).min(*self.offsets.get(&partition)?), behind.last_read))
+    }
+
     /// Keeps the partitions that other ingests read.
     fn update(&mut self, newer: Self) {
         if self.is_outdated_by(newer.topic_id) {
-            self.offsets.clear();
+            *self = Self::default();
         }
+        self.behind.retain(|id, _| !newer.offsets.contains_key(id));
         self.topic_id = newer.topic_id.or(self.topic_id);
         match self.topic_id {
-            Some(_) => self.offsets.extend(newer.offsets),
+            Some(_) => {
+                self.offsets.extend(newer.offsets);
+                self.behind.extend(newer.behind);
+            }
             // Nothing would tell that the topic was made again, and an old offset would skip its first records.
             None => self.offsets.retain(|id, _| !newer.offsets.contains_key(id)),
         }
@@ -105,7 +134,7 @@ mod tests {
     use super::*;
 
     fn saved(id: i64, offsets: &[(i32, i64)]) -> TopicOffsets {
-        TopicOffsets { topic_id: Some((id, id)), offsets: offsets.iter().copied().collect() }
+        TopicOffsets { topic_id: Some((id, id)), offsets: offsets.iter().copied().collect(), ..TopicOffsets::default() }
     }
 
     #[tokio::test]
@@ -120,6 +149,19 @@ mod tests {
         assert_eq!(OffsetStore::new(catalog, "other".into()).get("orders").await, Ok(None));
         save(saved(2, &[(1, 1)])).await;
         assert_eq!(store.get("orders").await, Ok(Some(saved(2, &[(1, 1)]))));
+    }
+
+    #[test]
+    fn a_saved_offset_passes_only_the_committed_one_that_it_was_ahead_of() {
+        let mut stored = saved(1, &[(1, 7)]);
+        let last_read = Landmark { offset: 8, id: JobId::from_bytes([1; 20]) };
+        stored.update(TopicOffsets { behind: [(0, Behind { committed: 5, last_read })].into(), ..saved(1, &[(0, 9)]) });
+        assert_eq!(
+            [(0, 5), (0, 4), (0, 6), (1, 5)].map(|(id, at)| stored.ahead_of(id, at)),
+            [Some((9, last_read)), None, None, None]
+        );
+        stored.update(saved(1, &[(0, 12)]));
+        assert_eq!(stored.ahead_of(0, 5), None);
     }
 
     #[tokio::test]

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dispatcher::Batch;
 use super::group::{Group, GroupConsumer};
+use super::offset_store::Landmark;
 use super::rejects::Reject;
 use crate::kafka::{Throttle, topics, with_record};
 use crate::{Error, KafkaOptions};
@@ -146,11 +147,17 @@ fn tick_turn(group: &Group) {
 }
 
 fn note_offset(batch: &mut Batch, record: &Record) {
-    let same = batch.read.iter_mut().rev().find(|((topic, id), _)| *id == record.partition && topic == record.topic);
-    match same {
-        // An offset can fall, when its topic was made again.
-        Some((_, offsets)) => *offsets = offsets.start.min(record.offset)..record.offset + 1,
-        None => batch.read.push(((record.topic.clone(), record.partition), record.offset..record.offset + 1)),
+    let last = Landmark { offset: record.offset, id: record.job_id() };
+    match batch.read.iter().rposition(|((topic, id), _)| *id == record.partition && topic == record.topic) {
+        Some(index) => {
+            // An offset can fall, when its topic was made again.
+            let offsets = &mut batch.read[index].1;
+            (*offsets, batch.last_read[index]) = (offsets.start.min(record.offset)..record.offset + 1, last);
+        }
+        None => {
+            batch.read.push(((record.topic.clone(), record.partition), record.offset..record.offset + 1));
+            batch.last_read.push(last);
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{Error, KafkaOptions};
 enum Wanted {
     Jobs,
     Rejects,
-    Routed(Routed),
+    Routed(Box<Routed>),
 }
 
 struct Routed {
@@ -33,7 +33,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(routes: Vec<Route>, store: OffsetStore) -> Self {
-        let routed = routes.into_iter().map(|route| Wanted::Routed(Routed { route, start: None }));
+        let routed = routes.into_iter().map(|route| Wanted::Routed(Box::new(Routed { route, start: None })));
         let pending = [Wanted::Jobs, Wanted::Rejects].into_iter().chain(routed).collect();
         Self { store, pending, topics: Vec::new(), subscribed: 0 }
     }
@@ -98,7 +98,7 @@ impl Routed {
             if let Some(offsets) = offsets {
                 let topic_id = group.topic_id(consumer, &topic).map_err(failed)?;
                 let offsets = offsets.into_iter().map(|(_, id, offset)| (id, offset)).collect();
-                self.start = Some(TopicOffsets { topic_id, offsets });
+                self.start = Some(TopicOffsets { topic_id, offsets, ..TopicOffsets::default() });
             }
         }
         if let Some(start) = &self.start {

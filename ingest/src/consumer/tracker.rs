@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use centrifuge_schemas::Name;
 
-use super::offset_store::TopicOffsets;
+use super::offset_store::{Behind, Landmark, TopicOffsets};
 use crate::kafka::TopicId;
 
 /// With this many batches under way, records collect in the prefetch queue, so the next batch is large.
@@ -54,6 +54,7 @@ struct Position {
     /// Where reading goes on; `None` until it is known where the partition starts.
     next: Option<i64>,
     committed: Option<i64>,
+    last_read: Option<Landmark>,
     topic_id: Option<TopicId>,
     /// The client is elsewhere, and must be moved to `next`.
     needs_seek: bool,
@@ -81,10 +82,10 @@ impl OffsetTracker {
         self.partitions.extend(partitions.iter().map(|partition| (partition.clone(), Position::default())));
     }
 
-    /// The client starts the partition at the group's offset.
-    pub fn resume_at(&mut self, partition: &Partition, committed: i64) {
+    /// The client starts the partition at `next`, which is the group's offset or beyond it.
+    pub fn resume_at(&mut self, partition: &Partition, committed: i64, next: i64) {
         if let Some(position) = self.partitions.get_mut(partition) {
-            (position.next, position.committed) = (Some(committed), Some(committed));
+            (position.next, position.committed) = (Some(next), Some(committed));
         }
     }
 
@@ -192,6 +193,12 @@ impl OffsetTracker {
         }
     }
 
+    pub fn note_last_read(&mut self, partition: &Partition, record: Landmark) {
+        if let Some(position) = self.partitions.get_mut(partition) {
+            position.last_read = Some(record);
+        }
+    }
+
     pub fn complete(&mut self, batch: BatchId) {
         self.batches.remove(&batch);
     }
@@ -218,6 +225,8 @@ impl OffsetTracker {
             let saved = topics.entry(topic.clone()).or_default();
             saved.topic_id = saved.topic_id.or(position.topic_id);
             saved.offsets.insert(*id, safe);
+            let behind = position.committed.filter(|committed| *committed < safe).zip(position.last_read);
+            saved.behind.extend(behind.map(|(committed, last_read)| (*id, Behind { committed, last_read })));
         }
         topics
     }

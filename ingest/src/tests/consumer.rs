@@ -6,6 +6,7 @@ use centrifuge_schemas::route::{Route, Start};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_storage::catalog::{Catalog, SqlCatalog};
 use rdkafka::admin::{AdminOptions, NewPartitions};
+use serde_json::{Value, json};
 
 use super::directors::{Directors, Mood, job_line, numbers, until};
 use super::kafka::{Ingest, Kafka};
@@ -159,6 +160,35 @@ async fn without_the_catalog_only_a_partition_that_has_no_offset_waits() {
     std::fs::remove_file(&data).unwrap();
     all_arrive_once(&directors, 0..3).await;
     ingest.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_could_not_be_committed_is_read_again_only_if_the_offset_or_the_records_have_changed() {
+    for (could_not_move, last_read, first_read) in [(2, 5, 5), (3, 5, 2), (2, 4, 2)] {
+        let (kafka, directors, catalog) = (Kafka::new(1, ROOMY).await, Directors::new(1), Catalog::in_memory());
+        let ingest = Ingest::start_on(catalog.clone(), &kafka.options, &[], &directors);
+        produce(&kafka, 0..2, 1).await;
+        until("the topic has an offset", async || kafka.committed(1) == 2).await;
+        ingest.stop().await;
+        produce(&kafka, 2..8, 1).await;
+        let elsewhere = KafkaOptions { group: format!("{}-other", kafka.options.group), ..kafka.options.clone() };
+        let (others, directors) = (Directors::new(1), Directors::new(1));
+        let other = Ingest::start(&elsewhere, &[], &others);
+        all_arrive_once(&others, 0..8).await;
+        other.stop().await;
+        let job = others.jobs().into_iter().find(|job| job.origin.as_ref().unwrap().offset == last_read).unwrap();
+
+        // As an ingest leaves it that has lost its partition while Kafka was down.
+        let key = format!("places/{}/{}", kafka.options.topic, kafka.options.group);
+        let mut saved: Value = serde_json::from_str(catalog.load().await.unwrap().get(&key).unwrap()).unwrap();
+        saved["offsets"] = json!({"0": 5});
+        saved["behind"] = json!({"0": {"committed": could_not_move, "last_read": {"offset": 5, "id": job.id}}});
+        catalog.update(|_| [(key.clone(), Some(saved.to_string()))].into()).await.unwrap();
+        let ingest = Ingest::start_on(catalog, &kafka.options, &[], &directors);
+        until("the offset reaches the end", async || kafka.committed(1) == 8).await;
+        all_arrive_once(&directors, first_read..8).await;
+        ingest.stop().await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -72,7 +72,9 @@ impl Costs {
         let restart = Backlog::fill(harness, 1, 1, KIB).await?.kill_and_recover().await?;
         let mut backlog = Backlog::fill(harness, jobs, sources, KIB).await?;
         let filled = backlog.peak_memory()?;
-        let recovery = (backlog.kill_and_recover().await? - restart).max(0.0) * 1e6 / jobs as f64;
+        let recovery = (backlog.kill_and_recover().await? - restart) * 1e6 / jobs as f64;
+        // One that is lost in the noise of a restart meets no target.
+        let recovery = if recovery > 0.0 { recovery } else { f64::NAN };
         let recovered = backlog.peak_memory()?;
         let drain = backlog.deliver(part).await?;
         Ok(Self { jobs, memory: [filled, recovered, backlog.peak_memory()?], recovery, drain })

@@ -186,6 +186,10 @@ impl JobDb for Handle {
         self.client.with(&self.name, |db| Ok(ids.iter().filter_map(|id| db.jobs.get(id).cloned()).collect())).await
     }
 
+    async fn orphans(&self) -> Result<Vec<Damage>> {
+        self.client.with(&self.name, |_| Ok(Vec::new())).await
+    }
+
     async fn raw_rows(&self, _damage: &Damage) -> Result<String> {
         unreachable!("no row is damaged here")
     }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use centrifuge_schemas::JobId;
 use serde_json::{Value, json};
 
-use super::place::JobRef;
+use super::place::{JobRef, Place};
 use crate::Result;
 use crate::sql::session::{Row, hex};
 
@@ -16,6 +16,8 @@ use crate::sql::session::{Row, hex};
 pub struct Damage {
     pub key: RowKey,
     pub cause: String,
+    /// Where the job really is, if no row says so.
+    pub(super) place: Option<Place>,
 }
 
 /// What a row has where a job's id belongs, which may itself be damaged.
@@ -62,7 +64,7 @@ impl fmt::Display for RowKey {
 
 impl Damage {
     pub fn new(key: impl Into<RowKey>, cause: impl fmt::Display) -> Self {
-        Self { key: key.into(), cause: cause.to_string() }
+        Self { key: key.into(), cause: cause.to_string(), place: None }
     }
 }
 

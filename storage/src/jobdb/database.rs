@@ -128,8 +128,12 @@ impl JobDb for Database {
         Ok(found)
     }
 
-    async fn raw_rows(&self, Damage { key, cause }: &Damage) -> Result<String> {
-        let mut rows = named(&self.name, self.format.raw_rows(&self.tables, key).await)?;
+    async fn orphans(&self) -> Result<Vec<Damage>> {
+        named(&self.name, self.format.orphans(&self.tables).await)
+    }
+
+    async fn raw_rows(&self, damage @ Damage { key, cause, .. }: &Damage) -> Result<String> {
+        let mut rows = named(&self.name, self.format.raw_rows(&self.tables, damage).await)?;
         if rows.values().all(|rows| *rows == json!([])) {
             return Err(StorageError::Unavailable(format!("the rows of job {key} are not where they were seen")));
         }

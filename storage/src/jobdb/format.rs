@@ -9,7 +9,7 @@ use centrifuge_schemas::wire::proto;
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Timestamp, Transition};
 use serde_json::{Map, Value};
 
-use super::damage::RowKey;
+use super::damage::Damage;
 use super::place::{JobRef, Place};
 use super::traits::JobSummary;
 use crate::Result;
@@ -61,8 +61,10 @@ pub(super) trait Format: Send + Sync {
 
     async fn jobs(&self, tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>>;
 
+    async fn orphans(&self, tables: &Tables) -> Result<Vec<Damage>>;
+
     /// All that is stored of a damaged job, by table.
-    async fn raw_rows(&self, tables: &Tables, key: &RowKey) -> Result<Map<String, Value>>;
+    async fn raw_rows(&self, tables: &Tables, damage: &Damage) -> Result<Map<String, Value>>;
 }
 
 /// What a scan reads of a job.

@@ -9,7 +9,7 @@ use centrifuge_schemas::{Job, JobId, StoredJob, Transition};
 use prost::Message;
 use serde_json::{Map, json};
 
-use super::damage::{RowKey, raw_row};
+use super::damage::{Damage, raw_row};
 use super::format::{FIRST, Format, LATEST, Metadata, Tables, decode_transition, number};
 use super::place::{JobRef, Place};
 use crate::sql::session::{Insert, Row, Value, among, damaged};
@@ -102,7 +102,12 @@ impl Format for Format1 {
         tables.pool.select(&format!("SELECT {columns} FROM {} WHERE {wanted}", tables.jobs), decode).await
     }
 
-    async fn raw_rows(&self, tables: &Tables, key: &RowKey) -> Result<Map<String, serde_json::Value>> {
+    /// A job's row is all that there is of it.
+    async fn orphans(&self, _: &Tables) -> Result<Vec<Damage>> {
+        Ok(Vec::new())
+    }
+
+    async fn raw_rows(&self, tables: &Tables, Damage { key, .. }: &Damage) -> Result<Map<String, serde_json::Value>> {
         let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, key.condition("id"));
         let jobs = tables.pool.select(&sql, |row| raw_row(row, &JOB_ROW)).await?;
         let steps = first_and_latest(tables, &key.condition("job_id"), |row| raw_row(row, &TRANSITION_ROW)).await?;

@@ -57,6 +57,9 @@ pub trait JobDb: Send + Sync {
     /// Those of the jobs that it has, with their histories. Of a long one, the first and the latest attempts.
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>>;
 
+    /// The jobs that no scan finds, because their rows are missing or name the wrong place. It reads every job's row.
+    async fn orphans(&self) -> Result<Vec<Damage>>;
+
     /// A damaged job's rows as they are, in JSON.
     async fn raw_rows(&self, damage: &Damage) -> Result<String>;
 }

@@ -61,14 +61,25 @@ impl From<SqlError> for StorageError {
     }
 }
 
-/// Rows for one table, each with a value for every column, in the table's order.
+/// Rows for one table, each with a value for each of `columns`.
 pub struct Insert<'a> {
     pub table: &'a str,
     pub columns: &'a [&'a str],
     pub values: Vec<Value<'a>>,
 }
 
-#[derive(PartialEq)]
+impl Insert<'_> {
+    /// The statement from after its verb up to its values.
+    pub fn target(&self) -> String {
+        format!("INTO {} ({}) VALUES ", self.table, self.columns.join(","))
+    }
+
+    /// `(?,?),(?,?)` for two rows of two columns.
+    pub fn placeholders(&self, rows: usize) -> String {
+        vec![format!("({})", vec!["?"; self.columns.len()].join(",")); rows].join(",")
+    }
+}
+
 pub enum Value<'a> {
     Null,
     Int(i64),
@@ -83,11 +94,6 @@ impl<'a> Value<'a> {
     pub fn as_bytes(&self) -> Option<&[u8]> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }
-}
-
-/// `(?,?),(?,?)` for two rows of two columns.
-pub fn placeholders(rows: usize, columns: usize) -> String {
-    vec![format!("({})", vec!["?"; columns].join(",")); rows].join(",")
 }
 
 pub trait Row {

@@ -10,7 +10,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::pool::Pool;
-use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit, placeholders};
+use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit};
 use crate::{Result, StorageError};
 
 /// Each connection is a thread and a page cache. With two, an operator's search does not hold up payloads.
@@ -125,8 +125,7 @@ impl SqliteSession {
 
     /// `OR ROLLBACK` ends the transaction on a duplicate, which also spares SQLite a journal for each statement.
     async fn insert_rows(&mut self, insert: &Insert<'_>, rows: usize, values: &[Value<'_>]) -> sqlx::Result<()> {
-        let sql =
-            format!("INSERT OR ROLLBACK INTO {} VALUES {}", insert.table, placeholders(rows, insert.columns.len()));
+        let sql = format!("INSERT OR ROLLBACK {}{}", insert.target(), insert.placeholders(rows));
         let query = values.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
             Value::Null => query.bind(None::<i64>),
             Value::Int(number) => query.bind(*number),

@@ -8,6 +8,7 @@ use super::world::expect;
 use crate::scheduler::attempt::{Attempt, Feedback, Ticket};
 use crate::scheduler::baseline::{Baseline, Health};
 use crate::scheduler::concurrency::Concurrency;
+use crate::scheduler::crowding::Crowding;
 use crate::scheduler::departures::Departures;
 use crate::scheduler::groups::Group;
 use crate::scheduler::hanging::HangDetector;
@@ -48,6 +49,15 @@ fn turns(groups: &[usize]) -> Turns {
     let mut turns = Turns::default();
     groups.iter().enumerate().for_each(|(queue, group)| turns.add(queue, Group::of_destination(*group)));
     turns
+}
+
+#[test]
+fn a_backlog_of_retries_does_not_slow_anothers_few() {
+    let mut crowding = Crowding::default();
+    crowding.on_first_attempt(Duration::from_millis(5), at(0));
+    (0..200).for_each(|number| assert!(!crowding.on_retry(usize::from(number < 5), at(1))));
+    assert_eq!([0, 1].map(|destination| crowding.on_retry(destination, at(30))), [true, false]);
+    assert!(!crowding.on_retry(0, at(60)));
 }
 
 #[test]

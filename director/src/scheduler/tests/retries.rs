@@ -4,7 +4,8 @@ use centrifuge_schemas::Reason;
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::settings::{Limits, Timing};
 
-use super::world::{CAPACITY, World, allowance, answer, answer_after, expect, key};
+use super::world::{CAPACITY, Call, World, allowance, answer, answer_after, expect, key};
+use crate::Outcome;
 use crate::scheduler::backoff::backoff;
 use crate::scheduler::{Capacity, Entry, RetryAt};
 
@@ -129,6 +130,38 @@ fn retries_get_their_turns_in_a_director_that_is_saturated() {
         failed.filter(|call| world.jobs[call.job].delivered.is_none()).count() as f64,
         ..=0.0,
     );
+}
+
+/// The Director's cores take 5,000 attempts a second, in turn. `fails` says which of them get a 503.
+fn on_few_cores(fails: fn(&Call) -> bool) -> World {
+    let mut free_at = 0.0_f64;
+    World::new(move |call| {
+        free_at = free_at.max(call.at) + 0.0002;
+        let queued = Duration::from_secs_f64(free_at - call.at);
+        Outcome { queued, latency: queued, ..answer(if fails(call) { 503 } else { 200 }, 0) }
+    })
+}
+
+#[test]
+fn a_backlog_of_retries_takes_only_the_spare_capacity() {
+    let mut world = on_few_cores(|call| call.destination == 1 && call.at < 20.0);
+    world.timing.backoff_max = Duration::from_secs(5);
+    (1..=5000).for_each(|source| world.produce(source, 1, 10));
+    world.run_with(45.0, 0.002, |world| world.produce(0, 0, 1));
+    let others = world.jobs.iter().filter(|job| job.destination == 0 && (20.0..44.0).contains(&job.produced));
+    let slow = others.filter(|job| job.delivered.unwrap() - job.produced > 0.02).count();
+    expect("the others' jobs that took over 20 ms, of 12,000", slow as f64, ..=120.0);
+    expect("caught up", world.done_at(|job| job.destination == 1), ..=42.0);
+}
+
+#[test]
+fn first_attempts_that_crowd_each_other_do_not_starve_the_retries() {
+    let mut world = on_few_cores(|call| call.attempt == 1 && call.job % 4 == 0);
+    (0..8).for_each(|source| world.produce(source, source, 12_000));
+    world.run(15.0);
+    let failed = world.calls.iter().filter(|call| call.status == 503 && call.at < 10.0);
+    let left = failed.filter(|call| world.jobs[call.job].delivered.is_none()).count();
+    expect("retries left behind", left as f64, ..=0.0);
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_topic_with_a_new_id_has_offset_0_until_it_is_read_from_its_beginning() {
 fn deleted_records_are_counted_once_and_passed_only_after_those_before_them() {
     let mut tracker = tracker();
     assert!(!tracker.note_missed(&partition(0), 0));
-    tracker.resume_at(&partition(0), 40);
+    tracker.resume_at(&partition(0), 40, 40);
     assert!(tracker.note_missed(&partition(0), 100));
     assert_eq!(tracker.possibly_lost(false), [(partition(0), 100)].into());
     assert_eq!(tracker.mark_lost(&partition(0), 100..1_000), 900);
@@ -90,6 +90,18 @@ fn deleted_records_are_counted_once_and_passed_only_after_those_before_them() {
     assert_eq!(tracker.mark_lost(&partition(0), 70..1_000), 30);
     tracker.advance(&partition(0), 70);
     assert_eq!(tracker.uncommitted(), [(partition(0), 1_000)]);
+}
+
+#[test]
+fn what_is_safe_but_not_committed_is_counted_and_saved_with_kafkas_offset() {
+    let mut tracker = tracker();
+    tracker.resume_at(&partition(0), 40, 50);
+    let _open = read(&mut tracker, 0, 50..90, 1, Instant::now());
+    let last = Landmark { offset: 89, id: centrifuge_schemas::JobId::from_bytes([1; 20]) };
+    tracker.note_last_read(&partition(0), last);
+    assert_eq!((tracker.uncommitted_records(), tracker.safe_offsets()["jobs"].ahead_of(0, 40)), (10, Some((50, last))));
+    tracker.note_committed(&tracker.uncommitted());
+    assert_eq!((tracker.uncommitted_records(), tracker.safe_offsets()["jobs"].ahead_of(0, 40)), (0, None));
 }
 
 #[test]

@@ -40,6 +40,8 @@ async fn unfinished(mysql_url: &str, cluster: &str) -> Result<usize> {
             for job in unpack(&pack)?.jobs {
                 if job.transitions.last().is_some_and(|last| FINAL_STATES.contains(&last.state)) {
                     live.remove(&job.id);
+                } else {
+                    live.insert(job.id);
                 }
             }
         }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use centrifuge_schemas::wire::proto;
-use centrifuge_schemas::{Job, JobId, StoredJob};
+use centrifuge_schemas::{Job, StoredJob};
 use prost::Message;
 
 use super::pack;
@@ -22,8 +22,6 @@ const PLACES_PER_PACK: i64 = 16;
 const MAX_JOBS: i64 = PLACES_PER_PACK - 1;
 /// Before compression. A larger job has a pack to itself.
 const MAX_BYTES: usize = 7 << 10;
-/// Packs that one query goes through in the search for a job.
-const PACKS_PER_SEARCH: usize = 4096;
 
 pub fn number(place: Place) -> i64 {
     place.0.div_euclid(PLACES_PER_PACK)
@@ -71,28 +69,6 @@ pub async fn read(tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>> {
 pub fn record_at(content: &[u8], place: Place) -> Result<proto::Job> {
     let record = records(content).nth(place.0.rem_euclid(PLACES_PER_PACK) as usize);
     proto::Job::decode(record.ok_or_else(|| damaged("no job is in its place"))?).map_err(damaged)
-}
-
-/// Goes through every pack, for a job whose row names the wrong place.
-pub async fn search(tables: &Tables, id: JobId) -> Result<Option<proto::Job>> {
-    let mut after = i64::MIN;
-    loop {
-        let table = &tables.packs;
-        let sql =
-            format!("SELECT number, pack FROM {table} WHERE number > {after} ORDER BY number LIMIT {PACKS_PER_SEARCH}");
-        // A damaged pack is set aside for its own jobs.
-        let look = |row: &dyn Row| {
-            let content = pack::decompress(row.bytes(1)?).unwrap_or_default();
-            let mut jobs = records(&content).filter_map(|record| proto::Job::decode(record).ok());
-            Ok((row.int(0)?, jobs.find(|job| job.id == id.as_bytes())))
-        };
-        let packs = tables.pool.select(&sql, look).await?;
-        let Some((last, _)) = packs.last() else { return Ok(None) };
-        after = *last;
-        if let Some(job) = packs.into_iter().find_map(|(_, job)| job) {
-            return Ok(Some(job));
-        }
-    }
 }
 
 /// Each is a protobuf message, after its length.

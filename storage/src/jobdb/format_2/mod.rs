@@ -3,7 +3,7 @@
 
 mod job_packs;
 mod pack;
-mod raw;
+mod salvage;
 mod transition_packs;
 
 use std::collections::HashMap;
@@ -15,13 +15,14 @@ use prost::Message;
 use serde_json::{Map, json};
 
 use self::transition_packs::Ends;
-use super::damage::{RowKey, raw_row};
+use super::damage::{Damage, raw_row};
 use super::format::{FIRST, Format, LATEST, Metadata, Tables, number};
 use super::place::{JobRef, Place};
 use crate::Result;
 use crate::sql::session::{Insert, Row, Value, damaged};
 
 const JOB_ROW: [&str; 6] = ["id", "source", "destination", "idempotency_key", "place", "summary"];
+const WRITTEN_ROW: [&str; 6] = ["idempotency_key", "id", "source", "destination", "place", "summary"];
 /// Each of a job's packs has at least one of its transitions.
 const HISTORY: Ends = Ends { first: FIRST + 1, latest: LATEST };
 
@@ -46,8 +47,12 @@ impl Format for Format2 {
     ) -> Result<(Vec<Insert<'a>>, Vec<Place>)> {
         let (packs, places) = job_packs::encode(&tables.packs, first_key, jobs)?;
         let placed = || jobs.iter().zip(&places);
-        let values = placed().flat_map(|(stored, place)| job_row(stored, *place)).collect();
-        let rows = Insert { table: &tables.jobs, columns: &JOB_ROW, values };
+        // Even a `NULL` costs MySQL a twentieth of a row.
+        let has_keys = jobs.iter().any(|stored| stored.job.idempotency_key.is_some());
+        let columns = &WRITTEN_ROW[usize::from(!has_keys)..];
+        let values =
+            placed().flat_map(|(stored, place)| job_row(stored, *place).into_iter().skip(usize::from(!has_keys)));
+        let rows = Insert { table: &tables.jobs, columns, values: values.collect() };
 
         let new: Vec<_> =
             placed().map(|(stored, place)| (JobRef { id: stored.job.id, place: *place }, stored)).collect();
@@ -69,15 +74,22 @@ impl Format for Format2 {
         job_packs::read(tables, jobs).await
     }
 
-    async fn raw_rows(&self, tables: &Tables, key: &RowKey) -> Result<Map<String, serde_json::Value>> {
-        let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, key.condition("id"));
-        let rows = tables.pool.select(&sql, |row| Ok((raw_row(row, &JOB_ROW)?, Place(row.int(4)?)))).await?;
-        let (mut jobs, mut packs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
-        for (row, place) in rows {
-            jobs.push(row);
-            packs.extend(raw::job(tables, key, place).await?);
-            if let Some(id) = key.id() {
-                steps.extend(raw::transitions(tables, JobRef { id, place }, HISTORY).await?);
+    async fn orphans(&self, tables: &Tables) -> Result<Vec<Damage>> {
+        salvage::orphans(tables).await
+    }
+
+    async fn raw_rows(&self, tables: &Tables, damage: &Damage) -> Result<Map<String, serde_json::Value>> {
+        let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, damage.key.condition("id"));
+        let read = |row: &dyn Row| Ok((raw_row(row, &JOB_ROW)?, (Place(row.int(4)?), row.bytes(1)?.to_vec())));
+        let (jobs, mut places): (Vec<_>, Vec<_>) = tables.pool.select(&sql, read).await?.into_iter().unzip();
+        if let Some(place) = damage.place {
+            places = vec![(place, Vec::new())];
+        }
+        let (id, mut packs, mut steps) = (damage.key.id(), Vec::new(), Vec::new());
+        for (place, source) in places {
+            packs.extend(salvage::job(tables, place, id, &source).await?);
+            if let Some(id) = id {
+                steps.extend(salvage::transitions(tables, JobRef { id, place }, HISTORY).await?);
             }
         }
         let tables = [("jobs", jobs), ("job_packs", packs), ("job_state_transitions", steps)];
@@ -85,7 +97,7 @@ impl Format for Format2 {
     }
 }
 
-fn job_row(stored: &StoredJob, place: Place) -> [Value<'_>; JOB_ROW.len()] {
+fn job_row(stored: &StoredJob, place: Place) -> [Value<'_>; WRITTEN_ROW.len()] {
     let job = &*stored.job;
     let summary = proto::Summary {
         named: job.queue.destination.is_named(),
@@ -94,10 +106,10 @@ fn job_row(stored: &StoredJob, place: Place) -> [Value<'_>; JOB_ROW.len()] {
         size: job.size(),
     };
     [
+        job.idempotency_key.as_ref().map_or(Value::Null, |key| Value::bytes(key.as_bytes())),
         Value::bytes(job.id.as_bytes()),
         Value::bytes(job.queue.source.as_bytes()),
         Value::bytes(job.queue.destination.name().as_bytes()),
-        job.idempotency_key.as_ref().map_or(Value::Null, |key| Value::bytes(key.as_bytes())),
         Value::Int(place.0),
         Value::Bytes(summary.encode_to_vec().into()),
     ]

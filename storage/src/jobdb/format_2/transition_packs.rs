@@ -88,6 +88,28 @@ pub async fn read(tables: &Tables, jobs: &[JobRef], ends: Ends) -> Result<HashMa
     Ok(histories)
 }
 
+/// The places that have transitions, but no row of `jobs`.
+pub async fn unnamed_places(tables: &Tables) -> Result<Vec<Place>> {
+    let blocks = Mutex::new(BTreeMap::<i64, i64>::new());
+    // Transitions first: a job that has one was committed with its row.
+    let add = |row: &dyn Row| {
+        *blocks.lock().entry(row.int(0)?).or_default() |= row.int(1)?;
+        Ok(())
+    };
+    tables.pool.select(&format!("SELECT block, places FROM {}", tables.transitions), add).await?;
+    let remove = |row: &dyn Row| {
+        let place = Place(row.int(0)?);
+        blocks.lock().entry(block(place)).and_modify(|places| *places &= !bit(place));
+        Ok(())
+    };
+    tables.pool.select(&format!("SELECT place FROM {}", tables.jobs), remove).await?;
+    let places_of = |(block, places): (i64, i64)| {
+        let all = (0..PLACES_PER_BLOCK).map(move |offset| Place(block.wrapping_mul(PLACES_PER_BLOCK) + offset));
+        all.filter(move |place| places & bit(*place) != 0)
+    };
+    Ok(blocks.into_inner().into_iter().filter(|(_, places)| *places != 0).flat_map(places_of).collect())
+}
+
 pub fn decode(pack: &[u8]) -> Result<proto::TransitionPack> {
     proto::TransitionPack::decode(&pack::decompress(pack)?[..]).map_err(damaged)
 }

@@ -15,7 +15,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
 
 use self::script::{Packet, Script};
-use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit, placeholders};
+use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit};
 use crate::retry::within;
 use crate::{Result, StorageError};
 
@@ -57,9 +57,10 @@ impl MysqlConnector {
         let connection = await_reply(&server, self.options.connect()).await?;
         let mut session =
             MysqlSession { server, connection: Some(connection), packet_bytes: PACKET_BYTES, opened: Instant::now() };
+        // MySQL escapes every bound value, for a log that may be off. Without backslashes, that takes far less time.
         let settings = format!(
             "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
-             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
+             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_BACKSLASH_ESCAPES', autocommit = 1, \
              sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, \
              net_read_timeout = {FROZEN_SECONDS}, net_write_timeout = {LOCK_WAIT_SECONDS}, \
              innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, lock_wait_timeout = {LOCK_WAIT_SECONDS}; \
@@ -166,8 +167,7 @@ async fn send_text(server: &str, connection: &mut MySqlConnection, sql: String, 
 }
 
 async fn send_bound(connection: &mut MySqlConnection, insert: &Insert<'_>, values: &[Value<'_>]) -> sqlx::Result<()> {
-    let width = insert.columns.len();
-    let sql = format!("INSERT INTO {} VALUES {}", insert.table, placeholders(values.len() / width, width));
+    let sql = format!("INSERT {}{}", insert.target(), insert.placeholders(values.len() / insert.columns.len()));
     let query = values.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
         Value::Null => query.bind(None::<i64>),
         Value::Int(number) => query.bind(*number),

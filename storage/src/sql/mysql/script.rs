@@ -62,7 +62,7 @@ impl<'a> Script<'a> {
         for (index, row) in values[..count].chunks(width).enumerate() {
             if index == 0 {
                 separate(sql);
-                sql.extend(["INSERT INTO ", insert.table, " VALUES "]);
+                sql.extend(["INSERT ", &insert.target()]);
             } else {
                 sql.push(',');
             }

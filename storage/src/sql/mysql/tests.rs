@@ -60,7 +60,7 @@ fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
 fn a_transaction_that_fits_is_one_packet_with_no_backslash() {
     assert_eq!(
         packets(&[b"it's", b"\\'", b"\xff", b""], 1 << 20),
-        ["BEGIN;INSERT INTO t VALUES (x'69742773'),(x'5c27'),(x'ff'),(x'');COMMIT"]
+        ["BEGIN;INSERT INTO t (a) VALUES (x'69742773'),(x'5c27'),(x'ff'),(x'');COMMIT"]
     );
 }
 

@@ -1,5 +1,6 @@
 //! What has been released must keep opening.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use centrifuge_schemas::{JobId, State, StoredJob};
@@ -142,7 +143,8 @@ async fn salvage(db: &dyn JobDb, newest_first: bool) -> (Vec<JobId>, String) {
     }
     let (sound, more) = read_around_damage(db, &ids, |ids| db.histories(ids)).await.unwrap();
     let mut raw = String::new();
-    for damage in damaged.iter().chain(&more) {
+    let found = damaged.into_iter().chain(more).chain(db.orphans().await.unwrap());
+    for damage in found.map(|damage| (damage.key.clone(), damage)).collect::<BTreeMap<_, _>>().values() {
         raw += &db.raw_rows(damage).await.unwrap();
     }
     let mut sound: Vec<_> = sound.iter().map(|stored| stored.job.id).collect();
@@ -151,8 +153,12 @@ async fn salvage(db: &dyn JobDb, newest_first: bool) -> (Vec<JobId>, String) {
 }
 
 fn with_payloads(numbers: std::ops::Range<u32>) -> Batch {
-    let jobs = numbers.map(|number| job(number, |job| job.payload = format!("payload {number}.").into()));
-    Batch { jobs: jobs.collect(), ..Batch::default() }
+    let make = |number: u32| {
+        job(number, |job| {
+            (job.queue.source, job.payload) = (format!("{number:03}").into(), format!("payload {number}.").into())
+        })
+    };
+    Batch { jobs: numbers.map(make).collect(), ..Batch::default() }
 }
 
 /// The damaged jobs share their packs with sound ones, whose payloads stay out of the raw rows.
@@ -165,14 +171,16 @@ async fn a_damaged_row_is_named(backend: &Backend) {
         "place = place - 1",
         "place = -9",
         "place = 9223372036854775807",
+        "id = x'ffffffffffffffffffffffffffffffffffffff02', place = place - 1",
         "summary = x''",
         "summary = x'ffff'",
     ];
     if backend.folder.is_some() {
         changes.extend(["id = 'x'", "id = x'01'", "id = 7", "id = 'twenty letters of it'", "place = 'x'"]);
     }
-    let ((db, mut writer), numbers) = (backend.owned().await, 0..2 * changes.len() as u32);
+    let ((db, mut writer), numbers) = (backend.owned().await, 0..2 * changes.len() as u32 + 2);
     writer.commit(&with_payloads(numbers.clone())).await.unwrap();
+    backend.tamper(db.name(), &format!("DELETE FROM jobs WHERE id = {}", key(numbers.end - 1))).await;
     let update = |(change, number)| format!("UPDATE jobs SET {change} WHERE id = {};", key(number));
     backend.tamper(db.name(), &changes.into_iter().zip((1..).step_by(2)).map(update).collect::<String>()).await;
     for newest_first in [false, true] {
@@ -206,7 +214,7 @@ async fn a_damaged_pack_costs_only_its_own_jobs(backend: &Backend) {
         backend.tamper(db.name(), &format!("UPDATE {table} SET {change} WHERE {column} = {second_row}")).await;
         let (sound, raw) = salvage(&*db, false).await;
         assert!(sound.into_iter().eq((0..200).filter(|number| !lost.contains(number)).map(id)), "{table}: {change}");
-        let is_unreadable = table == "job_packs" && change.starts_with("pack");
+        let is_unreadable = table == "job_packs";
         assert_eq!(raw.contains("\"pack\""), change.starts_with("pack"), "{table}: {change}");
         for number in 0..200 {
             assert_eq!(raw.contains(&format!("payload {number}.")), lost.contains(&number) && !is_unreadable);
