@@ -80,7 +80,11 @@ impl Format for Format2 {
 
     async fn raw_rows(&self, tables: &Tables, damage: &Damage) -> Result<Map<String, serde_json::Value>> {
         let sql = format!("SELECT {} FROM {} WHERE {}", JOB_ROW.join(", "), tables.jobs, damage.key.condition("id"));
-        let read = |row: &dyn Row| Ok((raw_row(row, &JOB_ROW)?, (Place(row.int(4)?), row.bytes(1)?.to_vec())));
+        let read = |row: &dyn Row| {
+            // SQLite gives no number of a value that has been read as bytes.
+            let place = Place(row.int(4)?);
+            Ok((raw_row(row, &JOB_ROW)?, (place, row.bytes(1)?.to_vec())))
+        };
         let (jobs, mut places): (Vec<_>, Vec<_>) = tables.pool.select(&sql, read).await?.into_iter().unzip();
         if let Some(place) = damage.place {
             places = vec![(place, Vec::new())];
