@@ -11,7 +11,7 @@ labels:
 images:
   - name: centrifuge
     newName: centrifuge # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.2.0-dev
 configMapGenerator:
   - name: centrifuge
     files: [centrifuge.toml]

@@ -69,7 +69,10 @@ impl Quarantine {
         let keys = keys.as_ref().filter(|keys| !keys.is_empty())?;
         let place = self.archive.location().trim_end_matches('/');
         let named: Vec<_> = keys.iter().take(MAX_NAMED).map(|key| format!("{place}/{key}")).collect();
-        let others = if keys.len() > MAX_NAMED { ", and others there" } else { "" };
+        let others = match keys.len() - named.len() {
+            0 => String::new(),
+            more => format!(", and at least {more} more there"),
+        };
         Some(format!(
             "damaged jobs were set aside as they are, in {}{others}; send them again if need be, and remove those files",
             named.join(", ")

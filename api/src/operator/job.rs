@@ -117,8 +117,8 @@ fn not_found(id: JobId, unanswered: &[Unanswered]) -> Problem {
     let detail = format!(
         "no JobDB has job {id}. A finished job is kept only until its JobDB is cycled (jobdb.cycle_after): if it was \
          given up, `centrifuge replay --id {id} --dry-run` finds it in the archive; if it was traced, Jaeger has it \
-         under its id. Or it has not been accepted: it may still be in Kafka (see the lag in `centrifuge status`), or \
-         in the rejects topic"
+         under its id; if its rows were damaged, `centrifuge status` says where they are. Or it has not been accepted: \
+         it may still be in Kafka (see the lag in `centrifuge status`), or in the rejects topic"
     );
     Problem::new(StatusCode::NOT_FOUND, detail)
 }
