@@ -116,13 +116,13 @@ impl Tuning {
     // Retries that crowd out first attempts.
 
     /// A first attempt is late if it waits this long for a core. A job passes some twenty such waits on its way.
-    pub const LATE_AFTER: Duration = Duration::from_micros(500);
+    pub const LATE_AFTER: Duration = Duration::from_millis(1);
     /// The Director is crowded if over one in this many is late, in a sample that has so many retries.
     pub const CROWDED_ONE_IN: usize = 4;
     pub const CROWDING_SAMPLE: Duration = Duration::from_millis(25);
     pub const CROWDING_RETRIES_MIN: usize = 50;
     /// What is left of the retries' rate then.
-    pub const RETRY_CUT_CROWDED: f64 = 0.75;
+    pub const RETRY_CUT_CROWDED: f64 = 0.8;
 
     // Recovery.
 
