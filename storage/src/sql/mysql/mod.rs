@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
 use rustls::CertificateError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
 
-use self::script::{Packet, Script};
+use self::script::{Link, Packet, Script};
 use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit};
 use crate::retry::within;
 use crate::{Result, StorageError};
@@ -38,6 +39,8 @@ const ON_PRIMARY: &str = "completion_type = IF(@@read_only OR @@innodb_read_only
 pub struct MysqlConnector {
     name: String,
     options: MySqlConnectOptions,
+    /// The least that any connection has seen, since a busy moment says nothing about distance.
+    round_trip: Mutex<Duration>,
 }
 
 impl MysqlConnector {
@@ -45,7 +48,8 @@ impl MysqlConnector {
         let (name, options) = location::parse(text)?;
         // Statements hold payloads, so they are never logged. `open` makes all the session's settings at once.
         let options = options.disable_statement_logging().set_names(false).timezone(None);
-        Ok(Self { name, options: options.pipes_as_concat(false).no_engine_substitution(false) })
+        let options = options.pipes_as_concat(false).no_engine_substitution(false);
+        Ok(Self { name, options, round_trip: Mutex::new(REPLY_TIMEOUT) })
     }
 
     pub fn name(&self) -> &str {
@@ -55,8 +59,8 @@ impl MysqlConnector {
     pub async fn open(&self) -> SqlResult<MysqlSession> {
         let server = format!("MySQL at {}", self.name);
         let connection = await_reply(&server, self.options.connect()).await?;
-        let mut session =
-            MysqlSession { server, connection: Some(connection), packet_bytes: PACKET_BYTES, opened: Instant::now() };
+        let link = Link { packet_bytes: PACKET_BYTES, round_trip: Duration::ZERO };
+        let mut session = MysqlSession { server, connection: Some(connection), link, opened: Instant::now() };
         // MySQL escapes every bound value, for a log that may be off. Without backslashes, that takes far less time.
         let settings = format!(
             "SET character_set_client = binary, character_set_connection = binary, character_set_results = utf8mb4, \
@@ -69,7 +73,10 @@ impl MysqlConnector {
         );
         let mut allowed = 0;
         session.query(&settings, &mut |row| row.int(0).map(|bytes| allowed = bytes)).await?;
-        session.packet_bytes = usize::try_from(allowed).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
+        let packet_bytes = usize::try_from(allowed).map_or(PACKET_BYTES, |allowed| allowed.min(PACKET_BYTES));
+        let mut round_trip = self.round_trip.lock();
+        *round_trip = session.opened.elapsed().min(*round_trip);
+        session.link = Link { packet_bytes, round_trip: *round_trip };
         Ok(session)
     }
 }
@@ -86,7 +93,7 @@ pub struct MysqlSession {
     server: String,
     /// Taken for the length of a call, so that a call which is cancelled or times out closes it.
     connection: Option<MySqlConnection>,
-    packet_bytes: usize,
+    link: Link,
     opened: Instant,
 }
 
@@ -109,7 +116,7 @@ impl MysqlSession {
     /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
     async fn transact(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
         let opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
-        for packet in Script::new(opening, inserts, ending("COMMIT"), self.packet_bytes) {
+        for packet in Script::new(opening, inserts, ending("COMMIT"), self.link) {
             self.send(packet, &mut |_| Ok(())).await?;
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! many bytes in few rows, those go as the parameters of a prepared statement, which is a round trip of its own.
 
 use std::mem::take;
+use std::time::Duration;
 
 use crate::sql::session::{Insert, Value, push_hex};
 
@@ -16,6 +17,15 @@ const ROWS_PER_BOUND: [usize; 5] = [256, 64, 16, 4, 1];
 /// With fewer bytes than this, or narrower rows, the round trips cost more than the hex.
 const MIN_BOUND_BYTES: usize = 64 << 10;
 const MIN_BOUND_ROW_BYTES: usize = 1 << 10;
+/// About what MySQL reads as hex in a second. The further away it is, the more bytes a round trip must save.
+const HEX_BYTES_PER_SECOND: f64 = 100e6;
+
+/// What a connection's packets are fitted to.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    pub packet_bytes: usize,
+    pub round_trip: Duration,
+}
 
 pub(super) enum Packet<'a> {
     Text(String),
@@ -36,18 +46,20 @@ pub(super) struct Script<'a> {
     closing: String,
     /// For rows, in a packet.
     room: usize,
+    min_bound_bytes: usize,
 }
 
 impl<'a> Script<'a> {
-    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, packet_bytes: usize) -> Self {
-        Self { inserts, sent: 0, opening, closing, room: packet_bytes.saturating_sub(OVERHEAD) }
+    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, link: Link) -> Self {
+        let min_bound_bytes = MIN_BOUND_BYTES.max((link.round_trip.as_secs_f64() * HEX_BYTES_PER_SECOND) as usize);
+        Self { inserts, sent: 0, opening, closing, room: link.packet_bytes.saturating_sub(OVERHEAD), min_bound_bytes }
     }
 
     /// The first rows of `values`, if they are better bound than sent as text.
     fn to_bind(&self, values: &'a [Value<'a>], width: usize) -> Option<&'a [Value<'a>]> {
         let mut sizes = ROWS_PER_BOUND.into_iter().filter_map(|rows| values.get(..rows * width));
         let rows = sizes.find(|rows| rows.len() == width || longest_text(rows) <= self.room)?;
-        let least = MIN_BOUND_BYTES.max(rows.len() / width * MIN_BOUND_ROW_BYTES);
+        let least = self.min_bound_bytes.max(rows.len() / width * MIN_BOUND_ROW_BYTES);
         (bytes(rows) >= least || longest_text(rows) > self.room).then_some(rows)
     }
 

@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use super::location;
-use super::script::{Packet, Script};
+use super::script::{Link, Packet, Script};
 use crate::sql::session::{Insert, Value};
 
 #[test]
@@ -46,6 +48,10 @@ fn an_option_that_would_not_be_obeyed_is_refused() {
 }
 
 fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
+    packets_over(payloads, Link { packet_bytes, round_trip: Duration::ZERO })
+}
+
+fn packets_over(payloads: &[&[u8]], link: Link) -> Vec<String> {
     let values = payloads.iter().map(|payload| Value::bytes(payload)).collect();
     let inserts =
         [Insert { table: "none", columns: &["a"], values: Vec::new() }, Insert { table: "t", columns: &["a"], values }];
@@ -53,7 +59,7 @@ fn packets(payloads: &[&[u8]], packet_bytes: usize) -> Vec<String> {
         Packet::Text(sql) => sql,
         Packet::Bound { insert, values } => format!("bound {} {}", insert.table, values.len()),
     };
-    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), packet_bytes).map(show).collect()
+    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), link).map(show).collect()
 }
 
 #[test]
@@ -83,4 +89,11 @@ fn wide_rows_are_bound_once_there_are_enough_of_them() {
     let packets = packets(&[&wide[..]; 83], 4 << 20);
     assert_eq!(packets[..3], ["BEGIN", "bound t 64", "bound t 16"]);
     assert!(packets.len() == 4 && packets[3].matches("(x'").count() == 3 && packets[3].ends_with("COMMIT"));
+}
+
+#[test]
+fn a_distant_server_gets_fewer_round_trips() {
+    let link = Link { packet_bytes: 4 << 20, round_trip: Duration::from_millis(5) };
+    let count = |rows: usize| packets_over(&vec![&[0xff; 5000][..]; rows], link).len();
+    assert_eq!((count(83), count(255), count(400)), (1, 1, 3));
 }
