@@ -60,7 +60,7 @@ async fn deliver_through_mysql() -> Result<Offered> {
     let mut cluster = local().await?;
     cluster.use_kafka(4).await?;
     cluster.configure(&format!("jobdb.servers = [{:?}]", counted.mysql_url))?;
-    // On a busy machine the endpoint falls behind, and a backlog beyond half of the cache is rightly read back.
+    // On a busy machine the endpoint falls behind, and a backlog beyond a quarter of the cache is rightly read back.
     cluster.configure("director.payload_cache = '256MiB'")?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::ok())?;
     let started = Instant::now();

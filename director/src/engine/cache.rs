@@ -16,8 +16,20 @@ pub enum Claim {
     Soon,
     /// Fetched ahead of need.
     Ahead,
-    /// In a backlog. Backlogs get only half of the cache, so they cannot crowd out queues that keep up.
+    /// In a backlog.
     Later,
+}
+
+impl Claim {
+    /// The most that such payloads may have of the cache. Backlogs get little: they must not crowd out queues that keep
+    /// up, and nearly all of a long one is read back anyway.
+    fn share(self, capacity: u64) -> u64 {
+        match self {
+            Self::Soon => capacity,
+            Self::Ahead => capacity / 2,
+            Self::Later => capacity / 4,
+        }
+    }
 }
 
 struct Slot {
@@ -55,7 +67,7 @@ impl Cache {
     }
 
     fn fits(&self, claim: Claim, size: u32) -> bool {
-        let share = if claim == Claim::Soon { self.capacity } else { self.capacity / 2 };
+        let share = claim.share(self.capacity);
         self.bytes() + u64::from(size) <= self.capacity && self.bytes[claim as usize] + u64::from(size) <= share
     }
 
@@ -110,7 +122,8 @@ impl Cache {
             }
             bytes[slot.claim as usize] -= u64::from(slot.size);
             slot.claim = Claim::Later;
-            let keep = slot.job.is_some() && bytes[Claim::Later as usize] + u64::from(slot.size) <= *capacity / 2;
+            let fits = bytes[Claim::Later as usize] + u64::from(slot.size) <= Claim::Later.share(*capacity);
+            let keep = slot.job.is_some() && fits;
             bytes[Claim::Later as usize] += if keep { u64::from(slot.size) } else { 0 };
             keep
         });
@@ -130,10 +143,10 @@ mod tests {
     }
 
     #[test]
-    fn backlogs_get_half_and_nobody_more_than_all() {
+    fn backlogs_get_a_quarter_and_nobody_more_than_all() {
         let mut cache = Cache::new(100 * u64::from(SIZE));
-        assert_eq!(offer(&mut cache, 0..1000, Claim::Later), 50);
-        assert_eq!(offer(&mut cache, 1000..2000, Claim::Soon), 50);
+        assert_eq!(offer(&mut cache, 0..1000, Claim::Later), 25);
+        assert_eq!(offer(&mut cache, 1000..2000, Claim::Soon), 75);
         assert!(!cache.reserve(id(2000), SIZE, Timestamp::ZERO));
         assert!(cache.take(&id(0)).is_some() && cache.reserve(id(2000), SIZE, Timestamp::ZERO));
     }
@@ -146,6 +159,6 @@ mod tests {
         assert!(cache.is_pressed());
         cache.sweep(Timestamp::ZERO + CLAIM_TIMEOUT);
         assert!(!cache.is_pressed());
-        assert_eq!(offer(&mut cache, 100..200, Claim::Soon), 50);
+        assert_eq!(offer(&mut cache, 100..200, Claim::Soon), 75);
     }
 }

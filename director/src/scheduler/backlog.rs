@@ -1,11 +1,11 @@
 //! The waiting jobs of one queue.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
 
 use centrifuge_schemas::{JobId, Timestamp, limits};
 use centrifuge_storage::jobdb::{JobRef, Place};
 
+use super::heap::Heap;
 use super::tuning::Tuning;
 
 /// Which of a Director's JobDBs has a job. While it cycles it holds more than one.
@@ -69,10 +69,10 @@ struct Delayed {
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// Never attempted.
-    fresh: BinaryHeap<Entry>,
+    fresh: Heap<Entry>,
     /// Retries whose backoff is over.
-    due: BinaryHeap<Entry>,
-    delayed: BinaryHeap<Delayed>,
+    due: Heap<Entry>,
+    delayed: Heap<Delayed>,
     bytes: u64,
     /// No job expires before this. It may be earlier than need be.
     first_expiry: Timestamp,
@@ -98,7 +98,7 @@ impl Backlog {
     }
 
     pub fn has_due_retry(&self) -> bool {
-        !self.due.is_empty()
+        self.due.peek().is_some()
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -125,20 +125,22 @@ impl Backlog {
 
     /// Ends the backoffs that are over.
     pub fn end_backoffs(&mut self, now: Timestamp) {
-        while self.next_due().is_some_and(|due| due <= now) {
-            self.due.extend(self.delayed.pop().map(|delayed| delayed.entry));
+        while self.next_due().is_some_and(|due| due <= now)
+            && let Some(delayed) = self.delayed.pop()
+        {
+            self.due.push(delayed.entry);
         }
     }
 
     /// Ends every backoff, but no `Retry-After` that lasts beyond `floor`.
     pub fn bring_forward(&mut self, floor: Timestamp) {
-        for delayed in std::mem::take(&mut self.delayed).into_vec() {
-            if delayed.not_before <= floor {
+        self.delayed.retain(|delayed| {
+            let waits = delayed.not_before > floor;
+            if !waits {
                 self.due.push(delayed.entry);
-            } else {
-                self.delayed.push(delayed);
             }
-        }
+            waits
+        });
     }
 
     /// The oldest job that may start.
@@ -155,20 +157,11 @@ impl Backlog {
 
     /// The next `count` first attempts, or the next `count` retries.
     pub fn upcoming(&mut self, retries: bool, count: usize) -> Vec<Entry> {
-        let heap = if retries { &mut self.due } else { &mut self.fresh };
-        let entries: Vec<Entry> = std::iter::from_fn(|| heap.pop()).take(count).collect();
-        heap.extend(&entries);
-        entries
+        if retries { &mut self.due } else { &mut self.fresh }.greatest(count)
     }
 
     /// Removes jobs until `amount` is freed, those with the longest wait ahead of them first.
     pub fn shed(&mut self, amount: u64, measure: fn(&Entry) -> u64) -> Vec<Entry> {
-        /// A heap's tail holds its least urgent items, and what is left is still a heap.
-        fn cut_tail<T: Ord>(heap: &mut BinaryHeap<T>, mut take: impl FnMut(&T) -> bool) {
-            let mut items = std::mem::take(heap).into_vec();
-            while items.pop_if(|item| take(item)).is_some() {}
-            *heap = items.into();
-        }
         let (mut shed, mut freed) = (Vec::new(), 0);
         let mut take = |entry: &Entry| {
             if freed >= amount {
@@ -178,9 +171,9 @@ impl Backlog {
             shed.push(*entry);
             true
         };
-        cut_tail(&mut self.fresh, &mut take);
-        cut_tail(&mut self.delayed, |delayed| take(&delayed.entry));
-        cut_tail(&mut self.due, &mut take);
+        self.fresh.cut_tail(&mut take);
+        self.delayed.cut_tail(|delayed| take(&delayed.entry));
+        self.due.cut_tail(&mut take);
         self.bytes -= bytes(&shed);
         shed
     }
@@ -212,18 +205,6 @@ impl Backlog {
     pub fn extract_expired(&mut self, now: Timestamp) -> Vec<Entry> {
         self.next_search = now + Tuning::EXPIRY_PAUSE_PER_JOB * self.len() as u32;
         self.extract(|entry| entry.expire_at <= now)
-    }
-
-    /// Gives back the memory of a backlog that has gone.
-    pub fn shrink(&mut self) {
-        fn shrink<T>(heap: &mut BinaryHeap<T>) {
-            if heap.capacity() > 16 && heap.len() < heap.capacity() / 2 - heap.capacity() / 8 {
-                heap.shrink_to(heap.len() + heap.len() / 4);
-            }
-        }
-        shrink(&mut self.fresh);
-        shrink(&mut self.due);
-        shrink(&mut self.delayed);
     }
 }
 

@@ -30,6 +30,7 @@ mod dispatcher;
 mod facade;
 mod groups;
 mod hanging;
+mod heap;
 mod learned_rate;
 mod overflow;
 mod pool;

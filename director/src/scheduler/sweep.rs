@@ -49,7 +49,6 @@ impl Sweep {
 fn visit(id: usize, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
     let too_many = queues.all.len() > Tuning::IDLE_QUEUES_MAX;
     let (queue, destination) = queues.with_destination(id);
-    queue.backlog.shrink();
     if std::mem::replace(&mut queue.swept_at, now) <= destination.recovered_at {
         queue.backlog.bring_forward(now);
         queue.wake(id, turns);
