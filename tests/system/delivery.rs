@@ -61,7 +61,7 @@ async fn deliver_through_mysql() -> Result<Offered> {
     cluster.use_kafka(4).await?;
     cluster.configure(&format!("jobdb.servers = [{:?}]", counted.mysql_url))?;
     // On a busy machine the endpoint falls behind, and a backlog beyond a quarter of the cache is rightly read back.
-    cluster.configure("director.payload_cache = '256MiB'")?;
+    cluster.configure("director.payload_cache = '512MiB'")?;
     let endpoint = busy_crm(&mut cluster, |_| Reply::ok())?;
     let started = Instant::now();
     let run = cluster.start(Role::Run).await?;
