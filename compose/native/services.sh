@@ -111,10 +111,17 @@ await_ready() {
 
 # end_service SERVICE SIGNAL
 end_service() {
-  local pid
+  local pid again_at=$((SECONDS + 10))
   pid=$(pid_of "$1") || die "$1 is not running"
   kill "-$2" "$pid"
-  while pid_of "$1" >/dev/null; do sleep 0.05; done
+  while pid_of "$1" >/dev/null; do
+    # A Consul that started on a busy machine can swallow its first signal, however much later that comes.
+    if ((SECONDS >= again_at)); then
+      kill "-$2" "$pid" || true
+      again_at=$((SECONDS + 10))
+    fi
+    sleep 0.05
+  done
 }
 
 # The data goes too, so a clean shutdown would only take longer.

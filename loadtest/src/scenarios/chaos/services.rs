@@ -41,8 +41,8 @@ impl Services {
         self.repairs.iter().any(|(harmed, _)| family(*harmed) == family(service))
     }
 
-    pub fn are_repaired(&self) -> bool {
-        self.repairs.is_empty()
+    pub fn harmed(&self) -> Vec<Service> {
+        self.repairs.iter().map(|(service, _)| *service).collect()
     }
 
     /// Fails if a repair has.

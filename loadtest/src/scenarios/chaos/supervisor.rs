@@ -207,7 +207,11 @@ impl<'a> Supervisor<'a> {
     async fn tend_while(&mut self, mut busy: impl FnMut(&Self) -> bool) -> Result<()> {
         let started = Instant::now();
         while busy(self) {
-            ensure!(started.elapsed() < REPAIR_DEADLINE, "the fleet was not repaired in {REPAIR_DEADLINE:?}");
+            ensure!(
+                started.elapsed() < REPAIR_DEADLINE,
+                "the fleet was not repaired in {REPAIR_DEADLINE:?}; still harmed: {:?}",
+                self.services.as_ref().map(Services::harmed).unwrap_or_default()
+            );
             tokio::time::sleep(millis(50)).await;
             self.tend().await?;
         }
@@ -231,7 +235,7 @@ impl<'a> Supervisor<'a> {
     /// Waits until every service is back, and no process is frozen.
     pub async fn repair_all(&mut self) -> Result<()> {
         let frozen = |member: &Member| matches!(member.state, State::FrozenUntil(_));
-        let harmed = |this: &Self| this.services.as_ref().is_some_and(|services| !services.are_repaired());
+        let harmed = |this: &Self| this.services.as_ref().is_some_and(|services| !services.harmed().is_empty());
         self.tend_while(|this| harmed(this) || this.members.iter().any(frozen)).await
     }
 }
