@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_ingest::check_kafka;
 use centrifuge_schemas::mask;
+use centrifuge_storage::history::{History, Upkeep};
 use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::permissions::is_state_file;
 use futures_util::future::try_join_all;
@@ -116,11 +118,14 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
         trials.push(trial("catalog", server.name().to_owned(), plain(async move { server.check_catalog().await })));
     }
     let location = store.location().to_owned();
+    let history = Arc::new(History::new(store.clone(), config.history));
     let check = async move {
         store.check().await?;
-        store.check_reading().await
+        store.check_reading().await?;
+        let refusal = if history.is_kept() { Upkeep::new(history).check().await.err() } else { None };
+        Ok(Vec::from_iter(refusal.map(|error| format!("the history will be kept, but not merged or expired: {error}"))))
     };
-    trials.push(trial("archive", location, plain(check)));
+    trials.push(trial("archive", location, check));
     if config.has_catalog_on_mysql() {
         let fleet = storage::fleet_to_inspect(config)?;
         trials.push(trial("cluster", config.cluster.clone(), plain(async move { fleet.check_identity().await })));

@@ -4,6 +4,7 @@ import { post } from './api.js';
 import { confirm, notify } from './dialogs.js';
 import { h } from './dom.js';
 import { sentence } from './format.js';
+import { link, notice } from './parts.js';
 import { reload } from './route.js';
 
 const EFFECTS = {
@@ -19,6 +20,7 @@ function describe({ source, destination }) {
 
 async function act(action, selector) {
   if (!await confirm(`${sentence(action)} ${describe(selector)}?`, EFFECTS[action], sentence(action))) return;
+  notify('info', `Waiting for the ${action}…`);
   try {
     const { message, unanswered, pauses } = await post(action, selector);
     const missed = unanswered.map(({ who, error }) => ` ${sentence(who)} did not answer: ${error}.`).join('');
@@ -39,9 +41,15 @@ export function pauseOver({ source, destination }, pauses) {
   return pauses.find((pause) => (!pause.source || pause.source === source) && (!pause.destination || pause.destination === destination));
 }
 
-/** Resume lifts the pause that holds these queues, which may be a broader one; the question names it. */
+/** They act on these queues alone. A broader pause is lifted from its own row. */
 export function actionButtons({ source, destination }, pauses) {
   const selector = { source, destination };
+  const isPaused = pauses.some((pause) => (pause.source ?? '') === (source ?? '') && (pause.destination ?? '') === (destination ?? ''));
+  return h('div.actions', actionButton(isPaused ? 'resume' : 'pause', selector), actionButton('retry', selector));
+}
+
+/** Names the pause that holds these queues, which may be a broader one, and leads to it. */
+export function pauseNotice(selector, pauses, title) {
   const pause = pauseOver(selector, pauses);
-  return h('div.actions', pause ? actionButton('resume', pause) : actionButton('pause', selector), actionButton('retry', selector));
+  return pause && notice('info', h('b', title), ' There is a pause on ', link('queues', pause, describe(pause)), '. Jobs are still accepted, and expiry runs.');
 }

@@ -3,11 +3,11 @@
 import { queryString } from './route.js';
 
 const TOKEN = 'centrifuge.token';
-/** Longer than the API waits for a frozen Director. */
-const TIMEOUT = { GET: 20_000, POST: 60_000 };
+/** Longer than the API itself waits. Counts and actions may take most of a minute. */
+const [QUICK, SLOW] = [20_000, 60_000];
 
 export class ApiError extends Error {
-  /** `status` is 0 when there was no reply. */
+  /** `status` is 0 when Centrifuge itself gave no reply. */
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -16,16 +16,19 @@ export class ApiError extends Error {
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
 
-export const get = (path, query = {}) => call('GET', `v1/${path}${queryString(query)}`);
-export const post = (path, body) => call('POST', `v1/${path}`, JSON.stringify(body));
+export const get = (path, query = {}) => call('GET', `v1/${path}${queryString(query)}`, path === 'stats' ? SLOW : QUICK);
+export const post = (path, body) => call('POST', `v1/${path}`, SLOW, JSON.stringify(body));
+export const remove = (path) => call('DELETE', `v1/${path}`, SLOW);
 
-async function call(method, url, body) {
+async function call(method, url, timeout, body) {
   const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const reply = await fetch(url, { method, headers, body, signal: AbortSignal.timeout(TIMEOUT[method]) })
+  const reply = await fetch(url, { method, headers, body, signal: AbortSignal.timeout(timeout) })
     .catch((error) => Promise.reject(new ApiError(0, `Centrifuge does not answer (${error.message})`)));
-  if (reply.ok) return reply.json();
-  // A proxy in between may answer with something that is no problem document.
-  const problem = await reply.json().catch(() => ({}));
-  throw new ApiError(reply.status, problem.detail ?? `the API answered ${reply.status}`);
+  // A proxy in between may answer in its place, and not with JSON.
+  const content = await reply.json().catch(() => null);
+  if (reply.ok && content) return content;
+  if (content?.detail) throw new ApiError(reply.status, content.detail);
+  throw new ApiError(0, `Centrifuge does not answer (something in its place answered ${reply.status})`);
 }

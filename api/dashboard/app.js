@@ -1,6 +1,7 @@
 // Loads the view that the address names, draws it, and keeps it fresh.
 //
 // A view has `load(params)`, which resolves to an object of API replies, and `draw(replies, params, status)`.
+// One that is `costly` is loaded only when asked, and is drawn with its `searching` meanwhile.
 
 import { ApiError, get } from './api.js';
 import { h, render } from './dom.js';
@@ -17,22 +18,44 @@ import * as queues from './views/queues.js';
 
 const VIEWS = new Map(Object.entries({ overview, destinations, queues, jobs, job, fleet }));
 const REFRESH = 2_000;
+/** After so long without the status, the top bar says that it waits, and then that it is offline. */
+const SILENCES = [[3_000, 'waiting'], [12_000, 'offline']];
 const main = document.getElementById('main');
 
-const state = { name: 'overview', params: {}, status: null, replies: null, error: null };
+const state = { name: 'overview', params: {}, status: null, replies: null, error: null, link: 'waiting' };
 let round = 0;
 let timer;
 
 function draw() {
-  const { name, params, status, replies, error } = state;
+  const { name, params, status, replies, error, link } = state;
   const view = VIEWS.get(name);
   document.title = `${sentence(name)} · Centrifuge`;
-  render(document.getElementById('top'), topBar(name === 'job' ? 'jobs' : name, status, ![0, 401].includes(error?.status)));
+  render(document.getElementById('top'), topBar(name === 'job' ? 'jobs' : name, status, link));
   if (error?.status === 401) return render(main, tokenPrompt());
   const stale = replies && '. This is what it showed last.';
   return render(main,
-    h('div.notices', error && notice('bad', sentence(error.message), stale), warnings(status, Object.values(replies ?? {}))),
+    h('div.notices', (error || link === 'offline') && notice('bad', error ? sentence(error.message) : 'Centrifuge does not answer', stale), warnings(status, Object.values(replies ?? {}))),
     h('div.view', { key: name }, replies && status ? view.draw(replies, params, status) : !error && h('p.empty', 'Loading…')));
+}
+
+/** A view's own replies can be slow without anything being wrong, so the status alone tells whether Centrifuge is there. */
+async function loadStatus() {
+  const show = (link) => {
+    if (state.link === 'offline' && link === 'waiting') return;
+    state.link = link;
+    draw();
+  };
+  const timers = SILENCES.map(([after, link]) => setTimeout(show, after, link));
+  try {
+    state.status = await get('status');
+    setServerTime(state.status.at);
+    state.link = 'live';
+  } catch (error) {
+    state.link = 'offline';
+    throw error;
+  } finally {
+    timers.forEach(clearTimeout);
+  }
 }
 
 async function load(routine) {
@@ -40,18 +63,19 @@ async function load(routine) {
   const mine = ++round;
   const { view: wanted, params } = currentRoute();
   const name = VIEWS.has(wanted) ? wanted : 'overview';
-  if (name !== state.name) {
-    Object.assign(state, { name, replies: null, error: null });
+  const view = VIEWS.get(name);
+  // A search that is made again must not pass for the one before.
+  if (name !== state.name || (view.costly && !routine)) {
+    const replies = name === state.name ? view.searching : null;
+    Object.assign(state, { name, replies, error: null }, replies && { params });
     draw();
   }
-  const view = VIEWS.get(name);
   // Replies for other filters must not pass for these.
   const same = JSON.stringify(params) === JSON.stringify(state.params);
-  const keep = routine && view.costly && same && state.replies;
-  const [status, replies] = await Promise.allSettled([get('status'), keep || view.load(params)]);
+  const keep = routine && view.costly && same && state.replies !== view.searching && state.replies;
+  const [status, replies] = await Promise.allSettled([loadStatus(), keep || view.load(params)]);
   if (mine !== round) return;
 
-  if (status.value) setServerTime((state.status = status.value).at);
   if (replies.value || !same) state.replies = replies.value;
   Object.assign(state, { params, error: status.reason ?? replies.reason });
   if (state.error?.status !== 401) timer = setTimeout(() => document.hidden || load(true), REFRESH);

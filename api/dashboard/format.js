@@ -22,6 +22,8 @@ export function duration(seconds) {
   return `${total}s`;
 }
 
+export const delay = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : seconds < 60 ? `${compact(seconds)} s` : duration(seconds));
+
 let skew = 0;
 /** Ages are measured on the server's clock, which a laptop's may be far from. */
 export const setServerTime = (timestamp) => { skew = Date.parse(timestamp) - Date.now(); };
@@ -36,6 +38,7 @@ export function relative(timestamp) {
 
 /** In UTC, as the logs and the archive are. */
 export const clock = (time) => new Date(time).toISOString().slice(11, 19);
+export const dayAndHour = (time) => new Date(time).toISOString().slice(5, 16).replace('T', ' ');
 export const moment = (time) => `${new Date(time).toISOString().slice(0, 23).replace('T', ' ')} UTC`;
 
 export function shellWord(text) {

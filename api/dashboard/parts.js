@@ -1,8 +1,7 @@
 // The pieces that views are made of.
 
-import { notify } from './dialogs.js';
 import { h } from './dom.js';
-import { count, moment, relative, secondsSince, sentence, shellWord } from './format.js';
+import { count, moment, relative, secondsSince, sentence } from './format.js';
 import { href, refine } from './route.js';
 import { TONES, WAITS } from './words.js';
 
@@ -11,7 +10,7 @@ export const PAGE = 50;
 const TYPING_PAUSE = 250;
 
 export const none = h('span.faint', '–');
-export const name = (text) => h('bdi.name', { title: text }, text);
+export const name = (text) => h('bdi.name', text);
 export const link = (view, params, ...children) => h('a', { href: href(view, params) }, children);
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, relative(time));
 export const number = (value) => (value ? count(value) : h('span.faint', '0'));
@@ -32,13 +31,23 @@ export function facts(pairs) {
   return h('dl.facts', pairs.filter(([, value]) => value).map(([term, value]) => h('div', { key: term }, h('dt', term), h('dd', value))));
 }
 
+export function tile(label, value, note, target) {
+  return h(target ? 'a.tile' : 'div.tile', { href: target }, h('span.muted', label), h('b', value), h('span.muted.small', note));
+}
+
+/** Buttons that each set the parameter to one of `choices`, which are `[value, label]`. */
+export function segments(parameter, choices, chosen) {
+  const button = ([value, label]) => h('button', { 'aria-pressed': String(value === chosen), onclick: () => refine({ [parameter]: value }) }, label);
+  return h('div.segments', { role: 'group', 'aria-label': 'Time shown' }, choices.map(button));
+}
+
 /** A column is `[heading, cell(row), class]`. */
 export function table(columns, rows, keyOf, whenEmpty) {
   if (rows.length === 0) return h('p.empty', whenEmpty);
   const cell = (tag, kind) => (kind ? `${tag}.${kind}` : tag);
   return h('div.scroll', h('table',
     h('thead', h('tr', columns.map(([title, , kind]) => h(cell('th', kind), { scope: 'col' }, h('span', title))))),
-    h('tbody', rows.map((row) => h('tr', { key: keyOf(row) }, columns.map(([, show, kind]) => h(cell('td', kind), show(row) ?? none)))))));
+    h('tbody', rows.map((row) => h('tr', { key: keyOf(row) }, columns.map(([title, show, kind]) => h(cell('td', kind), { 'data-label': title }, h('div', show(row) ?? none))))))));
 }
 
 export function waitBadge({ waiting, waiting_until: until }) {
@@ -65,27 +74,26 @@ export function searchBox(label, value) {
   return h('input.search', { key: 'search', type: 'search', placeholder: label, 'aria-label': label, value, oninput });
 }
 
+/** The address may have been written by hand. */
+export const offsetOf = ({ offset }) => Math.max(0, Math.trunc(Number(offset)) || 0);
+
+/** What an empty page says if it is only past the end of its list. */
+export const pastTheEnd = (params, total) => total > 0 && offsetOf(params) >= total && `The list has only ${count(total)} now, so this page is past its end.`;
+
+/** Shows another page, from its top. */
+export function turnPage(changes) {
+  refine(changes);
+  scrollTo(0, 0);
+}
+
 export function pager(params, shown, total) {
-  const offset = Number(params.offset ?? 0);
+  const offset = offsetOf(params);
   if (offset === 0 && total <= shown) return null;
   // Not `disabled`, which would drop the keyboard's focus on the last page.
   const step = (label, to, possible) =>
-    h('button', { 'aria-disabled': String(!possible), onclick: () => possible && refine({ offset: Math.max(0, to) || null }) }, label);
+    h('button', { 'aria-disabled': String(!possible), onclick: () => possible && turnPage({ offset: Math.max(0, to) || null }) }, label);
   const range = shown > 0 ? `${count(offset + 1)}–${count(offset + shown)}` : 'None';
+  const lastPage = Math.floor((total - 1) / PAGE) * PAGE;
   return h('div.pager', h('span.muted', `${range} of ${count(total)}`),
-    step('Previous', offset - PAGE, offset > 0), step('Next', offset + PAGE, offset + shown < total));
-}
-
-/** `flags` are pairs of a flag and its value. Those without a value are left out. */
-export function replayCard(flags) {
-  const word = ([flag, value]) => `--${flag}${value.startsWith('-') ? '=' : ' '}${shellWord(value)}`;
-  const command = ['centrifuge replay', ...flags.filter(([, value]) => value).map(word), '--dry-run'].join(' ');
-  const copy = ({ target }) => {
-    getSelection().selectAllChildren(target.previousSibling);
-    // There is no clipboard API on plain HTTP, other than on localhost.
-    (navigator.clipboard?.writeText(command) ?? Promise.reject())
-      .then(() => notify('good', 'Copied.'), () => notify('info', 'The command is selected. Copy it with the keyboard.'));
-  };
-  return card('Replay', h('span.muted', 'Counts what the archive has. Without --dry-run, it sends those jobs again.'),
-    h('div.command', h('code', { id: 'replay' }, command), h('button', { onclick: copy }, 'Copy')));
+    step('Previous', Math.min(offset - PAGE, lastPage), offset > 0), step('Next', offset + PAGE, offset + shown < total));
 }

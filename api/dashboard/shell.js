@@ -1,6 +1,6 @@
 // What surrounds every view: the top bar, the keys, warnings and the token prompt.
 
-import { hasToken, setToken } from './api.js';
+import { forgetToken, hasToken, setToken } from './api.js';
 import { h } from './dom.js';
 import { sentence } from './format.js';
 import { notice } from './parts.js';
@@ -25,7 +25,9 @@ function switchTheme() {
 function find(event) {
   event.preventDefault();
   const text = event.target.elements.find.value.trim();
-  if (text) location.hash = /^[0-9A-Za-z]{27}$/.test(text) ? href('job', { id: text }) : href('jobs', { idempotency_key: text });
+  const target = /^[0-9A-Za-z]{27}$/.test(text) ? href('job', { id: text }) : href('jobs', { idempotency_key: text });
+  if (text && target === location.hash) reload();
+  else if (text) location.hash = target;
   event.target.reset();
 }
 
@@ -35,13 +37,21 @@ addEventListener('keydown', (event) => {
     if (event.key === 'Escape' && !event.target.value) document.getElementById('main').focus();
   } else if (event.key === '/') {
     event.preventDefault();
-    (document.querySelector('main input') ?? document.getElementById('find')).focus();
+    (document.querySelector('main input.search') ?? document.getElementById('find')).focus();
   } else if (TABS[event.key - 1]) {
     location.hash = href(TABS[event.key - 1]);
   }
 });
 
-export function topBar(current, status, live) {
+/** Loading the page again also drops all that it has shown. */
+function signOut() {
+  forgetToken();
+  location.reload();
+}
+
+const LINK_TONES = { live: 'good', waiting: 'warn', offline: 'bad' };
+
+export function topBar(current, status, link) {
   const tab = (view, index) =>
     h('a', { href: href(view), 'aria-current': view === current && 'page', 'aria-keyshortcuts': index + 1, title: `Key: ${index + 1}` }, sentence(view));
   return [
@@ -51,7 +61,8 @@ export function topBar(current, status, live) {
     h('nav', { 'aria-label': 'Views' }, TABS.map(tab)),
     h('form.find', { role: 'search', onsubmit: find },
       h('input', { id: 'find', type: 'search', placeholder: 'Job id or idempotency key', 'aria-label': 'Find a job by id or idempotency key', autocomplete: 'off' })),
-    h(`span.live.${live ? 'good' : 'bad'}`, live ? 'Live' : 'Offline'),
+    h(`span.live.${LINK_TONES[link]}`, sentence(link)),
+    hasToken() && status && h('button.quiet', { id: 'sign-out', onclick: signOut }, 'Sign out'),
     h('button.quiet.theme', { id: 'theme', onclick: switchTheme, 'aria-label': `Use the ${otherTheme()} theme`, title: `Use the ${otherTheme()} theme` },
       h('svg', { viewBox: '0 0 16 16', width: 16, height: 16 }, h('circle', { cx: 8, cy: 8, r: 6.25 }), h('path', { d: 'M8 2a6 6 0 0 1 0 12z' }))),
   ];
@@ -75,7 +86,7 @@ export function tokenPrompt() {
   };
   return h('form.card.prompt', { onsubmit },
     h('h1', 'Enter the API token'),
-    h('p.muted', 'It is ', h('code', 'api.token'), ' in the config file. This tab keeps it until it is closed.'),
+    h('p.muted', 'It is ', h('code', 'api.token'), ' in the config file. This tab keeps it until you sign out or close it.'),
     h('input', { id: 'token', type: 'password', 'aria-label': 'API token', required: true, pattern: '[ -~]+', autocomplete: 'current-password' }),
     hasToken() && h('p.notice.bad', { role: 'alert' }, 'That token was refused.'),
     h('button.primary', 'Open the dashboard'));

@@ -15,12 +15,13 @@ export const WAITS = {
   backoff: ['Backoff', 'warn', 'Its jobs have failed, and their next attempts are not due yet.'],
 };
 
-/** The states of jobs, Directors, JobDBs and destinations that are not `plain`. */
+/** The states of jobs, processes, JobDBs, destinations and replays that are not `plain`. */
 export const TONES = {
   executing: 'info', 'awaiting-retry': 'warn', succeeded: 'good', archiving: 'warn', discarded: 'bad', archived: 'bad',
   starting: 'info', recovering: 'info', ready: 'good', stalled: 'bad', stopping: 'warn', unreachable: 'bad',
   active: 'good', draining: 'warn', retiring: 'warn', ownerless: 'bad', unreadable: 'bad',
   failing: 'bad', degraded: 'warn', healthy: 'good',
+  reporting: 'good', silent: 'bad', running: 'info', done: 'good', failed: 'bad',
 };
 
 export const JOB_STATES = [
@@ -41,7 +42,7 @@ export const FAILURES = Object.keys(REASONS).filter((reason) => reason !== 'canc
 
 export function advice({ waiting, health, last_error: last }) {
   if (waiting === 'unknown-destination') return 'Add it to the config file. Its jobs go out once that is reloaded.';
-  if (health === 'healthy' || !last) return null;
+  if (!['failing', 'degraded'].includes(health) || !last) return null;
   if (last.status === 401 || last.status === 403) {
     return 'Its credentials are refused. Pause it, fix them in the config file (no restart is needed), run centrifuge check, resume, and replay what was discarded.';
   }

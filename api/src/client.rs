@@ -61,6 +61,10 @@ impl Client {
         self.call(self.http.post(self.url(path)).json(body), "a Manager").await
     }
 
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
+        self.call(self.http.delete(self.url(path)), "a Manager").await
+    }
+
     fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/v1/{path}", self.base.path().trim_end_matches('/')));

@@ -25,6 +25,8 @@ const FILES: &[(&str, &str)] = &assets![
     "logo.svg",
     "parts.css",
     "parts.js",
+    "outcomes.js",
+    "replay.js",
     "route.js",
     "shell.js",
     "views/destinations.js",

@@ -73,7 +73,9 @@ pub async fn as_problem(response: Response, method: &Method, path: &str) -> Resp
     let (mut parts, body) = response.into_parts();
     let text = axum::body::to_bytes(body, ERROR_BYTES).await.unwrap_or_default();
     let detail = match status {
-        _ if !text.is_empty() => String::from_utf8_lossy(&text).trim().to_owned(),
+        _ if !text.is_empty() => {
+            String::from_utf8_lossy(&text).trim().trim_start_matches("Failed to deserialize query string: ").to_owned()
+        }
         StatusCode::NOT_FOUND => {
             format!("this process has no route {path}; an ingest serves POST /v1/jobs, and a Manager the rest of /v1")
         }

@@ -16,11 +16,11 @@ use utoipa_axum::routes;
 
 use crate::dashboard;
 use crate::intake::{self, Intake};
-use crate::operator::{Operator, actions, history, job, queues, search, status};
+use crate::operator::{Operator, actions, destinations, flush, job, queues, replays, samples, search, stats, status};
 use crate::problem::{MEDIA_TYPE, Problem};
 use crate::query::refuse_parameters;
 
-/// An action's body is two names.
+/// An action's body is two names, and a replay's is its filters.
 const OPERATOR_BODY_BYTES: usize = 16 << 10;
 
 fn intake_table() -> OpenApiRouter<Arc<Intake>> {
@@ -30,11 +30,15 @@ fn intake_table() -> OpenApiRouter<Arc<Intake>> {
 fn operator_table() -> OpenApiRouter<Arc<Operator>> {
     table([
         routes!(status::show_status),
-        routes!(history::show_history),
+        routes!(samples::show_history),
         routes!(queues::list_queues),
-        routes!(queues::list_destinations),
+        routes!(destinations::list_destinations),
         routes!(search::search_jobs),
         routes!(job::show_job),
+        routes!(stats::show_stats),
+        routes!(flush::flush_now),
+        routes!(replays::start_replay, replays::list_replays),
+        routes!(replays::show_replay, replays::stop_replay),
         routes!(actions::list_pauses),
         routes!(actions::pause),
         routes!(actions::resume),

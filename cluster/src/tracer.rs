@@ -31,6 +31,8 @@ pub struct AttemptSpan<'a> {
     pub error: Option<&'a str>,
     /// The kind of error, if no reply came.
     pub failure: Option<&'a str>,
+    /// An earlier attempt has a span, so a success gets one too.
+    pub has_spans: bool,
 }
 
 #[derive(Clone)]
@@ -106,6 +108,7 @@ impl Tracer {
         let context = match attempt.trace.filter(|trace| trace.sampled) {
             Some(context) => context,
             None if attempt.error.is_some() && active.may_trace_failure() => child(attempt.job),
+            None if attempt.error.is_none() && attempt.has_spans => child(attempt.job),
             None => return false,
         };
         let (method, began) = (attempt.method.to_owned(), Timestamp::now() - attempt.latency);

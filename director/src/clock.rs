@@ -40,6 +40,11 @@ impl Clock {
         self.started + at.since(self.started_at)
     }
 
+    /// As `offset` last found it.
+    pub fn known_offset(&self) -> Offset {
+        self.offset
+    }
+
     pub fn offset(&mut self) -> Offset {
         let (before, wall, after) = (self.now(), self.wall(), self.now());
         let offset = Offset(wall.as_micros() - after.as_micros());

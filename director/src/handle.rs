@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Answer, Command, DirectorError, Engine, Progress};
+use crate::engine::{Answer, Command, DirectorError, Engine, Flush, Progress};
 use crate::metrics::Metrics;
 use crate::options::{DirectorOptions, DirectorParts};
 use crate::quarantine::Quarantine;
@@ -26,6 +26,8 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pauses are announced by a call, but that can be missed.
 const PAUSES_EVERY: Duration = Duration::from_secs(3);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Less than the API waits for an answer.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(4);
 const RECHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -123,6 +125,19 @@ impl Director {
         Ok(jobs as u64)
     }
 
+    async fn flush(&self) -> Result<(), LinkError> {
+        let (mut flush, deadline) = (Flush::default(), tokio::time::Instant::now() + FLUSH_TIMEOUT);
+        while let Some(rest) = self.ask(|to| Command::Flush(flush, to)).await? {
+            if tokio::time::Instant::now() >= deadline {
+                let cause = self.ask(Command::Report).await?.problems.pop().unwrap_or_else(|| "it is behind".into());
+                return Err(LinkError::Failed(format!("not all that has ended is written out yet: {cause}")));
+            }
+            tokio::time::sleep(RECHECK).await;
+            flush = rest;
+        }
+        Ok(())
+    }
+
     async fn list<Item, S: Default>(
         &self,
         query: QueueQuery,
@@ -165,6 +180,7 @@ impl Link for Director {
             Request::Retry(selector) => Reply::Jobs(self.ask(|to| Command::Retry(selector, to)).await? as u64),
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
             Request::Applied(action) => Reply::Jobs(self.ask(|to| Command::Applied(action, to)).await?),
+            Request::Flush => self.flush().await.map(|()| Reply::Done)?,
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
             Request::ProposeShares(shares) => {
                 self.ask(|to| Command::ProposeShares(shares, to)).await.map(|()| Reply::Done)?

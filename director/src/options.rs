@@ -8,6 +8,7 @@ use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
 use centrifuge_storage::archive::Archive;
+use centrifuge_storage::sink::Sink;
 use tokio::sync::watch;
 
 use crate::delivery::{Transport, connection_limits};
@@ -68,6 +69,8 @@ impl DirectorOptions {
 pub struct DirectorParts {
     pub fleet: Fleet,
     pub archive: Arc<dyn Archive>,
+    /// Where outcomes go.
+    pub sinks: Vec<Arc<dyn Sink>>,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub tracer: Tracer,
     pub transport: Arc<dyn Transport>,

@@ -1,8 +1,9 @@
-//! How jobs get in: the Kafka consumer, `send` and `replay`.
+//! How jobs get in, through the Kafka consumer, `send` and `replay`, and how outcomes get out to Kafka.
 
 mod consumer;
 mod error;
 mod kafka;
+mod outcomes;
 mod publisher;
 
 pub mod batch;
@@ -12,6 +13,7 @@ pub mod send;
 pub use consumer::{ConsumerParts, Readiness, consume};
 pub use error::Error;
 pub use kafka::{KafkaOptions, check_kafka, check_properties};
+pub use outcomes::TopicSink;
 pub use publisher::{Outcome, Publisher, TopicPublisher};
 
 #[cfg(test)]

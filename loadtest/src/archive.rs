@@ -1,11 +1,14 @@
-//! Reads an archive as any other tool would: gzipped JSON Lines, in a folder or in S3.
+//! Reads an archive as any other tool would: gzipped JSON Lines and Parquet, in a folder or in S3.
 
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::*;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+
+use crate::Outcome;
 
 pub enum Archive {
     Folder(PathBuf),
@@ -15,19 +18,39 @@ pub enum Archive {
 impl Archive {
     /// The keys, or the paths, of its objects.
     pub async fn objects(&self) -> Result<Vec<String>> {
+        Ok(self.list(".jsonl.gz").await?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Those of the history's, with their sizes.
+    pub async fn history_objects(&self) -> Result<Vec<(String, u64)>> {
+        self.list(".parquet").await
+    }
+
+    async fn list(&self, suffix: &str) -> Result<Vec<(String, u64)>> {
         let mut names = Vec::new();
         match self {
             Self::Folder(folder) => list_folder(folder, &mut names)?,
             Self::S3 { client, bucket, prefix } => {
                 let mut pages = client.list_objects_v2().bucket(bucket).prefix(prefix).into_paginator().send();
                 while let Some(page) = pages.try_next().await.context("cannot list the archive")? {
-                    names.extend(page.contents().iter().filter_map(|object| object.key().map(str::to_owned)));
+                    let objects = page.contents().iter();
+                    names.extend(objects.filter_map(|it| Some((it.key()?.to_owned(), it.size()?.unsigned_abs()))));
                 }
             }
         }
-        names.retain(|name| name.ends_with(".jsonl.gz"));
+        names.retain(|(name, _)| name.ends_with(suffix));
         names.sort();
         Ok(names)
+    }
+
+    /// Every row of the history.
+    pub async fn history(&self) -> Result<Vec<Outcome>> {
+        let mut rows = Vec::new();
+        for (name, _) in self.history_objects().await? {
+            let object = self.read(&name).await.with_context(|| format!("cannot read {name}"))?;
+            rows.extend(Outcome::from_parquet(object.into()).with_context(|| format!("{name} is damaged"))?);
+        }
+        Ok(rows)
     }
 
     /// Every line of every object.
@@ -63,15 +86,14 @@ impl Archive {
     /// Removes what is in S3; a folder goes with the cluster's directory.
     pub(crate) async fn delete(&self) -> Result<()> {
         if let Self::S3 { client, bucket, .. } = self {
-            for key in self.objects().await? {
-                client.delete_object().bucket(bucket).key(key).send().await?;
-            }
+            let delete = |(key, _)| client.delete_object().bucket(bucket).key(key).send();
+            stream::iter(self.list("").await?).map(delete).buffer_unordered(8).try_for_each(async |_| Ok(())).await?;
         }
         Ok(())
     }
 }
 
-fn list_folder(folder: &Path, names: &mut Vec<String>) -> Result<()> {
+fn list_folder(folder: &Path, names: &mut Vec<(String, u64)>) -> Result<()> {
     let entries = match std::fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries?,
@@ -81,7 +103,7 @@ fn list_folder(folder: &Path, names: &mut Vec<String>) -> Result<()> {
         if path.is_dir() {
             list_folder(&path, names)?;
         } else {
-            names.push(path.display().to_string());
+            names.push((path.display().to_string(), path.metadata().map_or(0, |file| file.len())));
         }
     }
     Ok(())

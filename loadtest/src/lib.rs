@@ -26,6 +26,7 @@ mod event;
 mod generator;
 mod kafka;
 mod node;
+mod outcomes;
 mod process;
 mod replication;
 pub mod scenarios;
@@ -41,6 +42,7 @@ pub use endpoint::{Arrival, Endpoint, EndpointOptions, Reply, Request, Signature
 pub use generator::{Generator, Paced, Sent};
 pub use kafka::{Kafka, Offsets, Record};
 pub use node::{Api, Node, Role};
+pub use outcomes::{Endings, Findings, Outcome};
 pub use process::{Process, Usage, free_port};
 pub use replication::Replication;
 pub use stack::{Service, Stack};

@@ -1,6 +1,7 @@
 //! Empties the SQLite folder of a cluster that has moved to MySQL. Only the process on that machine can, so it need
 //! not lead; the lock on `data_dir` keeps others out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Router;
@@ -8,22 +9,27 @@ use centrifuge_cluster::registry::Condition;
 use centrifuge_schemas::control::Request;
 use centrifuge_storage::Result;
 use centrifuge_storage::jobdb::JobDbServer;
+use centrifuge_storage::sink::Sink;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::drain::{self, Drainer};
+use crate::outlets::Outlets;
 use crate::problems::{Problems, Subject};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Returns once the folder is empty, or at `stop`.
-pub async fn carry_over(folder: &dyn JobDbServer, router: Router, stop: CancellationToken) {
-    let drainer = Drainer { router, problems: Problems::default(), moved: Default::default(), stop };
+pub async fn carry_over(folder: &dyn JobDbServer, router: Router, sinks: &[Arc<dyn Sink>], stop: CancellationToken) {
+    let (problems, events, moved): (Problems, _, _) = Default::default();
+    let outlets = Outlets::new(sinks, problems.clone());
+    let drainer = Drainer { router, problems, events, outlets, session: None, moved, stop };
     while !drainer.stop.is_cancelled() {
         if drainer.stop.run_until_cancelled(reload_pauses(&drainer.router)).await == Some(true) {
             match empty(&drainer, folder).await {
-                Ok(()) => return,
+                Ok(true) => return,
+                Ok(false) => {}
                 Err(error) => {
                     let problem = format!("cannot move the jobs in {} to MySQL: {error}", folder.name());
                     drainer.problems.set(Subject::Server(folder.name().to_owned()), Some(problem));
@@ -41,8 +47,8 @@ async fn reload_pauses(router: &Router) -> bool {
     !replies.is_empty() && replies.iter().all(|reply| reply.is_ok())
 }
 
-/// One JobDB that fails holds up no other.
-async fn empty(drainer: &Drainer, folder: &dyn JobDbServer) -> Result<()> {
+/// Returns whether nothing is left. One JobDB that fails holds up no other.
+async fn empty(drainer: &Drainer, folder: &dyn JobDbServer) -> Result<bool> {
     let mut outcome = Ok(());
     for name in folder.list().await? {
         let emptied = match Condition::of(folder, &name).await {
@@ -53,5 +59,5 @@ async fn empty(drainer: &Drainer, folder: &dyn JobDbServer) -> Result<()> {
         };
         outcome = outcome.and(emptied);
     }
-    outcome
+    outcome.and(folder.list().await).map(|left| left.is_empty())
 }

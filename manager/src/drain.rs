@@ -1,27 +1,30 @@
-//! The drainer: lock a JobDB, seal it, hand its live jobs to the Directors, and drop it.
+//! The drainer: lock a JobDB, seal it, hand its live jobs to the Directors, export its outcomes, and drop it.
 //!
 //! It may be killed or frozen at any step. Once sealed, a JobDB gains no job; a job is marked `moved` only after a
 //! Director has it; and the JobDB is dropped only after a whole scan, begun after the seal, has found nothing live.
-//! None of that depends on still holding the lock. Jobs that cannot be decoded are set aside last, before the drop.
+//! None of that depends on still holding the lock. Jobs that cannot be decoded are set aside after that.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Router;
+use centrifuge_cluster::registry::Session;
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
-    Batch, Claim, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Place, RowKey,
+    Batch, Claim, Cursor, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Mark, Place, RowKey,
     read_around_damage,
 };
-use centrifuge_storage::retry::retry;
 use centrifuge_storage::{Result, StorageError};
 use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::events::Events;
+use crate::export::{Export, commit};
+use crate::outlets::Outlets;
 use crate::problems::{Problems, Subject};
 
 /// A page is put in the order of its places, so that a batch takes whole packs.
@@ -31,18 +34,18 @@ const BATCH_JOBS: usize = 1_000;
 const BATCH_BYTES: u64 = 2 << 20;
 /// Enough to keep reading while the Directors commit.
 const BATCHES_IN_FLIGHT: usize = 4;
-/// The pause before jobs that no Director took are offered again, or a commit is repeated.
+/// The pause before jobs that no Director took are offered again.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// Refusals of one batch before it is a problem; a Director that is cycling refuses for a moment.
 const TOLERATED_REFUSALS: u32 = 10;
-/// Tries at writing `moved`. Giving up is safe, but the next drain hands those jobs over again.
-const COMMIT_TRIES: usize = 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Dropped,
     /// Someone else has it, it has changed since the survey, or the term is over.
     Left,
+    /// It has no live job, but outcomes for a sink that is down.
+    Waiting,
 }
 
 /// What drains work with.
@@ -50,6 +53,10 @@ pub(crate) enum Ending {
 pub(crate) struct Drainer {
     pub router: Router,
     pub problems: Problems,
+    pub events: Events,
+    pub outlets: Arc<Outlets>,
+    /// `None` for JobDBs that no other process can reach.
+    pub session: Option<Arc<Session>>,
     pub moved: Counter,
     pub stop: CancellationToken,
 }
@@ -57,19 +64,25 @@ pub(crate) struct Drainer {
 pub(crate) async fn drain(drainer: &Drainer, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
     let db = server.open(name).await?;
     let writer = db.claim(Claim::Seal).await?;
-    let (places, damaged) = (HashMap::new(), Damaged::new());
+    let (end, places, damaged) = (writer.cursor(), HashMap::new(), Damaged::new());
     let mut drain = Drain { drainer: drainer.clone(), db, writer, places, moved: 0, damaged, left_over: None };
-    while drain.pass().await? {
-        if drainer.stop.is_cancelled() {
-            return Ok(Ending::Left);
-        }
-        drain.left_over.get_or_insert_default();
+    if !drainer.outlets.is_waiting(name) && !drain.empty().await? {
+        return Ok(Ending::Left);
     }
-    drain.set_aside().await?;
+    let mut export = Export { outlets: &drainer.outlets, db: &*drain.db, writer: &mut drain.writer, end };
+    let Some(behind) = drainer.stop.run_until_cancelled(export.run()).await else { return Ok(Ending::Left) };
+    if let Some(marks) = behind? {
+        let has_payloads = export.db.mark(Mark::Stripped).await? == Cursor::default();
+        if !drainer.outlets.wait(name, has_payloads) {
+            return Ok(Ending::Waiting);
+        }
+        export.move_on(server, drainer.session.as_deref(), &marks).await?;
+    }
     let moved = drain.moved;
     // Open connections would hold up the drop.
     drop(drain);
     server.remove(name).await?;
+    drainer.outlets.forget(name);
     tracing::info!(jobdb = name, moved, "drained and dropped a JobDB");
     Ok(Ending::Dropped)
 }
@@ -102,6 +115,21 @@ struct Offer {
 }
 
 impl Drain {
+    /// Leaves it without a live job. False if the term ends first.
+    async fn empty(&mut self) -> Result<bool> {
+        while self.pass().await? {
+            if self.drainer.stop.is_cancelled() {
+                return Ok(false);
+            }
+            self.left_over.get_or_insert_default();
+        }
+        if self.moved > 0 {
+            let (jobdb, jobs) = (self.db.name(), if self.moved == 1 { "job" } else { "jobs" });
+            self.drainer.events.record(format!("Moved {} waiting {jobs} from {jobdb} to the Directors", self.moved));
+        }
+        self.set_aside().await.map(|()| true)
+    }
+
     /// Moves what one scan finds. False only if it scanned the whole JobDB and found nothing live.
     async fn pass(&mut self) -> Result<bool> {
         let mut scan = Scan::default();
@@ -175,8 +203,7 @@ impl Drain {
             Some((JobRef { id, place: self.places.remove(&id)? }, Transition::new(State::Moved, now, attempt)))
         });
         let batch = Batch { transitions: transitions.collect(), ..Batch::default() };
-        let writer = tokio::sync::Mutex::new(&mut self.writer);
-        retry([RETRY_DELAY; COMMIT_TRIES - 1], || async { writer.lock().await.commit(&batch).await }).await?;
+        commit(&mut self.writer, &batch).await?;
         self.moved += jobs.len() as u64;
         self.drainer.moved.inc_by(jobs.len() as u64);
         Ok(())

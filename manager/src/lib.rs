@@ -1,12 +1,16 @@
-//! The Manager: it keeps spare JobDBs ready, drains and drops used ones, and splits limits among the Directors.
-//! Delivery goes on without it.
+//! The Manager: it keeps spare JobDBs ready, drains and drops used ones, splits limits among the Directors, and
+//! merges and expires the history. Delivery goes on without it.
 
 mod carry_over;
 mod catalog;
 mod drain;
+mod events;
+mod export;
+mod history;
 mod liveness;
 mod manager;
 mod metrics;
+mod outlets;
 mod placements;
 mod pool;
 mod problems;

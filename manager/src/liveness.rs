@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::registry::{DirectorRecord, Fleet, Session};
-use centrifuge_cluster::{Link, LinkError, Router};
+use centrifuge_cluster::{Link, LinkError};
 use centrifuge_schemas::control::{Member, Phase, Reply, Report, Request};
 use centrifuge_storage::Result;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::problems::{Problems, Subject};
+use crate::events::Events;
+use crate::problems::Subject;
+use crate::term::Term;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,13 +30,16 @@ const REMEMBERED_EVICTIONS: usize = 1_000;
 pub(crate) struct Liveness {
     fleet: Fleet,
     session: Arc<Session>,
+    events: Events,
     /// One that lives, behind an address that refuses this Manager, is not evicted again and again.
     evicted: Mutex<VecDeque<String>>,
 }
 
 impl Liveness {
-    pub async fn watch(fleet: Fleet, session: Arc<Session>, router: &Router, problems: &Problems) -> Infallible {
-        let liveness = Arc::new(Self { fleet, session, evicted: Mutex::default() });
+    /// It does not matter whether the term is over.
+    pub async fn watch(term: &Term) -> Infallible {
+        let Term { fleet, session, events, router, problems, .. } = term.clone();
+        let liveness = Arc::new(Self { fleet, session, events, evicted: Mutex::default() });
         let mut members = liveness.fleet.watch_members();
         let mut tasks = BTreeMap::new();
         loop {
@@ -110,6 +115,9 @@ impl Liveness {
         }
         if self.fleet.watch().borrow().problem.is_none() {
             tracing::warn!(director = id, "giving up a Director that {cause}");
+            if self.session.leads() {
+                self.events.record(format!("Director {id} {cause}, so it was given up"));
+            }
         }
         self.fleet.evict(id).await.inspect_err(|_| self.evicted.lock().retain(|evicted| evicted != id))
     }

@@ -6,15 +6,19 @@ use std::time::Duration;
 
 use centrifuge_cluster::registry::{Fleet, Holder, Role, Session};
 use centrifuge_cluster::{ManagerStatus, Router};
+use centrifuge_schemas::Timestamp;
+use centrifuge_storage::history::History;
+use centrifuge_storage::sink::Sink;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::events::Events;
 use crate::liveness::Liveness;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
 use crate::term::Term;
-use crate::{catalog, placements, pool, shares};
+use crate::{catalog, history, placements, pool, shares};
 
 /// A session also goes stale without any change in the registry.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,6 +30,11 @@ pub struct ManagerOptions {
     pub spares: usize,
     /// The names of the servers to empty.
     pub retiring: watch::Receiver<BTreeSet<String>>,
+    /// Where the outcomes go that no Director has exported.
+    pub sinks: Vec<Arc<dyn Sink>>,
+    pub history: Arc<History>,
+    /// What the history expires by.
+    pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
 /// A handle on a running Manager.
@@ -61,9 +70,24 @@ impl Manager {
             self.metrics.problems.set(problems.len() as i64);
             session.report(problems);
         };
-        let (Self { fleet, metrics, problems }, ManagerOptions { id, spares, retiring }) = (self.clone(), options);
-        let term =
-            Term { fleet, router, session: session.clone(), metrics, problems, spares, retiring, over: stop.clone() };
+        let Self { fleet, metrics, problems } = self.clone();
+        let ManagerOptions { id, spares, retiring, sinks, history, wall_clock } = options;
+        let (events, over, session) = (Events::default(), stop.clone(), session.clone());
+        let term = Term {
+            fleet,
+            router,
+            session,
+            metrics,
+            problems,
+            events,
+            sinks,
+            history,
+            wall_clock,
+            spares,
+            retiring,
+            over,
+        };
+        let session = &term.session;
         let campaign = async {
             session.campaign();
             while stop.run_until_cancelled(self.until(|| session.leads())).await.is_some() && !stop.is_cancelled() {
@@ -74,7 +98,7 @@ impl Manager {
             biased;
             () = self.problems.follow(show) => {}
             () = campaign => {}
-            never = Liveness::watch(self.fleet.clone(), session.clone(), &term.router, &self.problems) => match never {},
+            never = Liveness::watch(&term) => match never {},
         }
         session.close().await;
     }
@@ -93,6 +117,8 @@ impl Manager {
             placements::run(&term),
             term.over.run_until_cancelled(shares::run(&term)),
             term.over.run_until_cancelled(catalog::run(&term)),
+            term.over.run_until_cancelled(history::run(&term)),
+            term.over.run_until_cancelled(term.events.publish(&term.fleet, id)),
         );
         self.problems.clear();
         // A standby Manager reports no counts, rather than stale ones.

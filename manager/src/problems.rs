@@ -7,6 +7,8 @@ use tokio::sync::watch;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     Catalog,
+    History,
+    Outcomes,
     Placements,
     Retiring,
     Sessionless,

@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::{Fleet, Session};
+use centrifuge_schemas::Timestamp;
+use centrifuge_storage::history::History;
+use centrifuge_storage::sink::Sink;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
 
@@ -18,6 +22,10 @@ pub(crate) struct Term {
     pub session: Arc<Session>,
     pub metrics: Metrics,
     pub problems: Problems,
+    pub events: Events,
+    pub sinks: Vec<Arc<dyn Sink>>,
+    pub history: Arc<History>,
+    pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub spares: usize,
     pub retiring: watch::Receiver<BTreeSet<String>>,
     pub over: CancellationToken,

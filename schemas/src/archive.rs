@@ -20,7 +20,12 @@ const LINE_BYTES: u64 = 64 << 20;
 
 /// The folder of the objects that are archived in the hour of `time`.
 pub fn hour_prefix(time: Timestamp) -> String {
-    format!("{PREFIX}{}", jiff::Timestamp::from(time).strftime("date=%Y-%m-%d/hour=%H/"))
+    format!("{PREFIX}{}", hour_folder(time))
+}
+
+/// As Hive names a partition, so that query engines take `date` and `hour` for columns.
+pub fn hour_folder(time: Timestamp) -> String {
+    jiff::Timestamp::from(time).strftime("date=%Y-%m-%d/hour=%H/").to_string()
 }
 
 pub fn object_key(now: Timestamp, unique: [u8; 16]) -> String {

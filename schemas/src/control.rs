@@ -1,6 +1,6 @@
 //! What Directors and the Manager tell each other. These travel as JSON, the same that the operator API serves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -33,6 +33,8 @@ pub enum Request {
     Cancel(Selector),
     /// To how many jobs it has applied this action as they arrived.
     Applied(Action),
+    /// The reply comes once the jobs that have ended so far are in the archive and the history.
+    Flush,
     /// The registry's pauses or actions have changed; the reply comes once they hold.
     ReloadPauses,
     /// Until the next `ConfirmShares`, use the least of the shares in force and of all those proposed since.
@@ -110,7 +112,7 @@ pub struct Report {
     pub archiving: u64,
     pub queues: u64,
     pub cache_bytes: u64,
-    /// What keeps it from writing to its JobDB or to the archive.
+    /// What keeps it from writing to its JobDB, the archive, the history or the outcomes topic.
     pub problems: Vec<String>,
 }
 
@@ -129,6 +131,9 @@ pub struct QueueQuery {
     /// Only queues whose latest attempt failed.
     #[serde(default)]
     pub failing: bool,
+    /// Only the queues of these destinations.
+    #[serde(default)]
+    pub among: Option<BTreeSet<Name>>,
     /// How many of the longest to return; a Director returns at most `QueueQuery::MAX_LIMIT`.
     pub limit: usize,
 }
@@ -143,6 +148,7 @@ impl QueueQuery {
         };
         (failing || !self.failing)
             && self.selector.matches(queue)
+            && self.among.as_ref().is_none_or(|names| names.contains(queue.destination.name()))
             && self.search.as_ref().is_none_or(|text| has(&queue.source, text) || has(queue.destination.name(), text))
     }
 }
@@ -215,6 +221,9 @@ pub struct DestinationInfo {
     /// Jobs waiting or in flight.
     pub length: u64,
     pub in_flight: u64,
+    /// Waiting jobs that have failed before.
+    #[serde(default)]
+    pub retrying: u64,
     pub oldest_at: Option<Timestamp>,
     /// Why its longest queue that is not paused waits; `paused` if all that have jobs are.
     pub waiting: Option<Wait>,

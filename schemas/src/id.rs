@@ -3,7 +3,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use svix_ksuid::{KSUID_EPOCH, Ksuid, KsuidLike};
+use svix_ksuid::KSUID_EPOCH;
 
 use crate::Timestamp;
 
@@ -33,6 +33,38 @@ impl JobId {
 
     pub const fn as_bytes(&self) -> &[u8; 20] {
         &self.0
+    }
+
+    /// The second in which it was made: for a job from Kafka, its record's.
+    pub fn time(&self) -> Timestamp {
+        let [a, b, c, d, ..] = self.0;
+        Timestamp::from_micros((KSUID_EPOCH + i64::from(u32::from_be_bytes([a, b, c, d]))) * 1_000_000)
+    }
+
+    /// The reverse of `to_ascii`. The history is full of ids, and `svix_ksuid` also truncates one that overflows.
+    pub fn from_ascii(text: &[u8]) -> Result<Self, InvalidJobId> {
+        let text: &[u8; 27] = text.try_into().map_err(|_| InvalidJobId)?;
+        let mut number = [0u32; 5];
+        for digits in text.chunks(5) {
+            let (mut carry, mut scale) = (0u64, 1u64);
+            for digit in digits {
+                let value = match digit {
+                    b'0'..=b'9' => digit - b'0',
+                    b'A'..=b'Z' => digit - b'A' + 10,
+                    b'a'..=b'z' => digit - b'a' + 36,
+                    _ => return Err(InvalidJobId),
+                };
+                (carry, scale) = (carry * 62 + u64::from(value), scale * 62);
+            }
+            for word in number.iter_mut().rev() {
+                carry += u64::from(*word) * scale;
+                (*word, carry) = (carry as u32, carry >> 32);
+            }
+            if carry > 0 {
+                return Err(InvalidJobId);
+            }
+        }
+        number.map(u32::to_be_bytes).as_flattened().try_into()
     }
 
     /// The text, in ASCII. Every attempt needs it, and `svix_ksuid` takes many times as long, a byte at a time.
@@ -85,12 +117,7 @@ impl FromStr for JobId {
     type Err = InvalidJobId;
 
     fn from_str(text: &str) -> Result<Self, InvalidJobId> {
-        if text.len() != 27 || !text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Err(InvalidJobId);
-        }
-        let id = Self(*Ksuid::from_base62(text).map_err(|_| InvalidJobId)?.bytes());
-        // The decoder silently truncates values that overflow.
-        if id.to_string() == text { Ok(id) } else { Err(InvalidJobId) }
+        Self::from_ascii(text.as_bytes())
     }
 }
 

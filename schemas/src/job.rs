@@ -53,6 +53,21 @@ pub struct Origin {
     pub offset: i64,
 }
 
+impl Origin {
+    /// Reads what `Display` writes.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (rest, offset) = text.rsplit_once('/')?;
+        let (topic, partition) = rest.rsplit_once('/')?;
+        Some(Self { topic: topic.into(), partition: partition.parse().ok()?, offset: offset.parse().ok()? })
+    }
+}
+
+impl serde::Serialize for Origin {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl Job {
     /// A job with every option left out.
     pub fn new(id: JobId, queue: QueueKey, payload: Bytes) -> Self {
@@ -149,7 +164,7 @@ impl StoredJob {
 
     /// The transition that ended the latest attempt.
     pub fn last_outcome(&self) -> Option<&Transition> {
-        self.history.iter().rev().find(|step| step.status.is_some() || step.error.is_some())
+        self.history.iter().rfind(|step| step.ends_attempt())
     }
 }
 

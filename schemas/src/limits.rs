@@ -16,7 +16,7 @@ pub const HEADER_COUNT: usize = 100;
 pub const INTAKE_BYTES: usize = 32 << 20;
 /// An attempt's timeout, which is also how long a clean stop can take.
 pub const TIMEOUT: Duration = Duration::from_secs(300);
-/// The part of a failed attempt's reply that is kept.
+/// The part of an attempt's reply that is kept.
 pub const EXCERPT_BYTES: usize = 512;
 /// Of a longer history, so many of the first attempts and of the latest are kept.
 pub const FIRST_ATTEMPTS: u32 = 10;

@@ -1,5 +1,5 @@
-//! How much a Director holds, and when it leaves a JobDB. The config and the Director's options share these structs, so
-//! each default stands here alone.
+//! How much a Director holds, when it leaves a JobDB, and how much history is kept. The config and the roles' options
+//! share these structs, so each default stands here alone.
 
 use std::time::Duration;
 
@@ -42,7 +42,32 @@ impl Default for Cycling {
     }
 }
 
+/// These keys stand in `[history]`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// Zero keeps none.
+    #[serde(deserialize_with = "Span::inner")]
+    pub retain: Duration,
+    #[serde(deserialize_with = "Size::inner")]
+    pub max_bytes: Option<u64>,
+}
+
+impl Retention {
+    /// The default of `max_bytes` for a folder on a disk of this size. The JobDBs may need most of a small one.
+    pub fn folder_bytes(disk: u64) -> u64 {
+        (4 << 30).min(disk / 10)
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { retain: Duration::from_hours(30 * 24), max_bytes: None }
+    }
+}
+
 parsed_types! {
+    Span(Duration) = |text| if text == "0" { Ok(Duration::ZERO) } else { parse::duration(text) };
     Size(u64) = parse::size;
     Age(Duration) = |text| match parse::duration(text)? {
         age if age < Duration::from_secs(1) => parse::refuse!("must be at least 1s"),

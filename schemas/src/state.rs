@@ -75,6 +75,11 @@ impl State {
     pub const fn is_live(self) -> bool {
         matches!(self, Self::AwaitingScheduling | Self::Executing | Self::AwaitingRetry | Self::Archiving)
     }
+
+    /// Whether the job has its outcome. One that has moved gets it in another JobDB.
+    pub const fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Discarded | Self::Archived)
+    }
 }
 
 impl Reason {
@@ -97,7 +102,7 @@ pub struct Transition {
     /// The reply's status, on the transition that ends an attempt.
     pub status: Option<u16>,
     pub error: Option<String>,
-    /// The start of a failed attempt's reply.
+    /// The start of the attempt's reply.
     pub excerpt: Option<String>,
     /// Set on `archiving`, `discarded` and `archived`.
     pub reason: Option<Reason>,
@@ -105,7 +110,7 @@ pub struct Transition {
     pub retry_at: Option<Timestamp>,
     /// The endpoint's `Retry-After`: no attempt is brought forward past it.
     pub not_before: Option<Timestamp>,
-    /// The attempt has a span, whether or not the job was sampled.
+    /// This attempt or an earlier one has a span, whether or not the job was sampled.
     pub traced: bool,
 }
 
@@ -123,6 +128,10 @@ impl Transition {
             not_before: None,
             traced: false,
         }
+    }
+
+    pub fn ends_attempt(&self) -> bool {
+        self.status.is_some() || self.error.is_some()
     }
 
     /// About the bytes that it takes in a JobDB.

@@ -33,6 +33,11 @@ impl Timestamp {
         self.0 / 1_000_000
     }
 
+    /// The start of the hour or day, or other `period`, that it is in.
+    pub fn floor(self, period: Duration) -> Self {
+        Self(self.0 - self.0 % micros(period).max(1))
+    }
+
     /// The time from `earlier` to this one, or zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros((self.0 - earlier.0).max(0).unsigned_abs())

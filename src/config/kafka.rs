@@ -19,6 +19,7 @@ pub struct KafkaKeys {
     brokers: Vec<Broker>,
     topic: Option<Topic>,
     rejects_topic: Option<Topic>,
+    outcomes_topic: Option<Topic>,
     group: Option<Filled>,
     create_topics: CreateTopics,
     properties: Map<String, Value>,
@@ -42,12 +43,22 @@ impl KafkaKeys {
             brokers: brokers.join(","),
             topic: self.topic.map_or_else(|| format!("{cluster}.jobs"), |topic| topic.0),
             rejects_topic: self.rejects_topic.map_or_else(|| format!("{cluster}.rejects"), |topic| topic.0),
+            outcomes_topic: self.outcomes_topic.map(|topic| topic.0),
             group: self.group.map_or_else(|| cluster.to_owned(), |group| group.0),
             create_topics: self.create_topics.0,
             properties,
         };
         let cause = "it is the jobs topic, so a bad record would come back for ever";
         ensure(options.topic != options.rejects_topic, "kafka.rejects_topic", cause)?;
+        let is_apart = options
+            .outcomes_topic
+            .as_ref()
+            .is_none_or(|name| ![&options.topic, &options.rejects_topic].contains(&name));
+        ensure(
+            is_apart,
+            "kafka.outcomes_topic",
+            "it is the jobs or the rejects topic; outcomes need one of their own",
+        )?;
         Ok(options)
     }
 }
@@ -92,6 +103,8 @@ pub fn validate_routes(routes: &[Route], kafka: Option<&KafkaOptions>, settings:
         route.validate(settings).map_err(|error| error.within(&table))?;
         let is_own = *route.topic == kafka.topic || *route.topic == kafka.rejects_topic;
         ensure(!is_own, &join(&table, "topic"), "Centrifuge's own jobs and rejects topics cannot be routed")?;
+        let cause = "each delivery of an outcome would make another outcome, without end";
+        ensure(kafka.outcomes_topic.as_deref() != Some(&route.topic), &join(&table, "topic"), cause)?;
         let is_first = routes[..index].iter().all(|earlier| earlier.topic != route.topic);
         ensure(is_first, &join(&table, "topic"), "it has a route already; list all its destinations in that one")?;
     }

@@ -11,6 +11,7 @@ use centrifuge_schemas::keys::{KeyError, ensure};
 use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::sizing::Retention;
 use serde::Deserialize;
 
 use super::delivery;
@@ -34,6 +35,7 @@ struct RootKeys {
     consul: Option<Consul>,
     director: Director,
     archive: Archive,
+    history: Retention,
     tracing: TracingKeys,
     log: Log,
     delivery: DeliveryKeys,
@@ -66,6 +68,7 @@ pub struct Config {
     pub consul: Option<Consul>,
     pub director: Director,
     pub archive: Archive,
+    pub history: Retention,
     pub tracing: Tracing,
     pub log: Log,
     pub settings: Arc<Settings>,
@@ -98,6 +101,7 @@ impl Config {
             consul: keys.consul.map(|consul| consul.validate(document)).transpose()?,
             director: keys.director.validate(document)?,
             archive: keys.archive.validate(&data_dir, &cluster, source)?,
+            history: keys.history,
             tracing: keys.tracing.validate(source),
             log: keys.log,
             routes: keys.routes,

@@ -4,6 +4,8 @@ use anyhow::Result;
 use centrifuge_api::Client;
 use centrifuge_api::operator::Unanswered;
 use centrifuge_cluster::http::Proxy;
+use centrifuge_schemas::Moment;
+use centrifuge_schemas::parse::Invalid;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueHint};
 use serde::Serialize;
@@ -41,6 +43,21 @@ pub struct Queues {
     /// The queues to this destination
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     destination: Option<String>,
+}
+
+/// They go to the API as they were written, so that ages count back by its clock.
+#[derive(Args, Serialize)]
+pub struct Times {
+    /// Finished at or after this: a date, a timestamp, or an age such as 7d
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<String>,
+    /// Finished before this
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<String>,
+}
+
+fn moment(text: &str) -> Result<String, Invalid> {
+    text.parse().map(|_: Moment| text.to_owned())
 }
 
 impl Call {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::call::{self, Call};
 use super::format::{ago, detail, moment, outcome, shorten, state};
 use crate::config::Api;
-use crate::terminal::{count, note, table};
+use crate::terminal::{count, escape, note, table};
 
 // Serialized, they are the request's query.
 #[derive(Args, Serialize)]
@@ -19,6 +19,9 @@ pub struct Arguments {
     #[command(flatten)]
     #[serde(flatten)]
     queues: call::Queues,
+    #[command(flatten)]
+    #[serde(flatten)]
+    times: call::Times,
     /// Only jobs in this state
     #[arg(long, ignore_case = true, value_parser = state_parser())]
     state: Option<State>,
@@ -40,24 +43,31 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
     PossibleValuesParser::new(State::ALL.iter().map(|state| state.as_str())).try_map(|name| name.parse())
 }
 
-/// The API hands back after a second of reading; this goes on until the page is full or the JobDBs end.
+/// The API hands back after some seconds of reading; this goes on until the page is full or all is searched.
 pub async fn search(mut arguments: Arguments, api: &Api) -> Result<()> {
     let client = arguments.call.client(api)?;
     let mut found = Jobs::default();
     loop {
-        let mut page: Jobs = client.get("jobs", &arguments).await?;
+        let mut page: Jobs = match client.get("jobs", &arguments).await {
+            Err(error) if !found.jobs.is_empty() => break note!("warning: {}", escape(&error.to_string())),
+            page => page?,
+        };
         arguments.limit = arguments.limit.saturating_sub(page.jobs.len() as u64);
         arguments.after = page.next;
         page.unanswered.retain(|silent| !found.unanswered.contains(silent));
         found.unanswered.extend(page.unanswered);
         found.jobs.extend(page.jobs);
         found.damaged.extend(page.damaged);
-        found.next = page.next;
+        (found.next, found.reach) = (page.next, page.reach);
         if found.next.is_none() || arguments.limit == 0 {
             break;
         }
     }
-    arguments.call.print(&found, &found.unanswered, || job_table(&found.jobs))?;
+    arguments.call.print(&found, &found.unanswered, || match &found.jobs[..] {
+        [] if arguments.state.is_some_and(|state| !state.is_finished()) => "No job matches.".to_owned(),
+        [] => format!("No job matches. {}.", found.reach.describe()),
+        jobs => job_table(jobs),
+    })?;
     for damage in found.damaged.iter().filter(|_| !arguments.call.json) {
         note!("Left out: {damage}");
     }
@@ -68,11 +78,6 @@ pub async fn search(mut arguments: Arguments, api: &Api) -> Result<()> {
 }
 
 fn job_table(jobs: &[JobRow]) -> String {
-    if jobs.is_empty() {
-        return "No job matches. A finished job is kept only until its JobDB is cycled; `centrifuge replay --dry-run` \
-                looks in the archive."
-            .to_owned();
-    }
     let row = |job: &JobRow| {
         vec![
             job.id.to_string(),
@@ -81,7 +86,7 @@ fn job_table(jobs: &[JobRow]) -> String {
             state(job.state, job.reason),
             job.attempts.to_string(),
             ago(job.created_at),
-            shorten(outcome(job.status, job.error.as_deref(), None)),
+            shorten(outcome(job.status, job.error.as_deref(), job.reply.as_deref())),
         ]
     };
     table(&["JOB", "SOURCE", "DESTINATION", "STATE", "ATTEMPTS", "ACCEPTED", "OUTCOME"], jobs.iter().map(row).collect())
@@ -94,6 +99,11 @@ pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {
     };
     let history = || {
         let mut rows: Vec<_> = job.transitions.iter().map(step).collect();
+        for (row, pair) in rows.iter_mut().zip(job.transitions.windows(2)) {
+            if pair[0].state == State::Executing && !pair[1].ends_attempt() {
+                row[3] = "cut off by a crash or a takeover; the endpoint may have got it".to_owned();
+            }
+        }
         let skipped = |pair: &[Transition]| pair[1].attempt.saturating_sub(pair[0].attempt) > 1;
         if let Some(last) = job.transitions.windows(2).position(skipped) {
             let (from, to) = (job.transitions[last].attempt + 1, job.transitions[last + 1].attempt - 1);
@@ -116,12 +126,17 @@ fn facts(job: &JobView) -> String {
     ];
     rows.extend(job.headers.iter().map(|header| ("Header", Some(format!("{}: {}", header.name, header.value)))));
     rows.extend([
-        ("Payload", Some(format!("{} bytes", count(job.payload_bytes as u64)))),
-        ("Expires", job.state.is_live().then(|| moment(job.expire_at))),
+        ("Payload", job.payload_bytes.map(|bytes| format!("{} bytes", count(bytes as u64)))),
+        ("Expires", job.expire_at.filter(|_| job.state.is_live()).map(moment)),
         ("Kafka record", job.origin.clone()),
         ("Replay of", job.replay_of.map(|id| id.to_string())),
         ("Trace", job.trace_url.clone().or_else(|| job.trace_id.clone())),
-        ("To send again", job.reason.map(|_| format!("centrifuge replay --id {} --since {}", job.id, job.created_at))),
     ]);
+    rows.extend(job.replays.iter().map(|replay| ("Replayed as", Some(format!("{}, {}", replay.id, replay.state)))));
+    if job.reason.is_some()
+        && job.replays.iter().all(|replay| matches!(replay.state, State::Discarded | State::Archived))
+    {
+        rows.push(("To send again", Some(format!("centrifuge replay --id {} --since {}", job.id, job.created_at))));
+    }
     table(&[], rows.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?])).collect())
 }

@@ -5,10 +5,12 @@ mod follow;
 mod format;
 mod jobs;
 mod queues;
+mod replays;
+mod stats;
 mod status;
 
 use anyhow::{Result, bail};
-use centrifuge_api::operator::Outcome;
+use centrifuge_api::operator::{Flushed, Outcome};
 use centrifuge_schemas::JobId;
 use clap::{Args, Subcommand};
 
@@ -27,15 +29,21 @@ pub enum Command {
     Destinations(queues::Arguments),
     /// List queues, longest first, with why each waits
     Queues(queues::Arguments),
-    /// Search jobs, newest first
+    /// Search waiting and finished jobs, newest first
     Jobs(jobs::Arguments),
-    /// Show one job's history
+    /// Show one job and its attempts
     Job {
         /// The job's id
         id: JobId,
         #[command(flatten)]
         call: Call,
     },
+    /// Count events by how they ended, for a source or a destination
+    Stats(stats::Arguments),
+    /// Show or stop the replays that were started through the API or the dashboard
+    Replays(replays::Arguments),
+    /// Bring the archive and the history up to date now
+    Flush(Call),
     /// Start no more attempts for these queues; their jobs still expire
     Pause(Action),
     /// Lift a pause
@@ -62,11 +70,22 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
         Command::Queues(arguments) => queues::list_queues(&arguments, api).await,
         Command::Jobs(arguments) => jobs::search(arguments, api).await,
         Command::Job { id, call } => jobs::show(id, &call, api).await,
+        Command::Stats(arguments) => stats::show(&arguments, api).await,
+        Command::Replays(arguments) => replays::run(&arguments, api).await,
+        Command::Flush(call) => flush(&call, api).await,
         Command::Pause(action) => action.run("pause", api).await,
         Command::Resume(action) => action.run("resume", api).await,
         Command::Retry(action) => action.run("retry", api).await,
         Command::Cancel(action) => action.run("cancel", api).await,
     }
+}
+
+async fn flush(call: &Call, api: &Api) -> Result<()> {
+    let flushed: Flushed = call.client(api)?.post("flush", &()).await?;
+    let is_whole = flushed.unanswered.is_empty();
+    let text = if is_whole { "Every job that has ended is written out." } else { "The rest is written out." };
+    call.print(&flushed, &flushed.unanswered, || text.to_owned())?;
+    if is_whole { Ok(()) } else { bail!("the archive and the history may lack the latest jobs; run it again") }
 }
 
 impl Action {

@@ -57,7 +57,7 @@ pub async fn list_queues(arguments: &Arguments, api: &Api) -> Result<()> {
 pub async fn list_destinations(arguments: &Arguments, api: &Api) -> Result<()> {
     let page: Destinations = arguments.call.client(api)?.get("destinations", arguments).await?;
     arguments.call.print(&page, &page.unanswered, || match &page.destinations[..] {
-        [] => "No destination to show. An idle destination is forgotten.".to_owned(),
+        [] => "No destination to show. One that is not configured is forgotten when it is idle.".to_owned(),
         destinations => destination_table(destinations),
     })?;
     arguments.note_rest(page.total);

@@ -2,29 +2,33 @@
 
 use anyhow::Result;
 use centrifuge_api::operator::{Destinations, DirectorView, Health, Status, describe};
-use centrifuge_cluster::registry::JobDbInfo;
+use centrifuge_cluster::registry::{FleetEvent, IngestInfo, JobDbInfo};
 
 use super::call::Call;
-use super::format::{duration, label, or_none};
+use super::format::{ago, duration, label, or_none};
 use super::queues;
 use crate::config::Api;
 use crate::terminal::{count, table};
 
 /// `centrifuge destinations` has the rest.
 const WORST_DESTINATIONS: usize = 5;
+/// `--json` and the dashboard have the rest.
+const LATEST_EVENTS: usize = 5;
 
 pub async fn show(call: &Call, api: &Api) -> Result<()> {
     let client = call.client(api)?;
     let query = [("limit", WORST_DESTINATIONS)];
     let (status, mut worst): (Status, Destinations) =
         tokio::try_join!(client.get("status", &()), client.get("destinations", &query))?;
-    worst.destinations.retain(|view| view.health != Health::Healthy);
+    worst.destinations.retain(|view| view.health < Health::Unknown);
     call.print(&status, &status.unanswered, || {
         let sections = [
             Some(summary(&status)),
             (!worst.destinations.is_empty()).then(|| queues::destination_table(&worst.destinations)),
             (!status.directors.is_empty()).then(|| directors(&status)),
+            (!status.ingests.is_empty()).then(|| ingests(&status.ingests)),
             (!status.jobdbs.is_empty()).then(|| jobdbs(&status.jobdbs)),
+            (!status.events.is_empty()).then(|| events(&status.events)),
         ];
         sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
     })
@@ -74,4 +78,17 @@ fn jobdbs(jobdbs: &[JobDbInfo]) -> String {
         vec![db.name.clone(), label(db.state), or_none(db.owner.as_ref()), server]
     };
     table(&["JOBDB", "STATE", "OWNER", "SERVER"], jobdbs.iter().map(row).collect())
+}
+
+fn ingests(ingests: &[IngestInfo]) -> String {
+    let row = |ingest: &IngestInfo| {
+        let state = if ingest.silent { "silent" } else { "reporting" };
+        vec![ingest.id.clone(), state.to_owned(), ingest.partitions.to_string()]
+    };
+    table(&["INGEST", "STATE", "PARTITIONS"], ingests.iter().map(row).collect())
+}
+
+fn events(events: &[FleetEvent]) -> String {
+    let rows = events.iter().take(LATEST_EVENTS).map(|event| vec![ago(event.at), event.text.clone()]);
+    table(&["WHEN", "EVENT"], rows.collect())
 }

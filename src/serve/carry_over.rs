@@ -7,6 +7,7 @@ use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::{Fleet, LocalRegistry};
 use centrifuge_storage::catalog::{CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
+use centrifuge_storage::sink::Sink;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -23,9 +24,9 @@ pub struct FormerJobDbs {
 
 impl FormerJobDbs {
     /// Runs until `stop`.
-    pub async fn carry_over(self, router: Router, stop: CancellationToken) {
+    pub async fn carry_over(self, router: Router, sinks: Vec<Arc<dyn Sink>>, stop: CancellationToken) {
         info!(folder = self.folder.name(), "moving the jobs in SQLite to MySQL");
-        centrifuge_manager::carry_over(&*self.folder, router, stop.clone()).await;
+        centrifuge_manager::carry_over(&*self.folder, router, &sinks, stop.clone()).await;
         drop(self);
         stop.cancelled().await;
     }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use centrifuge_api::App;
 use centrifuge_cluster::registry::{ConsulRegistry, Fleet, LocalRegistry, Registry};
+use centrifuge_ingest::TopicSink;
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
+use centrifuge_storage::history::HistorySink;
 use centrifuge_storage::jobdb::{ClusterLock, JobDbServer, MysqlServer, SqliteFolder};
 use centrifuge_storage::permissions;
+use centrifuge_storage::sink::Sink;
 use futures_util::future::try_join_all;
 
 use super::Role;
@@ -135,8 +138,18 @@ pub fn consul(config: &Config) -> Result<Option<Arc<ConsulRegistry>>> {
     Ok(Some(Arc::new(consul.open(&config.cluster)?)))
 }
 
-pub async fn open_archive(config: &Config) -> Result<Arc<dyn Archive>> {
+/// A Manager starts whatever the store answers: the JobDBs need it all the same, and `status` names the problem.
+pub async fn open_archive(role: Role, config: &Config) -> Result<Arc<dyn Archive>> {
     let archive = config.archive.open()?;
-    probe(archive.location(), archive.prepare()).await?;
+    if role.includes(Role::Director) {
+        probe(archive.location(), archive.prepare()).await?;
+    }
     Ok(archive)
+}
+
+/// Where outcomes go.
+pub fn sinks(config: &Config, archive: &Arc<dyn Archive>) -> Result<Vec<Arc<dyn Sink>>> {
+    let history: Arc<dyn Sink> = Arc::new(HistorySink::new(archive.clone(), config.history));
+    let topic = config.kafka.as_ref().map(TopicSink::new).transpose()?.flatten();
+    Ok([history].into_iter().chain(topic.map(|topic| Arc::new(topic) as _)).collect())
 }

@@ -5,15 +5,19 @@ use std::sync::Arc;
 use anyhow::Result;
 use centrifuge_api::operator::{Operator, sample_rates};
 use centrifuge_api::{App, Intake, routes};
-use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::registry::{Fleet, REPORT_INTERVAL};
 use centrifuge_cluster::{Router, Tracer, rpc};
 use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport};
 use centrifuge_ingest::{ConsumerParts, Readiness};
 use centrifuge_manager::{Manager, ManagerOptions};
+use centrifuge_schemas::Timestamp;
 use centrifuge_storage::archive::Archive;
+use centrifuge_storage::history::History;
+use centrifuge_storage::sink::Sink;
 use futures_util::{FutureExt, TryFutureExt};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::storage::{self, Storage};
@@ -39,7 +43,8 @@ impl Wiring {
         let config = &self.config;
         let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
         let Storage { fleet, former, membership } = Storage::open(role, config, app).await?;
-        let archive = if role.includes(Role::Director) { Some(storage::open_archive(config).await?) } else { None };
+        let archive = storage::open_archive(role, config).await?;
+        let sinks = if role == Role::Ingest { Vec::new() } else { storage::sinks(config, &archive)? };
         if let Some(membership) = membership {
             // The cluster stays locked until the last stage has stopped.
             self.tasks.spawn_background("the check of MySQL", membership.keep());
@@ -47,17 +52,18 @@ impl Wiring {
 
         let mut registry = app.metrics.write();
         let metrics = registry.sub_registry_with_prefix("centrifuge");
-        let director = archive.map(|archive| self.director(&fleet, archive, listener, metrics)).transpose()?;
+        let director =
+            role.includes(Role::Director).then(|| self.director(&fleet, &archive, &sinks, listener, metrics));
         let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
         let dialer = rpc::GrpcDialer::new(self.security(), local);
         let router = Router::new(fleet.watch_members(), Arc::new(dialer));
         if let Some(former) = former {
-            let moving = former.carry_over(router.clone(), self.tasks.stop_of(Stage::Feeders));
+            let moving = former.carry_over(router.clone(), sinks.clone(), self.tasks.stop_of(Stage::Feeders));
             self.tasks.spawn(Stage::Feeders, "the move from SQLite", moving.map(Ok));
         }
         let (mut routes, mut consumer) = (axum::Router::new(), None);
         if role.includes(Role::Manager) {
-            routes = routes.merge(self.manager(&fleet, &router, metrics));
+            routes = routes.merge(self.manager(&fleet, &router, archive, sinks, metrics));
         }
         if role.includes(Role::Ingest) {
             let (settings, tracer) = (self.live.settings.subscribe(), self.tracer.clone());
@@ -88,10 +94,11 @@ impl Wiring {
     fn director(
         &mut self,
         fleet: &Fleet,
-        archive: Arc<dyn Archive>,
+        archive: &Arc<dyn Archive>,
+        sinks: &[Arc<dyn Sink>],
         listener: Option<(TcpListener, String)>,
         metrics: &mut Registry,
-    ) -> Result<Director> {
+    ) -> Director {
         let (listener, address) = listener.unzip();
         let mut options = DirectorOptions {
             id: self.id.clone(),
@@ -107,7 +114,8 @@ impl Wiring {
         }
         let parts = DirectorParts {
             fleet: fleet.clone(),
-            archive,
+            archive: archive.clone(),
+            sinks: sinks.to_vec(),
             settings: self.live.settings.subscribe(),
             tracer: self.tracer.clone(),
             transport: Arc::new(HttpTransport::new(self.descriptors)),
@@ -120,28 +128,54 @@ impl Wiring {
                 rpc::serve(listener, director.id().to_owned(), Arc::new(director.clone()), self.security(), stop);
             self.tasks.spawn(Stage::Servers, "the RPC server", serving.err_into());
         }
-        Ok(director)
+        director
     }
 
-    fn manager(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> axum::Router {
+    fn manager(
+        &mut self,
+        fleet: &Fleet,
+        router: &Router,
+        archive: Arc<dyn Archive>,
+        sinks: Vec<Arc<dyn Sink>>,
+        metrics: &mut Registry,
+    ) -> axum::Router {
+        let history = Arc::new(History::new(archive, self.config.history));
         let options = ManagerOptions {
             id: self.id.clone(),
             spares: self.config.jobdb.spares.0,
             retiring: self.live.retiring.subscribe(),
+            sinks,
+            history: history.clone(),
+            wall_clock: Arc::new(Timestamp::now),
         };
         let stop = self.tasks.stop_of(Stage::Feeders);
-        let (manager, running) = Manager::new(options, fleet.clone(), router.clone(), stop, metrics);
+        let (manager, running) = Manager::new(options, fleet.clone(), router.clone(), stop.clone(), metrics);
         self.tasks.spawn(Stage::Feeders, "the Manager", running.map(Ok));
         let operator = Arc::new(Operator {
+            id: self.id.clone(),
             cluster: self.config.cluster.clone(),
             fleet: fleet.clone(),
             router: router.clone(),
             manager: Box::new(manager),
+            settings: self.live.settings.subscribe(),
+            history,
+            tracer: self.tracer.clone(),
             uses_kafka: self.config.kafka.is_some(),
             config_refusal: self.live.refusal.subscribe(),
             jaeger_url: self.config.tracing.jaeger_url.clone().map(String::from),
             rates: Default::default(),
             counts: Default::default(),
+            counting: Semaphore::new(Operator::COUNTS_AT_ONCE),
+            starting_replay: Default::default(),
+            replays: Default::default(),
+            stop: stop.clone(),
+        });
+        let replays = operator.replays.clone();
+        self.tasks.spawn(Stage::Feeders, "the replays", async move {
+            stop.cancelled().await;
+            replays.close();
+            replays.wait().await;
+            Ok(())
         });
         let sampling = self.tasks.stop_of(Stage::Servers).run_until_cancelled_owned(sample_rates(operator.clone()));
         self.tasks.spawn(Stage::Servers, "the charts' sampler", sampling.map(|_| Ok(())));
@@ -149,7 +183,10 @@ impl Wiring {
     }
 
     fn consumer(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> Result<Option<Readiness>> {
-        let Some(kafka) = self.config.kafka.clone() else { return Ok(None) };
+        let Some(kafka) = self.config.kafka.clone() else {
+            self.tasks.spawn_background("the ingest's reports", report_presence(fleet.clone(), self.id.clone()));
+            return Ok(None);
+        };
         let parts = ConsumerParts {
             id: self.id.clone(),
             routes: self.config.routes.clone(),
@@ -162,6 +199,16 @@ impl Wiring {
             centrifuge_ingest::consume(kafka, parts, self.tasks.stop_of(Stage::Feeders), metrics)?;
         self.tasks.spawn(Stage::Feeders, "the Kafka consumer", running.err_into());
         Ok(Some(readiness))
+    }
+}
+
+/// An ingest without Kafka has no lag to report, and is a part of the fleet all the same.
+async fn report_presence(fleet: Fleet, id: String) -> Result<()> {
+    loop {
+        if let Err(error) = fleet.ingest_reports().publish(&id, Vec::new(), Vec::new()).await {
+            tracing::debug!(%error, "cannot report to the registry");
+        }
+        tokio::time::sleep(REPORT_INTERVAL).await;
     }
 }
 

@@ -60,6 +60,12 @@ pub(crate) fn publish(temporary: &Path, path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
+/// The bytes of the file system that `folder` is on.
+pub(crate) async fn size(folder: &Path) -> Result<u64> {
+    let system = run(folder.to_owned(), |folder| Ok(rustix::fs::statvfs(folder)?)).await?;
+    Ok(system.f_blocks.saturating_mul(system.f_frsize))
+}
+
 /// What is in `folder`; nothing if it has not been made yet.
 pub(crate) fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     unless_missing(fs::read_dir(folder).and_then(Iterator::collect))

@@ -60,6 +60,13 @@ impl Browser {
         self.command("/url", json!({"url": url})).await.map(drop)
     }
 
+    /// As a phone has it. A window cannot be made that narrow.
+    pub async fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        self.command("/goog/cdp/execute", command).await.map(drop)
+    }
+
     /// The value of a JavaScript expression, once it has resolved.
     pub async fn evaluate(&self, expression: &str) -> Result<Value> {
         self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await

@@ -148,7 +148,9 @@ async fn the_page_asks_for_the_token_links_to_a_trace_and_says_when_centrifuge_i
     let mut run = cluster.start(Role::Run).await?;
     let browser = Browser::start().await?;
     browser.open(&run.api.url).await?;
-    for (token, shown) in [("wrong", "That token was refused"), ("a-token-for-the-dashboard", "No destination is")] {
+    for (token, shown) in
+        [("wrong", "That token was refused"), ("a-token-for-the-dashboard", "No destination is known")]
+    {
         browser.wait_true("document.activeElement.id === 'token'").await?;
         browser.press(&format!("{token}{ENTER}")).await?;
         browser.wait_text("main", &[shown]).await?;

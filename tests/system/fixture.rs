@@ -143,6 +143,14 @@ pub async fn wait_state(node: &Node, id: &str, state: &str) -> Result<Value> {
     .await
 }
 
+/// Returns the job once no JobDB has its payload any more.
+pub async fn wait_in_history(node: &Node, id: &str) -> Result<Value> {
+    wait_for_value(&format!("job {id} to leave its JobDB"), DEADLINE, async || {
+        Ok(Some(node.api.get(&format!("/v1/jobs/{id}")).await?).filter(|job| job["jobdb"].is_null()))
+    })
+    .await
+}
+
 /// Waits for one of the counts under `jobs` in `/v1/status`.
 pub async fn wait_count(node: &Node, name: &str, wanted: u64) -> Result<()> {
     wait_for(&format!("{wanted} jobs to be {name}"), LONG_DEADLINE, async || {

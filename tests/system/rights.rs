@@ -99,7 +99,7 @@ async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
     };
     for (denied, has_object, outcome) in [
         ("", false, "s3://"),
-        ("DELETE", true, "s3://"),
+        ("DELETE", true, "s3:DeleteObject"),
         ("GET", false, "s3:GetObject"),
         ("GET", true, "s3:GetObject"),
         ("LIST", false, "s3:ListBucket"),
@@ -110,7 +110,7 @@ async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
         to_store(&mut check);
         let output = tokio::process::Command::from(check).output().await?;
         let printed = String::from_utf8(output.stdout)?;
-        assert_eq!(output.status.success(), outcome.starts_with("s3://"), "{printed}");
+        assert_eq!(output.status.success(), matches!(denied, "" | "DELETE"), "{printed}");
         assert_mentions(&printed, &[outcome]);
     }
 
@@ -122,6 +122,40 @@ async fn a_strict_s3_store_works_and_a_missing_right_is_named() -> Result<()> {
     let is_archived =
         |put: &Request| put.method == "PUT" && put.uri.path().starts_with("/prefix/v1/") && put.status == 200;
     wait_for("the job to be archived", DEADLINE, async || Ok(store.requests().iter().any(is_archived))).await
+}
+
+#[tokio::test]
+async fn without_the_right_to_delete_the_history_goes_on_and_says_so() -> Result<()> {
+    let store = Endpoint::start(|request| match request.method.as_str() {
+        "DELETE" => Reply::status(403).body("<Error><Code>AccessDenied</Code></Error>"),
+        "POST" => {
+            Reply::ok().body("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+        }
+        "GET"
+            if request
+                .uri
+                .query()
+                .is_some_and(|query| query.contains("start-after=prefix%2Fhistory%2Fv1%2Fdate%3D1970")) =>
+        {
+            let key = "prefix/history/v1/date=2020-01-01/hour=00/000000000000000000000000001.parquet";
+            Reply::ok().body(format!("<ListBucketResult><Contents><Key>{key}</Key></Contents></ListBucketResult>"))
+        }
+        _ => Reply::ok().body("<ListBucketResult></ListBucketResult>"),
+    })?;
+    let mut cluster = local().await?;
+    cluster.configure(&format!(
+        "[archive]\nurl = 's3://{}/prefix'\nendpoint = {:?}",
+        cluster.stack.s3_bucket,
+        store.url("")
+    ))?;
+    let _endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let run = cluster.start(Role::Run).await?;
+    let says_so =
+        async || Ok(run.api.get("/v1/status").await?["problems"].to_string().contains("need s3:DeleteObject"));
+    wait_for("the status to name the right", DEADLINE, says_so).await?;
+    submit(&run, job("A")).await?;
+    let is_row = |put: &Request| put.method == "PUT" && put.uri.path().ends_with(".parquet");
+    wait_for("the outcome to be written", DEADLINE, async || Ok(store.requests().iter().any(is_row))).await
 }
 
 #[tokio::test]

@@ -131,16 +131,19 @@ async fn a_trace_goes_on_after_a_restart_into_the_archive_and_a_replay_links_to_
 }
 
 #[tokio::test]
-async fn a_failed_attempt_is_traced_though_its_job_was_not_sampled() -> Result<()> {
+async fn a_failed_attempt_and_its_jobs_end_are_traced_though_it_was_not_sampled() -> Result<()> {
     let mut cluster = local().await?;
     cluster.use_jaeger()?;
     cluster.configure("tracing.sample_ratio = 0.0")?;
-    let _endpoint = crm(&mut cluster, |_| Reply::status(404))?;
+    let _endpoint =
+        crm(&mut cluster, |request| if request.body == "A" { Reply::status(404) } else { failing(1)(request) })?;
     let run = cluster.start(Role::Run).await?;
 
-    let id = submit(&run, job("A")).await?;
-    let trace = search(&cluster, "centrifuge.job.id", &id).await?;
-    wait_trace(&cluster, &trace, |spans| statuses(spans) == [404]).await.map(drop)
+    for (body, expected) in [("A", &[404][..]), ("B", &[500, 200])] {
+        let trace = search(&cluster, "centrifuge.job.id", &submit(&run, job(body)).await?).await?;
+        wait_trace(&cluster, &trace, |spans| statuses(spans) == expected).await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]

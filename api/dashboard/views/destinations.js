@@ -4,17 +4,17 @@ import { actionButtons, pauseOver } from '../actions.js';
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { count, counted, duration } from '../format.js';
-import { PAGE, badge, card, heading, lastError, link, name, number, pager, searchBox, table, waitBadge } from '../parts.js';
+import { PAGE, badge, card, heading, lastError, link, name, number, offsetOf, pager, pastTheEnd, searchBox, table, waitBadge } from '../parts.js';
 
-export async function load({ search, offset }) {
-  return { page: await get('destinations', { search, offset, limit: PAGE }) };
+export async function load(params) {
+  return { page: await get('destinations', { search: params.search, offset: offsetOf(params), limit: PAGE }) };
 }
 
 function failingOf({ destination, failing_queues: failing }) {
   return h('span.muted.small', link('queues', { destination, failing: true }, `${count(failing)} failing`), ' of ');
 }
 
-export function destinationTable({ destinations }, { pauses }, whenEmpty = 'No destination has had a job lately.') {
+export function destinationTable({ destinations }, { pauses }, whenEmpty = 'No destination is configured, and none has had a job lately.') {
   const columns = [
     ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
     ['Health', (row) => badge(row.health)],
@@ -31,6 +31,6 @@ export function destinationTable({ destinations }, { pauses }, whenEmpty = 'No d
 export function draw({ page }, params, status) {
   return [
     heading('Destinations', `${counted(page.total, 'destination')}, worst first`, searchBox('Search destinations', params.search)),
-    card(null, null, destinationTable(page, status, params.search && 'No destination matches.'), pager(params, page.destinations.length, page.total)),
+    card(null, null, destinationTable(page, status, pastTheEnd(params, page.total) || (params.search && 'No destination matches.')), pager(params, page.destinations.length, page.total)),
   ];
 }

@@ -1,13 +1,14 @@
 // What happened to one job?
 
-import { actionButtons, pauseOver } from '../actions.js';
+import { actionButtons, pauseNotice } from '../actions.js';
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { bytes, compact, counted, duration, moment, sentence } from '../format.js';
-import { badge, card, excerpt, facts, heading, httpStatus, link, name, notice, replayCard, when } from '../parts.js';
+import { badge, card, excerpt, facts, heading, httpStatus, link, name, notice, when } from '../parts.js';
+import { replayCard } from '../replay.js';
 import { REASONS, TONES } from '../words.js';
 
-const FINISHED = ['succeeded', 'discarded', 'archived'];
+const GIVEN_UP = ['archiving', 'discarded', 'archived'];
 
 export async function load({ id }) {
   try {
@@ -18,9 +19,9 @@ export async function load({ id }) {
   }
 }
 
-function label({ state, attempt, status, error }, before) {
+function label({ state, attempt, status, error }, before, after) {
   const ended = before?.state === 'executing';
-  if (state === 'executing') return `Attempt ${attempt} started`;
+  if (state === 'executing') return `Attempt ${attempt} ${after ? 'was cut off' : 'started'}`;
   if (state === 'succeeded') return `Attempt ${attempt} succeeded`;
   if (ended && (status || error)) return `Attempt ${attempt} failed`;
   const words = { 'awaiting-scheduling': 'Accepted', archiving: 'Given up', discarded: 'Discarded to the archive', moved: 'Moved to another JobDB' };
@@ -36,10 +37,11 @@ function step(transition, index, all) {
     return missing > 0 ? h('li.plain', h('p.muted', `${counted(missing, 'attempt')} in between, not kept`)) : null;
   }
   const elapsed = before && Date.parse(at) - Date.parse(before.at);
-  const took = before?.state === 'executing' && (elapsed < 1000 ? `took ${elapsed} ms` : `took ${compact(elapsed / 1000)} s`);
+  const took = (status || error) && before?.state === 'executing' && (elapsed < 1000 ? `took ${elapsed} ms` : `took ${compact(elapsed / 1000)} s`);
   const due = retryAt && (index === all.length - 1 ? when(retryAt) : `after ${duration((Date.parse(retryAt) - Date.parse(at)) / 1000)}`);
   return h(`li.${TONES[state] ?? 'plain'}`,
-    h('p.line', h('b', label(transition, before)), httpStatus(status), took && h('span.muted', took), h('time.muted.small', moment(at))),
+    h('p.line', h('b', label(transition, before, all[index + 1])), httpStatus(status), took && h('span.muted', took), h('time.muted.small', moment(at))),
+    state === 'executing' && all[index + 1] && h('p.muted', 'Its Director ended, or lost its JobDB, before the reply was written down. The endpoint may have got it.'),
     error && h('p', h('bdi', error)),
     excerpt(transition.excerpt),
     state === 'archiving' && h('p.muted', REASONS[reason]),
@@ -54,14 +56,19 @@ function details(job) {
     ['Endpoint', code(job.endpoint)],
     ['Method', code(job.method)],
     ['Idempotency key', link('jobs', { idempotency_key: job.idempotency_key }, code(job.idempotency_key))],
-    ['Payload', bytes(job.payload_bytes)],
+    ['Payload', job.jobdb ? bytes(job.payload_bytes) : h('span.muted', job.reason ? 'In the archive' : 'Not kept')],
     ['Headers', job.headers.length > 0 && job.headers.map((header) => h('div', code(`${header.name}: ${header.value}`)))],
-    ['Expires', !FINISHED.includes(job.state) && when(job.expire_at)],
+    ['Expires', !job.finished_at && when(job.expire_at)],
     ['Kafka record', code(job.origin)],
     ['Replay of', job.replay_of && link('job', { id: job.replay_of }, code(job.replay_of))],
     ['Trace', code(job.trace_id)],
-    ['JobDB', code(job.jobdb)],
+    ['Read from', job.jobdb ? code(job.jobdb) : 'The history'],
   ]);
+}
+
+function replayNotice({ id, state }) {
+  const [tone, words] = state === 'succeeded' ? ['good', 'It was replayed and delivered'] : GIVEN_UP.includes(state) ? ['warn', 'It was replayed, and given up again'] : ['info', 'It was replayed, and is on its way'];
+  return notice(tone, h('b', words), ', as ', link('job', { id }, h('code', id)), '.');
 }
 
 export function draw({ job, missing }, { id = '' }, { pauses }) {
@@ -69,15 +76,16 @@ export function draw({ job, missing }, { id = '' }, { pauses }) {
     return [
       heading('Job not found', h('code', id)),
       card(null, null, h('div.body', h('p', `${sentence(missing)}.`), link('jobs', { idempotency_key: id }, 'Search for it as an idempotency key'))),
-      replayCard([['id', id]]),
+      /^[0-9A-Za-z]{27}$/.test(id) && replayCard({ id }),
     ];
   }
   const trace = job.trace_url && h('a.button', { href: job.trace_url, target: '_blank', rel: 'noreferrer' }, 'Open the trace in Jaeger');
   const subtitle = [name(job.source), ' → ', name(job.destination), ` · ${counted(job.attempts, 'attempt')} · accepted `, when(job.created_at)];
   return [
     heading([h('code', job.id), badge(job.state)], subtitle, trace, h('span.muted', 'Its queue:'), actionButtons(job, pauses)),
-    pauseOver(job, pauses) && notice('info', h('b', 'Its queue is paused.'), ' Expiry runs during a pause.'),
+    !job.finished_at && pauseNotice(job, pauses, 'Its queue is paused.'),
+    job.replays.map(replayNotice),
     h('div.split', card('Timeline', null, h('ol.timeline', job.transitions.map(step))), card('Details', null, details(job))),
-    job.reason && replayCard([['id', job.id], ['since', job.created_at]]),
+    job.reason && job.replays.every(({ state }) => GIVEN_UP.includes(state)) && replayCard({ id: job.id, since: job.created_at }),
   ];
 }

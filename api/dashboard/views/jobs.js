@@ -2,41 +2,49 @@
 
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { counted, moment, now } from '../format.js';
-import { PAGE, badge, card, heading, httpStatus, link, name, number, replayCard, table, when } from '../parts.js';
+import { counted, moment, now, sentence } from '../format.js';
+import { PAGE, badge, card, heading, httpStatus, link, name, number, table, turnPage, when } from '../parts.js';
+import { replayCard } from '../replay.js';
 import { refine } from '../route.js';
 import { FAILURES, JOB_STATES } from '../words.js';
 
-/** A search may read whole JobDBs, so it runs when asked and is not refreshed. */
+/** A search may read whole JobDBs and the history, so it runs when asked and is not refreshed. */
 export const costly = true;
+export const searching = {};
 /** Requests made in a row while the API finds nothing and has more to read. */
 const ROUNDS = 5;
 const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'exhausted', 'overflow', 'cancelled'] };
 
-export async function load({ source, destination, state, idempotency_key: key, after }) {
+export async function load({ source, destination, state, idempotency_key: key, since, until, after }) {
   let page = { jobs: [], next: after };
-  const unanswered = [];
-  for (let round = 0; round === 0 || (round < ROUNDS && page.next && page.jobs.length === 0); round++) {
-    page = await get('jobs', { source, destination, state, idempotency_key: key, after: page.next, limit: PAGE });
-    unanswered.push(...page.unanswered);
+  try {
+    for (let round = 0; round === 0 || (round < ROUNDS && page.next && page.jobs.length === 0); round++) {
+      page = await get('jobs', { source, destination, state, idempotency_key: key, since, until, after: page.next, limit: PAGE });
+    }
+  } catch (error) {
+    if (![400, 503].includes(error.status)) throw error;
+    return { refusal: error.message };
   }
-  return { page: { ...page, unanswered, at: new Date(now()).toISOString() } };
+  return { page: { ...page, at: new Date(now()).toISOString() } };
 }
 
 function filters(params) {
-  const field = (label, key) => h('label', h('span', label), h('input', { name: key, value: params[key], autocomplete: 'off', spellcheck: 'false' }));
+  const field = (label, key, placeholder, tag = 'input') =>
+    h('label', h('span', label), h(tag, { name: key, value: params[key], placeholder, autocomplete: 'off', spellcheck: 'false' }));
   const onsubmit = (event) => {
     event.preventDefault();
-    refine({ ...Object.fromEntries(new FormData(event.target)), after: null });
+    // Spaces come with pasting. A name that a link has put here is exact.
+    const typed = [...new FormData(event.target)].map(([key, text]) => [key, text === params[key] ? text : text.trim()]);
+    refine({ ...Object.fromEntries(typed), after: null });
   };
   const states = [h('option', { value: '' }, 'any'), JOB_STATES.map((state) => h('option', { value: state }, state))];
-  return h('form.filters', { onsubmit }, field('Source', 'source'), field('Destination', 'destination'),
-    h('label', h('span', 'State'), h('select', { name: 'state', value: params.state ?? '' }, states)),
-    field('Idempotency key', 'idempotency_key'), h('button.primary', 'Search'));
+  return h('form.filters', { onsubmit }, field('Idempotency key', 'idempotency_key', null, 'input.search'), field('Source', 'source'), field('Destination', 'destination'),
+    h('label', h('span', 'State'), h('select', { name: 'state', value: JOB_STATES.includes(params.state) ? params.state : '' }, states)),
+    field('Since', 'since', '7d, or a date in UTC'), field('Until', 'until'), h('button.primary', 'Search'));
 }
 
-function outcome({ status, error, reason }) {
-  const text = [reason, error].filter(Boolean).join(': ');
+function outcome({ status, error, reason, reply }) {
+  const text = [reason, reply ?? error].filter(Boolean).join(': ');
   return status || text ? h('span.error', { title: text }, httpStatus(status), h('bdi.clipped', text)) : null;
 }
 
@@ -51,27 +59,31 @@ const COLUMNS = [
   ['Outcome', outcome, 'wide'],
 ];
 
-/** Replay has no filter for a key, so such a search replays the jobs that it found. */
-function replay({ source, destination, state, idempotency_key: key }, jobs) {
+function replay({ source, destination, state, idempotency_key: key, since, until }, jobs) {
   if (key) {
-    const givenUp = jobs.filter((job) => job.reason);
-    const [first] = givenUp.map((job) => job.created_at).sort();
-    return givenUp.length > 0 && replayCard([...givenUp.map((job) => ['id', job.id]), ['since', first]]);
+    const [first] = jobs.filter((job) => job.reason).map((job) => job.created_at).sort();
+    const isDone = jobs.some((job) => job.state === 'succeeded' && job.created_at > first);
+    return first && !isDone && replayCard({ source, destination, idempotency_key: key.trim(), since: first });
   }
-  const reasons = (state ? REASONS_OF[state] ?? [] : [FAILURES]).map((reason) => ['reason', reason]);
-  return reasons.length > 0 && replayCard([['source', source], ['destination', destination], ...reasons, ['since', '24h']]);
+  const reason = state ? REASONS_OF[state] : FAILURES;
+  return reason && replayCard({ source, destination, reason, since: since || '24h', until });
 }
 
-export function draw({ page }, params) {
-  const whenEmpty = page.next
-    ? 'No match so far. Older jobs have not been searched yet.'
-    : 'No job matches. A finished job is kept only until its JobDB is cycled; one that was given up is then in the archive.';
+function whenEmpty({ next, history_since: since, retain_seconds: retain }, { state }) {
+  if (next) return 'No match so far. Older jobs have not been searched yet.';
+  if (state && state !== 'succeeded' && !REASONS_OF[state]) return 'No job matches.';
+  if (since) return `No job matches. The history goes back to ${moment(since)}.`;
+  return `No job matches. ${retain > 0 ? 'The history has no job yet.' : 'No history is kept, so a finished job is known only until its JobDB is cycled.'}`;
+}
+
+export function draw({ page, refusal }, params) {
+  if (!page) return [heading('Jobs', refusal ? 'No answer' : 'Searching…'), card(null, null, filters(params), h('p.empty', refusal ? `${sentence(refusal)}.` : 'Searching…'))];
   const pager = (page.next || params.after) && h('div.pager',
-    params.after && h('button', { onclick: () => refine({ after: null }) }, 'Newest'),
-    page.next && h('button', { onclick: () => refine({ after: page.next }) }, 'Older'));
+    params.after && h('button', { onclick: () => turnPage({ after: null }) }, 'Newest'),
+    page.next && h('button', { onclick: () => turnPage({ after: page.next }) }, 'Older'));
   return [
     heading('Jobs', h('span', { title: moment(page.at) }, `${counted(page.jobs.length, 'job')}, newest first, searched `, when(page.at))),
-    card(null, null, filters(params), table(COLUMNS, page.jobs, (job) => job.id, whenEmpty), pager),
+    card(null, null, filters(params), table(COLUMNS, page.jobs, (job) => job.id, whenEmpty(page, params)), pager),
     replay(params, page.jobs),
   ];
 }

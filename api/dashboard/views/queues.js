@@ -1,18 +1,21 @@
-// For whom is it failing, and why does each queue wait? With a destination chosen, this is that destination's page.
+// For whom is it failing, and why does each queue wait? With a source or a destination chosen, this is its page.
 
-import { actionButtons, pauseOver } from '../actions.js';
+import { actionButtons, pauseNotice } from '../actions.js';
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { count, counted, duration } from '../format.js';
+import { outcomes, rangeOf } from '../outcomes.js';
 import {
-  PAGE, badge, card, excerpt, heading, httpStatus, lastError, link, name, notice, number, pager, replayCard, searchBox, table,
+  PAGE, badge, card, excerpt, heading, httpStatus, lastError, link, name, number, offsetOf, pager, pastTheEnd, searchBox, table,
   waitBadge, when,
 } from '../parts.js';
+import { replayCard } from '../replay.js';
 import { FAILURES, advice } from '../words.js';
 
-export async function load({ source, destination, search, failing, offset }) {
+export async function load(params) {
+  const { source, destination, search } = params;
   const [page, summary] = await Promise.all([
-    get('queues', { source, destination, search, failing, offset, limit: PAGE }),
+    get('queues', { source, destination, search, failing: params.failing === 'true', offset: offsetOf(params), limit: PAGE }),
     destination && !source && get('destinations', { destination }),
   ]);
   return { page, summary };
@@ -34,17 +37,17 @@ export function queueTable({ queues }, { pauses }, whenEmpty = 'No job is waitin
 
 /** One queue is judged by its own attempts, not by those of its destination's other sources. */
 function withHealth(queue) {
-  return queue && { ...queue, health: queue.failing || queue.waiting === 'unknown-destination' ? 'failing' : 'healthy' };
+  return queue && { ...queue, health: (queue.failing || queue.waiting === 'unknown-destination') && 'failing' };
 }
 
 function diagnosis(row) {
   const last = row.last_error;
   const next = advice(row);
-  const attempts = !row.source && h('span.muted', `${counted(row.succeeded, 'attempt')} succeeded, ${count(row.failed)} failed`);
+  const attempts = row.succeeded + row.failed > 0 && h('span.muted', `Lately, ${counted(row.succeeded, 'attempt')} succeeded and ${count(row.failed)} failed`);
   return card('Diagnosis', attempts, h('div.body',
     last
       ? h('p.line', httpStatus(last.status), h('bdi', last.error), h('span.muted', when(last.at)), link('job', { id: last.job }, 'Open this job'))
-      : h('p.muted', 'No attempt has failed lately.'),
+      : h('p.muted', row.health === 'unknown' ? 'It has had no attempt lately, so its health is unknown.' : 'No attempt has failed lately.'),
     excerpt(last?.excerpt),
     next && h('p', h('b', 'What to do. '), next)));
 }
@@ -55,18 +58,20 @@ export function draw({ page, summary }, params, status) {
   const row = source && destination ? withHealth(page.queues[0]) : summary?.destinations?.[0];
   const failing = params.failing === 'true';
   const chosen = Boolean(source || destination);
-  const title = chosen ? [source && name(source), source && destination && ' → ', destination && name(destination), row && badge(row.health)] : 'Queues';
+  const title = chosen ? [source && name(source), source && destination && ' → ', destination && name(destination), row?.health && badge(row.health)] : 'Queues';
   const jobs = (label, state) => [' · ', link('jobs', { ...selector, state }, label)];
   const subtitle = [
     `${counted(page.total, failing ? 'failing queue' : 'queue')}, longest first`,
     failing && [' · ', link('queues', selector, 'All queues')],
     chosen && [jobs('All jobs'), jobs('Retrying', 'awaiting-retry'), jobs('Discarded', 'discarded'), jobs('Archived', 'archived')],
   ];
+  const whenEmpty = pastTheEnd(params, page.total) || (search || failing ? 'No queue matches. An idle queue is forgotten.' : undefined);
   return [
     heading(title, subtitle, searchBox('Search queues', search), chosen && actionButtons(selector, status.pauses)),
-    pauseOver(selector, status.pauses) && notice('info', h('b', 'Paused.'), ' Jobs are still accepted, and expiry runs.'),
+    pauseNotice(selector, status.pauses, 'Paused.'),
     row && diagnosis(row),
-    card(null, null, queueTable(page, status, search || failing ? 'No queue matches. An idle queue is forgotten.' : undefined), pager(params, page.queues.length, page.total)),
-    chosen && replayCard([['source', source], ['destination', destination], ['reason', FAILURES], ['since', '24h']]),
+    chosen && outcomes(selector, params.range),
+    card(null, null, queueTable(page, status, whenEmpty), pager(params, page.queues.length, page.total)),
+    chosen && replayCard({ source, destination, reason: FAILURES, since: rangeOf(params.range) }),
   ];
 }

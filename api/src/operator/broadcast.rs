@@ -33,6 +33,14 @@ impl Unanswered {
         Self { who: format!("JobDB {name}"), error }
     }
 
+    pub(super) fn history(error: String) -> Self {
+        Self { who: "the history".to_owned(), error }
+    }
+
+    pub(super) fn archive(error: String) -> Self {
+        Self { who: "the archive".to_owned(), error }
+    }
+
     pub(super) fn registry(error: String) -> Self {
         Self { who: "the registry".to_owned(), error }
     }

@@ -2,15 +2,24 @@
 //! shows the rest and names that part.
 
 pub(crate) mod actions;
-pub(crate) mod history;
+pub(crate) mod destinations;
+pub(crate) mod flush;
 pub(crate) mod job;
 pub(crate) mod queues;
+pub(crate) mod replays;
+pub(crate) mod samples;
 pub(crate) mod search;
+pub(crate) mod stats;
 pub(crate) mod status;
 
 mod apply;
 mod broadcast;
 mod counts;
+mod finished;
+mod health;
+mod job_view;
+mod jobdbs;
+mod listing;
 mod rates;
 mod snapshot;
 mod state;
@@ -19,9 +28,14 @@ mod tests;
 
 pub use actions::{Outcome, describe};
 pub use broadcast::Unanswered;
-pub use history::sample_rates;
-pub use job::{HeaderView, JobView};
-pub use queues::{DestinationView, Destinations, Health, QueueView, Queues};
+pub use destinations::{DestinationView, Destinations};
+pub use flush::Flushed;
+pub use health::Health;
+pub use job_view::{HeaderView, JobView};
+pub use queues::{QueueView, Queues};
+pub use replays::{Replay, Replays};
+pub use samples::sample_rates;
 pub use search::{JobRow, Jobs};
 pub use state::Operator;
+pub use stats::{Figures, Grouping, Stats, StatsGroup};
 pub use status::{DirectorView, Status};

@@ -25,6 +25,8 @@ pub struct Sample {
     pub discarded: f32,
     pub archived: f32,
     pub pending: u64,
+    /// False if `pending` lacks some jobs, as while a Director recovers.
+    pub is_complete: bool,
     pub kafka_lag: Option<u64>,
 }
 
@@ -52,7 +54,14 @@ impl RateHistory {
         self.samples.iter().rev().take_while(|sample| sample.kafka_lag.is_none()).map(|sample| sample.at).min()
     }
 
-    pub fn record(&mut self, at: Timestamp, reports: HashMap<String, Report>, moving: u64, kafka_lag: Option<u64>) {
+    /// `moving` is `None` if not every job could be counted.
+    pub fn record(
+        &mut self,
+        at: Timestamp,
+        reports: HashMap<String, Report>,
+        moving: Option<u64>,
+        kafka_lag: Option<u64>,
+    ) {
         let seconds = self.samples.back().map_or(INTERVAL, |last| at.since(last.at)).as_secs_f32().max(0.001);
         let rate = |count: fn(&Report) -> u64| {
             let rise = |(id, report): (&String, &Report)| {
@@ -70,7 +79,8 @@ impl RateHistory {
             succeeded: rate(|report| report.jobs.succeeded),
             discarded: rate(|report| report.jobs.discarded),
             archived: rate(|report| report.jobs.archived),
-            pending: moving + reports.values().map(|report| report.jobs.pending).sum::<u64>(),
+            is_complete: moving.is_some(),
+            pending: moving.unwrap_or(0) + reports.values().map(|report| report.jobs.pending).sum::<u64>(),
             kafka_lag,
         };
         if self.samples.len() == SAMPLES {

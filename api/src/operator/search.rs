@@ -1,4 +1,4 @@
-//! Searching all JobDBs for jobs, newest first.
+//! Searching the JobDBs and the history as one, newest first.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,18 +6,22 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use centrifuge_schemas::{JobId, Name, Reason, Selector, State as JobState, Timestamp, limits};
+use centrifuge_schemas::{
+    JobId, JobOutcome, Moment, Name, Reason, Secrets, Selector, State as JobState, Timestamp, limits,
+};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Filter, JobDb, JobSummary, Page, read_around_damage};
+use centrifuge_storage::history::{Found, SearchQuery};
+use centrifuge_storage::jobdb::{Damage, Filter, JobDb, JobSummary, read_around_damage};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use super::broadcast::Unanswered;
-use super::job::{rank, read_each};
+use super::finished::{self, Reach};
+use super::jobdbs::{rank, read_each};
 use super::state::Api;
 use crate::problem::Problem;
-use crate::query::{optional, page_size};
+use crate::query::{name, optional, page_size, window};
 
 /// A JobDB has no index but the id, so that writing stays fast. One request reads for this long, then hands back.
 const SCAN_TIME: Duration = Duration::from_secs(1);
@@ -28,9 +32,9 @@ const HISTORY_BYTES: u32 = 16 << 20;
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobQuery {
-    #[serde(deserialize_with = "optional")]
+    #[serde(deserialize_with = "name")]
     source: Option<String>,
-    #[serde(deserialize_with = "optional")]
+    #[serde(deserialize_with = "name")]
     destination: Option<String>,
     #[serde(deserialize_with = "optional")]
     #[param(inline)]
@@ -38,6 +42,15 @@ pub struct JobQuery {
     /// For a job that brought none, its id.
     #[serde(deserialize_with = "optional")]
     idempotency_key: Option<String>,
+    /// Jobs that finished at or after this or, if they have not, were accepted then: a date, a timestamp, or an age such
+    /// as `2h`.
+    #[serde(deserialize_with = "optional")]
+    #[param(value_type = Option<String>)]
+    since: Option<Moment>,
+    /// The same, before this.
+    #[serde(deserialize_with = "optional")]
+    #[param(value_type = Option<String>)]
+    until: Option<Moment>,
     /// The `next` of the page before.
     #[serde(deserialize_with = "optional")]
     after: Option<JobId>,
@@ -55,10 +68,14 @@ pub struct Jobs {
     /// Jobs that are left out because they cannot be read, in words.
     #[serde(default)]
     pub damaged: Vec<String>,
+    /// It is empty in a search for a state of waiting jobs, which does not ask the history.
+    #[serde(flatten)]
+    pub reach: Reach,
+    /// These may have more. If no job is found and there are any, the reply is 503.
     pub unanswered: Vec<Unanswered>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobRow {
     pub id: JobId,
     pub source: Name,
@@ -73,6 +90,8 @@ pub struct JobRow {
     /// This and `error` say how its latest attempt ended.
     pub status: Option<u16>,
     pub error: Option<String>,
+    /// The start of a finished job's last reply.
+    pub reply: Option<String>,
     pub retry_at: Option<Timestamp>,
 }
 
@@ -90,70 +109,114 @@ impl From<JobSummary> for JobRow {
             updated_at: last.at,
             status: last.status,
             error: last.error,
+            reply: last.excerpt.filter(|_| last.state.is_finished()),
             retry_at: last.retry_at,
         }
     }
 }
 
+impl From<JobOutcome> for JobRow {
+    fn from(job: JobOutcome) -> Self {
+        let last = job.last_attempt();
+        Self {
+            id: job.id,
+            state: job.end.state,
+            reason: job.end.reason,
+            attempts: job.end.attempt,
+            idempotency_key: job.key(),
+            created_at: job.created_at,
+            updated_at: job.end.at,
+            status: last.and_then(|step| step.status),
+            error: last.and_then(|step| step.error.clone()),
+            reply: last.and_then(|step| step.excerpt.clone()),
+            retry_at: None,
+            source: job.source,
+            destination: job.destination,
+        }
+    }
+}
+
+/// What one JobDB, or the history, has found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Page {
+    pub jobs: Vec<JobRow>,
+    pub next: Option<JobId>,
+}
+
 /// Search jobs
 #[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, body = Jobs)))]
 pub async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Result<Json<Jobs>, Problem> {
-    let JobQuery { source, destination, state, idempotency_key, after, limit } = query;
-    let limit = page_size(limit)?;
+    let JobQuery { source, destination, state, idempotency_key, since, until, after, limit } = query;
+    let (limit, window) = (page_size(limit)?, window(since, until)?);
     let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
-    let filter = Filter { selector, state, idempotency_key, newest_first: true, ..Filter::default() };
-    let (pages, unanswered) = read_each(&api, |db| fill_page(db, &filter, after, limit)).await;
-    let damaged = pages.iter().flat_map(|(_, page)| &page.damaged).take(limit).map(ToString::to_string).collect();
-    let (jobs, next) = merge_pages(pages.into_iter().map(|(_, page)| page).collect(), limit);
-    Ok(Json(Jobs { jobs: jobs.into_iter().map(JobRow::from).collect(), next, damaged, unanswered }))
+    let query = SearchQuery { id: None, idempotency_key, selector, state, window, after, limit };
+    let (replies, mut unanswered) = read_each(&api, |db| fill_page(db, &query)).await;
+    let damaged = replies.iter().flat_map(|(_, (_, damaged))| damaged).take(limit).map(ToString::to_string).collect();
+    let mut pages: Vec<Page> = replies.into_iter().map(|(_, (page, _))| page).collect();
+    let mut reach = Reach::default();
+    if state.is_none_or(JobState::is_finished) {
+        let ask = async {
+            reach = finished::reach(&api).await?;
+            finished::search(&api, &query).await
+        };
+        match ask.await {
+            Ok(Found { outcomes, next }) => {
+                pages.push(Page { jobs: outcomes.into_iter().map(JobRow::from).collect(), next })
+            }
+            Err(silent) => unanswered.push(silent),
+        }
+    }
+    let Page { jobs, next } = merge_pages(pages, limit);
+    match unanswered.first() {
+        Some(silent) if jobs.is_empty() => Err(Problem::unavailable(format!("no job was found, but {silent}"))),
+        _ => Ok(Json(Jobs { jobs, next, damaged, reach, unanswered })),
+    }
 }
 
-async fn fill_page(
-    db: Arc<dyn JobDb>,
-    filter: &Filter,
-    after: Option<JobId>,
-    limit: usize,
-) -> Result<Page, StorageError> {
+async fn fill_page(db: Arc<dyn JobDb>, query: &SearchQuery) -> Result<(Page, Vec<Damage>), StorageError> {
+    let SearchQuery { idempotency_key, selector, state, window, after, limit, .. } = query.clone();
+    let filter =
+        Filter { selector, state, idempotency_key, window: Some(window), newest_first: true, live_only: false };
     let deadline = Instant::now() + SCAN_TIME;
-    let mut page = db.scan(filter, after, limit).await?;
+    let mut page = db.scan(&filter, after, limit).await?;
     while page.next.is_some() && page.jobs.len() < limit && Instant::now() < deadline {
-        let more = db.scan(filter, page.next, limit - page.jobs.len()).await?;
+        let more = db.scan(&filter, page.next, limit - page.jobs.len()).await?;
         page.jobs.extend(more.jobs);
         page.damaged.extend(more.damaged);
         page.next = more.next;
     }
-    add_outcomes(&*db, &mut page.jobs).await?;
-    Ok(page)
+    add_last_attempts(&*db, &mut page.jobs).await?;
+    Ok((Page { jobs: page.jobs.into_iter().map(JobRow::from).collect(), next: page.next }, page.damaged))
 }
 
-/// The last transition of a job that was given up does not say how its last attempt ended; its history does.
-async fn add_outcomes(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
+/// The last transition of a job that was given up does not say how its last attempt ended; its earlier ones do.
+async fn add_last_attempts(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
     let mut room = HISTORY_BYTES;
     let fits = |job: &&JobSummary| {
         room.checked_sub(limits::weight(job.size, job.last.attempt)).map(|left| room = left).is_some()
     };
     let given_up = jobs.iter().filter(|job| job.last.reason.is_some() && job.last.error.is_none());
     let ids: Vec<_> = given_up.filter(fits).map(|job| job.id).collect();
-    // A job whose history is damaged is listed without its outcome.
+    // A job whose transitions are damaged is listed without its attempt.
     let (sound, _) = read_around_damage(db, &ids, |ids| db.histories(ids)).await?;
     for stored in sound {
-        if let Some((job, outcome)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
-            (job.last.status, job.last.error) = (outcome.status, outcome.error.clone());
+        if let Some((job, attempt)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
+            (job.last.status, job.last.error) = (attempt.status, attempt.error.clone());
+            job.last.excerpt = attempt.excerpt.as_ref().map(|text| Secrets::of(&stored.job, None).cut_from(text));
         }
     }
     Ok(())
 }
 
-/// The merged page ends where the JobDB that got least far stopped; the next page would otherwise skip its jobs.
-pub(super) fn merge_pages(pages: Vec<Page>, limit: usize) -> (Vec<JobSummary>, Option<JobId>) {
+/// The merged page ends where the one that got least far stopped; the next page would otherwise skip its jobs.
+pub(super) fn merge_pages(pages: Vec<Page>, limit: usize) -> Page {
     let horizon = pages.iter().filter_map(|page| page.next).max();
     let mut jobs: Vec<_> = pages.into_iter().flat_map(|page| page.jobs).filter(|job| Some(job.id) >= horizon).collect();
-    jobs.sort_by_key(|job| Reverse((job.id, rank(&job.last))));
+    jobs.sort_by_key(|job| Reverse((job.id, rank(job.state, job.updated_at))));
     jobs.dedup_by_key(|job| job.id);
     if jobs.len() <= limit {
-        return (jobs, horizon);
+        return Page { jobs, next: horizon };
     }
     jobs.truncate(limit);
-    let next = jobs.last().map(|job| job.id);
-    (jobs, next)
+    Page { next: jobs.last().map(|job| job.id), jobs }
 }

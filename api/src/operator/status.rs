@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use centrifuge_cluster::registry::{JobDbInfo, JobDbState, PartitionLag};
+use centrifuge_cluster::registry::{EventLog, FleetEvent, IngestInfo, Ingests, JobDbInfo, JobDbState, PartitionLag};
 use centrifuge_schemas::control::{Member, Report};
 use centrifuge_schemas::{Selector, Tally, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,8 @@ pub struct Status {
     pub in_flight: u64,
     pub queues: u64,
     pub directors: Vec<DirectorView>,
+    #[serde(default)]
+    pub ingests: Vec<IngestInfo>,
     pub jobdbs: Vec<JobDbInfo>,
     /// Records that no Director has taken yet; null when no ingest reports a topic.
     pub kafka_lag: Option<u64>,
@@ -42,6 +44,9 @@ pub struct Status {
     pub leader: Option<String>,
     /// What is wrong with Centrifuge itself, in words.
     pub problems: Vec<String>,
+    /// What has happened to the fleet lately, newest first.
+    #[serde(default)]
+    pub events: Vec<FleetEvent>,
     pub unanswered: Vec<Unanswered>,
 }
 
@@ -56,14 +61,14 @@ pub struct DirectorView {
 /// Show the fleet
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub async fn show_status(State(api): Api) -> Json<Status> {
-    let registry =
-        within(CALL_TIMEOUT, async { tokio::try_join!(api.fleet.pauses(), api.fleet.ingest_reports().lag()) });
+    let (fleet, records) = (&api.fleet, api.fleet.records());
+    let registry = async { tokio::try_join!(fleet.pauses(), fleet.ingest_reports().read(), records.events()) };
+    let registry = within(CALL_TIMEOUT, registry);
     let (found, registry) = tokio::join!(FleetSnapshot::take(&api, Scope::Totals), registry);
     let (moving, queues) = (found.jobs_between(), found.counts().map(|count| count.queues.len() as u64).sum());
     let FleetSnapshot { reports, inventory, mut unanswered, .. } = found;
-    let no_lag = registry.as_ref().is_ok_and(|(_, partitions)| partitions.is_empty());
-    let answered = registry.is_ok();
-    let (pauses, mut partitions) =
+    let no_lag = registry.as_ref().is_ok_and(|(_, ingests, _)| ingests.lag.is_empty());
+    let (pauses, Ingests { all: ingests, lag: mut partitions, problems }, EventLog { events, .. }) =
         registry.map_err(|error| unanswered.push(Unanswered::registry(error))).unwrap_or_default();
     partitions.sort_by_key(|partition| Reverse(partition.lag));
     // A statement of its own: `problems` borrows the view too, which deadlocks if a change comes between two borrows.
@@ -77,6 +82,8 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
         in_flight: 0,
         queues,
         directors: Vec::new(),
+        ingests,
+        events,
         jobdbs: inventory.jobdbs,
         kafka_lag: total_lag(&partitions),
         partitions,
@@ -95,9 +102,7 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
                        answer (an ingest's /readyz says why)";
         status.problems.push(problem.to_owned());
     }
-    if api.uses_kafka && answered {
-        status.problems.extend(within(CALL_TIMEOUT, api.fleet.ingest_reports().problems()).await.into_iter().flatten());
-    }
+    status.problems.extend(problems);
     if let Some(cause) = api.config_refusal.borrow().as_deref() {
         status.problems.push(format!("the new config was refused, and the old one stays in force: {cause}"));
     }
@@ -120,6 +125,10 @@ impl Status {
     fn add_gaps(&mut self) {
         if self.directors.is_empty() {
             self.problems.push("no Director is running, so nothing is accepted or delivered".to_owned());
+        }
+        for ingest in self.ingests.iter().filter(|ingest| ingest.silent) {
+            self.problems
+                .push(format!("ingest {} has stopped reporting, so the lag of its partitions is unknown", ingest.id));
         }
         for db in self.jobdbs.iter().filter(|db| db.state == JobDbState::Ownerless) {
             self.problems.push(format!("JobDB {} has no owner: its jobs wait for a Director or the drainer", db.name));

@@ -7,13 +7,15 @@ use axum::http::{HeaderName, HeaderValue};
 use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, Phase, QueueInfo, Report, Wait};
 use centrifuge_schemas::mask;
 use centrifuge_schemas::{Destination, JobId, QueueKey, Selector, State, Tally, Timestamp, Transition};
-use centrifuge_storage::jobdb::{JobSummary, Page};
+use centrifuge_storage::jobdb::JobSummary;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::queues::{merge_destinations, merge_queues};
+use super::destinations::rank;
+use super::health::Verdicts;
+use super::queues::merge_queues;
 use super::rates::{RateHistory, SAMPLES};
-use super::search::merge_pages;
+use super::search::{JobRow, Page, merge_pages};
 use super::{Health, actions};
 use crate::routes;
 
@@ -76,13 +78,13 @@ fn lag_is_unknown_since_the_first_sample_without_it() {
     let mut history = RateHistory::default();
     assert_eq!(history.lag_unknown_since(), None);
     for (second, lag, since) in [(0, None, Some(0)), (2, Some(0), None), (4, None, Some(4)), (6, None, Some(4))] {
-        history.record(at(second), HashMap::new(), 0, lag);
+        history.record(at(second), HashMap::new(), Some(0), lag);
         assert_eq!(history.lag_unknown_since(), since.map(at));
     }
 }
 
-fn summary(number: u8, state: State, second: u64) -> JobSummary {
-    JobSummary {
+fn summary(number: u8, state: State, second: u64) -> JobRow {
+    JobRow::from(JobSummary {
         place: Default::default(),
         id: id(number),
         queue: QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) },
@@ -91,14 +93,14 @@ fn summary(number: u8, state: State, second: u64) -> JobSummary {
         expire_at: at(100),
         size: 0,
         last: Transition::new(state, at(second), 1),
-    }
+    })
 }
 
 #[test]
 fn a_job_in_several_jobdbs_shows_where_it_went_on() {
     let copies = [(State::Moved, 9), (State::Succeeded, 5), (State::AwaitingRetry, 2)];
     let pages = copies.map(|(state, second)| Page { jobs: vec![summary(1, state, second)], ..Page::default() });
-    assert_eq!(merge_pages(pages.to_vec(), 10), (vec![summary(1, State::Succeeded, 5)], None));
+    assert_eq!(merge_pages(pages.to_vec(), 10), Page { jobs: vec![summary(1, State::Succeeded, 5)], next: None });
 }
 
 #[test]
@@ -115,9 +117,9 @@ fn paging_over_jobdbs_that_stop_short_finds_each_job_once() {
                     numbers.iter().copied().filter(|n| after.is_none_or(|after| id(*n) < after)).collect();
                 let read = &rest[..rest.len().min(random.random_range(1..=limit))];
                 let jobs = read.iter().copied().filter(matches).map(|n| summary(n, State::Succeeded, 0)).collect();
-                Page { jobs, next: read.last().filter(|_| read.len() < rest.len()).map(|n| id(*n)), ..Page::default() }
+                Page { jobs, next: read.last().filter(|_| read.len() < rest.len()).map(|n| id(*n)) }
             });
-            let (jobs, next) = merge_pages(pages.collect(), limit);
+            let Page { jobs, next } = merge_pages(pages.collect(), limit);
             assert!(jobs.len() <= limit);
             found.extend(jobs.iter().map(|job| job.id));
             after = next;
@@ -159,31 +161,48 @@ fn a_queue_on_two_directors_is_one_queue() {
     assert_eq!(merged, listing(vec![sum, queue("a", 6, Wait::Backoff, 1)]));
 }
 
+fn destination(
+    name: &str,
+    length: u64,
+    failing_queues: u64,
+    failed: u64,
+    last_error: Option<LastError>,
+) -> DestinationInfo {
+    let (succeeded, failure_ratio) = (100 - failed, failed as f64 / 100.0);
+    let info = DestinationInfo { destination: name.into(), length, failing_queues, ..DestinationInfo::default() };
+    DestinationInfo { succeeded, failed, failure_ratio, last_error, ..info }
+}
+
 #[test]
 fn a_destination_that_refuses_everything_ranks_above_a_long_healthy_one() {
-    let destination = |name: &str, length, failed, last_error| DestinationInfo {
-        destination: name.into(),
-        queues: 1,
-        failing_queues: 0,
-        length,
-        in_flight: 0,
-        oldest_at: None,
-        waiting: None,
-        succeeded: 100 - failed,
-        failed,
-        failure_ratio: failed as f64 / 100.0,
-        last_error,
-    };
-    let all = vec![
-        destination("busy", 900, 1, error_at(999)),
-        destination("flaky", 5, 10, error_at(999)),
-        destination("long-ago", 0, 100, error_at(1)),
-        destination("refusing", 0, 100, error_at(999)),
+    let all = [
+        destination("busy", 900, 0, 1, error_at(999)),
+        destination("flaky", 5, 1, 10, error_at(999)),
+        DestinationInfo { destination: "idle".into(), ..DestinationInfo::default() },
+        destination("recovered", 0, 0, 90, error_at(999)),
+        destination("refusing", 0, 1, 100, error_at(999)),
     ];
-    let ranked = merge_destinations(vec![listing(all)], at(1_000)).items;
+    let ranked = rank(all.into_iter(), &Verdicts::default(), at(1_000));
     let ranked: Vec<_> = ranked.iter().map(|view| (&*view.destination.destination, view.health)).collect();
     use Health::*;
-    assert_eq!(ranked, [("refusing", Failing), ("flaky", Degraded), ("busy", Healthy), ("long-ago", Healthy)]);
+    let expected =
+        [("refusing", Failing), ("flaky", Degraded), ("busy", Healthy), ("recovered", Healthy), ("idle", Unknown)];
+    assert_eq!(ranked, expected);
+}
+
+#[test]
+fn after_a_restart_the_later_of_a_verdict_and_a_waiting_jobs_failure_counts() {
+    let (mut verdicts, before) =
+        (Verdicts::default(), [destination("up", 0, 0, 1, None), destination("down", 0, 1, 100, error_at(5))]);
+    assert!(verdicts.learn(&before, at(10)) && !verdicts.learn(&before, at(11)));
+    let judge = |name: &str, last_error: Option<LastError>| {
+        let failing_queues = last_error.is_some().into();
+        let mut info = DestinationInfo { destination: name.into(), failing_queues, last_error, ..Default::default() };
+        (verdicts.judge(&mut info), info.last_error)
+    };
+    assert_eq!(judge("down", None), (Health::Failing, error_at(5)));
+    assert_eq!([judge("up", error_at(9)).0, judge("up", error_at(12)).0], [Health::Healthy, Health::Failing]);
+    assert_eq!(judge("new", None), (Health::Unknown, None));
 }
 
 #[test]
@@ -206,13 +225,13 @@ fn directors_that_come_recover_and_go_make_no_spike_in_a_bounded_history() {
         (name.to_owned(), report)
     };
     let mut history = RateHistory::default();
-    history.record(at(0), [report("a", Phase::Ready, 500)].into(), 0, None);
-    history.record(at(2), [report("a", Phase::Ready, 520), report("b", Phase::Recovering, 10)].into(), 0, None);
-    history.record(at(4), [report("a", Phase::Ready, 540), report("b", Phase::Ready, 9_000)].into(), 0, None);
-    history.record(at(8), [report("b", Phase::Ready, 9_020)].into(), 0, None);
+    history.record(at(0), [report("a", Phase::Ready, 500)].into(), Some(0), None);
+    history.record(at(2), [report("a", Phase::Ready, 520), report("b", Phase::Recovering, 10)].into(), Some(0), None);
+    history.record(at(4), [report("a", Phase::Ready, 540), report("b", Phase::Ready, 9_000)].into(), Some(0), None);
+    history.record(at(8), [report("b", Phase::Ready, 9_020)].into(), Some(0), None);
     assert_eq!(history.samples.iter().map(|sample| sample.accepted).collect::<Vec<_>>(), [0.0, 10.0, 10.0, 5.0]);
 
-    (0..SAMPLES as u64).for_each(|second| history.record(at(10 + second), HashMap::new(), 0, None));
+    (0..SAMPLES as u64).for_each(|second| history.record(at(10 + second), HashMap::new(), Some(0), None));
     assert_eq!((history.samples.len(), history.samples[0].at), (SAMPLES, at(10)));
 }
 

@@ -82,7 +82,7 @@ async fn each_filter_picks_its_jobs_and_reads_only_its_hours() {
         (Filter { ids: vec![job(3).id], ..all() }, vec![3], 3),
     ];
     for (filter, expected, objects) in cases {
-        let (directors, options) = (Directors::new(1), Options { filter, ..Options::default() });
+        let (directors, options) = (Directors::new(1), Options { filter, again: true, ..Options::default() });
         let (report, _) = folder.replay(Some(&client(&directors).await), &options).await;
         assert_eq!((numbers(&directors.jobs()), report.read), (expected, objects), "{options:?}");
         assert_eq!(folder.replay(None, &options).await.0, Report { published: 0, ..report });
@@ -128,7 +128,7 @@ async fn cancelled_jobs_are_left_out_and_counted_unless_they_are_asked_for() {
         (Filter { ids: vec![job(2).id], ..all() }, vec![2], 0),
     ];
     for (filter, expected, left_out) in cases {
-        let (directors, options) = (Directors::new(1), Options { filter, ..Options::default() });
+        let (directors, options) = (Directors::new(1), Options { filter, again: true, ..Options::default() });
         let (report, _) = folder.replay(Some(&client(&directors).await), &options).await;
         assert_eq!((numbers(&directors.jobs()), report.cancelled), (expected, left_out), "{options:?}");
     }

@@ -15,7 +15,7 @@ use super::inventory::ask;
 use super::key::{self, to_json, values};
 use super::mirror::Mirror;
 use super::view::{self, View};
-use super::{Controls, DirectorRecord, IngestReports, Inventory, JobDbInfo, Placement, Readers, Registry};
+use super::{Controls, DirectorRecord, IngestReports, Inventory, JobDbInfo, Placement, Readers, Records, Registry};
 
 /// Clones share one watch on the registry, which starts at its first use and ends with the last clone or receiver.
 #[derive(Clone)]
@@ -85,6 +85,10 @@ impl Fleet {
 
     pub fn ingest_reports(&self) -> &IngestReports {
         &self.0.ingest_reports
+    }
+
+    pub fn records(&self) -> Records {
+        Records(self.0.mirror.registry.clone())
     }
 
     /// Whether the registry answers, in a format that this release knows. Writes nothing.

@@ -18,6 +18,9 @@ pub const ACTIONS: &str = "actions/";
 pub const PLACEMENTS: &str = "placements/";
 pub const NOTES: &str = "unsaved/";
 pub const LAG: &str = "lag/";
+pub const EVENTS: &str = "events";
+pub const HEALTH_KEY: &str = "health";
+pub const REPLAYS_KEY: &str = "replays/";
 
 /// Values by their keys.
 pub type Facts = BTreeMap<String, String>;

@@ -92,13 +92,13 @@ async fn the_newer_report_of_a_partitions_lag_counts(cluster: &Cluster) {
     cluster.fleet().ingest_reports().publish("b", vec![lag(0, 10), lag(1, 11)], Vec::new()).await.unwrap();
     let ingest = cluster.fleet();
     ingest.ingest_reports().publish("a", vec![lag(1, 5)], Vec::new()).await.unwrap();
-    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 5)]);
+    assert_eq!(cluster.fleet().ingest_reports().read().await.unwrap().lag, [lag(0, 10), lag(1, 5)]);
 
     let session = cluster.registry.list("lag/a", None).await.unwrap().entries["lag/a"].session.clone().unwrap();
     cluster.registry.close_session(&session).await.unwrap();
-    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 11)]);
+    assert_eq!(cluster.fleet().ingest_reports().read().await.unwrap().lag, [lag(0, 10), lag(1, 11)]);
     ingest.ingest_reports().publish("a", vec![lag(1, 0)], Vec::new()).await.unwrap();
-    assert_eq!(cluster.fleet().ingest_reports().lag().await.unwrap(), [lag(0, 10), lag(1, 0)]);
+    assert_eq!(cluster.fleet().ingest_reports().read().await.unwrap().lag, [lag(0, 10), lag(1, 0)]);
 }
 
 async fn one_manager_leads_and_the_next_takes_over(cluster: &Cluster) {

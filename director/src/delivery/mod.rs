@@ -3,6 +3,7 @@
 mod attempt;
 mod connections;
 mod dialer;
+mod excerpt;
 mod guard;
 mod location;
 mod lookups;

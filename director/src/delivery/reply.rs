@@ -5,23 +5,21 @@ use std::time::{Duration, SystemTime};
 
 use centrifuge_cluster::tls;
 use centrifuge_schemas::Secrets;
-use centrifuge_schemas::limits::EXCERPT_BYTES;
 use http::Response;
-use http::header::RETRY_AFTER;
+use http::header::{CONTENT_ENCODING, RETRY_AFTER};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Failure, Outcome, Verdict};
 use super::dialer::Handshake;
+use super::excerpt::{KEPT_BYTES, excerpt};
 use super::guard::Blocked;
 use super::lookups::Unresolved;
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
 const DRAIN_TIME: Duration = Duration::from_millis(500);
-/// More than the excerpt, so that a secret that straddles its end is still recognised.
-const KEPT_BYTES: usize = 16 * EXCERPT_BYTES;
 
 pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Instant, deadline: Instant) -> Outcome {
     let now = Instant::now();
@@ -32,34 +30,31 @@ pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Inst
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         outcome.retry_after = header.and_then(|value| retry_after(value, SystemTime::now()));
     }
-    let mut body = response.into_body();
+    let (head, mut body) = response.into_parts();
     if body.is_end_stream() {
         return outcome;
     }
-    let keep = if outcome.verdict == Verdict::Succeeded { 0 } else { KEPT_BYTES };
     let mut start = Vec::new();
+    // The status has decided the outcome; a body that breaks off changes nothing.
     let drain = async {
         let mut read = 0;
-        // The status has decided the outcome; a body that breaks off changes nothing.
         while read < DRAIN_BYTES
-            && let Some(Ok(frame)) = body.frame().await
+            && let Some(frame) = body.frame().await
         {
-            let chunk = frame.into_data().unwrap_or_default();
+            let Ok(chunk) = frame.map(|frame| frame.into_data().unwrap_or_default()) else { return true };
             read += chunk.len();
-            start.extend_from_slice(&chunk[..chunk.len().min(keep - start.len())]);
+            start.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - start.len())]);
         }
+        false
     };
-    tokio::select! {
+    let is_cut_short = tokio::select! {
         biased;
-        () = drain => {}
-        () = tokio::time::sleep_until(deadline.min(now + DRAIN_TIME)) => {}
-    }
-    if !start.is_empty() {
-        // Endpoints echo what they refuse: a wrong token, an unknown path. Excerpts are stored and shown.
-        let destination = attempt.settings.destination(&attempt.job.queue.destination);
-        let text = Secrets::of(&attempt.job, destination.map(AsRef::as_ref)).cut_from(&String::from_utf8_lossy(&start));
-        outcome.excerpt = Some(text[..text.floor_char_boundary(EXCERPT_BYTES)].to_owned());
-    }
+        broke_off = drain => broke_off,
+        () = tokio::time::sleep_until(deadline.min(now + DRAIN_TIME)) => true,
+    };
+    let destination = || attempt.settings.destination(&attempt.job.queue.destination).map(AsRef::as_ref);
+    let secrets = || Secrets::of(&attempt.job, destination());
+    outcome.excerpt = excerpt(start, head.headers.get(CONTENT_ENCODING), is_cut_short, secrets);
     outcome
 }
 

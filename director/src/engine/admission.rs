@@ -6,7 +6,7 @@ use std::time::Duration;
 use centrifuge_cluster::LinkError;
 use centrifuge_schemas::{Submission, Timestamp, Transition};
 
-use super::command::{Receipt, answer};
+use super::answer::{Receipt, answer};
 use super::quota::{Load, Priority, Quota};
 use crate::metrics::Metrics;
 

@@ -29,6 +29,8 @@ pub struct Archiver {
     since: Timestamp,
     /// Jobs in the state `archiving`, remembered or not.
     pub waiting: u64,
+    /// Jobs whose final state has been committed.
+    confirmed: u64,
     /// Some were not remembered.
     spilled: bool,
     /// Where the scan for those goes on, if one has begun.
@@ -76,8 +78,14 @@ impl Archiver {
 
     /// One job's final state is committed.
     pub fn confirm(&mut self) {
+        self.confirmed += 1;
         self.waiting = self.waiting.saturating_sub(1);
         self.unconfirmed = self.unconfirmed.saturating_sub(1);
+    }
+
+    /// How many jobs are archived, and how many it has been given.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.confirmed, self.confirmed + self.waiting)
     }
 
     pub fn is_busy(&self) -> bool {

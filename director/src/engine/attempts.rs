@@ -3,26 +3,36 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::{Job, State, Timestamp, Transition};
-use centrifuge_storage::jobdb::{Damage, JobRef};
+use centrifuge_schemas::{Job, JobOutcome, State, Timestamp, Transition};
+use centrifuge_storage::jobdb::{Damage, FinishedJob, JobRef, JobSummary};
 
 use super::cache::{Cache, Claim};
 use super::lifecycle::Lifecycle;
 use super::owned_jobdb::OwnedJobDb;
+use super::trails::Trails;
+use crate::clock::Offset;
 use crate::delivery::{Attempt, Outcome};
 use crate::metrics::Metrics;
 use crate::scheduler::{Exit, Next, Scheduler, Start};
 
 /// Paced attempts that have waited longer for their payloads would go out in a bunch, so they queue again.
 const MAX_PAYLOAD_WAIT: Duration = Duration::from_millis(50);
+/// Earlier attempts are remembered in this part of the payload cache's size, beside it.
+const TRAILS_IN: u64 = 8;
 
 /// An attempt to send now. Its `executing` is in the journal.
-pub type Launch = (Start, Arc<Job>);
+pub struct Launch {
+    pub start: Start,
+    pub job: Arc<Job>,
+    /// An earlier attempt got a span, though the job is not sampled.
+    pub has_spans: bool,
+}
 
 pub struct Attempted {
     pub start: Start,
     pub attempt: Attempt,
     pub outcome: Outcome,
+    /// It has a span, or an earlier attempt has.
     pub traced: bool,
 }
 
@@ -36,12 +46,26 @@ pub struct Attempts {
     pub cache: Cache,
     pub made: u64,
     pub failed: u64,
+    trails: Trails,
+    /// A sink wants every job's outcome. Those of replays are always wanted.
+    reports_all: bool,
     metrics: Metrics,
 }
 
 impl Attempts {
-    pub fn new(cache_bytes: u64, metrics: Metrics) -> Self {
-        Self { cache: Cache::new(cache_bytes), made: 0, failed: 0, metrics }
+    pub fn new(cache_bytes: u64, reports_all: bool, metrics: Metrics) -> Self {
+        let (cache, trails) = (Cache::new(cache_bytes), Trails::new(cache_bytes / TRAILS_IN));
+        Self { cache, made: 0, failed: 0, trails, reports_all, metrics }
+    }
+
+    /// A job that waits here now may have been attempted elsewhere. `history` is empty if it is not at hand.
+    pub fn resume(&mut self, job: &JobSummary, history: Vec<Transition>) {
+        if job.last.traced {
+            self.trails.note_traced(job.id);
+        }
+        if job.last.attempt > 0 && self.reports_all {
+            self.trails.keep(job.id, history);
+        }
     }
 
     /// `None` if it must wait for its payload, or may not start after all.
@@ -58,7 +82,7 @@ impl Attempts {
             }
         }
         match (cached, jobdbs.get(start.entry.generation)) {
-            (Some((job, _)), Some(jobdb)) => return launch((start, job), jobdb, scheduler, now),
+            (Some((job, _)), Some(jobdb)) => return self.launch(start, job, jobdb, scheduler, now),
             (Some(_), None) => scheduler.put_back(start.ticket, now),
             (None, Some(jobdb)) => jobdb.prefetcher.fetch_for(start),
             (None, None) => scheduler.abandon(start.ticket, now),
@@ -84,19 +108,43 @@ impl Attempts {
             }
             scheduler.abandon(start.ticket, now);
         }
-        let launch = |(start, job): Launch| {
+        let launch = |(start, job): (Start, Arc<Job>)| {
             let late = now.since(start.at) > MAX_PAYLOAD_WAIT && scheduler.is_timed(start.ticket, now);
             if late && self.cache.offer(job.clone(), start.entry.size, Claim::Ahead, now) {
                 scheduler.put_back(start.ticket, now);
                 return None;
             }
-            launch((start, job), jobdb, scheduler, now)
+            self.launch(start, job, jobdb, scheduler, now)
         };
         ready.into_iter().filter_map(launch).collect()
     }
 
-    pub fn finish(&mut self, attempted: Attempted, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler, now: Timestamp) {
-        let Attempted { start: Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
+    fn launch(
+        &self,
+        start: Start,
+        job: Arc<Job>,
+        jobdb: &mut OwnedJobDb,
+        scheduler: &mut Scheduler,
+        now: Timestamp,
+    ) -> Option<Launch> {
+        if !jobdb.may_deliver(now) {
+            scheduler.put_back(start.ticket, now);
+            return None;
+        }
+        let (start, has_spans) = (Start { at: now, ..start }, self.trails.is_traced(&job.id));
+        jobdb.record(&start.entry, executing(&start, has_spans));
+        Some(Launch { start, job, has_spans })
+    }
+
+    pub fn finish(
+        &mut self,
+        attempted: Attempted,
+        jobdbs: &mut Lifecycle,
+        scheduler: &mut Scheduler,
+        offset: Offset,
+        now: Timestamp,
+    ) {
+        let Attempted { start: start @ Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
         let Some(next) = scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
         let destination = &attempt.job.queue.destination;
         self.made += 1;
@@ -116,15 +164,44 @@ impl Attempts {
             Next::Retry(retry) => {
                 (step.state, step.retry_at, step.not_before) =
                     (State::AwaitingRetry, Some(retry.due), retry.not_before);
-                self.cache.offer(attempt.job, entry.size, Claim::Later, now);
+                self.cache.offer(attempt.job.clone(), entry.size, Claim::Later, now);
             }
         }
         // A JobDB that was lost has a new owner, who will make this attempt again.
-        if let Some(jobdb) = jobdbs.get(entry.generation) {
-            if next != Next::Succeeded {
-                jobdb.count_failure(&step);
+        let Some(jobdb) = jobdbs.get(entry.generation) else { return self.trails.forget(&entry.id) };
+        if self.reports_all || attempt.job.replay_of.is_some() {
+            self.follow(&start, &attempt.job, step.clone(), jobdb, offset);
+        }
+        match next {
+            Next::Retry(_) if traced && !attempt.job.trace.is_some_and(|trace| trace.sampled) => {
+                self.trails.note_traced(entry.id);
             }
-            jobdb.record(&entry, step);
+            Next::Retry(_) => {}
+            _ => self.trails.forget(&entry.id),
+        }
+        if next != Next::Succeeded {
+            jobdb.count_failure(&step);
+        }
+        jobdb.record(&entry, step);
+    }
+
+    /// Adds an attempt to its job's trail, which a success turns into its outcome. The archiver reads a given-up job's.
+    fn follow(&mut self, start: &Start, job: &Job, mut end: Transition, jobdb: &mut OwnedJobDb, offset: Offset) {
+        let Start { entry, .. } = start;
+        let mut began = executing(start, self.trails.is_traced(&entry.id));
+        [&mut began, &mut end].into_iter().for_each(|step| offset.stamp(step));
+        let steps = match entry.attempts {
+            1 => Some(vec![Transition::new(State::AwaitingScheduling, offset.wall(entry.waiting_since), 0), began]),
+            attempt => self.trails.take(&entry.id, attempt).map(|steps| appended(steps, began)),
+        };
+        let finished = &mut jobdb.journal.finished;
+        match (end.state, steps) {
+            (State::Succeeded, Some(steps)) => {
+                finished.push(JobOutcome::new(job, offset.wall(entry.created_at), steps, end))
+            }
+            (State::Succeeded, None) => finished.push_unread(FinishedJob { id: entry.id, attempts: entry.attempts }),
+            (State::AwaitingRetry, Some(steps)) => self.trails.keep(entry.id, appended(steps, end)),
+            _ => {}
         }
     }
 
@@ -135,6 +212,7 @@ impl Attempts {
             && let Some((exit, entry)) = scheduler.next_leaving()
         {
             self.cache.take(&entry.id);
+            self.trails.forget(&entry.id);
             if let (Exit::Archive(reason), Some(jobdb)) = (exit, jobdbs.get(entry.generation)) {
                 jobdb.give_up(&entry, reason, now);
             }
@@ -142,13 +220,15 @@ impl Attempts {
     }
 }
 
-fn launch((start, job): Launch, jobdb: &mut OwnedJobDb, scheduler: &mut Scheduler, now: Timestamp) -> Option<Launch> {
-    if !jobdb.may_deliver(now) {
-        scheduler.put_back(start.ticket, now);
-        return None;
-    }
-    jobdb.record(&start.entry, Transition::new(State::Executing, now, start.entry.attempts));
-    Some((start, job))
+fn executing(start: &Start, traced: bool) -> Transition {
+    Transition { traced, ..Transition::new(State::Executing, start.at, start.entry.attempts) }
+}
+
+/// Without the spare room that `push` would leave.
+fn appended(mut steps: Vec<Transition>, step: Transition) -> Vec<Transition> {
+    steps.reserve_exact(1);
+    steps.push(step);
+    steps
 }
 
 #[cfg(test)]
@@ -161,7 +241,7 @@ mod tests {
         let (mut scheduler, mut starts) = (scheduler(), Vec::new());
         scheduler.accept(&job(1).queue, entry(1), None, NOW);
         scheduler.poll(NOW, &mut starts);
-        (Attempts::new(1 << 20, metrics()), jobdbs(), scheduler, starts[0])
+        (Attempts::new(1 << 20, true, metrics()), jobdbs(), scheduler, starts[0])
     }
 
     #[test]

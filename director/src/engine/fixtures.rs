@@ -1,13 +1,18 @@
 //! What the parts' tests start from. The parts do no I/O, so their JobDB is only a name.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use centrifuge_cluster::registry::Owned;
 use centrifuge_schemas::control::Member;
-use centrifuge_schemas::{Destination, Job, JobId, QueueKey, StoredJob, Timestamp};
+use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, QueueKey, StoredJob, Timestamp};
 use centrifuge_storage::Result;
-use centrifuge_storage::jobdb::{Batch, Claim, Damage, Description, Filter, JobDb, JobDbWriter, JobRef, Page, Place};
+use centrifuge_storage::jobdb::{
+    Batch, Claim, Cursor, Damage, Description, Filter, FinishedPage, JobDb, JobDbWriter, JobRef, Mark, Page, Place,
+};
+use centrifuge_storage::sink::Sink;
 use prometheus_client::registry::Registry;
 
 use super::lifecycle::Lifecycle;
@@ -62,12 +67,12 @@ pub fn owned(adopted: bool) -> Owned {
 }
 
 pub fn jobdb() -> OwnedJobDb {
-    OwnedJobDb::new(Generation(1), owned(false), &metrics(), Timestamp::NEVER)
+    OwnedJobDb::new(Generation(1), owned(false), &[], &metrics(), Timestamp::NEVER)
 }
 
 /// With one active JobDB.
 pub fn jobdbs() -> Lifecycle {
-    let mut jobdbs = Lifecycle::new(u64::MAX, metrics());
+    let mut jobdbs = Lifecycle::new(u64::MAX, Vec::new(), metrics());
     jobdbs.activate(owned(false), Timestamp::NEVER, NOW);
     jobdbs
 }
@@ -78,12 +83,39 @@ pub fn commit(jobdb: &mut OwnedJobDb, now: Timestamp) {
     jobdb.committed(*commit, now);
 }
 
+pub fn sink() -> Arc<dyn Sink> {
+    Arc::new(Unused)
+}
+
 struct Unused;
+
+#[async_trait]
+impl Sink for Unused {
+    fn mark(&self) -> Mark {
+        Mark::History
+    }
+
+    fn describe(&self) -> String {
+        "test".into()
+    }
+
+    fn delay(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    async fn write(&self, _: &[Arc<JobOutcome>]) -> Result<()> {
+        unreachable!()
+    }
+}
 
 #[async_trait]
 impl JobDbWriter for Unused {
     async fn commit(&mut self, _: &Batch) -> Result<Vec<Option<Place>>> {
         unreachable!()
+    }
+
+    fn cursor(&self) -> Cursor {
+        Cursor::default()
     }
 }
 
@@ -114,6 +146,18 @@ impl JobDb for Unused {
     }
 
     async fn histories(&self, _: &[JobId]) -> Result<Vec<StoredJob>> {
+        unreachable!()
+    }
+
+    async fn finished(&self, _: Range<Cursor>) -> Result<FinishedPage> {
+        unreachable!()
+    }
+
+    async fn outcomes(&self, _: &[JobId]) -> Result<Vec<JobOutcome>> {
+        unreachable!()
+    }
+
+    async fn mark(&self, _: Mark) -> Result<Cursor> {
         unreachable!()
     }
 

@@ -88,20 +88,31 @@ impl Intake {
             Some(Verb::Retry) => retry_at.map(|_| RetryAt { due: now, not_before: None }),
             None => retry_at.map(|due| RetryAt { due: deadline(due), not_before: job.last.not_before.map(deadline) }),
         };
-        Some(if scheduler.accept(&job.queue, entry, retry, now) { Claim::Soon } else { Claim::Later })
+        let is_soon = scheduler.accept(&job.queue, entry, retry, now);
+        if job.last.error.is_some() {
+            scheduler.recall_failure(&job.queue, &entry, &job.last);
+        }
+        Some(if is_soon { Claim::Soon } else { Claim::Later })
     }
 }
 
-/// Takes the jobs out of a commit that has passed, but for those without a place, which are duplicates; each with whether it was moved.
-pub fn written(
-    commit: &mut Commit,
-    places: Vec<Option<Place>>,
-) -> impl Iterator<Item = (Arc<Job>, JobSummary, bool)> + use<> {
+/// A job whose commit has passed.
+pub struct Written {
+    pub job: Arc<Job>,
+    pub summary: JobSummary,
+    /// It comes from another JobDB.
+    pub moved: bool,
+    pub history: Vec<Transition>,
+}
+
+/// Takes the jobs out of a commit that has passed, but for those without a place, which are duplicates.
+pub fn written(commit: &mut Commit, places: Vec<Option<Place>>) -> impl Iterator<Item = Written> + use<> {
     let jobs = std::mem::take(&mut commit.batch.jobs).into_iter().zip(std::mem::take(&mut commit.moved));
-    jobs.zip(places).filter_map(|((StoredJob { job, created_at, expire_at, mut history }, moved), place)| {
-        let (place, last) = (place?, history.pop()?);
+    jobs.zip(places).filter_map(|((StoredJob { job, created_at, expire_at, history }, moved), place)| {
+        let (place, last) = (place?, history.last()?.clone());
         let (id, queue, size) = (job.id, job.queue.clone(), job.size());
-        Some((job, JobSummary { id, place, queue, idempotency_key: None, created_at, expire_at, size, last }, moved))
+        let summary = JobSummary { id, place, queue, idempotency_key: None, created_at, expire_at, size, last };
+        Some(Written { job, summary, moved, history })
     })
 }
 
@@ -119,7 +130,7 @@ mod tests {
         let jobs = (0..3).map(|number| Submission::New(job(number))).collect();
         intake.add(Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW), &mut commit, &Settings::default());
         let places = (0..3).map(|position| (!duplicates.contains(&position)).then(Place::default)).collect();
-        written(&mut commit, places).map(|(_, summary, _)| summary).collect()
+        written(&mut commit, places).map(|job| job.summary).collect()
     }
 
     #[test]

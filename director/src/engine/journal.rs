@@ -1,16 +1,18 @@
 //! Group commits to one JobDB: one at a time, with all that has gathered since the last.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
 use centrifuge_schemas::{Timestamp, Transition};
 use centrifuge_storage::Result as Stored;
-use centrifuge_storage::jobdb::{Batch, JobDbWriter, JobRef, Place};
+use centrifuge_storage::jobdb::{Batch, Cursor, JobDbWriter, JobRef, Mark, Place};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Mutex;
 
-use super::command::{Receipt, answer};
+use super::answer::{Receipt, answer};
+use super::exporter::Finished;
 use super::outage::Outage;
 use crate::clock::Offset;
 
@@ -39,6 +41,12 @@ pub struct Journal {
     tail: Vec<(JobRef, Transition)>,
     /// Jobs, with their weights, whose `archiving` is in the tail.
     pub for_archive: Vec<(JobRef, u32)>,
+    /// Jobs whose final transition is in the tail.
+    pub finished: Finished,
+    /// They go with the next commit, and cause one only when the JobDB is being let go.
+    pub marks: BTreeMap<Mark, Cursor>,
+    /// Transitions that have been committed, and appended.
+    progress: (u64, u64),
     /// The next commit is to seal the JobDB.
     pub seal: bool,
     pub outage: Outage,
@@ -55,6 +63,7 @@ pub struct Commit {
     pub began: Timestamp,
     /// What its times were stamped with.
     pub offset: Offset,
+    pub finished: Finished,
     for_archive: Vec<(JobRef, u32)>,
     writer: Box<dyn JobDbWriter>,
 }
@@ -66,6 +75,9 @@ impl Journal {
             writer: Some(writer),
             tail: Vec::new(),
             for_archive: Vec::new(),
+            finished: Finished::default(),
+            marks: BTreeMap::new(),
+            progress: (0, 0),
             seal: false,
             outage: Outage::new(&format!("write to the JobDB {jobdb}"), errors),
             began: Timestamp::ZERO,
@@ -75,6 +87,11 @@ impl Journal {
 
     pub fn append(&mut self, job: JobRef, transition: Transition) {
         self.tail.push((job, transition));
+        self.progress.1 += 1;
+    }
+
+    pub fn progress(&self) -> (u64, u64) {
+        self.progress
     }
 
     pub fn is_full(&self, now: Timestamp) -> bool {
@@ -92,7 +109,7 @@ impl Journal {
     }
 
     pub fn is_written(&self) -> bool {
-        self.writer.is_some() && self.tail.is_empty() && !self.seal
+        self.writer.is_some() && self.tail.is_empty() && self.marks.is_empty() && !self.seal
     }
 
     /// How long the commit that is under way has been failing or hanging.
@@ -102,9 +119,9 @@ impl Journal {
     }
 
     /// When the next commit should begin; `None` while one is under way.
-    pub fn due(&self, has_offer: bool, tail_is_awaited: bool, has_jobs: bool) -> Option<Timestamp> {
+    pub fn due(&self, is_urgent: bool, tail_is_awaited: bool, has_jobs: bool) -> Option<Timestamp> {
         self.writer.as_ref()?;
-        let urgent = has_offer || self.seal || self.tail.len() >= if tail_is_awaited { 1 } else { SHORT_TAIL };
+        let urgent = is_urgent || self.seal || self.tail.len() >= if tail_is_awaited { 1 } else { SHORT_TAIL };
         let spacing = match (urgent, self.tail.is_empty(), has_jobs) {
             (true, ..) => JOB_SPACING,
             (false, false, _) => TRANSITION_SPACING,
@@ -119,16 +136,18 @@ impl Journal {
         let writer = self.writer.take()?;
         self.began = now;
         self.tail.iter_mut().for_each(|(_, step)| offset.stamp(step));
-        let batch = Batch { jobs: Vec::new(), transitions: std::mem::take(&mut self.tail), seal: self.seal };
+        let (transitions, marks) = (std::mem::take(&mut self.tail), Vec::from_iter(std::mem::take(&mut self.marks)));
+        let batch = Batch { jobs: Vec::new(), transitions, marks, seal: self.seal };
         let (moved, receipts, for_archive) = (Vec::new(), Vec::new(), std::mem::take(&mut self.for_archive));
-        let jobdb = self.jobdb.clone();
-        Some(Box::new(Commit { jobdb, batch, moved, receipts, began: now, offset, for_archive, writer }))
+        let (jobdb, finished) = (self.jobdb.clone(), std::mem::take(&mut self.finished));
+        Some(Box::new(Commit { jobdb, batch, moved, receipts, began: now, offset, finished, for_archive, writer }))
     }
 
     /// Takes back a commit that has passed. Returns the jobs, with their weights, that may now be archived.
     pub fn committed(&mut self, commit: Commit) -> Vec<(JobRef, u32)> {
         self.writer = Some(commit.writer);
         self.lease_until = commit.began + LEASE;
+        self.progress.0 += commit.batch.transitions.len() as u64;
         self.seal &= !commit.batch.seal;
         commit.for_archive
     }
@@ -140,6 +159,11 @@ impl Commit {
         // The lock only lends the writer to one try after another.
         let (writer, batch) = (Mutex::new(&mut self.writer), &self.batch);
         outage.retry(|| async { writer.lock().await.commit(batch).await }).await
+    }
+
+    /// What follows it, once it has passed.
+    pub fn cursor(&self) -> Cursor {
+        self.writer.cursor()
     }
 
     pub fn answer(&mut self, result: &Result<(), LinkError>) {

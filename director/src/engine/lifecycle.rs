@@ -1,10 +1,12 @@
 //! Which JobDBs this Director owns: taking one, cycling to the next, and letting one go.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::registry::{Owned, Want};
 use centrifuge_schemas::Timestamp;
+use centrifuge_storage::sink::Sink;
 use centrifuge_storage::{Result as Stored, StorageError};
 use prometheus_client::metrics::counter::Counter;
 
@@ -41,11 +43,12 @@ pub struct Lifecycle {
     /// Why outcomes were left unwritten at the stop.
     pub unwritten: Option<String>,
     cycle_size: u64,
+    sinks: Vec<Arc<dyn Sink>>,
     metrics: Metrics,
 }
 
 impl Lifecycle {
-    pub fn new(cycle_size: u64, metrics: Metrics) -> Self {
+    pub fn new(cycle_size: u64, sinks: Vec<Arc<dyn Sink>>, metrics: Metrics) -> Self {
         Self {
             owned: BTreeMap::new(),
             generations: 0,
@@ -55,6 +58,7 @@ impl Lifecycle {
             stopping: false,
             unwritten: None,
             cycle_size,
+            sinks,
             metrics,
         }
     }
@@ -125,7 +129,7 @@ impl Lifecycle {
         } else {
             tracing::info!(jobdb = owned.db.name(), adopted = owned.adopted, "took a JobDB");
         }
-        self.owned.entry(generation).or_insert(OwnedJobDb::new(generation, owned, &self.metrics, cycle_at))
+        self.owned.entry(generation).or_insert(OwnedJobDb::new(generation, owned, &self.sinks, &self.metrics, cycle_at))
     }
 
     /// Moves the outgoing JobDBs on by a stage where they can be, and returns those that are to be released.
@@ -200,7 +204,7 @@ mod tests {
 
     #[test]
     fn one_jobdb_is_asked_for_at_a_time_and_only_the_first_is_indispensable() {
-        let (mut jobdbs, quota) = (Lifecycle::new(u64::MAX, metrics()), Quota::new(u64::MAX));
+        let (mut jobdbs, quota) = (Lifecycle::new(u64::MAX, Vec::new(), metrics()), Quota::new(u64::MAX));
         let invalid = || Err(StorageError::Invalid("a newer format".into()));
         assert_eq!(jobdbs.begin_take(&quota, false, NOW), Some(Want::AdoptOrSpare));
         assert_eq!(jobdbs.begin_take(&quota, false, NOW + TAKE_INTERVAL), None);

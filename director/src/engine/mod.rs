@@ -5,22 +5,26 @@
 //!
 //! 1. The scheduler learns of new settings and members, and does its upkeep.
 //! 2. If a `tick` is due: the quota is brought up to date, `admission` refuses offers that have waited too long,
-//!    archivers start their uploads, `lifecycle` releases and asks for JobDBs, and `status` is published.
+//!    archivers and exporters start their writes, `lifecycle` releases and asks for JobDBs, and `status` is published.
 //! 3. While the journal has its lease, the scheduler chooses attempts, and `attempts` starts those that have a payload.
 //! 4. Jobs that were given up go to the journals, and prefetchers start their reads.
 //! 5. Journals begin the commits that are due. The active JobDB's takes the offers that `admission` lets in.
 //!
 //! What depends on a commit having passed is in `on_committed`: `intake` hands new jobs to the scheduler, their senders
-//! are answered, finished jobs are counted, and those that were given up go to the archiver.
+//! are answered, finished jobs are counted and go to the exporters, and those that were given up go to the archiver.
 
 mod actions;
 mod admission;
+mod answer;
 mod archiver;
 mod attempts;
 mod cache;
 mod command;
+mod export;
+mod exporter;
 #[cfg(test)]
 mod fixtures;
+mod flush;
 mod intake;
 mod journal;
 mod lifecycle;
@@ -30,6 +34,7 @@ mod prefetcher;
 mod quota;
 mod status;
 mod tasks;
+mod trails;
 mod upload;
 
 use std::ops::ControlFlow::{Break, Continue};
@@ -54,13 +59,15 @@ use crate::metrics::Metrics;
 use crate::options::{DirectorOptions, DirectorParts};
 use crate::scheduler::{Generation, Scheduler};
 
-pub use command::{Answer, Command, Progress};
+pub use answer::Answer;
+pub use command::{Command, Progress};
+pub use flush::Flush;
 
 use admission::{Admission, Offer, Pressure};
+use answer::answer;
 use archiver::ArchiveWork;
 use attempts::Attempts;
-use command::answer;
-use intake::Intake;
+use intake::{Intake, Written};
 use journal::Commit;
 use lifecycle::Lifecycle;
 use owned_jobdb::{OwnedJobDb, Stage};
@@ -106,7 +113,7 @@ impl Engine {
         metrics: Metrics,
         readiness: watch::Sender<Result<(), String>>,
     ) -> Self {
-        let DirectorParts { fleet, archive, mut settings, tracer, transport } = parts;
+        let DirectorParts { fleet, archive, sinks, mut settings, tracer, transport } = parts;
         let mut random = SmallRng::seed_from_u64(options.seed);
         let (id, address) = (options.id.clone(), options.address.clone());
         let member = Member { id: id.clone(), address, accepting: false, has_share: false };
@@ -118,8 +125,12 @@ impl Engine {
             admission: Admission::new(options.limits.max_bytes, metrics.clone()),
             intake: Intake::default(),
             scheduler,
-            attempts: Attempts::new(options.limits.payload_cache, metrics.clone()),
-            jobdbs: Lifecycle::new(options.cycling.cycle_size, metrics.clone()),
+            attempts: Attempts::new(
+                options.limits.payload_cache,
+                sinks.iter().any(|sink| sink.wants_all()),
+                metrics.clone(),
+            ),
+            jobdbs: Lifecycle::new(options.cycling.cycle_size, sinks, metrics.clone()),
             status: Status::new(member, readiness, metrics.clone()),
             tasks: Tasks { running: JoinSet::new(), ownership, archive, transport, tracer },
             clock: Clock::new(options.wall_clock.clone()),
@@ -198,6 +209,11 @@ impl Engine {
             Command::Retry(selector, to) => answer(to, self.scheduler.retry(&selector)),
             Command::Cancel(selector, to) => answer(to, self.scheduler.cancel(&selector)),
             Command::HasLeaving(to) => answer(to, self.scheduler.has_leaving()),
+            Command::Flush(flush, to) => {
+                let rest = if self.scheduler.has_leaving() { Some(flush) } else { flush.advance(&self.jobdbs) };
+                self.write_out(rest.as_ref().is_some_and(Flush::needs_hurry), now);
+                answer(to, rest);
+            }
             Command::Applied(action, to) => answer(to, self.intake.actions.applied(&action)),
             Command::ProposeShares(shares, to) => {
                 self.scheduler.propose_shares(shares, now);
@@ -210,7 +226,9 @@ impl Engine {
     /// An event may be about a JobDB that has been let go since.
     fn on_event(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
         match event {
-            Event::Attempted(attempted) => self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, now),
+            Event::Attempted(attempted) => {
+                self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, self.clock.known_offset(), now);
+            }
             Event::Committed(generation, (mut commit, result)) => match result {
                 Ok(places) => self.on_committed(generation, *commit, places, now),
                 Err(error @ (StorageError::Fenced | StorageError::Missing(_))) => {
@@ -227,16 +245,22 @@ impl Engine {
             }
             Event::Uploaded(generation, Ok(uploaded)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
-                jobdb.uploaded(uploaded);
+                jobdb.uploaded(uploaded, self.clock.known_offset());
+            }
+            Event::Exported(generation, (position, Ok(cursor))) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                jobdb.exported(position, cursor);
+                self.write_out(false, now);
             }
             Event::Rescanned(generation, Ok(page)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 jobdb.note_damage(&page.damaged);
                 jobdb.archiver.rescanned(&page);
-                self.archive(now);
+                self.write_out(false, now);
             }
             Event::Fetched(generation, Err(error))
             | Event::Uploaded(generation, Err(error))
+            | Event::Exported(generation, (_, Err(error)))
             | Event::Rescanned(generation, Err(error)) => self.lose(generation, &error, now),
             Event::Recovered(generation, page) => self.on_recovered(generation, page, now),
             Event::Took(owned) => {
@@ -259,7 +283,7 @@ impl Engine {
         let (mut jobdb, took) = (self.jobdbs.get(generation), now.since(commit.began));
         self.metrics.commit_seconds.observe(took.as_secs_f64());
         self.metrics.duplicates.inc_by(places.iter().filter(|place| place.is_none()).count() as u64);
-        for (job, summary, moved) in intake::written(&mut commit, places) {
+        for Written { job, summary, moved, history } in intake::written(&mut commit, places) {
             if !moved {
                 self.status.count_accepted();
             }
@@ -268,6 +292,7 @@ impl Engine {
                 && let Some(claim) = self.intake.resume(&summary, moved, jobdb, &mut self.scheduler, commit.offset, now)
             {
                 self.attempts.cache.offer(job, summary.size, claim, now);
+                self.attempts.resume(&summary, history);
             }
         }
         self.scheduler.shed(now);
@@ -277,7 +302,7 @@ impl Engine {
             self.status.count_finished(step);
         }
         jobdb.committed(commit, now);
-        self.archive(now);
+        self.write_out(false, now);
     }
 
     fn on_recovered(&mut self, generation: Generation, page: Stored<Page>, now: Timestamp) {
@@ -303,7 +328,9 @@ impl Engine {
         }
         let offset = self.clock.offset();
         for job in &page.jobs {
-            self.intake.resume(job, true, jobdb, &mut self.scheduler, offset, now);
+            if self.intake.resume(job, true, jobdb, &mut self.scheduler, offset, now).is_some() {
+                self.attempts.resume(job, Vec::new());
+            }
         }
         if page.next.is_none() {
             self.tick_soon();
@@ -389,7 +416,7 @@ impl Engine {
         self.attempts.cache.sweep(now);
         self.update_quota(now);
         self.admission.expire(self.status.availability(&self.jobdbs, now), self.pressure(), now);
-        self.archive(now);
+        self.write_out(false, now);
         // Recovery must know what was cancelled meanwhile.
         if self.status.knows_pauses {
             self.jobdbs.wind_down(&mut self.scheduler, now).into_iter().for_each(|jobdb| self.tasks.release(jobdb));
@@ -424,9 +451,9 @@ impl Engine {
         }
     }
 
-    /// Starts the uploads and scans that are due.
-    fn archive(&mut self, now: Timestamp) {
-        let delay = if self.admission.quota.is_short() { Duration::ZERO } else { self.options.archive_delay };
+    /// Starts the archivers' and exporters' work that is due. With `hurry`, nothing waits for more to go with it.
+    fn write_out(&mut self, hurry: bool, now: Timestamp) {
+        let delay = if hurry || self.admission.quota.is_short() { Duration::ZERO } else { self.options.archive_delay };
         for jobdb in self.jobdbs.owned.values_mut() {
             match jobdb.archive_work(delay, now) {
                 Some(ArchiveWork::Upload(jobs)) => {
@@ -434,6 +461,9 @@ impl Engine {
                 }
                 Some(ArchiveWork::Rescan(after)) => self.tasks.rescan(jobdb, after),
                 None => {}
+            }
+            for (position, work) in jobdb.export_work(hurry, now) {
+                self.tasks.export(jobdb, position, work, self.metrics.outcomes_fetched.clone());
             }
         }
     }
@@ -450,7 +480,8 @@ impl Engine {
         let Self { jobdbs, attempts, scheduler, .. } = self;
         let owned = || jobdbs.owned.values();
         let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
-        let outages = outages.chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
+        let sinks = owned().flat_map(|jobdb| &jobdb.exporters).map(|exporter| &exporter.outage);
+        let outages = sinks.chain(outages).chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
         let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
         let closing =
             |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };

@@ -1,4 +1,4 @@
-//! One JobDB, for as long as this Director owns it, with its journal, prefetcher and archiver.
+//! One JobDB, for as long as this Director owns it, with its journal, prefetcher, archiver and exporters.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,16 +6,19 @@ use std::time::Duration;
 use centrifuge_cluster::registry::Owned;
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{Reason, State, Timestamp, Transition};
-use centrifuge_storage::jobdb::{Damage, JobDb, Page};
+use centrifuge_storage::jobdb::{Cursor, Damage, JobDb, Mark, Page};
+use centrifuge_storage::sink::Sink;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::archiver::{ArchiveWork, Archiver};
+use super::exporter::{ExportWork, Exporter};
 use super::journal::{Commit, Journal};
 use super::outage::Outage;
 use super::prefetcher::Prefetcher;
 use super::upload::Uploaded;
+use crate::clock::Offset;
 use crate::metrics::Metrics;
 use crate::scheduler::{Entry, Generation};
 
@@ -26,6 +29,8 @@ const FINISHED_BYTES: u64 = 1024;
 /// Jobs that wait for the archive when a JobDB is let go get this long to reach it. The rest stay for its next owner.
 const ARCHIVE_GRACE: Duration = Duration::from_secs(2);
 const UPLOAD_GRACE: Duration = Duration::from_secs(5);
+/// Outcomes get this long to reach a sink that is up. Its next owner, or the drainer, exports the rest.
+const EXPORT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -63,6 +68,8 @@ pub struct OwnedJobDb {
     pub journal: Journal,
     pub prefetcher: Prefetcher,
     pub archiver: Archiver,
+    /// One for each sink.
+    pub exporters: Vec<Exporter>,
     pub read_outage: Outage,
     pub archive_outage: Outage,
     pub retiring: watch::Receiver<bool>,
@@ -81,9 +88,20 @@ pub struct OwnedJobDb {
 }
 
 impl OwnedJobDb {
-    pub fn new(generation: Generation, owned: Owned, metrics: &Metrics, cycle_at: Timestamp) -> Self {
+    pub fn new(
+        generation: Generation,
+        owned: Owned,
+        sinks: &[Arc<dyn Sink>],
+        metrics: &Metrics,
+        cycle_at: Timestamp,
+    ) -> Self {
         let name = owned.db.name();
+        let exporter = |sink: &Arc<dyn Sink>| {
+            let outage = Outage::new(&format!("write to {}", sink.describe()), metrics.export_errors.clone());
+            Exporter::new(sink.clone(), outage, owned.writer.cursor(), owned.adopted)
+        };
         Self {
+            exporters: sinks.iter().map(exporter).collect(),
             generation,
             stage: if owned.adopted { Stage::Recovering } else { Stage::Active },
             journal: Journal::new(name, owned.writer, metrics.commit_errors.clone()),
@@ -171,8 +189,9 @@ impl OwnedJobDb {
     }
 
     pub fn commit_due(&self, has_offer: bool) -> Option<Timestamp> {
-        let awaited = self.archiver.awaits_commit() || matches!(self.stage, Stage::Flushing { .. });
-        self.journal.due(has_offer && self.stage == Stage::Active, awaited, self.live_jobs > 0)
+        let is_flushing = matches!(self.stage, Stage::Flushing { .. });
+        let is_urgent = (has_offer && self.stage == Stage::Active) || (is_flushing && !self.journal.marks.is_empty());
+        self.journal.due(is_urgent, is_flushing || self.archiver.awaits_commit(), self.live_jobs > 0)
     }
 
     pub fn committed(&mut self, commit: Commit, now: Timestamp) {
@@ -184,6 +203,9 @@ impl OwnedJobDb {
                     self.archiver.confirm();
                 }
             }
+        }
+        for exporter in self.exporters.iter_mut().filter(|_| !commit.batch.transitions.is_empty()) {
+            exporter.add(&commit.finished, commit.cursor(), now);
         }
         self.journal.committed(commit).into_iter().for_each(|(job, weight)| self.archiver.add(job, weight, now));
     }
@@ -197,25 +219,48 @@ impl OwnedJobDb {
         self.archiver.next(delay, self.stage != Stage::Recovering, now)
     }
 
-    pub fn uploaded(&mut self, uploaded: Uploaded) {
+    pub fn uploaded(&mut self, uploaded: Uploaded, offset: Offset) {
         self.note_damage(&uploaded.damaged);
         self.archiver.uploaded(uploaded.jobs.len());
-        for (job, size, step) in uploaded.jobs {
-            self.count_finished(size, step.attempt);
-            self.journal.append(job, step);
+        for (job, size, mut outcome) in uploaded.jobs {
+            self.count_finished(size, outcome.end.attempt);
+            self.journal.append(job, outcome.end.clone());
+            offset.stamp(&mut outcome.end);
+            self.journal.finished.push(outcome);
         }
+    }
+
+    /// What is due, each with its exporter's position.
+    pub fn export_work(&mut self, hurry: bool, now: Timestamp) -> Vec<(usize, ExportWork)> {
+        let hurry = hurry || matches!(self.stage, Stage::Flushing { .. });
+        let exporters = self.exporters.iter_mut().enumerate();
+        exporters.filter_map(|(position, exporter)| Some((position, exporter.next(hurry, now)?))).collect()
+    }
+
+    pub fn exported(&mut self, position: usize, cursor: Cursor) {
+        let exporter = &mut self.exporters[position];
+        exporter.exported(cursor);
+        self.journal.marks.insert(exporter.sink.mark(), cursor);
+    }
+
+    pub fn history_progress(&self) -> (u64, u64) {
+        let history = self.exporters.iter().find(|exporter| exporter.sink.mark() == Mark::History);
+        history.map(Exporter::progress).unwrap_or_default()
     }
 
     /// Whether nothing is left to wait for, after flushing for so long.
     pub fn is_flushed(&self, waited: Duration) -> bool {
         let out_of_time = waited > if self.archiver.is_busy() { UPLOAD_GRACE } else { ARCHIVE_GRACE };
-        (self.archiver.waiting == 0 || out_of_time) && self.journal.is_written()
+        let is_over = |exporter: &Exporter| exporter.is_done() || exporter.outage.is_present() || waited > EXPORT_GRACE;
+        (self.archiver.waiting == 0 || out_of_time) && self.exporters.iter().all(is_over) && self.journal.is_written()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{NOW, commit, entry, jobdb};
+    use centrifuge_schemas::JobOutcome;
+
+    use super::super::fixtures::{NOW, commit, entry, job, jobdb};
     use super::*;
 
     #[test]
@@ -227,7 +272,8 @@ mod tests {
         commit(&mut jobdb, NOW);
         assert_eq!(jobdb.archive_work(Duration::ZERO, NOW), Some(ArchiveWork::Upload(vec![entry.to_ref()])));
         let end = Transition { reason: Some(Reason::Cancelled), ..Transition::new(State::Archived, NOW, 0) };
-        jobdb.uploaded(Uploaded { jobs: vec![(entry.to_ref(), entry.size, end)], damaged: Vec::new() });
+        let jobs = vec![(entry.to_ref(), entry.size, JobOutcome::new(&job(1), NOW, Vec::new(), end))];
+        jobdb.uploaded(Uploaded { jobs, damaged: Vec::new() }, Offset::default());
         assert!(jobdb.live_jobs == 1 && !jobdb.is_flushed(UPLOAD_GRACE * 2));
         commit(&mut jobdb, NOW);
         assert!(jobdb.live_jobs == 0 && jobdb.live_bytes == 0 && jobdb.is_flushed(Duration::ZERO));

@@ -87,7 +87,8 @@ mod tests {
     #[test]
     fn a_director_announces_once_that_it_takes_jobs_and_only_after_its_recovery() {
         let ((readiness, probe), scheduler) = (watch::channel(Ok(())), scheduler());
-        let (mut status, mut jobdbs) = (Status::new(member(), readiness, metrics()), Lifecycle::new(0, metrics()));
+        let (mut status, mut jobdbs) =
+            (Status::new(member(), readiness, metrics()), Lifecycle::new(0, Vec::new(), metrics()));
         let generation = jobdbs.activate(owned(true), Timestamp::NEVER, NOW).generation;
         status.publish(&jobdbs, &scheduler, NOW);
         assert!(!status.announced.accepting && probe.borrow().as_ref().unwrap_err().contains("recovering"));

@@ -10,13 +10,16 @@ use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{JobId, State, Timestamp};
 use centrifuge_storage::Result as Stored;
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::jobdb::{Filter, JobRef, Page, Place, Space, read_around_damage};
+use centrifuge_storage::jobdb::{Cursor, Filter, JobRef, Page, Place, Space, read_around_damage};
 use futures_util::FutureExt;
+use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::archiver::OBJECT_JOBS;
 use super::attempts::{Attempted, Fetched, Launch};
+use super::export::Export;
+use super::exporter::ExportWork;
 use super::journal::Commit;
 use super::owned_jobdb::OwnedJobDb;
 use super::upload::{Upload, Uploaded};
@@ -32,6 +35,8 @@ pub enum Event {
     Committed(Generation, (Box<Commit>, Stored<Vec<Option<Place>>>)),
     Fetched(Generation, Stored<Fetched>),
     Uploaded(Generation, Stored<Uploaded>),
+    /// With the exporter's position.
+    Exported(Generation, (usize, Stored<Cursor>)),
     Rescanned(Generation, Stored<Page>),
     Recovered(Generation, Stored<Page>),
     Took(Stored<Option<Owned>>),
@@ -48,7 +53,7 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn deliver(&mut self, (start, job): Launch, settings: Arc<Settings>, now: Timestamp) {
+    pub fn deliver(&mut self, Launch { start, job, has_spans }: Launch, settings: Arc<Settings>, now: Timestamp) {
         let trace = self.tracer.attempt_context(&job);
         let attempt = Attempt { job, number: start.entry.attempts, settings, trace };
         let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
@@ -70,7 +75,8 @@ impl Tasks {
                 status: outcome.status,
                 error: outcome.error.as_deref(),
                 failure: outcome.failure.map(Failure::as_str),
-            });
+                has_spans,
+            }) || has_spans;
             Event::Attempted(Attempted { start, attempt, outcome: Outcome { queued, ..outcome }, traced })
         });
     }
@@ -96,6 +102,12 @@ impl Tasks {
         let (archive, tracer) = (self.archive.clone(), self.tracer.clone());
         let upload = Upload { db, archive, reading, writing, tracer, clock, unique };
         self.spawn_on(jobdb, Event::Uploaded, upload.run(jobs));
+    }
+
+    pub fn export(&mut self, jobdb: &OwnedJobDb, position: usize, work: ExportWork, fetched: Counter) {
+        let (db, reading, exporter) = (jobdb.db.clone(), jobdb.read_outage.clone(), &jobdb.exporters[position]);
+        let export = Export { db, sink: exporter.sink.clone(), reading, writing: exporter.outage.clone(), fetched };
+        self.spawn_on(jobdb, Event::Exported, export.run(work).map(move |cursor| (position, cursor)));
     }
 
     pub fn rescan(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {

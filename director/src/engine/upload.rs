@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use centrifuge_cluster::Tracer;
 use centrifuge_schemas::archive::{ObjectWriter, object_key};
-use centrifuge_schemas::{JobId, Reason, State, StoredJob, Timestamp, Transition};
+use centrifuge_schemas::{JobId, JobOutcome, Reason, State, StoredJob, Timestamp, Transition};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Damage, JobDb, JobRef, read_around_damage};
 use centrifuge_storage::{Result as Stored, StorageError};
@@ -30,8 +30,8 @@ pub struct Upload {
 }
 
 pub struct Uploaded {
-    /// Those that the object holds: each one's size and final transition.
-    pub jobs: Vec<(JobRef, u32, Transition)>,
+    /// Those that the object holds: each one's size and outcome, which ends now, in steady time.
+    pub jobs: Vec<(JobRef, u32, JobOutcome)>,
     pub damaged: Vec<Damage>,
 }
 
@@ -54,7 +54,9 @@ impl Upload {
             let has_spans = stored.history.iter().any(|step| step.traced);
             self.tracer.archived(&stored.job, has_spans, *reason, &key, now.since(began));
             let step = Transition::new(reason.final_state(), now, stored.last().map_or(0, |last| last.attempt));
-            Some((*refs.get(&stored.job.id)?, stored.job.size(), Transition { reason: Some(*reason), ..step }))
+            let end = Transition { reason: Some(*reason), ..step };
+            let outcome = JobOutcome::new(&stored.job, stored.created_at, stored.history.clone(), end);
+            Some((*refs.get(&stored.job.id)?, stored.job.size(), outcome))
         };
         Ok(Uploaded { jobs: jobs.iter().filter_map(finish).collect(), damaged })
     }

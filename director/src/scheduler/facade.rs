@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::control::{Demand, Member, Shares};
 use centrifuge_schemas::settings::{Settings, Timing};
-use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp};
+use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp, Transition};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -61,6 +61,13 @@ impl Scheduler {
         let soon = retry.is_none() && queue.is_short(now);
         self.queues.push(id, entry, retry, &mut self.turns);
         soon
+    }
+
+    /// A job that it has just accepted had failed elsewhere, or before a restart.
+    pub fn recall_failure(&mut self, key: &QueueKey, entry: &Entry, failure: &Transition) {
+        if let Some(id) = self.queues.find(key) {
+            self.queues.all[id].recall_failure(entry, failure);
+        }
     }
 
     pub fn upkeep(&mut self, now: Timestamp) {

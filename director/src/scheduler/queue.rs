@@ -1,7 +1,7 @@
 //! One source's jobs for one destination, and what they have taught.
 
 use centrifuge_schemas::control::{LastError, Wait};
-use centrifuge_schemas::{JobId, QueueKey, Timestamp};
+use centrifuge_schemas::{JobId, QueueKey, Timestamp, Transition};
 
 use super::attempt::{Attempt, Feedback, RetryClass};
 use super::backlog::{Backlog, Entry};
@@ -41,6 +41,8 @@ pub struct Queue {
     pub last_error: Option<Box<LastError>>,
     /// Its latest attempt failed or was refused.
     pub erred: bool,
+    /// An attempt has ended here.
+    has_attempted: bool,
     /// Starts until payloads are next fetched ahead, for first attempts and for retries.
     until_prefetch: [u16; 2],
     /// Until then it counts as having a large part of the waiting bytes.
@@ -143,8 +145,18 @@ impl Queue {
         self.hang.release(attempt.overdue);
     }
 
+    /// Until an attempt of its own ends, the latest failure of its waiting jobs is what is known of it.
+    pub fn recall_failure(&mut self, entry: &Entry, failure: &Transition) {
+        let at = entry.waiting_since;
+        if !self.has_attempted && self.last_error.as_ref().is_none_or(|known| known.at < at) {
+            let Transition { status, error, excerpt, .. } = failure.clone();
+            let error = LastError { at, job: entry.id, status, error: error.unwrap_or_default(), excerpt };
+            (self.erred, self.last_error) = (true, Some(Box::new(error)));
+        }
+    }
+
     pub fn on_end(&mut self, end: &Feedback, job: JobId, outcome: &Outcome) {
-        self.erred = outcome.error.is_some();
+        (self.erred, self.has_attempted) = (outcome.error.is_some(), true);
         if let Some(error) = outcome.error.clone() {
             let (status, excerpt) = (outcome.status, outcome.excerpt.clone());
             self.last_error = Some(Box::new(LastError { at: end.now, job, status, error, excerpt }));

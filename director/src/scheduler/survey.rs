@@ -119,6 +119,7 @@ impl Survey<DestinationSurvey> {
             info.failing_queues += u64::from(queue.erred);
             info.length += queue.len() as u64;
             info.in_flight += u64::from(queue.in_flight);
+            info.retrying += queue.backlog.retrying() as u64;
             info.oldest_at = info.oldest_at.into_iter().chain(queue.backlog.oldest()).min();
             let rank = (!queue.paused, queue.len());
             if rank.1 > 0 && rank > *best {

@@ -19,7 +19,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::registry::{Fleet, REPORT_INTERVAL};
 use centrifuge_cluster::{Router, Tracer};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
@@ -41,8 +41,6 @@ use crate::{Error, KafkaOptions};
 
 /// How long a stop waits for the last batches, the last commit and the goodbye to the group.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
-/// Well within the time after which the registry forgets a report.
-const REPORT_INTERVAL: Duration = Duration::from_secs(3);
 /// Lag is measured every second. One this old is withdrawn, so that an outage of Kafka does not pass for no lag.
 const STALE_LAG: Duration = Duration::from_secs(15);
 /// If Kafka loses the group's offsets and ingest is killed, the records of about this long are read again.

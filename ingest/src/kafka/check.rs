@@ -30,7 +30,10 @@ impl Check {
         let brokers =
             self.producer.ask(jobs, |client| client.fetch_metadata(Some(jobs), REQUEST_TIMEOUT))?.brokers().len();
         let mut warnings = self.rights()?;
-        for topic in [OwnTopic::jobs(&self.options), OwnTopic::rejects(&self.options)] {
+        for topic in [OwnTopic::jobs(&self.options), OwnTopic::rejects(&self.options)]
+            .into_iter()
+            .chain(OwnTopic::outcomes(&self.options))
+        {
             if self.producer.has_topic(topic.name)? {
                 warnings.extend(self.settings(topic).into_iter().chain(self.replicas(topic.name, brokers)?));
             } else {
@@ -52,6 +55,7 @@ impl Check {
         let KafkaOptions { topic, rejects_topic, .. } = &self.options;
         let mut needed = Right::to_consume(&self.options, &self.routes);
         needed.push(Right::WriteTopic(rejects_topic.clone()));
+        needed.extend(self.options.outcomes_topic.clone().map(Right::WriteTopic));
         let mut useful = vec![
             (Right::WriteTopic(topic.clone()), "`send` and `replay` need"),
             (Right::ReadTopic(rejects_topic.clone()), "`replay --rejects` needs"),

@@ -14,6 +14,7 @@ pub struct KafkaOptions {
     pub brokers: String,
     pub topic: String,
     pub rejects_topic: String,
+    pub outcomes_topic: Option<String>,
     pub group: String,
     pub create_topics: bool,
     /// For librdkafka. They may hold secrets.

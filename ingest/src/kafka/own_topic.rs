@@ -1,4 +1,4 @@
-//! Centrifuge's own two topics: how they should be, and making them as near to that as the brokers allow.
+//! Centrifuge's own topics: how they should be, and making them as near to that as the brokers allow.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -58,12 +58,23 @@ impl<'a> OwnTopic<'a> {
         Self { name: &options.rejects_topic, options }
     }
 
+    pub fn outcomes(options: &'a KafkaOptions) -> Option<Self> {
+        Some(Self { name: options.outcomes_topic.as_ref()?, options })
+    }
+
+    fn is_outcomes(&self) -> bool {
+        self.options.outcomes_topic.as_deref() == Some(self.name)
+    }
+
     fn is_rejects(&self) -> bool {
         self.name == self.options.rejects_topic
     }
 
     /// A rejected record is nowhere else once its own topic has dropped it.
     fn wanted(&self) -> TopicSettings {
+        if self.is_outcomes() {
+            return TopicSettings::default();
+        }
         let unlimited = self.is_rejects().then_some(UNLIMITED);
         let record_bytes = Some(if self.is_rejects() { REJECT_BYTES } else { JOB_BYTES });
         TopicSettings { record_bytes, retention_ms: unlimited, retention_bytes: unlimited }
@@ -142,13 +153,20 @@ impl<'a> OwnTopic<'a> {
         let grant = if code == RDKafkaErrorCode::TopicAuthorizationFailed { "grant Create on it, or " } else { "" };
         let settings: Vec<_> = self.wanted().given().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let (topic, settings) = (self.name, settings.join(", "));
-        Error(format!("cannot create the Kafka topic {topic:?}: {code}; {grant}create it with {settings}"))
+        let with = if settings.is_empty() { "" } else { " with " };
+        Error(format!("cannot create the Kafka topic {topic:?}: {code}; {grant}create it{with}{settings}"))
     }
 
     /// What it means for a user that the topic has only these settings.
     pub fn shortfalls(&self, settings: &TopicSettings) -> Vec<String> {
         let (topic, mut shortfalls) = (self.name, Vec::new());
-        if settings.record_bytes.is_none_or(|bytes| bytes < RAW_JOB_BYTES) {
+        if self.is_outcomes() {
+            let small = settings.record_bytes.filter(|bytes| *bytes < USUAL_BYTES);
+            let effect = "so outcomes may be held up; it needs max.message.bytes";
+            shortfalls.extend(
+                small.map(|most| format!("the topic {topic:?} takes up to {most} bytes, {effect}={USUAL_BYTES}")),
+            );
+        } else if settings.record_bytes.is_none_or(|bytes| bytes < RAW_JOB_BYTES) {
             let limit =
                 settings.record_bytes.map_or("the broker's default size".into(), |most| format!("{most} bytes"));
             let effect = match self.is_rejects() {

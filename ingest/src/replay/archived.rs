@@ -10,10 +10,12 @@ use centrifuge_schemas::archive::{self, Damage, Line, ObjectReader};
 use centrifuge_schemas::{Job, Timestamp};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::archive::Archive;
+use centrifuge_storage::markers::Replays;
 use centrifuge_storage::retry::retry;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cancelled::Cancelled;
+use super::exclusions::Exclusions;
+use super::marking::Marking;
 use super::run::Run;
 use super::{Event, Options, Report};
 use crate::{Error, Publisher};
@@ -32,28 +34,31 @@ pub async fn from_archive(
     observe: impl FnMut(Event),
 ) -> Result<Report, Error> {
     let mut run = Run::new(archive.location().to_owned(), publisher, options, observe)?;
-    let reading = read_objects(&archive, &mut run).await;
+    run.marking = Some(Marking::new(archive.clone()));
+    let reading = read_objects(&archive, options.again, &mut run).await;
     Ok(run.finish(reading).await)
 }
 
-async fn read_objects(archive: &Arc<dyn Archive>, run: &mut Run<'_, impl FnMut(Event)>) -> Result<(), Error> {
+async fn read_objects(
+    archive: &Arc<dyn Archive>,
+    again: bool,
+    run: &mut Run<'_, impl FnMut(Event)>,
+) -> Result<(), Error> {
     // Listing twice gives the progress bar its end without holding every key.
     let mut keys = Keys::new(archive.as_ref(), &run.window);
     while keys.next().await?.is_some() {
         run.report.total += 1;
     }
-    let mut cancelled = match run.filter.wants_cancelled() {
-        true => None,
-        false => Some(find_cancelled(archive, &run.window).await?),
-    };
+    let mut exclusions = find_exclusions(archive, again, run).await?;
     let mut objects = Objects::new(archive, &run.window);
     loop {
         run.progress();
+        run.check_stop()?;
         let Some((key, object)) = objects.next().await? else { return Ok(()) };
         match object {
             Ok(lines) => {
                 for line in lines {
-                    match line.and_then(|line| pick(&line, &mut cancelled, run)) {
+                    match line.and_then(|line| pick(&line, &mut exclusions, run)) {
                         Ok(Some(job)) => run.offer(job).await?,
                         Ok(None) => {}
                         Err(damage) => run.problem(&format!("{key}: {damage}")),
@@ -68,32 +73,40 @@ async fn read_objects(archive: &Arc<dyn Archive>, run: &mut Run<'_, impl FnMut(E
 }
 
 /// A reading of its own, because a cancel comes after the lines that it overrules. The next one names any damage.
-async fn find_cancelled(archive: &Arc<dyn Archive>, window: &Range<Timestamp>) -> Result<Cancelled, Error> {
-    let (mut objects, mut cancelled) = (Objects::new(archive, window), Cancelled::default());
-    while let Some((_, object)) = objects.next().await? {
-        let lines = object.into_iter().flatten().flatten();
-        lines.filter(|line| window.contains(&line.archived_at)).for_each(|line| cancelled.note(&line));
+async fn find_exclusions(
+    archive: &Arc<dyn Archive>,
+    again: bool,
+    run: &mut Run<'_, impl FnMut(Event)>,
+) -> Result<Exclusions, Error> {
+    let (window, mut replays) = (run.window.clone(), Replays::default());
+    if !again && run.report.total > 0 {
+        let read = retry(RETRIES, || Replays::read(&**archive, window.start, None)).await;
+        replays = read
+            .map_err(|error| Error(format!("cannot tell what earlier replays sent: {error}; --again does not ask")))?;
     }
-    Ok(cancelled)
+    let mut exclusions = Exclusions::new(run.filter.wants_cancelled(), replays);
+    if exclusions.needs_lines() {
+        let mut objects = Objects::new(archive, &window);
+        while let Some((_, object)) = objects.next().await? {
+            run.check_stop()?;
+            let lines = object.into_iter().flatten().flatten();
+            lines.filter(|line| window.contains(&line.archived_at)).for_each(|line| exclusions.note(&line));
+        }
+    }
+    Ok(exclusions)
 }
 
-/// The job to publish for a line, under its first id, unless the filter, a cancel or an earlier line rules it out.
-fn pick<F>(line: &Line, cancelled: &mut Option<Cancelled>, run: &mut Run<'_, F>) -> Result<Option<Job>, Damage> {
+/// The job to publish for a line, under its first id, unless the filter, an exclusion or an earlier line rules it out.
+fn pick(line: &Line, exclusions: &mut Exclusions, run: &mut Run<'_, impl FnMut(Event)>) -> Result<Option<Job>, Damage> {
     if !run.window.contains(&line.archived_at) || !run.filter.allows_line(line) {
         return Ok(None);
     }
     let (job, first_id) = (line.job()?, line.replay_of.unwrap_or(line.id));
-    if !run.filter.allows_queue(&job.queue) || run.seen.contains(&first_id) {
+    if !run.filter.allows_job(&job) || run.seen.contains(&first_id) {
         return Ok(None);
     }
-    if let Some(cancelled) = cancelled {
-        let covered = cancelled.covers(line, first_id);
-        // A job that was cancelled, replayed and then given up is no longer cancelled.
-        _ = if covered { cancelled.left_out.insert(first_id) } else { cancelled.left_out.remove(&first_id) };
-        run.report.cancelled = cancelled.left_out.len() as u64;
-        if covered {
-            return Ok(None);
-        }
+    if !run.was_published(&first_id) && exclusions.leaves_out(line, first_id, &mut run.report) {
+        return Ok(None);
     }
     run.seen.insert(first_id);
     *run.report.by_reason.entry(line.reason).or_default() += 1;

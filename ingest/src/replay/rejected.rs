@@ -78,7 +78,7 @@ impl Rejects<'_> {
             let retried = with_record(&topic, &message, |copy| wanted(&copy).then(|| self.retry(copy)));
             if let Some((_, jobs)) = retried.filter(|(id, _)| run.seen.insert(*id)) {
                 for job in jobs.map_err(|problem| run.problem(&problem)).unwrap_or_default() {
-                    if run.filter.allows_queue(&job.queue) {
+                    if run.filter.allows_job(&job) {
                         run.offer(job).await?;
                     }
                 }

@@ -8,6 +8,8 @@ use centrifuge_schemas::{Name, Reason};
 pub enum Event<'a> {
     /// An object, line, record or job that is passed over, and why. The run goes on.
     Problem(&'a str),
+    /// What went wrong, though every job still goes out.
+    Warning(&'a str),
     Progress(&'a Report),
 }
 
@@ -21,6 +23,9 @@ pub struct Report {
     pub already_published: u64,
     /// Jobs that the filter would pick, had they not been cancelled.
     pub cancelled: u64,
+    /// And those that an earlier replay has delivered, or still has on their way.
+    pub already_delivered: u64,
+    pub still_waiting: u64,
     pub problems: u64,
     /// Objects, or rejected records, gone through so far and in all.
     pub read: u64,
@@ -36,5 +41,17 @@ pub struct Report {
 impl Report {
     pub fn is_clean(&self) -> bool {
         self.problems == 0 && self.failure.is_none()
+    }
+
+    /// Each way of counting the matched jobs: its name, and the counts by label.
+    pub fn breakdown(&self) -> [(&'static str, BTreeMap<String, u64>); 3] {
+        fn labelled<K>(counts: &BTreeMap<K, u64>, label: impl Fn(&K) -> String) -> BTreeMap<String, u64> {
+            counts.iter().map(|(key, jobs)| (label(key), *jobs)).collect()
+        }
+        [
+            ("destination", labelled(&self.by_destination, Name::to_string)),
+            ("reason", labelled(&self.by_reason, Reason::to_string)),
+            ("status", labelled(&self.by_status, |status| status.map_or("none".into(), |status| status.to_string()))),
+        ]
     }
 }

@@ -9,8 +9,10 @@ use std::time::Duration;
 use centrifuge_schemas::settings::Rate;
 use centrifuge_schemas::{Job, JobId, Timestamp};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Checkpoint, Header};
+use super::marking::Marking;
 use super::{Event, Filter, Report};
 use crate::publisher::Outcome;
 use crate::{Error, Publisher, batch};
@@ -27,6 +29,10 @@ pub struct Options {
     pub rate: Option<Rate>,
     /// Remembers what is published, so that the same command goes on where a killed one stopped.
     pub checkpoint: Option<PathBuf>,
+    /// Also the jobs that an earlier replay has delivered, or still has waiting.
+    pub again: bool,
+    /// Ends the run early, as a failure.
+    pub stop: CancellationToken,
 }
 
 pub struct Run<'a, F> {
@@ -35,6 +41,8 @@ pub struct Run<'a, F> {
     pub window: Range<Timestamp>,
     /// The first ids of the jobs that this run has picked, so that none goes out twice.
     pub seen: HashSet<JobId>,
+    pub marking: Option<Marking>,
+    stop: &'a CancellationToken,
     /// `None` in a dry run.
     publisher: Option<&'a dyn Publisher>,
     observe: F,
@@ -68,6 +76,8 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
             report: Report::default(),
             filter: &options.filter,
             window: options.filter.window(header.started_at)?,
+            marking: None,
+            stop: &options.stop,
             publisher,
             observe,
             checkpoint,
@@ -88,6 +98,15 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
 
     pub fn progress(&mut self) {
         (self.observe)(Event::Progress(&self.report));
+    }
+
+    pub fn check_stop(&self) -> Result<(), Error> {
+        if self.stop.is_cancelled() { Err(Error("it was stopped".into())) } else { Ok(()) }
+    }
+
+    /// Whether the checkpoint has the job from an earlier run.
+    pub fn was_published(&self, first_id: &JobId) -> bool {
+        self.earlier.contains(first_id)
     }
 
     /// Takes a job that the filter picks, and that this run had not seen.
@@ -116,15 +135,25 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
     async fn flush(&mut self) -> Result<(), Error> {
         let (mut jobs, _) = (mem::take(&mut self.batch), mem::take(&mut self.batch_bytes));
         let Some(publisher) = self.publisher.filter(|_| !jobs.is_empty()) else { return Ok(()) };
-        self.pace(jobs.len()).await;
+        self.stop.run_until_cancelled(self.pace(jobs.len())).await;
+        self.check_stop()?;
         let began = Instant::now();
         while !jobs.is_empty() {
             let outcomes = publisher.publish(&jobs).await;
             jobs = self.settle(jobs, outcomes)?;
         }
         self.batch_span = (2 * began.elapsed()).clamp(BATCH_SPAN.start, BATCH_SPAN.end);
+        self.mark(false).await;
         self.progress();
         Ok(())
+    }
+
+    async fn mark(&mut self, end: bool) {
+        if let Some(marking) = &mut self.marking
+            && let Some(warning) = marking.write(end).await
+        {
+            (self.observe)(Event::Warning(&warning));
+        }
     }
 
     /// Time that was lost is not made up for with a burst.
@@ -141,7 +170,10 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         let (mut published, mut again, mut failure) = (Vec::new(), Vec::new(), None);
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
             match outcome {
-                Outcome::Published(_) => published.push(job.id),
+                Outcome::Published(id) => {
+                    self.marking.iter_mut().for_each(|marking| marking.add(job.id, id));
+                    published.push(job.id);
+                }
                 Outcome::Withheld => again.push(job),
                 Outcome::Refused(cause) => {
                     let name =
@@ -161,6 +193,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
     /// Publishes what is collected, even if reading has failed.
     pub async fn finish(mut self, reading: Result<(), Error>) -> Report {
         let flushed = self.flush().await;
+        self.mark(true).await;
         self.report.failure = reading.and(flushed).err().map(|error| error.0);
         self.progress();
         self.report

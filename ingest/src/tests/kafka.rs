@@ -30,7 +30,15 @@ pub struct Kafka {
 pub fn options(brokers: String) -> KafkaOptions {
     let group = format!("ingest-test-{:x}", rand::random::<u64>());
     let (topic, rejects_topic) = (format!("{group}.jobs"), format!("{group}.rejects"));
-    KafkaOptions { brokers, topic, rejects_topic, group, create_topics: true, properties: BTreeMap::new() }
+    KafkaOptions {
+        brokers,
+        topic,
+        rejects_topic,
+        outcomes_topic: None,
+        group,
+        create_topics: true,
+        properties: BTreeMap::new(),
+    }
 }
 
 impl Kafka {
@@ -110,7 +118,7 @@ impl Ingest {
     }
 
     pub async fn lag(&self) -> u64 {
-        self.fleet.ingest_reports().lag().await.unwrap().iter().map(|partition| partition.lag).sum()
+        self.fleet.ingest_reports().read().await.unwrap().lag.iter().map(|partition| partition.lag).sum()
     }
 
     pub async fn stop(self) {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 
 use crate::stack::checkout;
-use crate::{Archive, Audit, Endpoint, Generator, Node, Offsets, Record, Role, Stack, Traffic, Verdict};
+use crate::{Archive, Audit, Endpoint, Generator, Node, Offsets, Outcome, Record, Role, Stack, Traffic, Verdict};
 
 /// Starts as `centrifuge run` does with no service: SQLite, a folder archive and the HTTP intake. Each `use_*` adds one.
 ///
@@ -74,6 +74,19 @@ impl Cluster {
     /// Reads an existing topic from its start, in this cluster's own group.
     pub fn use_topic(&mut self, topic: &str) -> Result<()> {
         self.configure(&format!("[kafka]\nbrokers = {:?}\ntopic = {topic:?}", self.stack.kafka_brokers))
+    }
+
+    /// Centrifuge makes the topic.
+    pub fn use_outcomes_topic(&mut self) -> Result<()> {
+        self.configure(&format!("kafka.outcomes_topic = {:?}", self.outcomes_topic()))
+    }
+
+    pub fn outcomes_topic(&self) -> String {
+        format!("{}.outcomes", self.name)
+    }
+
+    pub async fn outcomes(&self) -> Result<Vec<Outcome>> {
+        self.stack.kafka().read(&self.outcomes_topic()).await?.iter().map(Outcome::from_record).collect()
     }
 
     pub fn use_mysql(&mut self) -> Result<()> {

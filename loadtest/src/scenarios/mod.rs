@@ -6,10 +6,12 @@ mod chart;
 mod fleet;
 mod harness;
 mod headless;
+mod history;
 mod limits;
 mod measure;
 mod noisy_neighbour;
 mod outage;
+mod outcomes;
 mod peer;
 mod queues;
 mod report;
@@ -47,8 +49,10 @@ pub enum Scenario {
     Limits,
     /// A million waiting jobs [parts: million, interleaved, lookup, payload, compressed]
     Backlog,
+    /// Ten million finished jobs; five minutes without a sink [parts: month, tenth, s3-down, kafka-down]
+    History,
     /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
-    /// network, directors, slow, latency, idle]
+    /// outcomes, network, directors, slow, latency, idle]
     Throughput,
 }
 
@@ -63,6 +67,7 @@ impl Scenario {
             Self::Outage => &["one", "many", "one-weak", "many-weak"],
             Self::Limits => &["limits"],
             Self::Backlog => &["million", "interleaved", "lookup", "payload", "compressed"],
+            Self::History => &["month", "tenth", "s3-down", "kafka-down"],
             Self::Throughput => &[
                 "speed",
                 "peer",
@@ -70,6 +75,7 @@ impl Scenario {
                 "json",
                 "https",
                 "tracing",
+                "outcomes",
                 "network",
                 "directors",
                 "slow",
@@ -95,6 +101,7 @@ impl Scenario {
             Self::Outage => harness.each(together, outage::run).await,
             Self::Limits => harness.each(together, limits::run).await,
             Self::Backlog => harness.each(together, backlog::run).await,
+            Self::History => history::run(&harness).await,
             Self::Throughput => throughput::run(&harness).await?,
         };
         let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

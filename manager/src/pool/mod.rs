@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_cluster::registry::{Condition, Holder, View};
+use centrifuge_cluster::registry::{Condition, Holder, Lock, View};
 use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::{Result, StorageError};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::drain::{self, Drainer, Ending};
+use crate::outlets::Outlets;
 use crate::problems::Subject;
 use crate::term::Term;
 use plan::{Facts, Plan, Task};
@@ -27,7 +28,9 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 enum Done {
     Survey(usize, Result<BTreeMap<String, Option<Condition>>>),
     Create(usize, Result<String>),
-    Dispose(usize, String, Result<Ending>),
+    /// With the lock of a JobDB that waits for a sink.
+    Dispose(usize, String, Result<Ending>, Option<Lock>),
+    Waited,
 }
 
 /// Runs until the term is over.
@@ -43,18 +46,27 @@ pub(crate) async fn run(term: Arc<Term>) {
 async fn follow_plan(term: &Arc<Term>, tasks: &mut JoinSet<Done>) {
     let mut views = term.fleet.watch();
     let mut plan = Plan::new(term.fleet.servers().len(), term.spares, Instant::now());
+    let Term { router, problems, events, session, metrics, over, .. } = Term::clone(term);
+    let (outlets, session) = (Outlets::new(&term.sinks, problems.clone()), Some(session));
+    let drainer = Drainer { router, problems, events, outlets, session, moved: metrics.moved, stop: over };
     loop {
         let marked = retiring(term, &term.retiring.borrow());
         plan.learn(facts(term, &views.borrow_and_update(), &marked), Instant::now());
         let (due, deadline) = plan.next(Instant::now());
         for task in due {
-            tasks.spawn(perform(term.clone(), task, plan.locks().clone()));
+            tasks.spawn(perform(term.clone(), drainer.clone(), task, plan.locks().clone()));
         }
         term.metrics.count_jobdbs(&plan.states());
         tokio::select! {
             biased;
             Some(done) = tasks.join_next() => {
-                record(term, &mut plan, done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+                let mut done = done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                if let Done::Dispose(_, name, _, lock) = &mut done
+                    && let Some(lock) = lock.take()
+                {
+                    tasks.spawn(wait_for_sink(drainer.clone(), name.clone(), lock));
+                }
+                record(term, &drainer.outlets, &mut plan, done);
             }
             Ok(()) = views.changed() => {}
             () = sleep_until(deadline) => {}
@@ -100,35 +112,50 @@ async fn publish_retiring(term: &Term) {
     }
 }
 
-async fn perform(term: Arc<Term>, task: Task, locks: BTreeMap<String, Holder>) -> Done {
+async fn perform(term: Arc<Term>, drainer: Drainer, task: Task, locks: BTreeMap<String, Holder>) -> Done {
     let servers = term.fleet.servers();
     match task {
         Task::Survey(server) => Done::Survey(server, Condition::survey(&*servers[server], &locks).await),
         Task::Create(server) => Done::Create(server, servers[server].create().await),
         Task::Dispose(server, name, condition) => {
-            let ending = dispose(&term, &*servers[server], &name, condition).await;
-            Done::Dispose(server, name, ending)
+            let lock = match term.session.lock_jobdb(&name).await {
+                Ok(Some(lock)) => lock,
+                other => return Done::Dispose(server, name, other.map(|_| Ending::Left), None),
+            };
+            let ending = dispose(&term, &drainer, &*servers[server], &name, condition).await;
+            if ending == Ok(Ending::Waiting) {
+                return Done::Dispose(server, name, ending, Some(lock));
+            }
+            lock.release().await;
+            Done::Dispose(server, name, ending, None)
         }
     }
 }
 
-/// Gets rid of a JobDB that was found in the condition `expected`.
-async fn dispose(term: &Term, server: &dyn JobDbServer, name: &str, expected: Condition) -> Result<Ending> {
-    let Some(lock) = term.session.lock_jobdb(name).await? else { return Ok(Ending::Left) };
-    let ending = match Condition::of(server, name).await {
+/// Gets rid of a JobDB that was found in the condition `expected`, and has been locked since.
+async fn dispose(
+    term: &Term,
+    drainer: &Drainer,
+    server: &dyn JobDbServer,
+    name: &str,
+    expected: Condition,
+) -> Result<Ending> {
+    match Condition::of(server, name).await {
         Condition::Unreadable(error) => Err(error),
         found if found != expected || !term.session.leads() => Ok(Ending::Left),
         Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
-        _ => {
-            let (router, problems, moved) = (term.router.clone(), term.problems.clone(), term.metrics.moved.clone());
-            drain::drain(&Drainer { router, problems, moved, stop: term.over.clone() }, server, name).await
-        }
-    };
-    lock.release().await;
-    ending
+        _ => drain::drain(drainer, server, name).await,
+    }
 }
 
-fn record(term: &Term, plan: &mut Plan, done: Done) {
+/// The plan leaves a locked JobDB alone, so this one waits without taking up a drain or a connection.
+async fn wait_for_sink(drainer: Drainer, name: String, lock: Lock) -> Done {
+    drainer.stop.run_until_cancelled(drainer.outlets.turn(&name)).await;
+    lock.release().await;
+    Done::Waited
+}
+
+fn record(term: &Term, outlets: &Outlets, plan: &mut Plan, done: Done) {
     let now = Instant::now();
     let server_name = |server: usize| term.fleet.servers()[server].name().to_owned();
     match done {
@@ -148,6 +175,7 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
             }
             for gone in plan.surveyed(server, found.ok(), now) {
                 term.problems.set(Subject::Unreadable(gone.clone()), None);
+                outlets.forget(&gone);
                 term.problems.set(Subject::Drain(gone), None);
             }
         }
@@ -157,7 +185,8 @@ fn record(term: &Term, plan: &mut Plan, done: Done) {
             term.metrics.created.inc_by(u64::from(name.is_ok()));
             plan.created(server, name.ok(), now);
         }
-        Done::Dispose(server, name, ending) => {
+        Done::Waited => {}
+        Done::Dispose(server, name, ending, _) => {
             let remains = plan.disposed(server, &name, now);
             term.metrics.dropped.inc_by(u64::from(ending == Ok(Ending::Dropped)));
             // Fenced or missing: another drainer has taken over, or has finished.

@@ -51,7 +51,7 @@ pub async fn inject_fault(cluster: &mut Cluster) {
     let length: Duration = world.millis(500..40_000);
     let mishap = if world.pick(0..2) == 0 { Mishap::Kill } else { Mishap::Freeze(length) };
     let server = &cluster.servers[world.pick(0..2) as usize];
-    match world.pick(0..11) {
+    match world.pick(0..12) {
         0 | 1 => any(cluster, &cluster.running_directors())
             .iter()
             .for_each(|director| director.process.suffer_after(world.pick(0..20), mishap)),
@@ -88,7 +88,9 @@ pub async fn inject_fault(cluster: &mut Cluster) {
                 cluster.consul.restart_agent(&node.process, length).await;
             }
         }
-        _ => cluster.outside.archive_outage.begin(length),
+        // Long enough, at times, for outcomes to move on alone.
+        10 => cluster.outside.topic_outage.begin(length * 2),
+        _ => cluster.outside.archive_outage.begin(length * 2),
     }
 }
 

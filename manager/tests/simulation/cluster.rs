@@ -11,9 +11,11 @@ use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorPart
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
-use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
-use centrifuge_schemas::{Selector, Submission};
+use centrifuge_schemas::sizing::{Cycling, DirectorLimits, Retention};
+use centrifuge_schemas::{Selector, Submission, Timestamp};
 use centrifuge_storage::catalog::Catalog;
+use centrifuge_storage::history::{self, CountQuery, History, HistorySink};
+use centrifuge_storage::sink::Sink;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -86,6 +88,10 @@ fn settings() -> Settings {
     Settings { destinations: Fate::ALL.map(destination).into(), ..Settings::default() }
 }
 
+fn sinks(client: &Arc<outside::Client>) -> Vec<Arc<dyn Sink>> {
+    vec![Arc::new(HistorySink::new(client.clone(), Retention::default())), client.clone()]
+}
+
 pub fn connect(
     process: &Arc<Process>,
     consul: &Arc<Consul>,
@@ -104,8 +110,9 @@ impl Cluster {
         let world = World::new(seed);
         let ledger = Ledger::new(world.clone());
         let (consul, servers) = (Consul::start(), ["east", "west"].map(|name| Server::new(name, ledger.clone())));
-        let (archive_outage, listening, narrow) = Default::default();
-        let outside = Arc::new(Outside { ledger: ledger.clone(), archive_outage, listening, narrow });
+        let (archive_outage, objects, topic_outage, listening, narrow) = Default::default();
+        let outside =
+            Arc::new(Outside { ledger: ledger.clone(), archive_outage, objects, topic_outage, listening, narrow });
         let process = Process::new(&world, "ingest".into());
         let catalog = Arc::default();
         let fleet = connect(&process, &consul, &catalog, &servers);
@@ -140,6 +147,11 @@ impl Cluster {
         (Node { process, stop: CancellationToken::new(), address: address.unwrap_or(id) }, fleet, client)
     }
 
+    fn wall_clock(&self) -> Arc<dyn Fn() -> Timestamp + Send + Sync> {
+        let world = self.world.clone();
+        Arc::new(move || world.now())
+    }
+
     /// At a new address, unless it is given a predecessor's.
     pub fn start_director(&mut self, address: Option<String>) -> Node {
         let (node, fleet, client) = self.node("director", address);
@@ -150,14 +162,18 @@ impl Cluster {
             // A few jobs' worth, so that payloads are also read back from the JobDB.
             limits: DirectorLimits { payload_cache: 64 << 10, ..DirectorLimits::default() },
             seed: self.world.pick(0..u64::MAX),
-            wall_clock: {
-                let world = self.world.clone();
-                Arc::new(move || world.now())
-            },
+            wall_clock: self.wall_clock(),
             ..DirectorOptions::default()
         };
         let (settings, tracer) = (self.settings.subscribe(), Tracer::off());
-        let parts = DirectorParts { fleet, archive: client.clone(), settings, tracer, transport: client };
+        let parts = DirectorParts {
+            fleet,
+            archive: client.clone(),
+            sinks: sinks(&client),
+            settings,
+            tracer,
+            transport: client,
+        };
         let (director, run) = Director::new(options, parts, node.stop.clone(), &mut Registry::default());
         self.outside.listening.lock().insert(node.address.clone(), (node.process.clone(), director));
         let (outside, process) = (self.outside.clone(), node.process.clone());
@@ -179,8 +195,14 @@ impl Cluster {
 
     pub fn start_manager(&mut self) -> Node {
         let (node, fleet, client) = self.node("manager", None);
-        let options =
-            ManagerOptions { id: node.process.id.clone(), spares: SPARES, retiring: self.retiring.subscribe() };
+        let options = ManagerOptions {
+            id: node.process.id.clone(),
+            spares: SPARES,
+            retiring: self.retiring.subscribe(),
+            sinks: sinks(&client),
+            history: Arc::new(History::new(client.clone(), Retention::default())),
+            wall_clock: self.wall_clock(),
+        };
         let router = Router::new(fleet.watch_members(), client);
         let (manager, run) = Manager::new(options, fleet, router, node.stop.clone(), &mut Registry::default());
         node.run(run);
@@ -287,6 +309,7 @@ impl Cluster {
                 && cluster.managers.iter().all(|(node, manager)| !node.is_running() || manager.problems().is_empty())
         };
         self.until("the JobDBs are tidy", secs(900), tidy).await;
+        self.audit_outcomes().await;
         let (jobs, digest) = (self.ledger.count(|_| true), self.world.digest());
         let moved = self.ledger.count(|account| account.moves > 0);
         let repeated = self.ledger.count(|account| account.succeeded + account.archived > 1);
@@ -294,6 +317,32 @@ impl Cluster {
             "converged at {}: {jobs} jobs, {moved} moved, {repeated} repeated, digest {digest:x}",
             self.world.now()
         );
+    }
+
+    /// Every job is on the topic, and counts once in the history, by what its endpoint answered.
+    async fn audit_outcomes(&self) {
+        let published = |cluster: &Self| cluster.ledger.count(|account| account.on_topic.is_empty()) == 0;
+        self.until("every outcome is on the topic", secs(60), published).await;
+        let store =
+            outside::Client { outside: self.outside.clone(), process: Process::new(&self.world, "audit".into()) };
+        let (history, deadline) = (History::new(Arc::new(store), Retention::default()), Instant::now() + secs(60));
+        let (selector, replaying) = Default::default();
+        let window = Timestamp::ZERO..Timestamp::NEVER;
+        let query = CountQuery { selector, window, late_after: secs(60), group_by: None, replaying };
+        let [refused, all] = [self.ledger.count(|account| account.fate == Fate::Refused), self.ledger.count(|_| true)];
+        loop {
+            let counted = history::count(&history, &query, self.world.now()).await;
+            let counted =
+                counted.map(|(total, _)| [total.succeeded, total.discarded, total.archived].map(|it| it as usize));
+            if counted == Ok([all - refused, refused, 0]) {
+                return;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "the history has {counted:?} of {all} jobs, of which {refused} were refused"
+            );
+            sleep(secs(5)).await;
+        }
     }
 }
 

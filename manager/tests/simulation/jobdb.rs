@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use centrifuge_schemas::{Job, JobId, StoredJob};
+use centrifuge_schemas::{Job, JobId, JobOutcome, StoredJob};
 use centrifuge_storage::jobdb::{
-    Batch, Claim, Damage, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Page, Place,
+    Batch, Claim, Cursor, Damage, Description, Filter, FinishedJob, FinishedPage, JobDb, JobDbServer, JobDbWriter,
+    JobRef, JobSummary, Mark, Page, Place,
 };
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
@@ -39,6 +40,9 @@ pub struct Contents {
     pub commits: i64,
     pub sealed: bool,
     pub jobs: BTreeMap<JobId, StoredJob>,
+    /// By the cursor of their commit.
+    pub finished: BTreeMap<Cursor, Vec<FinishedJob>>,
+    pub marks: BTreeMap<Mark, Cursor>,
 }
 
 impl Contents {
@@ -152,10 +156,10 @@ impl JobDb for Handle {
             self.client.note(if claim == Claim::Own { "claims" } else { "seals" }, &self.name);
             db.sealed |= claim == Claim::Seal;
             db.claims += 1;
-            Ok(db.claims)
+            Ok((db.claims, Cursor(db.commits)))
         };
-        let claim = self.client.with(&self.name, take).await?;
-        Ok(Box::new(Writer { handle: self.clone(), claim, unanswered: None }))
+        let (claim, cursor) = self.client.with(&self.name, take).await?;
+        Ok(Box::new(Writer { handle: self.clone(), claim, cursor, unanswered: None }))
     }
 
     async fn scan(&self, filter: &Filter, after: Option<JobId>, limit: usize) -> Result<Page> {
@@ -184,6 +188,23 @@ impl JobDb for Handle {
 
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
         self.client.with(&self.name, |db| Ok(ids.iter().filter_map(|id| db.jobs.get(id).cloned()).collect())).await
+    }
+
+    async fn finished(&self, range: Range<Cursor>) -> Result<FinishedPage> {
+        let page = |db: &mut Contents| {
+            let mut commits = db.finished.range(range.start.min(range.end)..range.end);
+            let jobs = commits.by_ref().take(SCANNED).flat_map(|(_, jobs)| jobs.clone()).collect();
+            Ok(FinishedPage { jobs, next: commits.next().map_or(range.end, |(cursor, _)| *cursor) })
+        };
+        self.client.with(&self.name, page).await
+    }
+
+    async fn outcomes(&self, ids: &[JobId]) -> Result<Vec<JobOutcome>> {
+        Ok(self.histories(ids).await?.into_iter().filter_map(JobOutcome::of).collect())
+    }
+
+    async fn mark(&self, mark: Mark) -> Result<Cursor> {
+        self.client.with(&self.name, |db| Ok(db.marks.get(&mark).copied().unwrap_or_default())).await
     }
 
     async fn orphans(&self) -> Result<Vec<Damage>> {
@@ -224,6 +245,7 @@ type Shape = (usize, usize);
 struct Writer {
     handle: Handle,
     claim: u32,
+    cursor: Cursor,
     /// A commit that took effect but whose reply was lost: its batch's shape, and the answer.
     unanswered: Option<(Shape, Vec<Option<Place>>)>,
 }
@@ -231,7 +253,7 @@ struct Writer {
 #[async_trait]
 impl JobDbWriter for Writer {
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<Option<Place>>> {
-        let Self { handle: Handle { client, name }, claim, unanswered } = self;
+        let Self { handle: Handle { client, name }, claim, cursor, unanswered } = self;
         let shape = (batch.jobs.len(), batch.transitions.len());
         let commit = |db: &mut Contents| {
             if let Some((before, places)) = unanswered {
@@ -245,16 +267,29 @@ impl JobDbWriter for Writer {
         };
         match client.with(name, commit).await {
             Err(StorageError::Missing(_)) => Err(StorageError::Fenced),
-            reply => reply.inspect(|_| *unanswered = None),
+            reply => reply.inspect(|_| (*unanswered, *cursor) = (None, Cursor(cursor.0 + 1))),
         }
+    }
+
+    fn cursor(&self) -> Cursor {
+        self.cursor
     }
 }
 
 fn apply(name: &str, db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<Option<Place>> {
-    assert!(!db.sealed || batch.jobs.is_empty(), "a sealed JobDB was given jobs");
+    assert!(!db.sealed || batch.jobs.iter().all(JobOutcome::is_all_of), "a sealed JobDB was given jobs");
+    let added = batch.jobs.iter().map(|stored| (stored.job.id, stored.last().unwrap()));
+    for (id, step) in added.chain(batch.transitions.iter().map(|(job, step)| (job.id, step))) {
+        if step.state.is_finished() {
+            db.finished.entry(Cursor(db.commits)).or_default().push(FinishedJob { id, attempts: step.attempt });
+        }
+    }
+    db.marks.extend(batch.marks.iter().copied());
     let add = |stored: &StoredJob| {
         let Entry::Vacant(entry) = db.jobs.entry(stored.job.id) else { return None };
-        ledger.stored(entry.insert(stored.clone()));
+        if !JobOutcome::is_all_of(entry.insert(stored.clone())) {
+            ledger.stored(stored);
+        }
         Some(place(name, stored.job.id))
     };
     let places = batch.jobs.iter().map(add).collect();

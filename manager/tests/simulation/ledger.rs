@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use centrifuge_schemas::{Destination, Job, JobId, Origin, QueueKey, State, StoredJob, Timestamp};
+use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, Origin, QueueKey, State, StoredJob, Timestamp};
 use parking_lot::Mutex;
 
 use crate::world::{World, secs};
@@ -48,6 +48,9 @@ pub struct Account {
     /// As the JobDB that was written to last has it.
     stored: Option<StoredJob>,
     pub moves: u32,
+    /// Each end that a JobDB has committed, and each record on the outcomes topic.
+    pub ends: Vec<JobOutcome>,
+    pub on_topic: Vec<JobOutcome>,
 }
 
 impl Account {
@@ -100,11 +103,11 @@ impl Ledger {
         job.overrides.timeout = Some(secs(7));
         job.origin = Some(Origin { topic: "jobs".into(), partition: 0, offset: number.into() });
         let job = Arc::new(job);
-        let (attempts, succeeded, archived, stored, moves) = Default::default();
-        accounts.insert(
-            id,
-            Account { job: job.clone(), fate, sent_at: self.world.now(), attempts, succeeded, archived, stored, moves },
-        );
+        let (attempts, succeeded, archived, stored, moves, ends, on_topic) = Default::default();
+        let sent_at = self.world.now();
+        let account =
+            Account { job: job.clone(), fate, sent_at, attempts, succeeded, archived, stored, moves, ends, on_topic };
+        accounts.insert(id, account);
         job
     }
 
@@ -163,8 +166,20 @@ impl Ledger {
     /// A JobDB has added to the job's history.
     pub fn advanced(&self, stored: &StoredJob) {
         if stored.last().unwrap().state != State::Moved {
-            self.with(&stored.job, |account| account.stored = Some(stored.clone()));
+            self.with(&stored.job, |account| {
+                account.stored = Some(stored.clone());
+                account.ends.extend(JobOutcome::of(stored.clone()));
+            });
         }
+    }
+
+    /// An outcome is on the topic. Whether it came from memory or was read back, it is what a JobDB has committed.
+    pub fn published(&self, outcome: &JobOutcome) {
+        let mut accounts = self.accounts.lock();
+        let account = accounts.get_mut(&outcome.id).expect("a job that nobody sent");
+        assert!(account.ends.contains(outcome), "{outcome:#?} is none of {:#?}", account.ends);
+        assert!(!self.is_strict() || account.on_topic.is_empty(), "{} is on the topic twice", outcome.id);
+        account.on_topic.push(outcome.clone());
     }
 
     pub fn count(&self, matches: impl Fn(&Account) -> bool) -> usize {

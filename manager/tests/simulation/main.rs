@@ -1,7 +1,7 @@
 //! Ownership, cycling and draining on simulated time: real Directors, Managers and Routers over services in memory.
 //!
 //! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when a
-//! JobDB with a live job is dropped, and, unless a fault was injected, when anything happens twice, early, or changes
+//! JobDB with a live job is dropped, when an outcome is missing or wrong, and, unless a fault was injected, when anything happens twice, early, or changes
 //! in a move.
 
 mod catalog;
@@ -15,6 +15,7 @@ mod replay;
 mod world;
 
 use std::iter::repeat_n;
+use std::ops::Range;
 use std::time::Duration;
 
 use centrifuge_cluster::ManagerStatus;
@@ -103,23 +104,30 @@ fn full_archive_objects_follow_each_other_without_a_pause() {
     });
 }
 
-/// Has a drain's Manager suffer at one step after another, until a drain is over before the step comes.
-async fn at_each_step(seed: u64, mishap: Mishap) {
+/// Has a drain's Manager suffer at one step after another, until the `span` of seconds is over before the step comes.
+async fn at_each_step_in(span: Range<u64>, seed: u64, mishap: Mishap) {
     for step in 0.. {
         let mut cluster = with_ownerless_jobdb(seed).await;
         let victim = cluster.start_manager();
         // By now it has made its spares, and is waiting out the JobDB's grace.
         sleep(secs(2)).await;
-        victim.process.suffer_after(step, mishap);
         cluster.start_manager();
-        let drained = |cluster: &Cluster| cluster.count_jobdbs(|db| db.claims > 0) == 1;
-        cluster.until("the JobDB is dropped", secs(60), drained).await;
+        sleep(secs(span.start)).await;
+        victim.process.suffer_after(step, mishap);
+        sleep(secs(span.end - span.start)).await;
         if victim.process.escape() {
-            assert!(step >= 20, "a drain has more than {step} steps");
+            assert!(step >= 20, "{span:?} has more than {step} steps");
             return;
         }
         cluster.converge().await;
         cluster.end();
+    }
+}
+
+/// While the jobs move, while their outcomes move on alone, and when the archive is back. Between, one try repeats.
+async fn at_each_step(seed: u64, mishap: Mishap) {
+    for span in [0..4, 31..34, 37..40] {
+        at_each_step_in(span, seed, mishap).await;
     }
 }
 
@@ -329,5 +337,24 @@ fn leftovers_go_and_a_newer_jobdb_stays_while_a_server_is_down() {
             problems.len() == 2 && problems[0].contains(&down.name) && problems[1].contains(&newer),
             "{problems:?}"
         );
+    });
+}
+
+#[test]
+fn a_sink_that_stays_down_stops_no_delivery_keeps_no_payload_and_repeats_nothing_in_the_other() {
+    let name = "a_sink_that_stays_down_stops_no_delivery_keeps_no_payload_and_repeats_nothing_in_the_other";
+    each_seed(name, 0..2, async |seed| {
+        let cluster = chaos::fleet(seed).await;
+        [&cluster.outside.archive_outage, &cluster.outside.topic_outage][seed as usize % 2].begin(secs(120));
+        for _ in 0..30 {
+            cluster.send([Fate::Healthy, Fate::Flaky].repeat(5)).await;
+            sleep(secs(1)).await;
+        }
+        sleep(secs(80)).await;
+        assert_eq!(cluster.ledger.count(|account| !account.is_done()), 0);
+        assert_eq!(cluster.count_jobdbs(|db| db.jobs.values().any(|stored| !stored.job.payload.is_empty())), 0);
+        assert!(cluster.count_jobdbs(|db| !db.jobs.is_empty()) > 0);
+        assert!(cluster.managers[0].1.problems().iter().any(|problem| problem.contains("outcomes wait")));
+        cluster.converge().await;
     });
 }

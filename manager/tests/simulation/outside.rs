@@ -1,17 +1,21 @@
-//! What a process reaches besides the registry and the JobDBs: endpoints, the archive, and other Directors.
+//! What a process reaches besides the registry and the JobDBs: endpoints, the archive, the topic and other Directors.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use centrifuge_cluster::{Dialer, Link, LinkError};
 use centrifuge_director::{Attempt, Director, Outcome, Transport};
-use centrifuge_schemas::Submission;
-use centrifuge_schemas::archive::ObjectReader;
+use centrifuge_schemas::archive::{ObjectReader, is_object};
 use centrifuge_schemas::control::{Member, Reply, Request};
+use centrifuge_schemas::{JobOutcome, Submission};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::archive::Archive;
+use centrifuge_storage::archive::{Archive, Listed};
+use centrifuge_storage::jobdb::Mark;
+use centrifuge_storage::sink::Sink;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -21,6 +25,9 @@ use crate::world::{Outage, Process, secs};
 pub struct Outside {
     pub ledger: Arc<Ledger>,
     pub archive_outage: Outage,
+    /// The history's.
+    pub objects: Mutex<BTreeMap<String, Bytes>>,
+    pub topic_outage: Outage,
     /// By address.
     pub listening: Mutex<BTreeMap<String, (Arc<Process>, Director)>>,
     /// Attempts open at the narrow destination: now, and at most.
@@ -56,31 +63,78 @@ impl Transport for Client {
     }
 }
 
+impl Client {
+    async fn store<T>(&self, call: impl FnOnce(&mut BTreeMap<String, Bytes>) -> T) -> Result<T, StorageError> {
+        self.process.io().await;
+        if self.outside.archive_outage.is_on() {
+            return Err(StorageError::Unavailable("the archive is down".into()));
+        }
+        let reply = call(&mut self.outside.objects.lock());
+        self.process.io().await;
+        Ok(reply)
+    }
+}
+
 #[async_trait]
 impl Archive for Client {
     fn location(&self) -> &str {
         "memory"
     }
 
-    async fn put(&self, _key: &str, body: Bytes) -> Result<(), StorageError> {
+    async fn put(&self, key: &str, body: Bytes) -> Result<(), StorageError> {
+        self.store(|objects| match is_object(key) {
+            true => ObjectReader::new(body)
+                .unwrap()
+                .for_each(|line| self.outside.ledger.archived(line.unwrap().job().unwrap())),
+            false => drop(objects.insert(key.to_owned(), body)),
+        })
+        .await
+    }
+
+    /// In short pages, so that merges fall between them.
+    async fn objects(&self, prefix: &str, after: Option<&str>) -> Result<Vec<Listed>, StorageError> {
+        self.store(|objects| {
+            let wanted = objects.iter().filter(|(key, _)| key.starts_with(prefix) && Some(key.as_str()) > after);
+            wanted.take(8).map(|(key, body)| Listed { key: key.clone(), size: body.len() as u64 }).collect()
+        })
+        .await
+    }
+
+    async fn get(&self, key: &str) -> Result<Bytes, StorageError> {
+        self.store(|objects| objects.get(key).cloned()).await?.ok_or_else(|| StorageError::Missing(key.into()))
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes, StorageError> {
+        Ok(self.get(key).await?.slice(range.start as usize..range.end as usize))
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), StorageError> {
+        self.store(|objects| drop(objects.remove(key))).await
+    }
+}
+
+#[async_trait]
+impl Sink for Client {
+    fn mark(&self) -> Mark {
+        Mark::Topic
+    }
+
+    fn describe(&self) -> String {
+        "the topic".into()
+    }
+
+    fn delay(&self) -> Duration {
+        Duration::from_millis(200)
+    }
+
+    async fn write(&self, outcomes: &[Arc<JobOutcome>]) -> Result<(), StorageError> {
         self.process.io().await;
-        if self.outside.archive_outage.is_on() {
-            return Err(StorageError::Unavailable("the archive is down".into()));
+        if self.outside.topic_outage.is_on() {
+            return Err(StorageError::Unavailable("Kafka is down".into()));
         }
-        for line in ObjectReader::new(body).unwrap() {
-            self.outside.ledger.archived(line.unwrap().job().unwrap());
-        }
+        outcomes.iter().for_each(|outcome| self.outside.ledger.published(outcome));
         self.process.io().await;
         Ok(())
-    }
-
-    async fn list(&self, _prefix: &str, _after: Option<&str>) -> Result<Vec<String>, StorageError> {
-        // A Director looks for jobs that were set aside, and no row is damaged here.
-        Ok(Vec::new())
-    }
-
-    async fn get(&self, _key: &str) -> Result<Bytes, StorageError> {
-        unreachable!("only a replay reads the archive")
     }
 }
 

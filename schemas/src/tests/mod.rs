@@ -5,6 +5,7 @@ mod files;
 mod json;
 mod json_schema;
 mod mask;
+mod outcomes;
 mod records;
 mod round_trips;
 mod settings;

@@ -1,5 +1,7 @@
 //! The archive as files under a folder.
 
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -8,7 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use centrifuge_schemas::archive::PREFIX;
 
-use super::store::Archive;
+use super::store::{Archive, Listed};
 use crate::{Result, StorageError, disk, permissions};
 
 /// Keys in one listing, as on S3.
@@ -59,13 +61,34 @@ impl Archive for FolderArchive {
         disk::write(&self.path(key)?, body).await
     }
 
-    async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+    async fn objects(&self, prefix: &str, after: Option<&str>) -> Result<Vec<Listed>> {
         let mut listing = Listing { prefix: prefix.into(), after: after.unwrap_or_default().into(), keys: Vec::new() };
         disk::run(self.root.clone(), move |root| listing.walk(root, "").map(|()| listing.keys)).await
     }
 
     async fn get(&self, key: &str) -> Result<Bytes> {
         disk::run(self.path(key)?, |path| fs::read(path).map(Bytes::from)).await
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        disk::run(self.path(key)?, move |path| {
+            let file = fs::File::open(path)?;
+            let mut bytes = vec![0; range.end.min(file.metadata()?.len()).saturating_sub(range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())
+        })
+        .await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        let depth = key.matches('/').count();
+        disk::run(self.path(key)?, move |path| {
+            let removed = disk::unless_missing(fs::remove_file(path).map(|()| true))?;
+            // Folders go with their last file, but for the topmost. One that is not empty refuses.
+            let mut folders = path.ancestors().take(if removed { depth } else { 0 }).skip(1);
+            folders.find(|folder| fs::remove_dir(folder).is_err());
+            Ok(())
+        })
+        .await
     }
 
     /// Makes no folder, which would be of no use to a Director that runs as another user.
@@ -80,7 +103,7 @@ impl Archive for FolderArchive {
     async fn prepare(&self) -> Result<()> {
         self.check().await?;
         disk::run(self.root.clone(), |root| {
-            permissions::restrict(root, |name| name == OBJECTS);
+            permissions::restrict(root, |name| [OBJECTS, "history", "replays"].contains(&name));
             disk::create_folder(root)
         })
         .await
@@ -90,7 +113,7 @@ impl Archive for FolderArchive {
 struct Listing {
     prefix: String,
     after: String,
-    keys: Vec<String>,
+    keys: Vec<Listed>,
 }
 
 impl Listing {
@@ -102,7 +125,9 @@ impl Listing {
             }
             let (within, later) = (key.starts_with(&self.prefix), key > self.after);
             if !key.ends_with('/') {
-                self.keys.extend((within && later).then_some(key));
+                // One that has been deleted meanwhile stays, so that whoever reads it finds that out.
+                let size = || disk::unless_missing(fs::metadata(&path).map(|file| file.len()));
+                self.keys.extend((within && later).then(|| size().map(|size| Listed { key, size })).transpose()?);
             } else if (within || self.prefix.starts_with(&key)) && (later || self.after.starts_with(&key)) {
                 self.walk(&path, &key)?;
             }

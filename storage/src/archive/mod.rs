@@ -6,7 +6,8 @@ mod store;
 
 use std::sync::Arc;
 
-pub use self::store::Archive;
+pub(crate) use self::store::list_format;
+pub use self::store::{Archive, Listed};
 use crate::{Result, StorageError};
 
 /// Takes what follows `://` in `archive.url`, and `archive.endpoint`.

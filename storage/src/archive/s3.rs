@@ -1,6 +1,7 @@
 //! The archive on S3, or on a store that speaks its API.
 
 use std::error::Error;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use futures_util::FutureExt;
 use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
-use super::store::Archive;
+use super::store::{Archive, Listed};
 use crate::retry::within;
 use crate::{Result, StorageError};
 
@@ -121,6 +122,13 @@ impl S3Archive {
         }
     }
 
+    async fn download(&self, key: &str, range: Option<String>) -> Result<Bytes> {
+        let request = self.client().await?.get_object().bucket(&self.bucket).key(self.key(key)).set_range(range);
+        let object = request.send().await.map_err(|error| self.error(key, &error))?;
+        let body = within(OPERATION_TIMEOUT, &self.location, object.body.collect().map(Ok)).await?;
+        Ok(body.map_err(|error| self.unreachable(&error))?.into_bytes())
+    }
+
     fn key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
@@ -209,26 +217,41 @@ impl Archive for S3Archive {
         request.body(body.into()).send().await.map(drop).map_err(|error| self.error(key, &error))
     }
 
-    async fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+    async fn objects(&self, prefix: &str, after: Option<&str>) -> Result<Vec<Listed>> {
         let request = self.client().await?.list_objects_v2().bucket(&self.bucket).prefix(self.key(prefix));
         let mut pages = request.set_start_after(after.map(|key| self.key(key))).into_paginator().send();
         // A page can be empty though more follow.
         while let Some(page) = pages.try_next().await.map_err(|error| self.error(prefix, &error))? {
-            let keys = page.contents().iter().filter_map(|object| object.key()?.strip_prefix(&self.prefix));
-            // Consoles make empty objects that stand for folders.
-            let keys: Vec<_> = keys.filter(|key| !key.is_empty() && !key.ends_with('/')).map(str::to_owned).collect();
-            if !keys.is_empty() {
-                return Ok(keys);
+            let listed = page.contents().iter().filter_map(|object| {
+                let key = object.key()?.strip_prefix(&self.prefix)?;
+                let size = object.size().unwrap_or_default().unsigned_abs();
+                // Consoles make empty objects that stand for folders.
+                (!key.is_empty() && !key.ends_with('/')).then(|| Listed { key: key.to_owned(), size })
+            });
+            let listed: Vec<_> = listed.collect();
+            if !listed.is_empty() {
+                return Ok(listed);
             }
         }
         Ok(Vec::new())
     }
 
     async fn get(&self, key: &str) -> Result<Bytes> {
-        let request = self.client().await?.get_object().bucket(&self.bucket).key(self.key(key));
-        let object = request.send().await.map_err(|error| self.error(key, &error))?;
-        let body = within(OPERATION_TIMEOUT, &self.location, object.body.collect().map(Ok)).await?;
-        Ok(body.map_err(|error| self.unreachable(&error))?.into_bytes())
+        self.download(key, None).await
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        self.download(key, Some(format!("bytes={}-{}", range.start, range.end.saturating_sub(1)))).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        match self.client().await?.delete_object().bucket(&self.bucket).key(self.key(key)).send().await {
+            // AWS says nothing of a missing key, and Google Cloud Storage does.
+            Err(error) if error.code() != Some("NoSuchKey") => {
+                Err(name_missing_right("s3:DeleteObject", self.error(key, &error)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Beginning an upload takes the same right as writing an object, and leaves none.
@@ -257,10 +280,8 @@ impl Archive for S3Archive {
             outcome => return outcome,
         }
         let outcome = self.try_reading(PROBE_KEY).await;
-        if let Err(error) =
-            self.client().await?.delete_object().bucket(&self.bucket).key(self.key(PROBE_KEY)).send().await
-        {
-            tracing::debug!(error = %self.error(PROBE_KEY, &error), "the trial object stays");
+        if let Err(error) = self.delete(PROBE_KEY).await {
+            tracing::debug!(%error, "the trial object stays");
         }
         outcome
     }

@@ -1,24 +1,29 @@
 //! An open JobDB, on either database.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::sql::FORMAT_VERSION;
-use centrifuge_schemas::{Job, JobId, StoredJob};
+use centrifuge_schemas::{Job, JobId, JobOutcome, StoredJob};
 use serde_json::{Value, json};
 
 use super::damage::Damage;
-use super::format::{Format, Tables};
+use super::format::{Format, Metadata, Tables};
 use super::format_1::Format1;
 use super::format_2::Format2;
+use super::outbox::{Cursor, FinishedPage, Mark};
 use super::place::JobRef;
 use super::scan::Scan;
 use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
 use super::writer::{Commit, Writer};
 use crate::sql::pool::Pool;
-use crate::sql::session::{KEYS_PER_QUERY, among, damaged};
+use crate::sql::session::{KEYS_PER_QUERY, Row, among, damaged, hex};
 use crate::{Result, StorageError};
+
+/// The jobs whose payloads are in memory at once, while their outcomes are read.
+const READ_BYTES: u32 = 4 << 20;
 
 pub(super) struct Database {
     name: String,
@@ -31,24 +36,59 @@ pub(super) struct Database {
 impl Database {
     /// `qualifier` goes before each table's name.
     pub async fn open(name: &str, qualifier: &str, readers: &Pool) -> Result<Arc<dyn JobDb>> {
+        let pool = readers.with_own_check();
+        let is_outdated = named(name, version(&pool, qualifier).await)? < FORMAT_VERSION;
         let tables = Tables {
-            pool: readers.with_own_check(),
+            pool,
             jobs: format!("{qualifier}jobs"),
             packs: format!("{qualifier}job_packs"),
             transitions: format!("{qualifier}job_state_transitions"),
             commits: format!("{qualifier}commits"),
+            marks: (!is_outdated).then(|| format!("{qualifier}marks")),
         };
-        let is_outdated = named(name, version(&tables.pool, qualifier).await)? < FORMAT_VERSION;
         let format: &dyn Format = if is_outdated { &Format1 } else { &Format2 };
         Ok(Arc::new(Self { name: name.to_owned(), tables, format, is_outdated }))
     }
 
-    async fn read_histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
+    /// Rows come first: a job that has one was committed with its body and its history.
+    async fn read_rows(&self, ids: &[JobId]) -> Result<Vec<Metadata>> {
         let Self { tables, format, .. } = self;
         let (columns, wanted) = (format.metadata_columns().join(", "), among("id", ids.iter().copied()));
         let sql = format!("SELECT {columns} FROM {} WHERE {wanted}", tables.jobs);
-        // Rows first: a job that has one was committed with its body and its history.
-        let rows = tables.pool.select(&sql, |row| format.metadata(row)).await?;
+        tables.pool.select(&sql, |row| format.metadata(row)).await
+    }
+
+    async fn read_outcomes(&self, ids: &[JobId]) -> Result<Vec<JobOutcome>> {
+        let (mut rows, mut outcomes) = (self.read_rows(ids).await?, Vec::new());
+        rows.sort_by_key(|row| row.job.place);
+        while !rows.is_empty() {
+            let mut bytes = 0;
+            let fits = |row: &&Metadata| {
+                let had_room = bytes < READ_BYTES;
+                bytes += row.size;
+                had_room
+            };
+            let some = rows.drain(..rows.iter().take_while(fits).count()).collect();
+            outcomes.extend(self.complete(some).await?.into_iter().filter_map(JobOutcome::of));
+        }
+        Ok(outcomes)
+    }
+
+    async fn read_mark(&self, mark: Mark) -> Result<Cursor> {
+        let Some(table) = &self.tables.marks else { return Ok(Cursor::default()) };
+        let name = hex(mark.name().as_bytes());
+        let sql = format!("SELECT content FROM {table} WHERE name = {name} ORDER BY commit_number DESC LIMIT 1");
+        // One that is damaged counts as never set, which only repeats outcomes.
+        let cursor = |row: &dyn Row| Ok(row.text(0).ok().and_then(|digits| digits.parse().ok()).map(Cursor));
+        Ok(self.tables.pool.select(&sql, cursor).await?.pop().flatten().unwrap_or_default())
+    }
+
+    async fn read_histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>> {
+        self.complete(self.read_rows(ids).await?).await
+    }
+
+    async fn complete(&self, rows: Vec<Metadata>) -> Result<Vec<StoredJob>> {
+        let Self { tables, format, .. } = self;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
@@ -126,6 +166,22 @@ impl JobDb for Database {
             found.extend(named(&self.name, self.read_histories(ids).await)?);
         }
         Ok(found)
+    }
+
+    async fn finished(&self, range: Range<Cursor>) -> Result<FinishedPage> {
+        named(&self.name, self.format.finished(&self.tables, range).await)
+    }
+
+    async fn outcomes(&self, ids: &[JobId]) -> Result<Vec<JobOutcome>> {
+        let mut found = Vec::with_capacity(ids.len());
+        for ids in distinct(ids).chunks(KEYS_PER_QUERY) {
+            found.extend(named(&self.name, self.read_outcomes(ids).await)?);
+        }
+        Ok(found)
+    }
+
+    async fn mark(&self, mark: Mark) -> Result<Cursor> {
+        named(&self.name, self.read_mark(mark).await)
     }
 
     async fn orphans(&self) -> Result<Vec<Damage>> {

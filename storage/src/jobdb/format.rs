@@ -1,6 +1,7 @@
 //! What differs between the formats of a JobDB. The fence, the search by id and the paging of scans are the same in all.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,6 +11,7 @@ use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Ti
 use serde_json::{Map, Value};
 
 use super::damage::Damage;
+use super::outbox::{Cursor, FinishedPage};
 use super::place::{JobRef, Place};
 use super::traits::JobSummary;
 use crate::Result;
@@ -34,6 +36,8 @@ pub(super) struct Tables {
     pub packs: String,
     pub transitions: String,
     pub commits: String,
+    /// Format 1 has no such table.
+    pub marks: Option<String>,
 }
 
 #[async_trait]
@@ -61,6 +65,8 @@ pub(super) trait Format: Send + Sync {
 
     async fn jobs(&self, tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>>;
 
+    async fn finished(&self, tables: &Tables, range: Range<Cursor>) -> Result<FinishedPage>;
+
     async fn orphans(&self, tables: &Tables) -> Result<Vec<Damage>>;
 
     /// All that is stored of a damaged job, by table.
@@ -72,9 +78,9 @@ pub(super) struct Metadata {
     pub job: JobRef,
     pub queue: QueueKey,
     pub idempotency_key: Option<String>,
-    created_at: Timestamp,
+    pub created_at: Timestamp,
     expire_at: Timestamp,
-    size: u32,
+    pub size: u32,
 }
 
 impl Metadata {

@@ -1,18 +1,20 @@
 //! Format 1: a wide row for each job, and a row for each transition. It is only read, and drained.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use centrifuge_schemas::wire::proto;
-use centrifuge_schemas::{Job, JobId, StoredJob, Transition};
+use centrifuge_schemas::{Job, JobId, State, StoredJob, Transition};
 use prost::Message;
 use serde_json::{Map, json};
 
 use super::damage::{Damage, raw_row};
 use super::format::{FIRST, Format, LATEST, Metadata, Tables, decode_transition, number};
+use super::outbox::{Cursor, FinishedJob, FinishedPage};
 use super::place::{JobRef, Place};
-use crate::sql::session::{Insert, Row, Value, among, damaged};
+use crate::sql::session::{Insert, Row, Value, among, among_numbers, damaged};
 use crate::{Result, StorageError};
 
 const JOB_ROW: [&str; 10] =
@@ -100,6 +102,17 @@ impl Format for Format1 {
             proto::Spec::decode(row.bytes(8)?).map_err(damaged)?.complete(job).map_err(damaged)
         };
         tables.pool.select(&format!("SELECT {columns} FROM {} WHERE {wanted}", tables.jobs), decode).await
+    }
+
+    /// No index has the order of commits, so all are read at once.
+    async fn finished(&self, tables: &Tables, range: Range<Cursor>) -> Result<FinishedPage> {
+        let states = State::ALL.iter().filter(|state| state.is_finished()).map(|state| state.code().into());
+        let wanted = among_numbers("state", &Vec::from_iter(states));
+        let sql = format!("SELECT job_id, attempt FROM {} WHERE {wanted}", tables.transitions);
+        // A damaged row is met by the drainer's scan.
+        let job = |row: &dyn Row| Some(FinishedJob { id: row.id(0).ok()?, attempts: small(row, 1).ok()? });
+        let jobs = tables.pool.select(&sql, |row| Ok(job(row))).await?;
+        Ok(FinishedPage { jobs: jobs.into_iter().flatten().collect(), next: range.end })
     }
 
     /// A job's row is all that there is of it.

@@ -69,8 +69,8 @@ impl Scan<'_> {
         for metadata in jobs {
             let id = metadata.job.id;
             match latest.remove(&id).unwrap_or_else(|| Err(damaged("it has no transition"))) {
-                Ok(last) if self.wants(&last) && page.jobs.len() == limit => return Ok(()),
-                Ok(last) if self.wants(&last) => page.jobs.push(metadata.into_summary(last)),
+                Ok(last) if self.wants(&metadata, &last) && page.jobs.len() == limit => return Ok(()),
+                Ok(last) if self.wants(&metadata, &last) => page.jobs.push(metadata.into_summary(last)),
                 Ok(last) if self.filter.live_only && !last.state.is_live() => {
                     page.finished.count(last.state, last.attempt);
                 }
@@ -83,8 +83,12 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn wants(&self, last: &Transition) -> bool {
-        (!self.filter.live_only || last.state.is_live()) && self.filter.state.is_none_or(|state| state == last.state)
+    fn wants(&self, job: &Metadata, last: &Transition) -> bool {
+        let Filter { live_only, state, window, .. } = self.filter;
+        let at = if last.state.is_finished() { last.at } else { job.created_at };
+        (!live_only || last.state.is_live())
+            && state.is_none_or(|state| state == last.state)
+            && window.as_ref().is_none_or(|window| window.contains(&at))
     }
 
     /// The jobs in `range` whose rows meet the filter, in the scan's order.

@@ -1,11 +1,13 @@
 //! What a JobDB offers, whichever database has it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use centrifuge_schemas::{Job, JobId, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
+use centrifuge_schemas::{Job, JobId, JobOutcome, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
 
 use super::damage::{Damage, RowKey};
+use super::outbox::{Cursor, FinishedPage, Mark};
 use super::place::{JobRef, Place};
 use crate::Result;
 use crate::StorageError::{Damaged, Invalid, Unavailable};
@@ -57,6 +59,15 @@ pub trait JobDb: Send + Sync {
     /// Those of the jobs that it has, with their histories. Of a long one, the first and the latest attempts.
     async fn histories(&self, ids: &[JobId]) -> Result<Vec<StoredJob>>;
 
+    /// The jobs that finished in this range of commits, the earliest first. A page may be empty though more follow.
+    async fn finished(&self, range: Range<Cursor>) -> Result<FinishedPage>;
+
+    /// The outcomes of those of the jobs that have one. Their payloads are never all in memory.
+    async fn outcomes(&self, ids: &[JobId]) -> Result<Vec<JobOutcome>>;
+
+    /// The start, if the mark was never set.
+    async fn mark(&self, mark: Mark) -> Result<Cursor>;
+
     /// The jobs that no scan finds, because their rows are missing or name the wrong place. It reads every job's row.
     async fn orphans(&self) -> Result<Vec<Damage>>;
 
@@ -76,6 +87,9 @@ pub trait JobDbWriter: Send {
     /// Success proves that the claim held at some time after the *first* call with this batch began. A JobDB that has
     /// been removed gives `Fenced`.
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<Option<Place>>>;
+
+    /// What follows its last commit that has passed, or else its claim.
+    fn cursor(&self) -> Cursor;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +113,8 @@ pub struct Batch {
     pub jobs: Vec<StoredJob>,
     /// Of jobs that earlier commits wrote, in the order in which they happened.
     pub transitions: Vec<(JobRef, Transition)>,
+    /// Each mark at most once. A JobDB of format 1 keeps none.
+    pub marks: Vec<(Mark, Cursor)>,
     /// Seals the JobDB. This writer can still commit.
     pub seal: bool,
 }
@@ -111,6 +127,8 @@ pub struct Filter {
     pub state: Option<State>,
     /// Also matches the id of a job that has no key of its own.
     pub idempotency_key: Option<String>,
+    /// Only jobs that finished within this time or, if they have not, were accepted within it.
+    pub window: Option<Range<Timestamp>>,
     /// Go in descending id order, so that `after` and `Page::next` mean "below this id".
     pub newest_first: bool,
 }

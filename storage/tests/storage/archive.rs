@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use centrifuge_storage::StorageError;
-use centrifuge_storage::archive::{self, Archive};
+use centrifuge_storage::archive::{self, Archive, Listed};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::services::{random_name, variable};
@@ -43,7 +43,12 @@ async fn objects_come_back_whole(archive: &dyn Archive) {
     archive.put(key, body.clone()).await.unwrap();
     archive.put(key, body.clone()).await.expect("a put whose reply was lost is repeated");
     assert!(archive.get(key).await.unwrap() == body);
-    assert_eq!(archive.list("", None).await.unwrap(), [key]);
+    assert_eq!(archive.objects("", None).await.unwrap(), [Listed { key: key.into(), size: 3 << 20 }]);
+    assert_eq!(archive.get_range(key, 300..303).await.unwrap(), body[300..303]);
+    for _ in 0..2 {
+        archive.delete(key).await.unwrap();
+    }
+    assert!(matches!(archive.get_range(key, 0..1).await, Err(StorageError::Missing(_))));
 }
 
 async fn listing_keeps_to_its_prefix_and_order(archive: &dyn Archive) {

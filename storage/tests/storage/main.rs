@@ -3,5 +3,6 @@
 
 mod archive;
 mod catalog;
+mod history;
 mod jobdb;
 mod services;

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::fleet::Fleet;
 use super::measure::{self, settle};
-use super::{Harness, Part, Target};
+use super::{Harness, Part, Target, outcomes};
 use crate::traffic::scramble;
 use crate::{Cluster, Endpoint, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
 use route::Route;
@@ -116,6 +116,7 @@ async fn endure(
     let endpoint = measure::endpoint(2, script)?;
     let mut cluster = harness.cluster_on(stack)?;
     cluster.use_kafka(6).await?;
+    cluster.use_outcomes_topic()?;
     cluster.use_mysql()?;
     cluster.use_consul()?;
     cluster.use_s3()?;
@@ -168,6 +169,10 @@ async fn endure(
     part.audit_allowing(&verdict, is_undeliverable);
     part.expect_none("skipped on the route", supervisor.tend_during(route.skipped()).await?);
     part.expect_none("stranded in a JobDB", supervisor.tend_during(stranded::count(&mysql_url, &cluster.name)).await??);
+    let (manager, traffic) = (supervisor.manager().await?, traffic());
+    supervisor
+        .tend_during(outcomes::audit(part, &cluster, &manager, (&traffic, &endpoint), &["api", "dead"]))
+        .await??;
     if events.iter().any(|event| event.is_fault()) {
         duplicates::report(part, &applied, &endpoint.arrivals());
     }

@@ -11,7 +11,7 @@ use super::schedule::Event;
 use super::services::Services;
 use super::transaction::{Watch, ballast, has_socket};
 use crate::scenarios::fleet::Fleet;
-use crate::{Cluster, Node, Role, Service, millis, secs, wait_for};
+use crate::{Api, Cluster, Node, Role, Service, millis, secs, wait_for};
 
 /// Consul ends a session of 10 s after up to twice that.
 const FREEZE: Duration = secs(23);
@@ -137,9 +137,13 @@ impl<'a> Supervisor<'a> {
 
     /// Posts to a Manager until one takes it.
     pub async fn steer(&mut self, path: &str, body: &Value) -> Result<()> {
-        let api = self.victim(Role::Manager).await?.node.api.clone();
+        let api = self.manager().await?;
         let post = async || api.post(path, body).await.map(|_| true);
         self.tend_during(wait_for(&format!("a Manager to take {path}"), REPAIR_DEADLINE, post)).await?
+    }
+
+    pub async fn manager(&mut self) -> Result<Api> {
+        Ok(self.victim(Role::Manager).await?.node.api.clone())
     }
 
     /// Freezes whichever Director is writing ballast, and thaws it again unless that left a transaction open.

@@ -37,6 +37,9 @@ pub enum Contender {
     Separate(usize),
     /// Like `Mysql`, with tracing to Jaeger, and `/metrics` read every second.
     Traced,
+    /// Like `Mysql`, without a history; and with the outcomes topic too.
+    NoHistory,
+    Topic,
     /// Like `Mysql`, with 5 ms added to each round trip.
     Distant,
 }
@@ -56,6 +59,8 @@ impl Contender {
             Self::Separate(1) => "separate processes",
             Self::Separate(_) => "four Directors",
             Self::Traced => "run on MySQL, traced",
+            Self::NoHistory => "run on MySQL, no history",
+            Self::Topic => "run on MySQL, outcomes topic",
             Self::Distant => "one queue, slow network",
         }
     }
@@ -145,6 +150,8 @@ impl<'a> Running<'a> {
         }
         match contender {
             Contender::Traced => self.cluster.use_jaeger()?,
+            Contender::NoHistory => self.cluster.configure("history.retain = '0s'")?,
+            Contender::Topic => self.cluster.use_outcomes_topic()?,
             Contender::Https => {
                 let ca = endpoint.ca_pem().context("the endpoint has no certificate")?;
                 std::fs::write(self.cluster.directory().join("ca.pem"), ca)?;
@@ -179,10 +186,22 @@ impl<'a> Running<'a> {
         nodes.chain(relay).chain(restate).chain(self.peer.map(|peer| ("JVM", peer.process.pid()))).collect()
     }
 
-    /// Waits until Centrifuge has written down every outcome, and exported every span, so that their cost is counted.
-    pub async fn finish(&self, jobs: u64) -> Result<()> {
+    /// Waits until Centrifuge has written down and exported every outcome and span, so that their cost is counted.
+    pub async fn finish(&self, contender: Contender, jobs: u64) -> Result<()> {
         let Some(Node { api, .. }) = self.nodes.last() else { return Ok(()) };
         wait_for("every outcome to be written", secs(30), async || Ok(api.jobs("succeeded").await? >= jobs)).await?;
+        if !contender.is_baseline() {
+            api.post("/v1/flush", &serde_json::json!({})).await?;
+            for node in self.nodes.iter().filter(|node| matches!(node.role, Role::Run | Role::Director)) {
+                let fetched = node.api.metric("centrifuge_jobdb_outcomes_fetched_total").await?;
+                ensure!(fetched == 0.0, "{fetched} outcomes were read back from a JobDB");
+            }
+        }
+        if contender == Contender::Topic {
+            let topic = self.cluster.stack.kafka().offsets(&self.cluster.outcomes_topic(), "loadtest-reader")?;
+            let has_all = async || Ok(topic.ends().await?.iter().sum::<i64>().unsigned_abs() == jobs);
+            wait_for("every outcome to be on the topic once", secs(30), has_all).await?;
+        }
         let directors: Vec<_> = self.nodes.iter().filter(|node| node.role == Role::Director).collect();
         for director in &directors {
             let share = director.api.metric("centrifuge_jobs_accepted_total").await? / jobs as f64;

@@ -37,7 +37,7 @@ const RESTATES: [restate::Tuning; 2] =
     [restate::Tuning { partitions: 2, invocations: 200 }, restate::Tuning { partitions: 4, invocations: 1_000 }];
 
 /// The parts that compare something with `run` on MySQL.
-const BESIDE_MYSQL: &[&str] = &["speed", "peer", "restate", "json", "https", "tracing", "network"];
+const BESIDE_MYSQL: &[&str] = &["speed", "peer", "restate", "json", "https", "tracing", "outcomes", "network"];
 
 pub fn is_wanted(harness: &Harness<'_>) -> bool {
     BESIDE_MYSQL.iter().chain(&["directors"]).any(|part| harness.wants(part))
@@ -108,7 +108,9 @@ async fn entrants<'a>(
         (Contender::Sqlite, usual, &["speed"]),
     ];
     let after: [(_, _, &[_]); _] = [
+        (Contender::NoHistory, usual, &["outcomes"]),
         (Contender::Mysql, usual, BESIDE_MYSQL),
+        (Contender::Topic, usual, &["outcomes"]),
         (Contender::Traced, usual, &["tracing"]),
         (Contender::Baseline, usual, BESIDE_MYSQL),
         (Contender::Distant, one_queue, &["network"]),

@@ -56,6 +56,7 @@ const RELAY: Who = |contender| matches!(contender, Contender::Relay { .. });
 const CAMEL: Who = |contender| matches!(contender, Contender::Peer(_));
 const RESTATE: Who = |contender| matches!(contender, Contender::Restate(_));
 const MYSQL: Who = |contender| contender == Contender::Mysql;
+const NO_HISTORY: Who = |contender| contender == Contender::NoHistory;
 const BASELINE: Who = |contender| contender == Contender::Baseline;
 const JSON_BASELINE: Who = |contender| contender == Contender::JsonBaseline;
 const SEPARATE: Who = |contender| contender == Contender::Separate(1);
@@ -77,6 +78,12 @@ const RATIOS: &[(Measure, Contender, Who, Option<Target>)] = &[
     (OWN_CPU, Contender::Https, MYSQL, None),
     (RATE, Contender::Traced, MYSQL, Some(Target::AtLeast(0.95))),
     (RELATIVE_CPU, Contender::Traced, MYSQL, None),
+    (TOTAL_CPU, Contender::Mysql, NO_HISTORY, Some(Target::AtMost(1.06))),
+    (RELATIVE_CPU, Contender::Mysql, NO_HISTORY, None),
+    (OWN_CPU, Contender::Mysql, NO_HISTORY, None),
+    (TOTAL_CPU, Contender::Topic, MYSQL, Some(Target::AtMost(1.08))),
+    (RELATIVE_CPU, Contender::Topic, MYSQL, None),
+    (OWN_CPU, Contender::Topic, MYSQL, None),
     (RATE, Contender::Distant, MYSQL, Some(Target::AtLeast(0.5))),
     (TOTAL_CPU, Contender::Separate(4), SEPARATE, Some(Target::AtMost(1.25))),
 ];

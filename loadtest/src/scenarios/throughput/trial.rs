@@ -108,7 +108,7 @@ pub async fn run(
 
     let mut running = Running::start(harness, contender, peer, &topic.owner.topic(), &endpoint).await?;
     settle(&[&endpoint], topic.jobs).await;
-    running.finish(topic.jobs).await?;
+    running.finish(contender, topic.jobs).await?;
     running.processes().into_iter().try_for_each(|process| meter.charge(process))?;
     others.into_iter().try_for_each(|process| meter.note(process).map(drop))?;
     running.stop().await?;

@@ -7,6 +7,7 @@ mod salvage;
 mod transition_packs;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use async_trait::async_trait;
 use centrifuge_schemas::wire::proto;
@@ -17,6 +18,7 @@ use serde_json::{Map, json};
 use self::transition_packs::Ends;
 use super::damage::{Damage, raw_row};
 use super::format::{FIRST, Format, LATEST, Metadata, Tables, number};
+use super::outbox::{Cursor, FinishedPage};
 use super::place::{JobRef, Place};
 use crate::Result;
 use crate::sql::session::{Insert, Row, Value, damaged};
@@ -72,6 +74,10 @@ impl Format for Format2 {
 
     async fn jobs(&self, tables: &Tables, jobs: &[JobRef]) -> Result<Vec<Job>> {
         job_packs::read(tables, jobs).await
+    }
+
+    async fn finished(&self, tables: &Tables, range: Range<Cursor>) -> Result<FinishedPage> {
+        transition_packs::finished(tables, range).await
     }
 
     async fn orphans(&self, tables: &Tables) -> Result<Vec<Damage>> {

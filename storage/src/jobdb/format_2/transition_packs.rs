@@ -5,6 +5,7 @@
 //! at the cost of one entry for each pack, not for each transition.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use centrifuge_schemas::wire::proto;
 use centrifuge_schemas::{JobId, Transition};
@@ -14,6 +15,7 @@ use prost::Message;
 use super::pack;
 use crate::Result;
 use crate::jobdb::format::{Tables, decode_transition};
+use crate::jobdb::outbox::{Cursor, FinishedJob, FinishedPage};
 use crate::jobdb::place::{JobRef, Place};
 use crate::sql::session::{Insert, KEYS_PER_QUERY, Row, Value, among_numbers, damaged};
 
@@ -21,6 +23,8 @@ pub const ROW: [&str; 4] = ["seq", "block", "places", "pack"];
 const PLACES_PER_BLOCK: i64 = i64::BITS as i64;
 /// By `Transition::size`. More of a block's transitions go into a further pack.
 const MAX_BYTES: u64 = 32 << 10;
+/// Packs in a page of finished jobs: up to 30,000 jobs.
+const PAGE_PACKS: usize = 512;
 
 fn block(place: Place) -> i64 {
     place.0.div_euclid(PLACES_PER_BLOCK)
@@ -86,6 +90,24 @@ pub async fn read(tables: &Tables, jobs: &[JobRef], ends: Ends) -> Result<HashMa
         }
     }
     Ok(histories)
+}
+
+/// A damaged pack is passed over here. The drainer's scan meets it, and sets its jobs aside.
+pub async fn finished(tables: &Tables, range: Range<Cursor>) -> Result<FinishedPage> {
+    let (table, Cursor(from), Cursor(until)) = (&tables.transitions, range.start, range.end);
+    let sql =
+        format!("SELECT seq, pack FROM {table} WHERE seq >= {from} AND seq < {until} ORDER BY seq LIMIT {PAGE_PACKS}");
+    let job = |mut job: proto::JobTransitions| {
+        let last = decode_transition(job.transitions.pop()?).ok().filter(|last| last.state.is_finished())?;
+        Some(FinishedJob { id: job.id.as_slice().try_into().ok()?, attempts: last.attempt })
+    };
+    let unpack = |row: &dyn Row| {
+        let seq = row.int(0)?;
+        Ok((seq, Vec::from_iter(row.bytes(1).and_then(decode).unwrap_or_default().jobs.into_iter().filter_map(job))))
+    };
+    let packs = tables.pool.select(&sql, unpack).await?;
+    let next = packs.get(PAGE_PACKS - 1).map_or(range.end, |(seq, _)| Cursor(from.max(*seq) + 1));
+    Ok(FinishedPage { jobs: packs.into_iter().flat_map(|(_, jobs)| jobs).collect(), next })
 }
 
 /// The places that have transitions, but no row of `jobs`.

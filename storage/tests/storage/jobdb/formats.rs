@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use centrifuge_schemas::{JobId, State, StoredJob};
+use centrifuge_schemas::{JobId, JobOutcome, State, StoredJob};
 use centrifuge_storage::StorageError;
-use centrifuge_storage::jobdb::{Batch, Claim, Description, Filter, JobDb, read_around_damage};
+use centrifuge_storage::jobdb::{Batch, Claim, Cursor, Description, Filter, JobDb, read_around_damage};
 
 use super::backend::Backend;
 use super::samples::{advance, batch, full_job, id, job, refs, step, stored};
@@ -58,6 +58,9 @@ async fn format_1_opens_only_to_be_drained(backend: &Backend) {
     assert_eq!((page.jobs.len(), page.jobs[0].size, page.finished.succeeded), (1, 700, 1));
     let mut expected = [vec![full_job()], batch([2]).jobs].concat();
     expected[1].history.push(step(State::Succeeded, 1));
+    let finished = db.finished(Cursor::default()..Cursor(1)).await.unwrap().jobs;
+    assert_eq!(Vec::from_iter(finished.iter().map(|job| job.id)), [id(2)]);
+    assert_eq!(db.outcomes(&[id(1), id(2)]).await.unwrap(), Vec::from_iter(JobOutcome::of(expected[1].clone())));
     assert_eq!(stored(&*db, 1..=3).await, expected);
 
     let mut drainer = db.claim(Claim::Seal).await.unwrap();

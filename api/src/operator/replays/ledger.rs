@@ -1,0 +1,77 @@
+//! The registry's keys of replays. Each has one that stays; one that lapses with its Manager, which has its progress;
+//! and perhaps one that asks it to stop.
+
+use std::cmp::Reverse;
+
+use axum::http::StatusCode;
+use centrifuge_cluster::registry::{REPLAYS_KEY, Records};
+use centrifuge_schemas::JobId;
+use centrifuge_schemas::parse::quoted;
+use centrifuge_storage::Result as Stored;
+
+use super::view::{Replay, ReplayState};
+use crate::operator::broadcast::{CALL_TIMEOUT, Unanswered, within};
+use crate::problem::Problem;
+
+const KEPT: usize = 50;
+
+pub struct Ledger(pub Records);
+
+fn key(kind: &str, id: JobId) -> String {
+    format!("{REPLAYS_KEY}{kind}/{id}")
+}
+
+pub fn progress_key(id: JobId) -> String {
+    key("progress", id)
+}
+
+pub async fn ask<T>(call: impl Future<Output = Stored<T>>) -> Result<T, Problem> {
+    within(CALL_TIMEOUT, call).await.map_err(|error| Problem::unavailable(Unanswered::registry(error)))
+}
+
+impl Ledger {
+    /// Newest first.
+    pub async fn list(&self) -> Result<Vec<Replay>, Problem> {
+        let keys = ask(self.0.list::<Replay>(REPLAYS_KEY)).await?;
+        let current = |kept: &Replay| match (kept.state, keys.get(&format!("progress/{}", kept.id))) {
+            (ReplayState::Running, Some(progress)) => progress.clone(),
+            (ReplayState::Running, None) => {
+                let error =
+                    "its Manager ended or lost the registry; start it again, and what it has published is left out";
+                Replay { state: ReplayState::Failed, error: Some(error.to_owned()), ..kept.clone() }
+            }
+            _ => kept.clone(),
+        };
+        let kept = keys.iter().filter(|(key, _)| key.starts_with("kept/"));
+        let mut replays: Vec<Replay> = kept.map(|(_, replay)| current(replay)).collect();
+        replays.sort_by_key(|replay| Reverse(replay.started_at));
+        Ok(replays)
+    }
+
+    pub async fn find(&self, id: &str) -> Result<Replay, Problem> {
+        let found = self.list().await?.into_iter().find(|replay| replay.id.to_string() == id.trim());
+        found.ok_or_else(|| {
+            Problem::new(StatusCode::NOT_FOUND, format!("{} is none of the last {KEPT} replays", quoted(id)))
+        })
+    }
+
+    pub async fn keep(&self, replay: &Replay) -> Result<(), Problem> {
+        ask(self.0.write(&key("kept", replay.id), replay)).await
+    }
+
+    pub async fn ask_to_stop(&self, id: JobId) -> Result<(), Problem> {
+        ask(self.0.write(&key("stop", id), &true)).await
+    }
+
+    pub async fn is_to_stop(&self, id: JobId) -> Result<bool, Problem> {
+        ask(self.0.read(&key("stop", id))).await
+    }
+
+    pub async fn forget_oldest(&self) -> Result<(), Problem> {
+        for replay in self.list().await?.iter().skip(KEPT).filter(|replay| replay.state != ReplayState::Running) {
+            ask(self.0.delete(&key("stop", replay.id))).await?;
+            ask(self.0.delete(&key("kept", replay.id))).await?;
+        }
+        Ok(())
+    }
+}

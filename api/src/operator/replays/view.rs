@@ -1,0 +1,94 @@
+//! Replays as the API shows them.
+
+use std::collections::BTreeMap;
+
+use centrifuge_ingest::replay::Event;
+use centrifuge_schemas::{JobId, Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::request::ReplayRequest;
+use crate::operator::broadcast::Unanswered;
+
+const MAX_PROBLEMS: usize = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Replays {
+    /// Newest first.
+    pub replays: Vec<Replay>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ReplayState {
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Replay {
+    pub id: JobId,
+    pub state: ReplayState,
+    pub request: ReplayRequest,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub counts: ReplayCounts,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+impl Replay {
+    pub(super) fn new(id: JobId, request: ReplayRequest) -> Self {
+        let (state, counts) = (ReplayState::Running, ReplayCounts::default());
+        Self { id, state, request, started_at: Timestamp::now(), ended_at: None, counts, error: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct ReplayCounts {
+    /// Jobs to publish, as far as the archive has been read.
+    pub matched: u64,
+    pub published: u64,
+    /// This and the next two count jobs that are left out: an earlier replay has delivered them,
+    pub already_delivered: u64,
+    /// or still has them waiting,
+    pub still_waiting: u64,
+    /// or they were cancelled.
+    pub cancelled: u64,
+    /// The archive's objects that have been read, and how many there are to read.
+    pub objects_read: u64,
+    pub objects: u64,
+    /// What was passed over, and why: the first ten.
+    pub problems: Vec<String>,
+}
+
+impl ReplayCounts {
+    pub(super) fn follow(&mut self, event: Event) {
+        match event {
+            Event::Problem(text) | Event::Warning(text) => {
+                self.problems.extend((self.problems.len() < MAX_PROBLEMS).then(|| text.to_owned()));
+            }
+            Event::Progress(report) => {
+                (self.matched, self.published, self.cancelled) = (report.matched, report.published, report.cancelled);
+                (self.already_delivered, self.still_waiting) = (report.already_delivered, report.still_waiting);
+                (self.objects_read, self.objects) = (report.read, report.total);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct DryRun {
+    #[serde(flatten)]
+    pub counts: ReplayCounts,
+    pub by_destination: BTreeMap<String, u64>,
+    pub by_reason: BTreeMap<String, u64>,
+    pub by_status: BTreeMap<String, u64>,
+    /// Where it looked.
+    pub archive: String,
+    /// These may have jobs that were given up, and are not in the archive yet.
+    pub unanswered: Vec<Unanswered>,
+}

@@ -1,0 +1,68 @@
+//! What the Managers keep in the registry only to show it: recent events, destinations' health, and replays' progress.
+//! A registry that loses its data forgets these, and no job depends on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use centrifuge_schemas::Timestamp;
+use centrifuge_storage::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Registry;
+use super::heartbeat::Heartbeat;
+use super::key::{self, to_json};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FleetEvent {
+    pub at: Timestamp,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventLog {
+    /// Newest first.
+    pub events: Vec<FleetEvent>,
+    /// The processes that were there last, so that the next leader can tell which have come and gone.
+    pub present: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub struct Records(pub(super) Arc<dyn Registry>);
+
+impl Records {
+    pub async fn events(&self) -> Result<EventLog> {
+        self.read(key::EVENTS).await
+    }
+
+    pub async fn set_events(&self, log: &EventLog) -> Result<()> {
+        self.write(key::EVENTS, log).await
+    }
+
+    /// The default, if the key is missing or someone else wrote it.
+    pub async fn read<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
+        Ok(self.list(key).await?.remove("").unwrap_or_default())
+    }
+
+    /// By what follows `prefix` in their keys.
+    pub async fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>> {
+        let entries = self.0.list(prefix, None).await?.entries.into_iter();
+        let read = |(key, entry): (String, super::Entry)| {
+            Some((key.strip_prefix(prefix)?.to_owned(), serde_json::from_str(&entry.value).ok()?))
+        };
+        Ok(entries.filter_map(read).collect())
+    }
+
+    pub async fn write(&self, key: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+        self.0.put(key, &to_json(value)).await
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        self.0.delete(key).await
+    }
+
+    pub fn heartbeat(&self) -> Heartbeat {
+        Heartbeat::new(self.0.clone())
+    }
+}
