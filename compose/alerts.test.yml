@@ -97,3 +97,15 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: The Director at a is 90% full. }
+
+  - name: outcomes that keep failing fire, and a short outage does not
+    interval: 1m
+    input_series:
+      - { series: 'centrifuge_outcome_errors_total{instance="long"}', values: 0+12x20 }
+      - { series: 'centrifuge_outcome_errors_total{instance="short"}', values: 0 12 24+0x18 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: CentrifugeOutcomesFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: long }
+            exp_annotations: { summary: long cannot write outcomes to the history or the topic. }

@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write to the archive."
 
+      - alert: CentrifugeOutcomesFailing
+        expr: increase(centrifuge_outcome_errors_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write outcomes to the history or the topic."
+
       - alert: CentrifugeNoLeader
         expr: absent(centrifuge_manager_leader == 1)
         for: 5m

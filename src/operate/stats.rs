@@ -1,5 +1,7 @@
 //! `centrifuge stats`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use centrifuge_api::operator::{Figures, Grouping, Stats, StatsGroup};
 use centrifuge_schemas::parse;
@@ -45,7 +47,7 @@ pub async fn show(arguments: &Arguments, api: &Api) -> Result<()> {
         rows.push(row("all".to_owned(), &stats.total));
         let by = super::format::label(arguments.group_by).replace('-', "").to_uppercase();
         let header = [&*by, "SUCCEEDED", "AFTER RETRY", "LATE", "DISCARDED", "ARCHIVED", "PENDING", "P50", "P99"];
-        let late = seconds(stats.late_after_seconds);
+        let late = Duration::try_from_secs_f64(stats.late_after_seconds).map(parse::duration_text).unwrap_or_default();
         format!("{}\n\nLate is over {late} after acceptance. {}.", table(&header, rows), stats.reach.describe())
     })
 }
@@ -67,6 +69,6 @@ fn seconds(seconds: f64) -> String {
     match seconds {
         ..1.0 => format!("{:.0}ms", seconds * 1e3),
         ..60.0 => format!("{}s", (seconds * 10.0).round() / 10.0),
-        _ => super::format::duration(seconds as u64),
+        _ => super::format::duration(seconds.round() as u64),
     }
 }

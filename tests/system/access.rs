@@ -28,7 +28,7 @@ async fn without_the_token_only_the_health_checks_and_the_empty_page_answer() ->
     let description = run.api.get("/openapi.json").await?;
     let mut routes = vec![(Method::GET, "/metrics"), (Method::GET, "/openapi.json"), (Method::GET, "/unknown")];
     for (path, methods) in description["paths"].as_object().into_iter().flatten() {
-        let described = [Method::GET, Method::POST].into_iter();
+        let described = [Method::GET, Method::POST, Method::DELETE].into_iter();
         routes.extend(
             described.filter(|verb| !methods[verb.as_str().to_lowercase()].is_null()).map(|verb| (verb, &**path)),
         );
@@ -99,7 +99,7 @@ async fn every_error_is_a_problem_that_names_its_cause() -> Result<()> {
         ("/v2/status", 404, &["/v2/status"][..]),
         ("/v1/pause", 405, &["GET"]),
         ("/v1/jobs/17", 400, &["27 letters", "idempotency key"]),
-        ("/v1/jobs/0ujtsYcgvSTl8PAuAdqWYSMnLOv", 404, &["cycled", "centrifuge replay --id", "Kafka", "rejects"]),
+        ("/v1/jobs/0ujtsYcgvSTl8PAuAdqWYSMnLOv", 404, &["history", "centrifuge replay --id", "Kafka", "rejects"]),
         ("/v1/jobs?state=done", 400, &["state", "succeeded"]),
         ("/v1/jobs?sorce=shop", 400, &["sorce", "source"]),
         ("/v1/queues?limit=0", 400, &["limit", "1000"]),

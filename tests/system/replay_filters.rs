@@ -100,7 +100,11 @@ async fn each_filter_picks_exactly_its_jobs_from_over_a_thousand_objects() -> Re
     ];
     for (arguments, picks) in filters {
         let expected: Vec<_> = (0..OBJECTS).filter(|number| picks(*number)).collect();
-        assert_eq!(replay(&cluster, arguments).await?, expected.len() as u64, "{arguments:?}");
+        assert_eq!(
+            replay(&cluster, &[arguments, &["--again"]].concat()).await?,
+            expected.len() as u64,
+            "{arguments:?}"
+        );
         endpoint.wait_requests(expected.len(), DEADLINE).await?;
         assert_eq!(numbers(&endpoint)?, expected, "{arguments:?}");
         endpoint.reset();

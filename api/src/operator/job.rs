@@ -81,7 +81,8 @@ async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
         (None, None, None, reach) => {
             let detail = format!(
                 "job {id} is in no JobDB, and not in the history. {}. A job that is not accepted yet may be in Kafka (see \
-                 the lag in `centrifuge status`) or in the rejects topic; one that was given up stays in the archive",
+                 the lag in `centrifuge status`) or in the rejects topic; one that was given up stays in the archive, for \
+                 `centrifuge replay --id`",
                 reach.unwrap_or_default().describe()
             );
             Err(Problem::new(StatusCode::NOT_FOUND, detail))

@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use axum::http::StatusCode;
 use centrifuge_cluster::registry::{REPLAYS_KEY, Records};
 use centrifuge_schemas::JobId;
-use centrifuge_schemas::parse::quoted;
 use centrifuge_storage::Result as Stored;
 
 use super::view::{Replay, ReplayState};
@@ -49,10 +48,9 @@ impl Ledger {
     }
 
     pub async fn find(&self, id: &str) -> Result<Replay, Problem> {
-        let found = self.list().await?.into_iter().find(|replay| replay.id.to_string() == id.trim());
-        found.ok_or_else(|| {
-            Problem::new(StatusCode::NOT_FOUND, format!("{} is none of the last {KEPT} replays", quoted(id)))
-        })
+        let id: JobId = id.trim().parse().map_err(Problem::bad_request)?;
+        let found = self.list().await?.into_iter().find(|replay| replay.id == id);
+        found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("{id} is none of the last {KEPT} replays")))
     }
 
     pub async fn keep(&self, replay: &Replay) -> Result<(), Problem> {
