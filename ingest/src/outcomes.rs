@@ -1,19 +1,20 @@
 //! The sink that is `kafka.outcomes_topic`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_schemas::{JobId, JobOutcome};
+use centrifuge_schemas::{JobId, JobOutcome, RecordWriter, Timestamp};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::Mark;
 use centrifuge_storage::sink::Sink;
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
+use rdkafka::producer::{BaseRecord, ThreadedProducer};
+use tokio::sync::mpsc::unbounded_channel;
 
+use crate::kafka::receipts::{Failures, Receipt, Receipts};
 use crate::kafka::{Context, OwnTopic, Producer, blocking};
 use crate::{Error, KafkaOptions};
 
@@ -38,12 +39,12 @@ pub struct TopicSink(Arc<Topic>);
 struct Topic {
     name: String,
     options: KafkaOptions,
-    producer: FutureProducer<Context>,
+    producer: ThreadedProducer<Receipts>,
     context: Context,
     /// It was there at the last look, and no write has failed since.
     exists: AtomicBool,
     /// Of writes that failed in part. While one partition is down, the others would get the same records again and again.
-    acknowledged: Mutex<HashSet<JobId>>,
+    acknowledged: Mutex<HashSet<Ending>>,
 }
 
 impl TopicSink {
@@ -51,33 +52,39 @@ impl TopicSink {
     pub fn new(options: &KafkaOptions) -> Result<Option<Self>, Error> {
         let Some(name) = options.outcomes_topic.clone() else { return Ok(None) };
         let (context, exists, acknowledged): (Context, _, _) = Default::default();
-        let producer = options.client(PROPERTIES, &[], context.clone())?;
+        let producer =
+            options.client(PROPERTIES, &[("delivery.report.only.error", "false")], Receipts(context.clone()))?;
         Ok(Some(Self(Arc::new(Topic { name, options: options.clone(), producer, context, exists, acknowledged }))))
     }
 }
 
 impl Topic {
-    /// Hands the records to the producer. It blocks.
-    fn enqueue(&self, outcomes: &[Arc<JobOutcome>]) -> Result<Vec<(JobId, KafkaResult<DeliveryFuture>)>, Error> {
+    /// Hands the records to the producer, and returns the indices of the outcomes that it has sent. It blocks.
+    fn enqueue(&self, outcomes: &[Arc<JobOutcome>], failures: &Failures) -> Result<Vec<usize>, Error> {
         if !self.exists.load(Ordering::Relaxed) {
             let asker = Producer::new(self.options.clone(), false);
             OwnTopic::outcomes(&self.options).map_or(Ok(()), |topic| topic.ensure(|name| asker.has_topic(name)))?;
             self.exists.store(true, Ordering::Relaxed);
         }
-        let (acknowledged, mut json) = (self.acknowledged.lock(), Vec::new());
-        let send = |outcome: &Arc<JobOutcome>| {
-            json.clear();
-            outcome.write_event(&mut json).map_err(|error| Error(error.to_string()))?;
-            let record = FutureRecord::to(&self.name).key(&*outcome.source).payload(&json);
-            let record = record.timestamp(outcome.end.at.as_micros() / 1000);
-            Ok((outcome.id, self.producer.send_result(record).map_err(|(error, _)| error)))
+        let (acknowledged, mut writer) = (self.acknowledged.lock(), RecordWriter::default());
+        let send = |(index, outcome): (usize, &Arc<JobOutcome>)| {
+            let json = writer.write(outcome).map_err(|error| Error(error.to_string()))?;
+            let record = BaseRecord::with_opaque_to(&self.name, Receipt::new(index, failures));
+            let record = record.key(&*outcome.source).payload(json).timestamp(outcome.end.at.as_micros() / 1000);
+            if let Err((error, record)) = self.producer.send(record) {
+                record.delivery_opaque.fail(error);
+            }
+            Ok(index)
         };
-        outcomes.iter().filter(|outcome| !acknowledged.contains(&outcome.id)).map(send).collect()
+        outcomes.iter().enumerate().filter(|(_, outcome)| !acknowledged.contains(&ending(outcome))).map(send).collect()
     }
 }
 
-async fn acknowledgement(delivery: KafkaResult<DeliveryFuture>) -> KafkaResult<()> {
-    delivery?.await.map_err(|_| KafkaError::Canceled)?.map(drop).map_err(|(error, _)| error)
+/// A job that was sent twice has two.
+type Ending = (JobId, Timestamp);
+
+fn ending(outcome: &JobOutcome) -> Ending {
+    (outcome.id, outcome.end.at)
 }
 
 #[async_trait]
@@ -95,28 +102,26 @@ impl Sink for TopicSink {
     }
 
     async fn write(&self, outcomes: &[Arc<JobOutcome>]) -> Result<(), StorageError> {
-        let (topic, batch) = (self.0.clone(), outcomes.to_vec());
-        let deliveries = blocking(move || topic.enqueue(&batch)).await;
-        let (mut written, mut failure) = (Vec::new(), None);
-        // The last record is acknowledged about last, so there is one wait and not one for each.
-        for (id, delivery) in deliveries.map_err(|error| StorageError::Unavailable(error.0))?.into_iter().rev() {
-            match acknowledgement(delivery).await {
-                Ok(()) => written.push(id),
-                Err(error) => failure = Some(error),
-            }
+        let (topic, batch, (failures, mut reports)) = (self.0.clone(), outcomes.to_vec(), unbounded_channel());
+        let sent = blocking(move || topic.enqueue(&batch, &failures)).await;
+        let sent = sent.map_err(|error| StorageError::Unavailable(error.0))?;
+        let mut failed = HashMap::new();
+        while let Some((index, error)) = reports.recv().await {
+            failed.insert(index, error);
         }
         let mut acknowledged = self.0.acknowledged.lock();
-        let Some(error) = failure else {
+        let Some(error) = failed.values().next() else {
             if !acknowledged.is_empty() {
-                outcomes.iter().for_each(|outcome| _ = acknowledged.remove(&outcome.id));
+                outcomes.iter().for_each(|outcome| _ = acknowledged.remove(&ending(outcome)));
             }
             return Ok(());
         };
         if acknowledged.len() > MAX_REMEMBERED {
             acknowledged.clear();
         }
-        acknowledged.extend(written);
+        acknowledged
+            .extend(sent.iter().filter(|index| !failed.contains_key(index)).map(|index| ending(&outcomes[*index])));
         self.0.exists.store(false, Ordering::Relaxed);
-        Err(StorageError::Unavailable(self.0.context.explain(&error)))
+        Err(StorageError::Unavailable(self.0.context.explain(error)))
     }
 }

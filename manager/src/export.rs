@@ -40,6 +40,9 @@ impl Export<'_> {
     }
 
     async fn to(&mut self, outlet: &Outlet) -> Result<Cursor> {
+        if outlet.complete.lock().contains(self.db.name()) {
+            return Ok(self.end);
+        }
         let mut from = self.db.mark(outlet.sink.mark()).await?;
         while from < self.end {
             let page = self.db.finished(from..self.end).await?;
@@ -53,6 +56,7 @@ impl Export<'_> {
                 commit(self.writer, &Batch { marks: vec![(outlet.sink.mark(), from)], ..Batch::default() }).await?;
             }
         }
+        outlet.complete.lock().insert(self.db.name().to_owned());
         Ok(from)
     }
 

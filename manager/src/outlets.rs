@@ -1,6 +1,6 @@
 //! The sinks as the drains share them, and the emptied JobDBs that wait for one that is down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub(crate) struct Outlet {
     failure: Mutex<Option<String>>,
     /// While it is down, one drain at a time tries it, and the others do not wait for that.
     trial: tokio::sync::Mutex<()>,
+    /// JobDBs of which it has every outcome. Format 1 has no marks to say so.
+    pub complete: Mutex<BTreeSet<String>>,
 }
 
 pub(crate) struct Outlets {
@@ -39,8 +41,12 @@ pub(crate) struct Outlets {
 
 impl Outlets {
     pub fn new(sinks: &[Arc<dyn Sink>], problems: Problems) -> Arc<Self> {
-        let outlet =
-            |sink: &Arc<dyn Sink>| Outlet { sink: sink.clone(), failure: Mutex::default(), trial: Default::default() };
+        let outlet = |sink: &Arc<dyn Sink>| Outlet {
+            sink: sink.clone(),
+            failure: Mutex::default(),
+            trial: Default::default(),
+            complete: Mutex::default(),
+        };
         Arc::new(Self {
             all: sinks.iter().map(outlet).collect(),
             waiting: Mutex::default(),
@@ -80,6 +86,7 @@ impl Outlets {
     }
 
     pub fn forget(&self, jobdb: &str) {
+        self.all.iter().for_each(|outlet| _ = outlet.complete.lock().remove(jobdb));
         if self.waiting.lock().remove(jobdb).is_some() {
             self.show();
         }

@@ -1,6 +1,7 @@
 //! What became of replays: small objects beside the archive, which last as long as it does. They hold only ids.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use centrifuge_schemas::{JobId, State, Timestamp};
@@ -47,24 +48,8 @@ pub struct Replays(HashMap<JobId, Vec<(JobId, State)>>);
 impl Replays {
     /// Those that were published or have finished `since` then: of one event, or of all.
     pub async fn read(archive: &dyn Archive, since: Timestamp, event: Option<JobId>) -> Result<Self> {
-        let (after, wanted) = (JobId::new(since - CLOCK_ERROR, [0; 16]).to_string(), event.map(|id| id.to_string()));
-        let is_wanted = |key: &String| match key.strip_suffix(".json").map(|name| Vec::from_iter(name.split('_'))) {
-            Some(parts) if parts.len() == 3 => wanted.as_deref().is_none_or(|id| (parts[1]..=parts[2]).contains(&id)),
-            _ => false,
-        };
-        let listed = list_format(archive, PREFIX, &after, |_, _| true).await?;
-        let read = |key: String| async move {
-            let damaged = |error| StorageError::Damaged(format!("{}/{key} is damaged: {error}", archive.location()));
-            serde_json::from_slice(&archive.get(&key).await?).map(Markers).map_err(damaged)
-        };
-        let keys: Vec<String> = listed.into_iter().map(|object| object.key).filter(is_wanted).collect();
-        let (mut objects, mut replays) = (stream::iter(keys).map(read).buffered(PARALLEL_READS), Self::default());
-        while let Some(Markers(markers)) = objects.try_next().await? {
-            for (state, pairs) in markers {
-                let pairs = pairs.into_iter().filter(|(first_id, _)| event.is_none_or(|event| event == *first_id));
-                pairs.for_each(|(first_id, replay)| replays.note(first_id, replay, state));
-            }
-        }
+        let mut replays = Self::default();
+        each(archive, since, event, |first_id, replay, state| replays.note(first_id, replay, state)).await?;
         Ok(replays)
     }
 
@@ -86,8 +71,47 @@ impl Replays {
         self.of(first_id).iter().any(|(_, found)| *found == state)
     }
 
-    /// The events that have a replay on its way.
-    pub fn waiting(&self) -> impl Iterator<Item = JobId> {
-        self.0.keys().copied().filter(|first_id| self.has(first_id, WAITING))
+    pub fn has_waiting(&self) -> bool {
+        self.0.keys().any(|first_id| self.has(first_id, WAITING))
     }
+}
+
+/// The events with a replay that was published `since` then and has not finished. Those that have take no memory.
+pub async fn waiting(archive: &dyn Archive, since: Timestamp) -> Result<HashSet<JobId>> {
+    // By the replay's id: its event, or `None` if its end came first.
+    let mut open = HashMap::<JobId, Option<JobId>>::new();
+    let note = |first_id, replay, state| match (open.entry(replay), state == WAITING) {
+        (Entry::Occupied(known), is_waiting) if known.get().is_some() != is_waiting => _ = known.remove(),
+        (known, is_waiting) => _ = known.or_insert(is_waiting.then_some(first_id)),
+    };
+    each(archive, since, None, note).await?;
+    Ok(open.into_values().flatten().collect())
+}
+
+/// Gives `note` the first id, the replay's id and the state of each marker, in about the order of time.
+async fn each(
+    archive: &dyn Archive,
+    since: Timestamp,
+    event: Option<JobId>,
+    mut note: impl FnMut(JobId, JobId, State),
+) -> Result<()> {
+    let (after, wanted) = (JobId::new(since - CLOCK_ERROR, [0; 16]).to_string(), event.map(|id| id.to_string()));
+    let is_wanted = |key: &String| match key.strip_suffix(".json").map(|name| Vec::from_iter(name.split('_'))) {
+        Some(parts) if parts.len() == 3 => wanted.as_deref().is_none_or(|id| (parts[1]..=parts[2]).contains(&id)),
+        _ => false,
+    };
+    let listed = list_format(archive, PREFIX, &after, |_, _| true).await?;
+    let read = |key: String| async move {
+        let damaged = |error| StorageError::Damaged(format!("{}/{key} is damaged: {error}", archive.location()));
+        serde_json::from_slice(&archive.get(&key).await?).map(Markers).map_err(damaged)
+    };
+    let keys: Vec<String> = listed.into_iter().map(|object| object.key).filter(is_wanted).collect();
+    let mut objects = stream::iter(keys).map(read).buffered(PARALLEL_READS);
+    while let Some(Markers(markers)) = objects.try_next().await? {
+        for (state, pairs) in markers {
+            let pairs = pairs.into_iter().filter(|(first_id, _)| event.is_none_or(|event| event == *first_id));
+            pairs.for_each(|(first_id, replay)| note(first_id, replay, state));
+        }
+    }
+    Ok(())
 }

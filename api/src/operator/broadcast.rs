@@ -97,3 +97,9 @@ pub(super) async fn ask_all<T>(
     }
     (replies, unanswered)
 }
+
+/// Names no part twice.
+pub(super) fn add_unanswered(known: &mut Vec<Unanswered>, mut more: Vec<Unanswered>) {
+    more.retain(|part| known.iter().all(|it| it.who != part.who));
+    known.extend(more);
+}

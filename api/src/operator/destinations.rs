@@ -11,7 +11,7 @@ use centrifuge_storage::StorageError;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::broadcast::{CALL_TIMEOUT, Unanswered, ask_all, within};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, add_unanswered, ask_all, within};
 use super::health::{Health, Verdicts};
 use super::listing::{ListQuery, age, latest, list_everywhere, merge};
 use super::state::{Api, Operator};
@@ -64,8 +64,10 @@ pub async fn list_destinations(State(api): Api, Query(query): Query<ListQuery>) 
         idle.extend(known.filter(|name| name.to_lowercase().contains(&text) && !listed.contains(*name)).cloned());
     }
     if query.search.is_some() || query.failing {
-        listing.items =
-            list(&api, QueueQuery { search: None, failing: false, among: Some(listed), ..query }).await.0.items;
+        let (whole, silent) =
+            list(&api, QueueQuery { search: None, failing: false, among: Some(listed), ..query }).await;
+        listing.items = whole.items;
+        add_unanswered(&mut unanswered, silent);
     }
     if is_whole && unanswered.is_empty() {
         remember(&api, &mut verdicts, &listing.items).await;

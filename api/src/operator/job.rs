@@ -67,12 +67,15 @@ async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
     let copies = Copies::read(api, &[id]).await;
     let (stored, Copies { damage, mut unanswered, .. }) = (copies.best(id), copies);
     let (mut found, mut reach) = (stored, None);
-    if found.as_ref().is_none_or(|job| job.state == JobState::Moved) {
+    // A copy that was given up may be the duplicate of one that was delivered.
+    if found.as_ref().is_none_or(|job| !job.state.is_live() && job.state != JobState::Succeeded) {
         let ask = async {
             reach = Some(finished::reach(api).await?);
             find_finished(api, id).await
         };
-        found = ask.await.map_err(|silent| unanswered.push(silent)).ok().flatten().or(found);
+        let finished = ask.await.map_err(|silent| unanswered.push(silent)).ok().flatten();
+        let is_kept = found.as_ref().is_some_and(|job| job.state.is_finished());
+        found = finished.filter(|job| !is_kept || job.state == JobState::Succeeded).or(found);
     }
     match (found, damage, unanswered.first(), reach) {
         (Some(job), ..) => Ok(JobView { unanswered, ..job }),

@@ -11,12 +11,12 @@ use centrifuge_schemas::control::QueueQuery;
 use centrifuge_schemas::parse::{self, Invalid, quoted};
 use centrifuge_schemas::{Moment, Name, Selector, Timestamp};
 use centrifuge_storage::history::{self, CountQuery, Counts, Group, GroupBy};
-use centrifuge_storage::markers::Replays;
+use centrifuge_storage::markers;
 use centrifuge_storage::{StorageError, retry};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::broadcast::Unanswered;
+use super::broadcast::{Unanswered, add_unanswered};
 use super::finished::{self, Reach};
 use super::flush::flush;
 use super::state::{Api, Operator};
@@ -148,14 +148,12 @@ pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Res
         Grouping::Day => GroupBy::Period(Duration::from_hours(24)),
     });
     // In the order in which a job passes them, so that one which ends meanwhile is never left out.
-    let (waiting, mut unanswered) = count_waiting(&api, &selector, group_by).await;
+    let Waiting { groups: waiting, oldest_at, mut unanswered } = count_waiting(&api, &selector, group_by).await?;
     let pending = waiting.values().sum();
-    let behind: Vec<_> =
-        flush(&api).await.into_iter().filter(|part| unanswered.iter().all(|it| it.who != part.who)).collect();
-    unanswered.extend(behind);
+    add_unanswered(&mut unanswered, flush(&api).await);
     let reach = finished::reach(&api).await.map_err(Problem::unavailable)?;
     let query = CountQuery { selector, window: window.clone(), late_after, group_by, replaying: HashSet::new() };
-    let (total, mut groups) = count_ended(&api, query, pending > 0).await?;
+    let (total, mut groups) = count_ended(&api, query, oldest_at).await?;
 
     let has_group =
         |group: &&Group| group_by.is_some() && (matches!(group, Group::Named(_)) || window.contains(&Timestamp::now()));
@@ -175,27 +173,37 @@ pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Res
 }
 
 fn figures(counts: &Counts, pending: u64) -> Figures {
-    let Counts { succeeded, succeeded_after_retry, late, discarded, archived, .. } = *counts;
+    let Counts { succeeded, succeeded_after_retry, late, discarded, archived, replaying, .. } = *counts;
+    // A replay may still be in Kafka.
+    let pending = pending.max(replaying);
     let [p50_seconds, p99_seconds] = [0.5, 0.99].map(|at| counts.delivery.quantile(at).map(|time| time.as_secs_f64()));
     Figures { succeeded, succeeded_after_retry, late, discarded, archived, pending, p50_seconds, p99_seconds }
 }
 
-/// By time, they are all in the present period.
-async fn count_waiting(
-    api: &Operator,
-    selector: &Selector,
-    group_by: Option<GroupBy>,
-) -> (BTreeMap<Group, u64>, Vec<Unanswered>) {
+struct Waiting {
+    /// By time, they are all in the present period.
+    groups: BTreeMap<Group, u64>,
+    oldest_at: Option<Timestamp>,
+    unanswered: Vec<Unanswered>,
+}
+
+async fn count_waiting(api: &Operator, selector: &Selector, group_by: Option<GroupBy>) -> Result<Waiting, Problem> {
     let query = QueueQuery { selector: selector.clone(), limit: QueueQuery::MAX_LIMIT, ..QueueQuery::default() };
-    let (lengths, unanswered): (Vec<(Name, u64)>, _) = if group_by == Some(GroupBy::Source) {
+    let (mut lengths, unanswered): (Vec<(Name, u64, Option<Timestamp>)>, _) = if group_by == Some(GroupBy::Source) {
         let (listing, unanswered) = queues::list(api, query).await;
-        (listing.items.into_iter().map(|queue| (queue.source, queue.length)).collect(), unanswered)
+        (listing.items.into_iter().map(|queue| (queue.source, queue.length, queue.oldest_at)).collect(), unanswered)
     } else {
         let (listing, unanswered) = destinations::list(api, query).await;
-        (listing.items.into_iter().map(|info| (info.destination, info.length)).collect(), unanswered)
+        (listing.items.into_iter().map(|info| (info.destination, info.length, info.oldest_at)).collect(), unanswered)
     };
+    lengths.retain(|(_, length, _)| *length > 0);
+    if lengths.len() >= QueueQuery::MAX_LIMIT {
+        let detail = format!("{} or more queues have jobs; name a source or a destination", QueueQuery::MAX_LIMIT);
+        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail));
+    }
+    let oldest_at = lengths.iter().filter_map(|(.., oldest_at)| *oldest_at).min();
     let (mut waiting, now) = (BTreeMap::new(), Timestamp::now());
-    for (name, length) in lengths.into_iter().filter(|(_, length)| *length > 0) {
+    for (name, length, _) in lengths {
         let group = if let Some(GroupBy::Period(period)) = group_by {
             Group::From(now.floor(period))
         } else {
@@ -203,20 +211,18 @@ async fn count_waiting(
         };
         *waiting.entry(group).or_default() += length;
     }
-    (waiting, unanswered)
+    Ok(Waiting { groups: waiting, oldest_at, unanswered })
 }
 
 async fn count_ended(
     api: &Operator,
     mut query: CountQuery,
-    some_wait: bool,
+    oldest_waiting: Option<Timestamp>,
 ) -> Result<(Counts, BTreeMap<Group, Counts>), Problem> {
     let count = async {
         let (_turn, now) = (api.counting.acquire().await, Timestamp::now());
-        if some_wait {
-            let since = query.window.start.max(api.history.horizon(now));
-            query.replaying = Replays::read(&*api.history.store, since, None).await?.waiting().collect();
-        }
+        // An earlier replay would be the oldest job.
+        query.replaying = markers::waiting(&*api.history.store, oldest_waiting.unwrap_or(now)).await?;
         history::count(&api.history, &query, now).await
     };
     retry::within(COUNT_TIMEOUT, "it", count).await.map_err(|error| match error {

@@ -9,6 +9,7 @@ mod own_topic;
 mod producer;
 mod topic_id;
 
+pub mod receipts;
 pub mod rights;
 pub mod topics;
 

@@ -40,7 +40,7 @@ impl Exclusions {
 
     /// Whether every line must come to `note` before any is asked about.
     pub fn needs_lines(&self) -> bool {
-        !self.wants_cancelled || self.replays.waiting().next().is_some()
+        !self.wants_cancelled || self.replays.has_waiting()
     }
 
     /// A replay's line is there some seconds before the marker of its end.

@@ -10,10 +10,13 @@ use tokio::time::Instant;
 
 /// Each write is an object that stays. What a killed replay has published in this time is known only once it finishes.
 const INTERVAL: Duration = Duration::from_secs(2);
+/// After so many failures in a row, the run goes on without markers.
+const TRIES: u32 = 5;
 
 pub struct Marking {
-    /// `None` once it has refused a marker.
-    archive: Option<Arc<dyn Archive>>,
+    archive: Arc<dyn Archive>,
+    /// Since the last write that passed.
+    failures: u32,
     unwritten: Markers,
     /// When the first of those was published.
     since: Timestamp,
@@ -22,24 +25,29 @@ pub struct Marking {
 
 impl Marking {
     pub fn new(archive: Arc<dyn Archive>) -> Self {
-        Self { archive: Some(archive), unwritten: Markers::default(), since: Timestamp::now(), due: Instant::now() }
+        Self { archive, failures: 0, unwritten: Markers::default(), since: Timestamp::now(), due: Instant::now() }
     }
 
     pub fn add(&mut self, first_id: JobId, replay: JobId) {
-        self.unwritten.add(first_id, replay, WAITING);
+        if self.failures < TRIES {
+            self.unwritten.add(first_id, replay, WAITING);
+        }
     }
 
     /// Writes if that is due, or the run is at its `end`. Returns a warning if the archive refuses; the run goes on.
     pub async fn write(&mut self, end: bool) -> Option<String> {
-        if self.unwritten.is_empty() || !(end || Instant::now() >= self.due) {
+        if self.unwritten.is_empty() || self.failures == TRIES || !(end || Instant::now() >= self.due) {
             return None;
         }
-        let (markers, since) =
-            (std::mem::take(&mut self.unwritten), std::mem::replace(&mut self.since, Timestamp::now()));
-        let written = markers.write(&**self.archive.as_ref()?, since).await;
+        let began = Timestamp::now();
+        let written = self.unwritten.write(&*self.archive, self.since).await;
         self.due = Instant::now() + INTERVAL;
-        written.err().map(|error| {
-            self.archive = None;
+        let Err(error) = written else {
+            (self.unwritten, self.since, self.failures) = (Markers::default(), began, 0);
+            return None;
+        };
+        self.failures += 1;
+        (end || self.failures == TRIES).then(|| {
             format!("cannot note what is published, so another replay sends it again until it is delivered: {error}")
         })
     }

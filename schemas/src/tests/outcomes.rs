@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::read;
-use crate::{JobOutcome, Origin, Reason, State, Timestamp, Transition};
+use crate::{JobOutcome, Origin, Reason, RecordWriter, State, Timestamp, Transition};
 
 fn outcome() -> JobOutcome {
     let mut job =
@@ -29,9 +29,7 @@ fn outcome() -> JobOutcome {
 #[test]
 fn a_record_has_the_schemas_fields_and_no_payload_or_header() {
     let schema: Value = serde_json::from_str(include_str!("../../outcome.schema.json")).unwrap();
-    let mut json = Vec::new();
-    outcome().write_event(&mut json).unwrap();
-    let record: Value = serde_json::from_slice(&json).unwrap();
+    let record: Value = serde_json::from_slice(RecordWriter::default().write(&outcome()).unwrap()).unwrap();
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
     assert_eq!(names(&record), names(&schema["properties"]));
     assert_eq!(names(&record), serde_json::from_value(schema["required"].clone()).unwrap());
@@ -48,4 +46,16 @@ fn an_outcome_alone_is_a_job_that_gives_it_back() {
     let stored = outcome().into_stored();
     assert!(JobOutcome::is_all_of(&stored) && stored.job.payload.is_empty() && stored.job.headers.is_empty());
     assert_eq!(JobOutcome::of(stored), Some(outcome()));
+}
+
+#[test]
+fn a_record_has_its_own_texts_and_times_whatever_was_written_before() {
+    let mut writer = RecordWriter::default();
+    for (text, micros) in [("\"\\\n\u{0}é", 999_999), ("plain", 1_000_000), ("", 1_234_567), ("}", 0)] {
+        let mut job = JobOutcome { source: text.into(), idempotency_key: Some(text.into()), ..outcome() };
+        job.end.at = Timestamp::from_micros(1_800_000_000_000_000 + micros);
+        let record: Value = serde_json::from_slice(writer.write(&job).unwrap()).unwrap();
+        let names = ["source", "idempotency_key", "created_at", "finished_at"];
+        assert_eq!(json!(names.map(|name| &record[name])), json!([text, text, job.created_at, job.end.at]));
+    }
 }

@@ -1,7 +1,7 @@
 //! Counting events by how they ended. An event is a job and its replays, and goes by the id that it first had.
 //!
 //! Objects are read by their highest id, downwards. An event is counted once no unread object can have a row of it, so
-//! only the events near that edge are in memory.
+//! only the events near that edge are in memory. If those are too many, the older half is left for another pass.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -22,8 +22,10 @@ use crate::{Result, StorageError};
 
 /// About 20 s of a core.
 const MAX_ROWS: usize = 50_000_000;
-/// Rows pile up only if ids are far from the times at which their jobs finished. These take 200 MB.
-const MAX_HELD_ROWS: usize = 2_000_000;
+/// Rows pile up where ids are far from the times at which their jobs finished, as in a backlog. These take 100 MB.
+const MAX_HELD_ROWS: usize = 1_000_000;
+/// Each has a histogram.
+const MAX_GROUPS: usize = 100_000;
 /// How far outside the window an event's other rows are looked for, unless it has a replay or an older id.
 const MARGIN: Duration = HOUR;
 
@@ -59,6 +61,8 @@ pub struct Counts {
     pub late: u64,
     pub discarded: u64,
     pub archived: u64,
+    /// These are in no other figure.
+    pub replaying: u64,
     /// From an event's first acceptance to its success.
     pub delivery: Histogram,
 }
@@ -72,8 +76,8 @@ pub async fn count(history: &History, query: &CountQuery, now: Timestamp) -> Res
         if objects.iter().map(|(_, footer)| footer.rows).sum::<usize>() > MAX_ROWS {
             return Err(too_much(&format!("has more than {} million jobs", MAX_ROWS / 1_000_000)));
         }
-        let mut counter = Counter { query, window: &window, total: Counts::default(), groups: BTreeMap::new() };
-        counter.read(history, objects).await?;
+        let mut counter = Counter::new(query, &window);
+        counter.read(history, &objects, MAX_HELD_ROWS).await?;
         Ok((counter.total, counter.groups))
     })
     .await
@@ -150,8 +154,29 @@ struct Counter<'a> {
     groups: BTreeMap<Group, Counts>,
 }
 
-impl Counter<'_> {
-    async fn read(&mut self, history: &History, objects: Vec<Opened>) -> Result<()> {
+impl<'a> Counter<'a> {
+    fn new(query: &'a CountQuery, window: &'a Range<Timestamp>) -> Self {
+        Self { query, window, total: Counts::default(), groups: BTreeMap::new() }
+    }
+
+    async fn read(&mut self, history: &History, objects: &[Opened], most_held: usize) -> Result<()> {
+        let mut below = self.pass(history, objects, most_held, None).await?;
+        while below.is_some() {
+            below = self.pass(history, objects, most_held, below).await?;
+        }
+        Ok(())
+    }
+
+    /// Counts the events `below` that id, or all. Returns the id below which it has left them.
+    async fn pass(
+        &mut self,
+        history: &History,
+        objects: &[Opened],
+        most_held: usize,
+        below: Option<JobId>,
+    ) -> Result<Option<JobId>> {
+        let is_below = |event: &JobId| below.is_none_or(|below| *event < below);
+        let objects = Vec::from_iter(objects.iter().filter(|(_, footer)| is_below(footer.events.start())).cloned());
         let edges: Vec<JobId> = objects.iter().skip(1).map(|(_, footer)| *footer.events.end()).collect();
         let (selector, group_by) = (self.query.selector.clone(), self.query.group_by);
         let read = |object: Opened| {
@@ -160,20 +185,27 @@ impl Counter<'_> {
             async move { history.read(&object, Some(Column::Id..=Column::ReplayOf), decode).await }
         };
         let (mut decoded, mut edges) = (stream::iter(objects).map(read).buffered(LARGE_READS), edges.into_iter());
-        let mut held = Vec::new();
+        let (mut held, mut floor) = (Vec::new(), None);
         while let Some(rows) = decoded.try_next().await? {
-            held.extend(rows);
-            if held.len() > MAX_HELD_ROWS {
-                return Err(too_much("has millions of jobs whose records' timestamps are far from when they ended"));
-            }
+            held.extend(rows.into_iter().filter(|row| is_below(&row.event) && Some(row.event) >= floor));
             let edge = edges.next();
             let mut complete: Vec<Row> = held.extract_if(.., |row| Some(row.event) > edge).collect();
             complete.sort_by_key(|row| (row.event, row.id));
             complete.chunk_by(|one, other| one.event == other.event).for_each(|rows| self.count(rows));
+            if self.groups.len() > MAX_GROUPS {
+                return Err(too_much(&format!("has more than {MAX_GROUPS} groups")));
+            }
+            if edge < floor {
+                break;
+            }
+            if held.len() > most_held {
+                floor = Some(held.select_nth_unstable_by_key(most_held / 2, |row| Reverse(row.event)).1.event);
+                held.retain(|row| Some(row.event) >= floor);
+            }
             // Deliveries may share this thread.
             tokio::task::yield_now().await;
         }
-        Ok(())
+        Ok(floor)
     }
 
     /// `rows` are one event's, by id.
@@ -182,16 +214,19 @@ impl Counter<'_> {
         let jobs = jobs.filter_map(|copies| copies.iter().max_by_key(|row| rank(row.state, row.finished_at)));
         let first = jobs.clone().find(|row| row.id == row.event).map(|row| row.created_at);
         let Some(last) = jobs.max_by_key(|row| (row.id != row.event, row.finished_at)) else { return };
-        if !self.window.contains(&last.finished_at) || self.query.replaying.contains(&last.event) {
+        if !self.window.contains(&last.finished_at) {
             return;
         }
         let took = last.finished_at.since(first.unwrap_or_else(|| last.event.time()));
+        let is_replaying = self.query.replaying.contains(&last.event);
         let group = match self.query.group_by {
+            Some(GroupBy::Period(_)) if is_replaying => None,
             Some(GroupBy::Period(period)) => Some(Group::From(last.finished_at.floor(period))),
             _ => last.name.clone().map(Group::Named),
         };
         for counts in group.map(|group| self.groups.entry(group).or_default()).into_iter().chain([&mut self.total]) {
             match last.state {
+                _ if is_replaying => counts.replaying += 1,
                 State::Succeeded => {
                     counts.succeeded += 1;
                     counts.succeeded_after_retry += u64::from(last.attempts > 1 || last.id != last.event);
@@ -201,6 +236,57 @@ impl Counter<'_> {
                 State::Discarded => counts.discarded += 1,
                 _ => counts.archived += 1,
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use centrifuge_schemas::sizing::Retention;
+    use centrifuge_schemas::{JobOutcome, Transition};
+
+    use super::super::HistorySink;
+    use super::*;
+    use crate::sink::Sink;
+
+    #[tokio::test]
+    async fn a_replay_that_is_too_large_to_hold_is_counted_in_passes() {
+        let (folder, start) = (tempfile::tempdir().unwrap(), Timestamp::from_micros(1_800_000_000_000_000));
+        let store = crate::archive::open(folder.path().to_str().unwrap(), None).unwrap();
+        let job = |number: u32, state, replay_of| {
+            let (at, (source, destination)) = (start + Duration::from_mins(number.into()), ("s".into(), "d".into()));
+            let (id, end) = (JobId::new(at, [0; 16]), Transition::new(state, at, 1));
+            let (idempotency_key, origin, trace_id, before) = Default::default();
+            let created_at = at;
+            JobOutcome {
+                id,
+                source,
+                destination,
+                idempotency_key,
+                created_at,
+                replay_of,
+                origin,
+                trace_id,
+                before,
+                end,
+            }
+        };
+        let firsts = Vec::from_iter((0..300).map(|number| job(number, State::Archived, None)));
+        let replays = (0..200).map(|number| job(1_000 + number, State::Succeeded, Some(firsts[number as usize].id)));
+        let all = Vec::from_iter(replays.chain(firsts.clone()).map(Arc::new));
+        HistorySink::new(store.clone(), Retention::default()).write(&all).await.unwrap();
+
+        let (history, window) = (History::new(store, Retention::default()), Timestamp::ZERO..Timestamp::NEVER);
+        let (selector, replaying) = Default::default();
+        let query = CountQuery { selector, window: window.clone(), late_after: HOUR, group_by: None, replaying };
+        let objects = relevant(&history, &window, Timestamp::ZERO).await.unwrap();
+        assert!(Counter::new(&query, &window).pass(&history, &objects, 50, None).await.unwrap().is_some());
+        for most_held in [4, 50, 1_000] {
+            let mut counter = Counter::new(&query, &window);
+            counter.read(&history, &objects, most_held).await.unwrap();
+            assert_eq!((counter.total.succeeded, counter.total.archived), (200, 100), "{most_held}");
         }
     }
 }

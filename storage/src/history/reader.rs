@@ -88,8 +88,8 @@ impl History {
         let objects = self.list(window, MAX_OBJECTS).await?;
         if objects.len() > MAX_OBJECTS {
             return Err(StorageError::Invalid(format!(
-                "that time has more than {MAX_OBJECTS} objects, which is the most that one question reads; narrow it \
-                 with since and until, or query the objects with DuckDB"
+                "that time has more than {MAX_OBJECTS} objects, which is the most that one question reads; give a \
+                 later since, or query the objects with DuckDB"
             )));
         }
         let open = |object: Object| async move { self.footer(&object).await.map(|footer| (object, footer)) };

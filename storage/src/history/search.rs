@@ -1,7 +1,9 @@
 //! Finding finished jobs, newest first.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_schemas::outcome::rank;
@@ -44,12 +46,35 @@ pub async fn search(history: &History, query: &SearchQuery, now: Timestamp) -> R
     if !history.is_kept() || query.window.is_empty() || query.state.is_some_and(|state| !state.is_finished()) {
         return Ok(Found::default());
     }
-    again_if_merged(|| search_once(history, query)).await
+    again_if_merged(|| async {
+        let objects = history.open(&query.window).await?;
+        let mut found = search_once(history, objects.clone(), query).await?;
+        if query.state.is_some_and(|state| state != State::Succeeded) {
+            let delivered = delivered(history, &objects, found.outcomes.iter().map(|job| job.id).collect()).await?;
+            found.outcomes.retain(|job| !delivered.contains(&job.id));
+        }
+        Ok(found)
+    })
+    .await
+}
+
+/// Those of the jobs that also have a row of a success, as when an endpoint refuses a duplicate.
+async fn delivered(history: &History, objects: &[Opened], ids: BTreeSet<JobId>) -> Result<Vec<JobId>> {
+    let ids = Arc::new(ids);
+    let read = |object| {
+        let ids = ids.clone();
+        history.read(object, Some(Column::Id..=Column::State), move |mut rows: Rows| {
+            rows.keep_equal(Column::State, Some(State::Succeeded.as_str()))?;
+            Ok(Vec::from_iter(rows.ids()?.into_iter().filter(|id| ids.contains(id))))
+        })
+    };
+    let may_have =
+        |(_, footer): &&Opened| ids.range(footer.ids.start()..).next().is_some_and(|id| id <= footer.ids.end());
+    Ok(try_join_all(objects.iter().filter(may_have).map(read)).await?.concat())
 }
 
 /// Goes through the objects by their highest id, in waves that grow, since the first few often fill the page.
-async fn search_once(history: &History, query: &SearchQuery) -> Result<Found> {
-    let mut objects = history.open(&query.window).await?;
+async fn search_once(history: &History, mut objects: Vec<Opened>, query: &SearchQuery) -> Result<Found> {
     objects.retain(|(_, footer)| {
         footer.overlaps(&query.window)
             && query.id.is_none_or(|id| footer.ids.contains(&id))

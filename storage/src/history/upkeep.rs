@@ -52,14 +52,15 @@ impl Upkeep {
     /// Returns whether there is more to do at once. One hour's damage holds up no other hour.
     pub async fn round(&mut self, now: Timestamp) -> Result<bool> {
         self.delete_superseded().await?;
-        let mut objects = self.history.list(&(Timestamp::ZERO..Timestamp::NEVER), usize::MAX).await?;
-        if objects.is_empty() {
-            return Ok(false);
-        }
+        let always = Timestamp::ZERO..Timestamp::NEVER;
         if !self.may_delete {
+            if self.history.list(&always, 0).await?.is_empty() {
+                return Ok(false);
+            }
             self.check().await?;
             self.may_delete = true;
         }
+        let mut objects = self.history.list(&always, usize::MAX).await?;
         let expired = objects.drain(..self.count_expired(&objects, now).await?);
         delete(&self.history, expired.map(|object| object.key).collect()).await?;
         self.settled.retain(|hour, _| objects.first().is_some_and(|oldest| oldest.hour <= *hour));

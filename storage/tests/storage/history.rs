@@ -10,7 +10,7 @@ use centrifuge_schemas::{JobId, JobOutcome, Origin, Reason, Selector, State, Tim
 use centrifuge_storage::StorageError;
 use centrifuge_storage::archive::{self, Archive};
 use centrifuge_storage::history::{self, CountQuery, Group, GroupBy, History, HistorySink, SearchQuery, Upkeep};
-use centrifuge_storage::markers::{Markers, Replays, WAITING};
+use centrifuge_storage::markers::{self, Markers, Replays, WAITING};
 use centrifuge_storage::sink::Sink;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -217,7 +217,7 @@ async fn an_event_counts_once_by_how_its_last_replay_ended_and_is_late_from_its_
         assert_eq!(total.delivery.quantile(0.5), (expected[0] > 0).then_some(Duration::from_secs(173_000)));
     }
     let (total, _) = store.count(&CountQuery { replaying: [firsts[2].id].into(), ..all_events() }).await;
-    assert_eq!(total.discarded, 0);
+    assert_eq!((total.discarded, total.replaying), (0, 1));
 }
 
 #[tokio::test]
@@ -281,7 +281,16 @@ async fn a_replays_end_overrules_its_publishing_whichever_marker_comes_first() {
     }
     let replays = Replays::read(&*store.archive, at(0), None).await.unwrap();
     assert_eq!(
-        (replays.of(&ids[0]), Vec::from_iter(replays.waiting())),
+        (replays.of(&ids[0]), Vec::from_iter(markers::waiting(&*store.archive, at(0)).await.unwrap())),
         (&[(ids[2], State::Succeeded)][..], vec![ids[1]])
     );
+}
+
+#[tokio::test]
+async fn a_job_that_was_delivered_is_not_listed_by_its_refused_duplicate() {
+    let store = Store::new();
+    store.write(&[outcome(1, 0, 1, State::Succeeded)]).await;
+    store.write(&[outcome(1, 0, 90, State::Discarded), outcome(2, 0, 90, State::Discarded)]).await;
+    let found = store.search(SearchQuery { state: Some(State::Discarded), ..any() }).await.unwrap();
+    assert_eq!(found, [outcome(2, 0, 90, State::Discarded)]);
 }

@@ -36,7 +36,7 @@ impl Ledger {
             (ReplayState::Running, Some(progress)) => progress.clone(),
             (ReplayState::Running, None) => {
                 let error =
-                    "its Manager ended or lost the registry; start it again, and what it has published is left out";
+                    "its Manager ended or lost the registry; start it again, which may repeat its last 2 s of jobs";
                 Replay { state: ReplayState::Failed, error: Some(error.to_owned()), ..kept.clone() }
             }
             _ => kept.clone(),
