@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_ingest::check_kafka;
-use centrifuge_schemas::mask;
+use centrifuge_schemas::{Timestamp, mask, parse};
 use centrifuge_storage::history::{History, Upkeep};
 use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::permissions::is_state_file;
@@ -122,8 +122,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     let check = async move {
         store.check().await?;
         store.check_reading().await?;
-        let refusal = if history.is_kept() { Upkeep::new(history).check().await.err() } else { None };
-        Ok(Vec::from_iter(refusal.map(|error| format!("the history will be kept, but not merged or expired: {error}"))))
+        check_history(history).await
     };
     trials.push(trial("archive", location, check));
     if config.has_catalog_on_mysql() {
@@ -188,4 +187,16 @@ fn print_text(config: &Config, findings: &[Finding]) {
     for Finding { service, warnings, .. } in findings {
         warnings.iter().for_each(|warning| note!("warning: {service}: {}", escape(warning)));
     }
+}
+
+/// Returns warnings.
+async fn check_history(history: Arc<History>) -> Result<Vec<String>> {
+    let (retain, is_kept) = (parse::duration_text(history.retention.retain), history.is_kept());
+    let upkeep = Upkeep::new(history);
+    let refusal = if is_kept { upkeep.check().await.err() } else { None };
+    let refusal = refusal.map(|error| format!("the history will be kept, but not merged or expired: {error}"));
+    let overdue = upkeep.overdue(Timestamp::now()).await?.map(|oldest| {
+        format!("the history goes back to {oldest}, and a Manager deletes what is older than history.retain ({retain})")
+    });
+    Ok(refusal.into_iter().chain(overdue).collect())
 }

@@ -81,7 +81,7 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let report = replay(source, archive.clone(), publisher.as_deref(), &options).await?;
     if json {
         print_json(&report, dry_run);
-    } else {
+    } else if report.matched > 0 || report.failure.is_none() {
         print_text(&report, place.as_deref());
     }
     if let Some(archive) = archive.filter(|_| report.matched == 0 && report.failure.is_none()) {

@@ -51,7 +51,7 @@ export function rateChart(kind, samples, span) {
 
 /** `points` are `{time, values}`, one for each hour or day. */
 export const periodChart = (kind, points) =>
-  chart({ whenEmpty: 'The history has no job yet', ...kind }, points.length > 0 ? [points] : [], { end: points.at(-1)?.time, label: dayAndHour });
+  chart({ whenEmpty: 'The history is empty', ...kind }, points.length > 0 ? [points] : [], { end: points.at(-1)?.time, label: dayAndHour });
 
 /** `runs` are the stretches without a gap. */
 function chart({ title, unit, series, whenEmpty = 'No samples yet' }, runs, { end, label }) {

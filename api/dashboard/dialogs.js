@@ -21,6 +21,9 @@ export function confirm(title, text, verb) {
   return new Promise((resolve) => { dialog.onclose = () => resolve(dialog.returnValue === 'yes'); });
 }
 
+// It was about the view that is left. A replay that runs says so again.
+addEventListener('hashchange', () => render(toast));
+
 let fading;
 /** Good news fades; anything else stays until it is dismissed or replaced. Without a text it shows nothing. */
 export function notify(tone, text, button) {

@@ -48,3 +48,5 @@ export function shellWord(text) {
   const hex = (byte) => `\\x${byte.toString(16).padStart(2, '0')}`;
   return `$'${text.replace(/[\p{C}'\\!]/gu, (character) => [...new TextEncoder().encode(character)].map(hex).join(''))}'`;
 }
+
+export const isId = (text) => /^[0-9A-Za-z]{27}$/.test(text);

@@ -42,7 +42,10 @@ async function askAndReplay(filters) {
   if (found.matched === 0) return notify('warn', `Nothing to replay in ${found.archive}.${leftOut(found)}${doubts}`);
   notify();
   const reasons = Object.entries(found.by_reason).map(([reason, jobs]) => `${count(jobs)} ${reason}`).join(', ');
-  const text = `${sentence(reasons)}. Each goes out again under its idempotency key, within its destination's limits.${leftOut(found)}${doubts}`;
+  const destinations = Object.keys(found.by_destination);
+  const whose = [filters.source && ` from ${filters.source}`, ` to ${destinations.length > 3 ? counted(destinations.length, 'destination') : destinations.join(', ')}`,
+    filters.since && `, since ${filters.since}`].filter(Boolean).join('');
+  const text = `${sentence(reasons)}${whose}. Mend the cause first, or they fail again. Each goes out again under its idempotency key, within its destination's limits.${leftOut(found)}${doubts}`;
   if (!await confirm(`Replay ${counted(found.matched, 'job')}?`, text, 'Replay')) return undefined;
   const replay = await post('replays', filters);
   return follow({ ...replay, expected: found.matched })
@@ -62,7 +65,7 @@ export function replayCard(given) {
       .then(() => notify('good', 'Copied.'), () => notify('info', 'The command is selected. Copy it with the keyboard.'));
   };
   const onclick = () => counting || askAndReplay(filters).catch((error) => notify('bad', `Could not replay: ${error.message}`)).then(reload);
-  return card('Replay', h('span.muted', 'Sends jobs that were given up again. It shows how many first.'),
+  return card('Replay', h('span.muted', 'Resends jobs that were given up. It counts them first.'),
     h('div.command', h('code', { id: 'replay' }, command), h('button', { onclick: copy }, 'Copy'),
       h('button.primary', { 'data-action': 'replay', onclick }, 'Replay…')));
 }

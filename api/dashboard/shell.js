@@ -2,7 +2,7 @@
 
 import { forgetToken, hasToken, setToken } from './api.js';
 import { h } from './dom.js';
-import { sentence } from './format.js';
+import { isId, sentence } from './format.js';
 import { notice } from './parts.js';
 import { href, redraw, reload } from './route.js';
 
@@ -25,7 +25,7 @@ function switchTheme() {
 function find(event) {
   event.preventDefault();
   const text = event.target.elements.find.value.trim();
-  const target = /^[0-9A-Za-z]{27}$/.test(text) ? href('job', { id: text }) : href('jobs', { idempotency_key: text });
+  const target = isId(text) ? href('job', { id: text }) : href('jobs', { idempotency_key: text });
   if (text && target === location.hash) reload();
   else if (text) location.hash = target;
   event.target.reset();

@@ -45,9 +45,9 @@ pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
 pub fn window(since: Option<Moment>, until: Option<Moment>) -> Result<Range<Timestamp>, Problem> {
     let now = Timestamp::now();
     match (since.map(|since| since.at(now)), until.map(|until| until.at(now))) {
-        (Some(since), Some(until)) if until <= since => {
-            Err(Problem::bad_request(format!("since ({since}) must be before until ({until})")))
-        }
+        (Some(since), Some(until)) if until <= since => Err(Problem::bad_request(format!(
+            "since ({since}) must be before until ({until}); for a whole day, until is the next"
+        ))),
         (since, until) => Ok(since.unwrap_or(Timestamp::ZERO)..until.unwrap_or(Timestamp::NEVER)),
     }
 }

@@ -106,7 +106,9 @@ impl Outlets {
     fn show(&self) {
         let causes: Vec<String> = self.all.iter().filter_map(|outlet| outlet.failure.lock().clone()).collect();
         let jobdbs = self.waiting.lock().len();
-        let problem = || format!("outcomes wait in {jobdbs} drained JobDBs, and none is lost: {}", causes.join("; "));
+        let plural = if jobdbs == 1 { "" } else { "s" };
+        let problem =
+            || format!("outcomes wait in {jobdbs} drained JobDB{plural}, and none is lost: {}", causes.join("; "));
         self.problems.set(Subject::Outcomes, (jobdbs > 0 && !causes.is_empty()).then(problem));
     }
 }

@@ -68,6 +68,9 @@ pub async fn search(mut arguments: Arguments, api: &Api) -> Result<()> {
         [] => format!("No job matches. {}.", found.reach.describe()),
         jobs => job_table(jobs),
     })?;
+    if found.jobs.is_empty() && arguments.idempotency_key.is_some() && !arguments.call.json {
+        note!("A job that was given up earlier is still in the archive: `centrifuge replay --dry-run --key KEY`.");
+    }
     for damage in found.damaged.iter().filter(|_| !arguments.call.json) {
         note!("Left out: {damage}");
     }
@@ -77,13 +80,17 @@ pub async fn search(mut arguments: Arguments, api: &Api) -> Result<()> {
     Ok(())
 }
 
+fn replayed(state: State) -> String {
+    if state.is_live() { ", replay waiting".to_owned() } else { format!(", replay {state}") }
+}
+
 fn job_table(jobs: &[JobRow]) -> String {
     let row = |job: &JobRow| {
         vec![
             job.id.to_string(),
             job.source.to_string(),
             job.destination.to_string(),
-            state(job.state, job.reason),
+            state(job.state, job.reason) + &job.replayed.map(replayed).unwrap_or_default(),
             job.attempts.to_string(),
             ago(job.created_at),
             shorten(outcome(job.status, job.error.as_deref(), job.reply.as_deref())),

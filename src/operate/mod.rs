@@ -83,9 +83,13 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
 async fn flush(call: &Call, api: &Api) -> Result<()> {
     let flushed: Flushed = call.client(api)?.post("flush", &()).await?;
     let is_whole = flushed.unanswered.is_empty();
-    let text = if is_whole { "Every job that has ended is written out." } else { "The rest is written out." };
+    let text = if is_whole {
+        "Every job that has ended is written out."
+    } else {
+        "Some jobs that have ended may not be written out."
+    };
     call.print(&flushed, &flushed.unanswered, || text.to_owned())?;
-    if is_whole { Ok(()) } else { bail!("the archive and the history may lack the latest jobs; run it again") }
+    if is_whole { Ok(()) } else { bail!("the flush is incomplete; run it again") }
 }
 
 impl Action {

@@ -1,9 +1,11 @@
 //! `centrifuge replays`: those that were started through the API or the dashboard.
 
 use anyhow::Result;
-use centrifuge_api::operator::{Replay, Replays};
+use centrifuge_api::operator::{Replay, ReplayState, Replays};
 use centrifuge_schemas::JobId;
 use clap::Args;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::format::{ago, label};
@@ -35,14 +37,28 @@ fn text(replays: &[Replay]) -> String {
     if replays.is_empty() {
         return "No replay has been started through the API or the dashboard.".to_owned();
     }
-    let row = |Replay { id, state, started_at, counts, error, .. }: &Replay| {
+    let row = |Replay { id, state, started_at, request, counts, error, .. }: &Replay| {
         let left_out = counts.already_delivered + counts.still_waiting + counts.cancelled;
         let problems = Vec::from_iter(error.iter().chain(&counts.problems).map(String::as_str)).join("; ");
-        let figures = [counts.matched, counts.published, left_out].map(count);
-        [id.to_string(), label(state), ago(*started_at)].into_iter().chain(figures).chain([problems]).collect()
+        let matched = count(counts.matched) + if *state == ReplayState::Running { " so far" } else { "" };
+        let (published, left_out) = (count(counts.published), count(left_out));
+        vec![id.to_string(), label(state), ago(*started_at), matched, published, left_out, filters(request), problems]
     };
     table(
-        &["REPLAY", "STATE", "STARTED", "MATCHED", "PUBLISHED", "LEFT OUT", "PROBLEMS"],
+        &["REPLAY", "STATE", "STARTED", "MATCHED", "PUBLISHED", "LEFT OUT", "FILTERS", "PROBLEMS"],
         replays.iter().map(row).collect(),
     )
+}
+
+/// The fields of the request that were given.
+fn filters(request: &impl Serialize) -> String {
+    let given = |(name, value): (&String, &Value)| match value {
+        Value::Bool(true) => Some(name.clone()),
+        Value::String(text) => Some(format!("{name}={text}")),
+        Value::Array(list) if !list.is_empty() => {
+            Some(format!("{name}={}", Vec::from_iter(list.iter().filter_map(Value::as_str)).join(",")))
+        }
+        _ => None,
+    };
+    Vec::from_iter(json!(request).as_object().into_iter().flatten().filter_map(given)).join(" ")
 }

@@ -16,7 +16,7 @@ use crate::terminal::{count, table};
 
 // Serialized, they are the request's query.
 #[derive(Args, Serialize)]
-#[command(after_help = "An event counts once, by how its last replay ended.
+#[command(after_help = "An event counts once: by its first delivery, or else by how its last replay ended.
 
 Examples:
   centrifuge stats --source shop-42 --since 7d --late-after 5m
@@ -48,7 +48,12 @@ pub async fn show(arguments: &Arguments, api: &Api) -> Result<()> {
         let by = super::format::label(arguments.group_by).replace('-', "").to_uppercase();
         let header = [&*by, "SUCCEEDED", "AFTER RETRY", "LATE", "DISCARDED", "ARCHIVED", "PENDING", "P50", "P99"];
         let late = Duration::try_from_secs_f64(stats.late_after_seconds).map(parse::duration_text).unwrap_or_default();
-        format!("{}\n\nLate is over {late} after acceptance. {}.", table(&header, rows), stats.reach.describe())
+        let Figures { succeeded, discarded, archived, pending, .. } = stats.total;
+        let remark = match succeeded + discarded + archived + pending {
+            0 => "No event matches; names are exact, in letter case and spaces too".to_owned(),
+            _ => format!("Late is over {late} after acceptance"),
+        };
+        format!("{}\n\n{remark}. {}.", table(&header, rows), stats.reach.describe())
     })
 }
 

@@ -13,11 +13,13 @@ use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::Timestamp;
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::history::History;
+use centrifuge_storage::retry::within;
 use centrifuge_storage::sink::Sink;
 use futures_util::{FutureExt, TryFutureExt};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::storage::{self, Storage};
@@ -183,8 +185,12 @@ impl Wiring {
     }
 
     fn consumer(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> Result<Option<Readiness>> {
+        let leaving = withdraw_report(fleet.clone(), self.tasks.stop_of(Stage::Servers));
+        self.tasks.spawn(Stage::Servers, "the ingest's last report", leaving);
         let Some(kafka) = self.config.kafka.clone() else {
-            self.tasks.spawn_background("the ingest's reports", report_presence(fleet.clone(), self.id.clone()));
+            let reports = report_presence(fleet.clone(), self.id.clone());
+            let reports = self.tasks.stop_of(Stage::Feeders).run_until_cancelled_owned(reports);
+            self.tasks.spawn(Stage::Feeders, "the ingest's reports", reports.map(|_| Ok(())));
             return Ok(None);
         };
         let parts = ConsumerParts {
@@ -203,13 +209,22 @@ impl Wiring {
 }
 
 /// An ingest without Kafka has no lag to report, and is a part of the fleet all the same.
-async fn report_presence(fleet: Fleet, id: String) -> Result<()> {
+async fn report_presence(fleet: Fleet, id: String) {
     loop {
         if let Err(error) = fleet.ingest_reports().publish(&id, Vec::new(), Vec::new()).await {
             tracing::debug!(%error, "cannot report to the registry");
         }
         tokio::time::sleep(REPORT_INTERVAL).await;
     }
+}
+
+/// It lapses by itself if the registry is away.
+async fn withdraw_report(fleet: Fleet, stop: CancellationToken) -> Result<()> {
+    stop.cancelled().await;
+    if let Err(error) = within(REPORT_INTERVAL, "the registry", fleet.ingest_reports().withdraw()).await {
+        tracing::debug!(%error, "cannot withdraw the ingest's report");
+    }
+    Ok(())
 }
 
 /// The listener and the URL that others reach it by. Without Consul there are no others.

@@ -1,7 +1,7 @@
 //! What became of replays: small objects beside the archive, which last as long as it does. They hold only ids.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use centrifuge_schemas::{JobId, State, Timestamp};
@@ -46,10 +46,10 @@ impl Markers {
 pub struct Replays(HashMap<JobId, Vec<(JobId, State)>>);
 
 impl Replays {
-    /// Those that were published or have finished `since` then: of one event, or of all.
-    pub async fn read(archive: &dyn Archive, since: Timestamp, event: Option<JobId>) -> Result<Self> {
+    /// Those that were published or have finished `since` then: of these events, or of all.
+    pub async fn read(archive: &dyn Archive, since: Timestamp, events: Option<&BTreeSet<JobId>>) -> Result<Self> {
         let mut replays = Self::default();
-        each(archive, since, event, |first_id, replay, state| replays.note(first_id, replay, state)).await?;
+        each(archive, since, events, |first_id, replay, state| replays.note(first_id, replay, state)).await?;
         Ok(replays)
     }
 
@@ -92,14 +92,14 @@ pub async fn waiting(archive: &dyn Archive, since: Timestamp) -> Result<HashSet<
 async fn each(
     archive: &dyn Archive,
     since: Timestamp,
-    event: Option<JobId>,
+    events: Option<&BTreeSet<JobId>>,
     mut note: impl FnMut(JobId, JobId, State),
 ) -> Result<()> {
-    let (after, wanted) = (JobId::new(since - CLOCK_ERROR, [0; 16]).to_string(), event.map(|id| id.to_string()));
-    let is_wanted = |key: &String| match key.strip_suffix(".json").map(|name| Vec::from_iter(name.split('_'))) {
-        Some(parts) if parts.len() == 3 => wanted.as_deref().is_none_or(|id| (parts[1]..=parts[2]).contains(&id)),
-        _ => false,
+    let after = JobId::new(since - CLOCK_ERROR, [0; 16]).to_string();
+    let has_event = |lowest: JobId, highest: JobId| {
+        events.is_none_or(|events| events.range(lowest..).next().is_some_and(|event| *event <= highest))
     };
+    let is_wanted = |key: &String| first_ids(key).is_some_and(|(lowest, highest)| has_event(lowest, highest));
     let listed = list_format(archive, PREFIX, &after, |_, _| true).await?;
     let read = |key: String| async move {
         let damaged = |error| StorageError::Damaged(format!("{}/{key} is damaged: {error}", archive.location()));
@@ -109,9 +109,15 @@ async fn each(
     let mut objects = stream::iter(keys).map(read).buffered(PARALLEL_READS);
     while let Some(Markers(markers)) = objects.try_next().await? {
         for (state, pairs) in markers {
-            let pairs = pairs.into_iter().filter(|(first_id, _)| event.is_none_or(|event| event == *first_id));
+            let pairs = pairs.into_iter().filter(|(first_id, _)| has_event(*first_id, *first_id));
             pairs.for_each(|(first_id, replay)| note(first_id, replay, state));
         }
     }
     Ok(())
+}
+
+/// The lowest and highest in the object with this key. `None` for what other tools have left there.
+fn first_ids(key: &str) -> Option<(JobId, JobId)> {
+    let (lowest, highest) = key.strip_suffix(".json")?.split_once('_')?.1.split_once('_')?;
+    lowest.parse().ok().zip(highest.parse().ok())
 }

@@ -105,6 +105,7 @@ async fn every_error_is_a_problem_that_names_its_cause() -> Result<()> {
         ("/v1/queues?limit=0", 400, &["limit", "1000"]),
         ("/v1/queues?offset=-1", 400, &["offset"]),
         ("/v1/queues?offset=18446744073709551615", 400, &["offset", "narrow"]),
+        ("/v1/stats?source=", 400, &["source", "empty"]),
         ("/v1/history?after=soon", 400, &["after"]),
     ] {
         assert_mentions(&problem(run.api.request(Method::GET, path), status).await?, words);

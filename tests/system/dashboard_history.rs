@@ -16,7 +16,7 @@ async fn an_old_event_is_found_by_its_key_and_a_discarded_one_is_replayed_by_the
         false => Reply::ok().body("receipt 17"),
     })?;
     let mut run = cluster.start(Role::Run).await?;
-    submit(&run, job_with("good", json!({"idempotency_key": "order-17"}))).await?;
+    let good = submit(&run, job_with("good", json!({"idempotency_key": "order-17"}))).await?;
     wait_in_history(&run, &submit(&run, job_with("bad", json!({"idempotency_key": "order-18"}))).await?).await?;
     let cycles = async || run.api.metric("centrifuge_jobdb_cycles_total").await;
     let before = cycles().await?;
@@ -33,7 +33,12 @@ async fn an_old_event_is_found_by_its_key_and_a_discarded_one_is_replayed_by_the
 
     browser.press(&format!("/never-sent{ENTER}")).await?;
     browser.wait_text("main", &["No job matches. The history goes back to 20"]).await?;
-    browser.open(&format!("{}/#/jobs?idempotency_key=order-18", run.api.url)).await?;
+    browser.evaluate("document.querySelector('main input.search').value = ''").await?;
+    browser.evaluate("document.activeElement.blur()").await?;
+    browser.press(&format!("/{good}{ENTER}")).await?;
+    browser.wait_text(".timeline", &["receipt 17"]).await?;
+    let search = format!("{}/#/jobs?idempotency_key=order-18", run.api.url);
+    browser.open(&search).await?;
     browser.wait_text("tbody", &["Discarded", "no such user"]).await?;
     browser.click("tbody a").await?;
     browser.wait_text(".timeline", &["422"]).await?;
@@ -47,6 +52,8 @@ async fn an_old_event_is_found_by_its_key_and_a_discarded_one_is_replayed_by_the
 
     browser.click(".facts a").await?;
     browser.wait_text("#outcomes", &["Delivered\n2", "1 after a retry", "Discarded\n0", "Events"]).await?;
+    browser.open(&search).await?;
+    browser.wait_text("tbody", &["then delivered"]).await?;
     assert_eq!(browser.console_errors().await?, [""; 0]);
     browser.quit().await
 }

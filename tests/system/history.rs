@@ -199,5 +199,12 @@ async fn the_status_tells_of_a_killed_director_and_of_a_killed_ingest() -> Resul
     assert_eq!(manager.api.get("/v1/status").await?["kafka_lag"], Value::Null);
     wait_status("events", "Moved 1 waiting job from").await?;
     wait_status("events", "so it was given up").await?;
-    wait_status("events", "is gone").await
+    wait_status("events", "is gone").await?;
+
+    let mut leaving = cluster.start(Role::Ingest).await?;
+    let ingests = async || anyhow::Ok(manager.api.get("/v1/status").await?["ingests"].as_array().map(Vec::len));
+    wait_for("only the new ingest reports", DEADLINE, async || Ok(ingests().await? == Some(1))).await?;
+    leaving.stop().await?;
+    assert_eq!(ingests().await?, Some(0));
+    Ok(())
 }

@@ -53,7 +53,7 @@ function filters({ request }) {
 const REPLAYS = [
   ['Started', (replay) => when(replay.started_at)],
   ['State', ({ state }) => badge(state)],
-  ['Matched', ({ matched }) => number(matched), 'number'],
+  ['Matched', ({ matched, state }) => h('span', number(matched), state === 'running' && ' so far'), 'number'],
   ['Published', ({ published }) => number(published), 'number'],
   ['Filters', (replay) => [filters(replay), [replay.error, ...replay.problems].map((text) => text && h('p.prose.muted', text))], 'wide'],
   ['Actions', ({ id, state }) => state === 'running' && h('button', { onclick: () => stopReplay(id) }, 'Stop'), 'end'],

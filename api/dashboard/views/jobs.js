@@ -2,10 +2,10 @@
 
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { counted, moment, now, sentence } from '../format.js';
+import { counted, isId, moment, now, sentence } from '../format.js';
 import { PAGE, badge, card, heading, httpStatus, link, name, number, table, turnPage, when } from '../parts.js';
 import { replayCard } from '../replay.js';
-import { refine } from '../route.js';
+import { href, refine } from '../route.js';
 import { FAILURES, JOB_STATES } from '../words.js';
 
 /** A search may read whole JobDBs and the history, so it runs when asked and is not refreshed. */
@@ -14,6 +14,7 @@ export const searching = {};
 /** Requests made in a row while the API finds nothing and has more to read. */
 const ROUNDS = 5;
 const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'exhausted', 'overflow', 'cancelled'] };
+const REPLAYED = { succeeded: 'then delivered', discarded: 'replay discarded', archived: 'replay archived' };
 
 export async function load({ source, destination, state, idempotency_key: key, since, until, after }) {
   let page = { jobs: [], next: after };
@@ -24,6 +25,10 @@ export async function load({ source, destination, state, idempotency_key: key, s
   } catch (error) {
     if (![400, 503].includes(error.status)) throw error;
     return { refusal: error.message };
+  }
+  // `/` leads to the key's field here, and an id may be pasted there.
+  if (page.jobs.length === 0 && !after && isId(key?.trim()) && await get(`jobs/${key.trim()}`).catch(() => null)) {
+    location.replace(href('job', { id: key.trim() }));
   }
   return { page: { ...page, at: new Date(now()).toISOString() } };
 }
@@ -53,7 +58,7 @@ const COLUMNS = [
   ['Key', (job) => (job.idempotency_key === job.id ? null : name(job.idempotency_key))],
   ['Source', ({ source }) => link('queues', { source }, name(source))],
   ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
-  ['State', (job) => badge(job.state)],
+  ['State', (job) => h('span', badge(job.state), job.replayed && h('span.muted', ` ${REPLAYED[job.replayed] ?? 'being replayed'}`))],
   ['Attempts', (job) => number(job.attempts), 'number'],
   ['Accepted', (job) => when(job.created_at), 'number'],
   ['Outcome', outcome, 'wide'],
@@ -63,7 +68,7 @@ function replay({ source, destination, state, idempotency_key: key, since, until
   if (key) {
     const [first] = jobs.filter((job) => job.reason).map((job) => job.created_at).sort();
     const isDone = jobs.some((job) => job.state === 'succeeded' && job.created_at > first);
-    return first && !isDone && replayCard({ source, destination, idempotency_key: key.trim(), since: first });
+    return (first || jobs.length === 0) && !isDone && replayCard({ source, destination, idempotency_key: key.trim(), since: first });
   }
   const reason = state ? REASONS_OF[state] : FAILURES;
   return reason && replayCard({ source, destination, reason, since: since || '24h', until });
@@ -73,7 +78,7 @@ function whenEmpty({ next, history_since: since, retain_seconds: retain }, { sta
   if (next) return 'No match so far. Older jobs have not been searched yet.';
   if (state && state !== 'succeeded' && !REASONS_OF[state]) return 'No job matches.';
   if (since) return `No job matches. The history goes back to ${moment(since)}.`;
-  return `No job matches. ${retain > 0 ? 'The history has no job yet.' : 'No history is kept, so a finished job is known only until its JobDB is cycled.'}`;
+  return `No job matches. ${retain > 0 ? 'The history is empty.' : 'No history is kept, so a finished job is known only until its JobDB is cycled.'}`;
 }
 
 export function draw({ page, refusal }, params) {

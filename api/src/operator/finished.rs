@@ -27,7 +27,7 @@ impl Reach {
     pub fn describe(&self) -> String {
         match self.history_since {
             Some(since) => format!("The history goes back to {:.0}", jiff::Timestamp::from(since)),
-            None if self.retain_seconds > 0 => "The history has no job yet".to_owned(),
+            None if self.retain_seconds > 0 => "The history is empty".to_owned(),
             None => {
                 "No history is kept (history.retain), so a finished job is known only until its JobDB is cycled".into()
             }

@@ -107,10 +107,11 @@ async fn find_finished(api: &Operator, id: JobId) -> Result<Option<JobView>, Una
 /// The markers name them. A JobDB knows of a replay's end some seconds before the markers do.
 async fn add_replays(api: &Operator, job: &mut JobView) {
     let event = job.replay_of.unwrap_or(job.id);
-    let replays = match within(CALL_TIMEOUT, Replays::read(&*api.history.store, job.created_at, Some(event))).await {
-        Ok(replays) => replays,
-        Err(error) => return job.unanswered.push(Unanswered::archive(error)),
-    };
+    let replays =
+        match within(CALL_TIMEOUT, Replays::read(&*api.history.store, job.created_at, Some(&[event].into()))).await {
+            Ok(replays) => replays,
+            Err(error) => return job.unanswered.push(Unanswered::archive(error)),
+        };
     let others = replays.of(&event).iter().filter(|(id, _)| *id != job.id);
     job.replays = others.map(|&(id, state)| ReplayOfJob { id, state }).collect();
     job.replays.sort_by_key(|replay| replay.id);

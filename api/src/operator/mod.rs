@@ -33,7 +33,7 @@ pub use flush::Flushed;
 pub use health::Health;
 pub use job_view::{HeaderView, JobView};
 pub use queues::{QueueView, Queues};
-pub use replays::{Replay, Replays};
+pub use replays::{Replay, ReplayState, Replays};
 pub use samples::sample_rates;
 pub use search::{JobRow, Jobs};
 pub use state::Operator;

@@ -12,14 +12,15 @@ use centrifuge_schemas::{
 use centrifuge_storage::StorageError;
 use centrifuge_storage::history::{Found, SearchQuery};
 use centrifuge_storage::jobdb::{Damage, Filter, JobDb, JobSummary, read_around_damage};
+use centrifuge_storage::markers::Replays;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::broadcast::Unanswered;
+use super::broadcast::{CALL_TIMEOUT, Unanswered, within};
 use super::finished::{self, Reach};
 use super::jobdbs::{rank, read_each};
-use super::state::Api;
+use super::state::{Api, Operator};
 use crate::problem::Problem;
 use crate::query::{name, optional, page_size, window};
 
@@ -93,6 +94,8 @@ pub struct JobRow {
     /// The start of a finished job's last reply.
     pub reply: Option<String>,
     pub retry_at: Option<Timestamp>,
+    /// Of a job that was given up: `succeeded` if a replay has delivered it, or else the state of its latest replay.
+    pub replayed: Option<JobState>,
 }
 
 impl From<JobSummary> for JobRow {
@@ -111,6 +114,7 @@ impl From<JobSummary> for JobRow {
             error: last.error,
             reply: last.excerpt.filter(|_| last.state.is_finished()),
             retry_at: last.retry_at,
+            replayed: None,
         }
     }
 }
@@ -130,6 +134,7 @@ impl From<JobOutcome> for JobRow {
             error: last.and_then(|step| step.error.clone()),
             reply: last.and_then(|step| step.excerpt.clone()),
             retry_at: None,
+            replayed: None,
             source: job.source,
             destination: job.destination,
         }
@@ -166,11 +171,27 @@ pub async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Resu
             Err(silent) => unanswered.push(silent),
         }
     }
-    let Page { jobs, next } = merge_pages(pages, limit);
+    let Page { mut jobs, next } = merge_pages(pages, limit);
+    if unanswered.is_empty() {
+        unanswered.extend(add_replays(&api, &mut jobs).await.err());
+    }
     match unanswered.first() {
         Some(silent) if jobs.is_empty() => Err(Problem::unavailable(format!("no job was found, but {silent}"))),
         _ => Ok(Json(Jobs { jobs, next, damaged, reach, unanswered })),
     }
+}
+
+async fn add_replays(api: &Operator, jobs: &mut [JobRow]) -> Result<(), Unanswered> {
+    let given_up = || jobs.iter().filter(|job| job.reason.is_some());
+    let Some(since) = given_up().map(|job| job.created_at).min() else { return Ok(()) };
+    let events = given_up().map(|job| job.id).collect();
+    let replays = within(CALL_TIMEOUT, Replays::read(&*api.history.store, since, Some(&events))).await;
+    let replays = replays.map_err(Unanswered::archive)?;
+    for job in jobs {
+        let best = replays.of(&job.id).iter().max_by_key(|(id, state)| (*state == JobState::Succeeded, *id));
+        job.replayed = best.map(|(_, state)| *state);
+    }
+    Ok(())
 }
 
 async fn fill_page(db: Arc<dyn JobDb>, query: &SearchQuery) -> Result<(Page, Vec<Damage>), StorageError> {

@@ -22,7 +22,7 @@ use super::flush::flush;
 use super::state::{Api, Operator};
 use super::{destinations, queues};
 use crate::problem::Problem;
-use crate::query::{name, optional, window};
+use crate::query::{optional, window};
 
 const LATE_AFTER: Duration = Duration::from_mins(1);
 /// Less than the commands wait.
@@ -66,9 +66,7 @@ impl FromStr for LateAfter {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct StatsQuery {
-    #[serde(deserialize_with = "name")]
     source: Option<String>,
-    #[serde(deserialize_with = "name")]
     destination: Option<String>,
     /// Events that ended at or after this: a date, a timestamp, or an age such as `7d`.
     #[serde(deserialize_with = "optional")]
@@ -87,7 +85,7 @@ pub struct StatsQuery {
     group_by: Option<Grouping>,
 }
 
-/// An event counts once, by how its last replay ended.
+/// An event counts once: by its first delivery, or else by how its last replay ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Figures {
     pub succeeded: u64,
@@ -137,6 +135,10 @@ pub struct StatsGroup {
 pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Result<Json<Stats>, Problem> {
     let StatsQuery { source, destination, since, until, late_after, group_by: grouping } = query;
     let (window, late_after) = (window(since, until)?, late_after.map_or(LATE_AFTER, |late| late.0));
+    // An unset variable must not put all tenants' figures into one's report.
+    if [&source, &destination].contains(&&Some(String::new())) {
+        return Err(Problem::bad_request("source or destination is empty; leave it out to count all"));
+    }
     if !api.history.is_kept() {
         return Err(Problem::new(StatusCode::CONFLICT, "history.retain is 0s, so there are no outcomes to count"));
     }

@@ -75,6 +75,11 @@ impl IngestReports {
         self.heartbeat.beat(&format!("{}{ingest}", key::LAG), &report).await
     }
 
+    /// For an ingest that has stopped in order, which would otherwise be missed.
+    pub async fn withdraw(&self) -> Result<()> {
+        self.heartbeat.end().await
+    }
+
     pub async fn read(&self) -> Result<Ingests> {
         let view = View::new(self.registry.list(key::LAG, None).await?.entries);
         let mut reports: Vec<(&str, Report)> = view.held(key::LAG).map(|(id, report, _)| (id, report)).collect();

@@ -213,12 +213,13 @@ impl<'a> Counter<'a> {
         let jobs = rows.chunk_by(|one, other| one.id == other.id);
         let jobs = jobs.filter_map(|copies| copies.iter().max_by_key(|row| rank(row.state, row.finished_at)));
         let first = jobs.clone().find(|row| row.id == row.event).map(|row| row.created_at);
-        let Some(last) = jobs.max_by_key(|row| (row.id != row.event, row.finished_at)) else { return };
+        let delivery = jobs.clone().filter(|row| row.state == State::Succeeded).min_by_key(|row| row.finished_at);
+        let Some(last) = delivery.or(jobs.max_by_key(|row| (row.id != row.event, row.finished_at))) else { return };
         if !self.window.contains(&last.finished_at) {
             return;
         }
         let took = last.finished_at.since(first.unwrap_or_else(|| last.event.time()));
-        let is_replaying = self.query.replaying.contains(&last.event);
+        let is_replaying = delivery.is_none() && self.query.replaying.contains(&last.event);
         let group = match self.query.group_by {
             Some(GroupBy::Period(_)) if is_replaying => None,
             Some(GroupBy::Period(period)) => Some(Group::From(last.finished_at.floor(period))),

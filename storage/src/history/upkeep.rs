@@ -26,6 +26,8 @@ const LATE_OBJECTS: Duration = Duration::from_mins(1);
 const LISTING_TIME: Duration = Duration::from_secs(1);
 /// A round does no more, so that the next one soon deletes what is too old.
 const MERGES_PER_ROUND: usize = 32;
+/// Longer than the pause between rounds.
+const OVERDUE_AFTER: Duration = Duration::from_mins(6);
 /// The key that tries the right to delete. Nothing is ever there.
 const PROBE: &str = "check";
 
@@ -49,6 +51,12 @@ impl Upkeep {
         self.history.store.delete(&format!("{PREFIX}{PROBE}")).await
     }
 
+    /// The hour of the oldest object, if that is further past `retain` than rounds of upkeep would let it get.
+    pub async fn overdue(&self, now: Timestamp) -> Result<Option<Timestamp>> {
+        let oldest = self.history.list(&(Timestamp::ZERO..Timestamp::NEVER), 0).await?.into_iter().next();
+        Ok(oldest.filter(|object| end(object) + OVERDUE_AFTER < self.history.horizon(now)).map(|object| object.hour))
+    }
+
     /// Returns whether there is more to do at once. One hour's damage holds up no other hour.
     pub async fn round(&mut self, now: Timestamp) -> Result<bool> {
         self.delete_superseded().await?;
@@ -61,8 +69,15 @@ impl Upkeep {
             self.may_delete = true;
         }
         let mut objects = self.history.list(&always, usize::MAX).await?;
-        let expired = objects.drain(..self.count_expired(&objects, now).await?);
-        delete(&self.history, expired.map(|object| object.key).collect()).await?;
+        let expired = Vec::from_iter(objects.drain(..self.count_expired(&objects, now).await?));
+        if let Some(latest) = expired.last().map(end) {
+            delete(&self.history, expired.into_iter().map(|object| object.key).collect()).await?;
+            if latest > self.history.horizon(now) && self.history.is_kept() {
+                tracing::warn!(until = %latest, "deleted outcomes before their time, to stay within history.max_bytes");
+            } else {
+                tracing::info!(until = %latest, "deleted outcomes that are past history.retain");
+            }
+        }
         self.settled.retain(|hour, _| objects.first().is_some_and(|oldest| oldest.hour <= *hour));
 
         let (mut merges, mut outcome) = (0, Ok(()));
@@ -100,7 +115,7 @@ impl Upkeep {
         let is_expired = |object: &&Object| {
             let is_over = bytes > max_bytes;
             bytes -= object.size;
-            is_over || object.time().min(object.hour + HOUR) <= horizon
+            is_over || end(object) <= horizon
         };
         Ok(objects.iter().take_while(is_expired).count())
     }
@@ -145,6 +160,11 @@ impl Upkeep {
     async fn delete_superseded(&mut self) -> Result<()> {
         delete(&self.history, self.superseded.clone()).await.map(|()| self.superseded.clear())
     }
+}
+
+/// All its jobs had finished by then.
+fn end(object: &Object) -> Timestamp {
+    object.time().min(object.hour + HOUR)
 }
 
 async fn delete(history: &History, keys: Vec<String>) -> Result<()> {

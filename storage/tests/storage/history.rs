@@ -127,7 +127,7 @@ async fn every_field_comes_back_and_format_1_keeps_opening() {
     let found = history::search(&History::new(frozen.clone(), Retention::default()), &any(), now()).await.unwrap();
     assert_eq!(found.outcomes, written);
     let first_id = full_outcome().replay_of.unwrap();
-    let replays = Replays::read(&*frozen, at(0), Some(first_id)).await.unwrap();
+    let replays = Replays::read(&*frozen, at(0), Some(&[first_id].into())).await.unwrap();
     assert_eq!(replays.of(&first_id), [(full_outcome().id, State::Discarded)]);
 }
 
@@ -205,6 +205,8 @@ async fn an_event_counts_once_by_how_its_last_replay_ended_and_is_late_from_its_
     store.write(&firsts).await;
     store.write(&[replay(&firsts[0], 30, day, State::Archived), replay(&firsts[1], 33, day, State::Archived)]).await;
     store.write(&[replay(&firsts[0], 36, 2 * day, State::Succeeded)]).await;
+    // Sending it again undoes no delivery.
+    store.write(&[replay(&firsts[0], 39, 3 * day, State::Discarded)]).await;
     let figures = |counts: &history::Counts| {
         [counts.succeeded, counts.succeeded_after_retry, counts.late, counts.discarded, counts.archived]
     };
@@ -231,7 +233,10 @@ async fn the_oldest_go_first_by_age_and_by_size_and_markers_stay() {
     for (retain, max_bytes, left) in [(HOUR * 17 / 2, None, 4), (HOUR * 99, Some(newest), 2), (Duration::ZERO, None, 0)]
     {
         let history = store.history(Retention { retain, max_bytes });
-        Upkeep::new(history.clone()).round(now()).await.unwrap();
+        let mut upkeep = Upkeep::new(history.clone());
+        assert_eq!(upkeep.overdue(now()).await.unwrap().is_some(), max_bytes.is_none());
+        upkeep.round(now()).await.unwrap();
+        assert_eq!(upkeep.overdue(now()).await, Ok(None));
         assert_eq!(store.keys().await.len(), left);
         assert_eq!(history.start(now()).await, Ok((left > 0).then(|| at((96 - left as u64) * 60))));
     }

@@ -63,8 +63,15 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
         "s",
         Target::AtMost(5.0),
     );
-    part.note("peak memory in the second and third fifth of that time", peak(1..3), "MiB");
-    part.judge("peak memory in the last two fifths, against that", peak(3..5) / peak(1..3), "", Target::AtMost(1.15));
+    for fifth in 0..5 {
+        part.note(format!("peak memory in fifth {} of that time", fifth + 1), peak(fifth..fifth + 1), "MiB");
+    }
+    part.judge(
+        "peak memory in the last two fifths, against the two before",
+        peak(3..5) / peak(1..3),
+        "",
+        Target::AtMost(1.15),
+    );
     part.judge("JobDBs with payloads at the end of it", with_payloads as f64, "", Target::AtMost(2.0));
     let named =
         status["problems"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("cannot write to"));
