@@ -80,6 +80,11 @@ impl Export<'_> {
         if !page.jobs.is_empty() {
             return Err(taken());
         }
+        // First, so that a copy which is cut short repeats nothing in a sink that has it all.
+        let (complete, marks): (Vec<_>, Vec<(Mark, Cursor)>) =
+            marks.iter().copied().partition(|(_, cursor)| *cursor >= self.end);
+        let complete = complete.iter().map(|(mark, _)| *mark).chain([Mark::Stripped]).map(|mark| (mark, Cursor::END));
+        commit(&mut writer, &Batch { marks: complete.collect(), ..Batch::default() }).await?;
         let mut from = marks.iter().map(|(_, cursor)| *cursor).min().unwrap_or(self.end);
         while from < self.end {
             // A page ends at a sink's mark, so each sink has all of it or none.
@@ -92,7 +97,7 @@ impl Export<'_> {
             }
             from = page.next;
             let ahead = marks.iter().filter(|(_, cursor)| *cursor >= from).map(|(mark, _)| *mark);
-            let marks = ahead.chain([Mark::Stripped]).map(|mark| (mark, writer.cursor())).collect();
+            let marks = ahead.map(|mark| (mark, writer.cursor())).collect();
             commit(&mut writer, &Batch { marks, ..Batch::default() }).await?;
         }
         tracing::warn!(from = self.db.name(), to = name, "a sink stays down, so the outcomes have moved on alone");

@@ -113,7 +113,8 @@ async fn with_the_store_down_no_job_is_called_unknown_and_no_payload_waits_for_i
     }
     // Its outcome has moved on alone.
     assert_eq!(wait_in_history(&run, &id).await?["last_reply"], "receipt 17");
-    assert_mentions(&run.api.get("/v1/status").await?["problems"].to_string(), &["outcomes wait in 1 drained"]);
+    let problems = async || anyhow::Ok(run.api.get("/v1/status").await?["problems"].to_string());
+    wait_for("the problem", DEADLINE, async || Ok(problems().await?.contains("outcomes wait in 1 drained"))).await?;
     stack.up(Service::Minio).await?;
     wait_for("the outcome to arrive", DEADLINE, async || Ok(cluster.archive().history().await?.len() == 1)).await?;
     wait_for("the problems to end", DEADLINE, async || Ok(run.api.get("/v1/status").await?["problems"] == json!([])))

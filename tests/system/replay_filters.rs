@@ -112,7 +112,7 @@ async fn each_filter_picks_exactly_its_jobs_from_over_a_thousand_objects() -> Re
 
     assert_eq!(replay(&cluster, &["--since", "2h"]).await?, 0);
     assert_mentions(&failure(&cluster, &["replay"], 2).await?, &["--all"]);
-    let counts = cluster.run(&["replay", "--dry-run", "--until", "2024-03-01T00:35:30Z"]).await?;
+    let counts = cluster.run(&["replay", "--dry-run", "--again", "--until", "2024-03-01T00:35:30Z"]).await?;
     assert_mentions(&counts, &["36", "warehouse", "refused", "401"]);
     wait_idle(&cluster, &run).await?;
     assert_eq!(endpoint.calls(), 0);

@@ -66,7 +66,8 @@ fn strict_store(denied: &'static str, has_object: bool) -> impl FnMut(&Request) 
     let error = |status, code: &str| Reply::status(status).body(format!("<Error><Code>{code}</Code></Error>"));
     move |request| {
         let is_list = request.uri.query().is_some_and(|query| query.contains("list-type"));
-        let contents = if has_object { "<Contents><Key>prefix/v1/object</Key></Contents>" } else { "" };
+        let is_history = request.uri.query().is_some_and(|query| query.contains("history"));
+        let contents = if has_object && !is_history { "<Contents><Key>prefix/v1/object</Key></Contents>" } else { "" };
         match if is_list { "LIST" } else { request.method.as_str() } {
             _ if !request.header("host").is_some_and(|host| host.contains(".localhost")) => {
                 error(403, "SecondLevelDomainForbidden")

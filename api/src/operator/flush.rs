@@ -54,7 +54,7 @@ pub(super) async fn flush(api: &Operator) -> Vec<Unanswered> {
 }
 
 async fn is_behind(db: &dyn JobDb) -> Result<bool> {
-    let (mut from, end) = (db.mark(Mark::History).await?, Cursor(i64::MAX));
+    let (mut from, end) = (db.mark(Mark::History).await?, Cursor::END);
     while from < end {
         let page = db.finished(from..end).await?;
         if !page.jobs.is_empty() {

@@ -68,7 +68,7 @@ fn cycling_and_scaling_repeat_nothing_and_keep_the_limits() {
 /// archive. There is no Manager yet.
 async fn with_ownerless_jobdb(seed: u64) -> Cluster {
     let mut cluster = Cluster::new(seed, NEVER);
-    cluster.outside.archive_outage.begin(secs(40));
+    cluster.outside.archive_outage.begin(secs(50));
     let leaving = cluster.start_director(None);
     cluster.send([Fate::Healthy, Fate::Throttled, Fate::Refused].into_iter().cycle().take(45)).await;
     cluster.start_director(None);
@@ -126,7 +126,7 @@ async fn at_each_step_in(span: Range<u64>, seed: u64, mishap: Mishap) {
 
 /// While the jobs move, while their outcomes move on alone, and when the archive is back. Between, one try repeats.
 async fn at_each_step(seed: u64, mishap: Mishap) {
-    for span in [0..4, 31..34, 37..40] {
+    for span in [0..4, 31..34, 42..46] {
         at_each_step_in(span, seed, mishap).await;
     }
 }

@@ -74,6 +74,9 @@ pub(crate) async fn list_format(
     loop {
         let page = archive.objects(versions, Some(&after)).await?;
         let Some(last) = page.last() else { return Ok(found) };
+        if last.key <= after {
+            return Err(StorageError::Unavailable(format!("{} lists the same keys again", archive.location())));
+        }
         after.clone_from(&last.key);
         for object in page {
             let version =

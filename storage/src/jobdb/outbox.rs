@@ -8,6 +8,11 @@ use centrifuge_schemas::limits::weight;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(pub i64);
 
+impl Cursor {
+    /// After every commit that there will be.
+    pub const END: Self = Self(i64::MAX);
+}
+
 /// A name under which a JobDB keeps a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
