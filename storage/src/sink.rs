@@ -9,8 +9,8 @@ use centrifuge_schemas::{JobId, JobOutcome};
 use crate::Result;
 use crate::jobdb::{FinishedJob, JobDb, Mark, read_around_damage};
 
-/// The outcomes of one write, by their size in memory.
-pub const BATCH_BYTES: usize = 16 << 20;
+/// The outcomes of one write, by their size in memory. Gathering and encoding them takes about five times this.
+pub const BATCH_BYTES: usize = 8 << 20;
 
 #[async_trait]
 pub trait Sink: Send + Sync {

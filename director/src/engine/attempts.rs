@@ -18,7 +18,7 @@ use crate::scheduler::{Exit, Next, Scheduler, Start};
 /// Paced attempts that have waited longer for their payloads would go out in a bunch, so they queue again.
 const MAX_PAYLOAD_WAIT: Duration = Duration::from_millis(50);
 /// Earlier attempts are remembered in this part of the payload cache's size, beside it.
-const TRAILS_IN: u64 = 8;
+const TRAILS_IN: u64 = 32;
 
 /// An attempt to send now. Its `executing` is in the journal.
 pub struct Launch {

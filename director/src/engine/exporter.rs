@@ -10,7 +10,7 @@ use centrifuge_storage::sink::{BATCH_BYTES, Sink};
 use super::outage::Outage;
 
 /// Leaves room for the jobs that finish while a full batch is being written.
-const MAX_BYTES: usize = BATCH_BYTES * 3 / 2;
+const MAX_BYTES: usize = BATCH_BYTES * 2;
 
 /// Jobs that have finished.
 #[derive(Clone, Debug, Default, PartialEq)]

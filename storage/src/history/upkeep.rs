@@ -17,8 +17,8 @@ use super::writer;
 use crate::sink::BATCH_BYTES;
 use crate::{Result, StorageError, disk};
 
-/// By the size of its rows in memory. An object with half of this, such as a busy Director's, is left as it is.
-const MERGED_BYTES: usize = 2 * BATCH_BYTES;
+/// By the size of its rows in memory. An object with a full batch, such as a busy Director's, is left as it is.
+const MERGED_BYTES: usize = 4 * BATCH_BYTES;
 /// While an hour may still get objects, they are merged only once there are so many.
 const OPEN_HOUR_OBJECTS: usize = 30;
 const LATE_OBJECTS: Duration = Duration::from_mins(1);
@@ -125,7 +125,7 @@ impl Upkeep {
         let (mut small, mut damage) = (Vec::new(), Ok(()));
         for object in objects {
             match self.history.footer(object).await {
-                Ok(footer) if footer.weight < MERGED_BYTES / 2 => small.push((object.clone(), footer)),
+                Ok(footer) if footer.weight < BATCH_BYTES => small.push((object.clone(), footer)),
                 Ok(_) => {}
                 Err(error @ StorageError::Damaged(_)) => damage = Err(error),
                 Err(error) => return Err(error),
