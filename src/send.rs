@@ -1,20 +1,27 @@
 //! `centrifuge send`
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use centrifuge_cluster::http::Proxy;
 use centrifuge_ingest::send::Jobs;
+use centrifuge_schemas::{Job, JobId, Timestamp};
 use clap::ValueHint;
 use serde_json::json;
 use url::Url;
 
 use crate::config::{Publishing, Source, service_url};
 use crate::exit::Usage;
+use crate::operate::SentEvent;
 use crate::terminal::{escape, note, plural, say};
 use crate::{operate, publisher};
+
+/// How far a Director's clock may be behind this one.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Every job is checked before any is published. Their ids go to standard output.
@@ -42,8 +49,15 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     let jobs = tokio::task::spawn_blocking(|| read(file)).await??;
     let (publisher, place) = publisher::open(&publishing, url.as_ref()).await?;
 
-    let mut ids = Vec::new();
-    let report = jobs.publish(&*publisher, |id, _| if wait || json { ids.push(id) } else { say!("{id}") }).await;
+    let (mut ids, mut events, since) = (Vec::new(), HashMap::new(), Timestamp::now() - CLOCK_SKEW);
+    let published = |id: JobId, job: &Job| {
+        if wait && job.is_event() {
+            let idempotency_key = job.idempotency_key.clone().unwrap_or_else(|| id.to_string());
+            events.insert(id, SentEvent { source: job.queue.source.clone(), idempotency_key, since });
+        }
+        if wait || json { ids.push(id) } else { say!("{id}") }
+    };
+    let report = jobs.publish(&*publisher, published).await;
     report.problems.iter().for_each(|problem| note!("error: {}", escape(problem)));
     if json {
         say!("{}", json!({"published": report.published, "ids": ids}));
@@ -52,7 +66,12 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     }
     ensure!(report.problems.is_empty(), "published {} of {} jobs to {place}", report.published, jobs.count);
     if wait {
-        operate::follow(&operate::client(&publishing.api, url.as_ref(), Proxy::FromEnvironment)?, &ids, json).await?;
+        let client = operate::client(&publishing.api, url.as_ref(), Proxy::FromEnvironment)?;
+        ids.retain(|id| !events.contains_key(id));
+        for event in events.values() {
+            ids.extend(event.jobs(&client).await?);
+        }
+        operate::follow(&client, &ids, json).await?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use centrifuge_cluster::Tokens;
+use centrifuge_cluster::sources::Sources;
 use parking_lot::RwLock;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
@@ -16,7 +17,8 @@ use tokio::sync::watch;
 use tower::ServiceExt;
 
 use crate::access;
-use crate::problem::{Problem, as_problem};
+use crate::caller::{Access, Caller};
+use crate::problem::{Problem, as_problem, without_cause};
 
 const REPLY_HEADERS: [(HeaderName, &str); 5] = [
     (
@@ -35,20 +37,27 @@ type Readiness = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
 pub struct App {
     pub metrics: RwLock<Registry>,
     routes: OnceLock<Router>,
+    sources: OnceLock<Sources>,
     readiness: RwLock<Readiness>,
 }
 
 impl App {
     pub fn new() -> Arc<Self> {
         let readiness = RwLock::<Readiness>::new(Box::new(|| Err("starting".into())));
-        Arc::new(Self { metrics: RwLock::default(), routes: OnceLock::new(), readiness })
+        Arc::new(Self { metrics: RwLock::default(), routes: OnceLock::new(), sources: OnceLock::new(), readiness })
     }
 
     pub fn not_ready(&self, cause: String) {
         *self.readiness.write() = Box::new(move || Err(cause.clone()));
     }
 
-    pub fn open(&self, routes: Router, readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+    pub fn open(
+        &self,
+        routes: Router,
+        sources: Sources,
+        readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) {
+        self.sources.get_or_init(|| sources);
         self.routes.get_or_init(|| routes);
         *self.readiness.write() = Box::new(readiness);
     }
@@ -59,27 +68,38 @@ impl App {
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
             .fallback(role_routes)
-            .with_state(self)
-            .layer(middleware::from_fn_with_state(tokens, guard))
+            .with_state(self.clone())
+            .layer(middleware::from_fn_with_state((self, tokens), guard))
     }
 }
 
 /// Every request passes here, so no route can lack the access check, or fail with anything but a [`Problem`].
-async fn guard(State(tokens): State<watch::Receiver<Tokens>>, request: Request, next: Next) -> impl IntoResponse {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
-    let admitted = access::admit(&tokens.borrow(), &request);
-    let response = match admitted {
-        Ok(()) => as_problem(next.run(request).await, &method, uri.path()).await,
-        Err(problem) => problem.into_response(),
-    };
-    (REPLY_HEADERS, response)
+async fn guard(
+    State((app, tokens)): State<(Arc<App>, watch::Receiver<Tokens>)>,
+    request: Request,
+    next: Next,
+) -> impl IntoResponse {
+    let ((mut head, body), tokens) = (request.into_parts(), tokens.borrow().clone());
+    let (method, uri, mut is_source) = (head.method.clone(), head.uri.clone(), false);
+    if !access::is_public(&head) {
+        match access::identify(&tokens, app.sources.get(), &head).await {
+            Ok(caller) => {
+                is_source = caller.source().is_some();
+                head.extensions.insert(caller);
+            }
+            Err(problem) => return (REPLY_HEADERS, problem.into_response()),
+        }
+    }
+    let response = as_problem(next.run(Request::from_parts(head, body)).await, &method, uri.path()).await;
+    (REPLY_HEADERS, if is_source { without_cause(response).await } else { response })
 }
 
 async fn ready(State(app): State<Arc<App>>) -> Result<&'static str, Problem> {
     (app.readiness.read())().map(|()| "ready\n").map_err(Problem::unavailable)
 }
 
-async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, Problem> {
+async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Result<impl IntoResponse, Problem> {
+    Access::READ.check(&caller)?;
     let mut text = String::new();
     encode(&mut text, &app.metrics.read())
         .map_err(|error| Problem::internal(format!("cannot encode the metrics: {error}")))?;

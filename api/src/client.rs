@@ -61,6 +61,14 @@ impl Client {
         self.call(self.http.post(self.url(path)).json(body), "a Manager").await
     }
 
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        self.call(self.http.put(self.url(path)).json(body), "a Manager").await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        self.call(self.http.patch(self.url(path)).json(body), "a Manager").await
+    }
+
     pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
         self.call(self.http.delete(self.url(path)), "a Manager").await
     }

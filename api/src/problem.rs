@@ -3,6 +3,7 @@
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use centrifuge_schemas::JobId;
+use centrifuge_storage::StorageError;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -43,12 +44,31 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    pub(crate) fn forbidden(detail: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    pub(crate) fn conflict(detail: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+
     pub(crate) fn internal(detail: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, detail)
     }
 
     pub(crate) fn unavailable(detail: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+}
+
+/// An error of the catalog.
+impl From<StorageError> for Problem {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::Invalid(cause) => Self::conflict(cause),
+            StorageError::Damaged(cause) => Self::internal(cause),
+            error => Self::unavailable(format!("pairs are kept in the catalog, which did not answer: {error}")),
+        }
     }
 }
 
@@ -85,4 +105,15 @@ pub async fn as_problem(response: Response, method: &Method, path: &str) -> Resp
     parts.headers.remove(header::CONTENT_TYPE);
     parts.headers.remove(header::CONTENT_LENGTH);
     (parts.headers, Problem::new(status, detail)).into_response()
+}
+
+/// For a source's token. The cause of a server's error names parts of the fleet, so only the log gets it.
+pub async fn without_cause(response: Response) -> Response {
+    let status = response.status();
+    if !status.is_server_error() {
+        return response;
+    }
+    let cause = axum::body::to_bytes(response.into_body(), ERROR_BYTES).await.unwrap_or_default();
+    tracing::debug!(cause = ?String::from_utf8_lossy(&cause), "a source's request failed");
+    Problem::new(status, "the service cannot answer that right now; try again in a moment").into_response()
 }

@@ -1,21 +1,38 @@
-//! `api.token` and `api.accepted_tokens`, for the HTTP API and the Directors' RPC alike.
+//! The config's tokens, for the HTTP API and the Directors' RPC alike.
 
 use sha2::{Digest, Sha256};
-use subtle::{Choice, ConstantTimeEq};
+use subtle::ConstantTimeEq;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
+pub enum TokenRole {
+    Produce,
+    Read,
+    Operate,
+    Admin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bearer {
+    pub name: String,
+    pub role: TokenRole,
+}
 
 /// The default is no token, which only a listener on loopback may have.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Tokens {
     own: Option<String>,
     /// Digests are compared, so that the time taken tells nothing of a token's length either.
-    accepted: Vec<[u8; 32]>,
+    accepted: Vec<([u8; 32], Bearer)>,
 }
 
 impl Tokens {
-    /// `others` are accepted too, so that a fleet can change its token one process at a time.
-    pub fn new(own: String, others: &[String]) -> Self {
-        let accepted = others.iter().chain([&own]).map(|token| Sha256::digest(token).into()).collect();
-        Self { own: Some(own), accepted }
+    /// `own` is an admin's. So are `api.accepted_tokens` among `others`, by which a fleet changes its token one
+    /// process at a time.
+    pub fn new(own: String, others: impl IntoIterator<Item = (String, Bearer)>) -> Self {
+        let admin = (own.clone(), Bearer { name: "api.token".to_owned(), role: TokenRole::Admin });
+        let accepted = [admin].into_iter().chain(others).map(|(token, bearer)| (Sha256::digest(token).into(), bearer));
+        Self { accepted: accepted.collect(), own: Some(own) }
     }
 
     /// What this process sends. With one, callers need a token too.
@@ -23,16 +40,14 @@ impl Tokens {
         self.own.as_deref()
     }
 
-    /// `authorization` is the value of that header.
-    pub fn check(&self, authorization: &[u8]) -> Result<(), &'static str> {
-        match authorization.split_at_checked("bearer ".len()) {
-            _ if self.own.is_none() => Ok(()),
-            Some((scheme, given)) if scheme.eq_ignore_ascii_case(b"bearer ") => {
-                let given: [u8; 32] = Sha256::digest(given.trim_ascii()).into();
-                let known = self.accepted.iter().fold(Choice::from(0), |known, token| known | token.ct_eq(&given));
-                bool::from(known).then_some(()).ok_or("the token is neither api.token nor one of api.accepted_tokens")
-            }
-            _ => Err("this API needs the token in api.token, as `Authorization: Bearer TOKEN`"),
-        }
+    /// The token in the value of an `Authorization` header.
+    pub fn presented(authorization: &[u8]) -> Option<&[u8]> {
+        let (scheme, token) = authorization.split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then_some(token.trim_ascii())
+    }
+
+    pub fn bearer(&self, token: &[u8]) -> Option<&Bearer> {
+        let given: [u8; 32] = Sha256::digest(token).into();
+        self.accepted.iter().find(|(digest, _)| digest.ct_eq(&given).into()).map(|(_, bearer)| bearer)
     }
 }

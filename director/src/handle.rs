@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::sources::Sources;
 use centrifuge_cluster::{Link, LinkError};
 use centrifuge_schemas::control::{Listing, QueueQuery, Reply, Request};
 use centrifuge_schemas::{Selector, Submission};
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::{Answer, Command, DirectorError, Engine, Flush, Progress};
 use crate::metrics::Metrics;
 use crate::options::{DirectorOptions, DirectorParts};
+use crate::pair_health::PairHealth;
 use crate::quarantine::Quarantine;
 use crate::scheduler::Survey;
 
@@ -37,6 +39,7 @@ pub struct Director {
     readiness: watch::Receiver<Result<(), String>>,
     /// Locked from reading the pauses until they hold, so that an older list never replaces a newer one.
     fleet: Arc<Mutex<Fleet>>,
+    sources: Sources,
     quarantine: Arc<Quarantine>,
 }
 
@@ -57,15 +60,18 @@ impl Director {
         let fleet = Arc::new(Mutex::new(parts.fleet.clone()));
         let metrics = Metrics::register(metrics);
         let quarantine = Arc::new(Quarantine::new(parts.archive.clone(), metrics.quarantined.clone()));
-        let director = Self { id: options.id.clone(), commands, readiness, fleet, quarantine };
+        let director =
+            Self { id: options.id.clone(), commands, readiness, fleet, sources: parts.sources.clone(), quarantine };
         let handle = director.clone();
         metrics.max_jobs.set(i64::try_from(options.limits.max_jobs).unwrap_or(i64::MAX));
         let run = async move {
-            let engine = Engine::new(options, parts, metrics, announce);
+            let health = Arc::new(PairHealth::new(options.wall_clock.clone()));
+            let engine = Engine::new(options, parts, health.clone(), metrics, announce);
             tokio::select! {
                 biased;
                 ended = engine.run(inbox, stop) => ended,
                 never = handle.follow_pauses() => match never {},
+                never = health.report(&handle.sources) => match never {},
                 never = handle.quarantine.follow() => match never {},
             }
         };
@@ -182,6 +188,11 @@ impl Link for Director {
             Request::Applied(action) => Reply::Jobs(self.ask(|to| Command::Applied(action, to)).await?),
             Request::Flush => self.flush().await.map(|()| Reply::Done)?,
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
+            Request::ReloadSources => {
+                self.sources.refresh().await.map_err(LinkError::Refused)?;
+                self.ask(Command::TakePairs).await.map(|()| Reply::Done)?
+            }
+            Request::Cycle(jobdb) => self.ask(|to| Command::Cycle(jobdb, to)).await.map(|()| Reply::Done)?,
             Request::ProposeShares(shares) => {
                 self.ask(|to| Command::ProposeShares(shares, to)).await.map(|()| Reply::Done)?
             }

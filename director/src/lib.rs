@@ -8,6 +8,7 @@ mod engine;
 mod handle;
 mod metrics;
 mod options;
+mod pair_health;
 mod quarantine;
 mod scheduler;
 

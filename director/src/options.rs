@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use centrifuge_cluster::Tracer;
 use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::sources::Sources;
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::sizing::{Cycling, DirectorLimits};
@@ -68,6 +69,7 @@ impl DirectorOptions {
 /// What a Director works with.
 pub struct DirectorParts {
     pub fleet: Fleet,
+    pub sources: Sources,
     pub archive: Arc<dyn Archive>,
     /// Where outcomes go.
     pub sinks: Vec<Arc<dyn Sink>>,

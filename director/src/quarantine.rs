@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use centrifuge_storage::Result;
 use centrifuge_storage::archive::Archive;
+use centrifuge_storage::erase::DAMAGED_PREFIX;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-const PREFIX: &str = "damaged/";
 /// How soon it is noticed that an operator has taken them away.
 const LIST_INTERVAL: Duration = Duration::from_secs(10);
 /// A problem names so many.
@@ -29,7 +29,7 @@ impl Quarantine {
     }
 
     pub async fn put(&self, jobdb: &str, job: &str, rows: String) -> Result<()> {
-        let key = format!("{PREFIX}{jobdb}/{job}.json");
+        let key = format!("{DAMAGED_PREFIX}{jobdb}/{job}.json");
         self.archive.put(&key, rows.into()).await?;
         tracing::error!(job, jobdb, archive = self.archive.location(), key, "set aside a job that cannot be read");
         let mut keys = self.keys.lock();
@@ -46,7 +46,7 @@ impl Quarantine {
         loop {
             let known = self.keys.lock().clone();
             if known.as_ref().is_none_or(|keys| !keys.is_empty()) {
-                match self.archive.list(PREFIX, None).await {
+                match self.archive.list(DAMAGED_PREFIX, None).await {
                     Ok(listed) => self.replace(known, listed),
                     Err(error) => tracing::debug!(%error, "cannot list the jobs that were set aside"),
                 }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use centrifuge_schemas::pair::PairEvent;
 use centrifuge_schemas::{JobId, JobOutcome, RecordWriter, Timestamp};
 use centrifuge_storage::StorageError;
 use centrifuge_storage::jobdb::Mark;
 use centrifuge_storage::sink::Sink;
 use parking_lot::Mutex;
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, ThreadedProducer};
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -59,21 +61,35 @@ impl TopicSink {
 }
 
 impl Topic {
-    /// Hands the records to the producer, and returns the indices of the outcomes that it has sent. It blocks.
-    fn enqueue(&self, outcomes: &[Arc<JobOutcome>], failures: &Failures) -> Result<Vec<usize>, Error> {
+    /// It blocks.
+    fn ensure(&self) -> Result<(), Error> {
         if !self.exists.load(Ordering::Relaxed) {
             let asker = Producer::new(self.options.clone(), false);
             OwnTopic::outcomes(&self.options).map_or(Ok(()), |topic| topic.ensure(|name| asker.has_topic(name)))?;
             self.exists.store(true, Ordering::Relaxed);
         }
+        Ok(())
+    }
+
+    fn send(&self, source: &str, json: &[u8], at: Timestamp, receipt: Box<Receipt>) {
+        let record = BaseRecord::with_opaque_to(&self.name, receipt).key(source).payload(json);
+        if let Err((error, record)) = self.producer.send(record.timestamp(at.as_micros() / 1000)) {
+            record.delivery_opaque.fail(error);
+        }
+    }
+
+    fn failure(&self, error: &KafkaError) -> StorageError {
+        self.exists.store(false, Ordering::Relaxed);
+        StorageError::Unavailable(self.context.explain(error))
+    }
+
+    /// Hands the records to the producer, and returns the indices of the outcomes that it has sent. It blocks.
+    fn enqueue(&self, outcomes: &[Arc<JobOutcome>], failures: &Failures) -> Result<Vec<usize>, Error> {
+        self.ensure()?;
         let (acknowledged, mut writer) = (self.acknowledged.lock(), RecordWriter::default());
         let send = |(index, outcome): (usize, &Arc<JobOutcome>)| {
             let json = writer.write(outcome).map_err(|error| Error(error.to_string()))?;
-            let record = BaseRecord::with_opaque_to(&self.name, Receipt::new(index, failures));
-            let record = record.key(&*outcome.source).payload(json).timestamp(outcome.end.at.as_micros() / 1000);
-            if let Err((error, record)) = self.producer.send(record) {
-                record.delivery_opaque.fail(error);
-            }
+            self.send(&outcome.source, json, outcome.end.at, Receipt::new(index, failures));
             Ok(index)
         };
         outcomes.iter().enumerate().filter(|(_, outcome)| !acknowledged.contains(&ending(outcome))).map(send).collect()
@@ -121,7 +137,20 @@ impl Sink for TopicSink {
         }
         acknowledged
             .extend(sent.iter().filter(|index| !failed.contains_key(index)).map(|index| ending(&outcomes[*index])));
-        self.0.exists.store(false, Ordering::Relaxed);
-        Err(StorageError::Unavailable(self.0.context.explain(error)))
+        Err(self.0.failure(error))
+    }
+
+    async fn write_events(&self, events: &[PairEvent]) -> Result<(), StorageError> {
+        let (topic, events, (failures, mut reports)) = (self.0.clone(), events.to_vec(), unbounded_channel());
+        let enqueue = move || {
+            topic.ensure()?;
+            events.iter().enumerate().try_for_each(|(index, event)| {
+                let json = serde_json::to_vec(event).map_err(|error| Error(error.to_string()))?;
+                topic.send(&event.source, &json, event.at, Receipt::new(index, &failures));
+                Ok(())
+            })
+        };
+        blocking(enqueue).await.map_err(|error| StorageError::Unavailable(error.0))?;
+        reports.recv().await.map_or(Ok(()), |(_, error)| Err(self.0.failure(&error)))
     }
 }

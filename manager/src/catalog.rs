@@ -38,6 +38,7 @@ pub(crate) async fn run(term: &Term) {
 async fn update(term: &Term, retiring: &BTreeSet<String>) -> Result<()> {
     term.fleet.sync().await?;
     term.fleet.catalog().reconcile(retiring).await?;
+    term.sources.reconcile(retiring).await?;
     let mut old = term.fleet.controls().await?.actions;
     old.retain(|action| Timestamp::now().since(action.at) > ACTION_TTL);
     old.truncate(ACTIONS_AT_ONCE);

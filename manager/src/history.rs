@@ -19,7 +19,9 @@ pub(crate) async fn run(term: &Term) {
     let usual = if term.history.is_kept() { (retain / 2).clamp(SHORTEST_PAUSE, USUAL_PAUSE) } else { USUAL_PAUSE };
     loop {
         let began = Instant::now();
+        let rewriting = term.rewriting.lock().await;
         let round = upkeep.round((term.wall_clock)()).await;
+        drop(rewriting);
         let problem = round.as_ref().err().map(|error| match error {
             StorageError::Damaged(cause) => format!("the history is damaged: {cause}; remove that object"),
             error => format!("the history is not being merged or expired: {error}"),

@@ -1,9 +1,10 @@
-//! The Manager: it keeps spare JobDBs ready, drains and drops used ones, splits limits among the Directors, and
-//! merges and expires the history. Delivery goes on without it.
+//! The Manager: it keeps spare JobDBs ready, drains and drops used ones, splits limits among the Directors,
+//! merges and expires the history, and erases sources. Delivery goes on without it.
 
 mod carry_over;
 mod catalog;
 mod drain;
+mod erasure;
 mod events;
 mod export;
 mod history;
@@ -11,6 +12,7 @@ mod liveness;
 mod manager;
 mod metrics;
 mod outlets;
+mod pairs;
 mod placements;
 mod pool;
 mod problems;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::registry::{Fleet, Holder, Role, Session};
+use centrifuge_cluster::sources::Sources;
 use centrifuge_cluster::{ManagerStatus, Router};
 use centrifuge_schemas::Timestamp;
 use centrifuge_storage::history::History;
@@ -18,7 +19,7 @@ use crate::liveness::Liveness;
 use crate::metrics::Metrics;
 use crate::problems::Problems;
 use crate::term::Term;
-use crate::{catalog, history, placements, pool, shares};
+use crate::{catalog, erasure, history, pairs, placements, pool, shares};
 
 /// A session also goes stale without any change in the registry.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ pub struct ManagerOptions {
     /// Where the outcomes go that no Director has exported.
     pub sinks: Vec<Arc<dyn Sink>>,
     pub history: Arc<History>,
+    pub sources: Sources,
     /// What the history expires by.
     pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -71,9 +73,11 @@ impl Manager {
             session.report(problems);
         };
         let Self { fleet, metrics, problems } = self.clone();
-        let ManagerOptions { id, spares, retiring, sinks, history, wall_clock } = options;
+        let ManagerOptions { id, spares, retiring, sinks, history, sources, wall_clock } = options;
         let (events, over, session) = (Events::default(), stop.clone(), session.clone());
         let term = Term {
+            rewriting: Arc::default(),
+            sources,
             fleet,
             router,
             session,
@@ -118,6 +122,8 @@ impl Manager {
             term.over.run_until_cancelled(shares::run(&term)),
             term.over.run_until_cancelled(catalog::run(&term)),
             term.over.run_until_cancelled(history::run(&term)),
+            term.over.run_until_cancelled(pairs::run(&term)),
+            term.over.run_until_cancelled(erasure::run(&term)),
             term.over.run_until_cancelled(term.events.publish(&term.fleet, id)),
         );
         self.problems.clear();

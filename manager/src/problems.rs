@@ -7,8 +7,10 @@ use tokio::sync::watch;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     Catalog,
+    Erasure,
     History,
     Outcomes,
+    Pairs,
     Placements,
     Retiring,
     Sessionless,

@@ -78,7 +78,7 @@ impl ObjectWriter {
             created_at: stored.created_at,
             archived_at,
             origin: job.origin.as_ref().map(ToString::to_string),
-            host: (!destination.is_named()).then_some(destination.name()),
+            host: (!destination.is_named() && !job.is_event()).then_some(destination.name()),
             job: JsonForm::new(&job),
         };
         serde_json::to_writer(&mut self.0, &line)?;
@@ -98,6 +98,36 @@ fn trace_of(stored: &StoredJob) -> Option<TraceContext> {
     let trace_id = stored.job.trace_id();
     let span_id = stored.job.trace.map_or((trace_id as u64).max(1), |trace| trace.span_id);
     Some(TraceContext { trace_id, span_id, sampled: true })
+}
+
+/// The object without one source's lines, and their number; `None` if it has none. Every other line keeps its bytes.
+pub fn without_source(object: &[u8], source: &str) -> io::Result<Option<(Bytes, u64)>> {
+    #[derive(Deserialize)]
+    struct Owner {
+        source: Name,
+    }
+    let field = format!(r#""source":{}"#, serde_json::to_string(source)?);
+    // A line that is damaged goes if it has the field.
+    let is_its = |line: &[u8]| {
+        String::from_utf8_lossy(line).contains(&field)
+            && serde_json::from_slice::<Owner>(line).map_or(true, |owner| *owner.source == *source)
+    };
+    let lines = || BufReader::new(MultiGzDecoder::new(object)).split(b'\n');
+    let mut erased = 0;
+    for line in lines() {
+        erased += u64::from(is_its(&line?));
+    }
+    if erased == 0 {
+        return Ok(None);
+    }
+    let mut rest = ObjectWriter::default();
+    for line in lines() {
+        let line = line?;
+        if !is_its(&line) {
+            rest.0.write_all(&line).and_then(|()| rest.0.write_all(b"\n"))?;
+        }
+    }
+    Ok(Some((rest.finish()?, erased)))
 }
 
 /// A line of an object: what replay selects by, and the text that has the whole job.

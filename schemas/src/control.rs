@@ -37,6 +37,10 @@ pub enum Request {
     Flush,
     /// The registry's pauses or actions have changed; the reply comes once they hold.
     ReloadPauses,
+    /// The catalog's pairs or erasures have changed; the reply comes once they hold.
+    ReloadSources,
+    /// Lets go of the JobDB of this name, if the Director has it, so that it is drained and dropped.
+    Cycle(String),
     /// Until the next `ConfirmShares`, use the least of the shares in force and of all those proposed since.
     ProposeShares(Shares),
     /// Every Director has taken the proposal with this epoch, so it may be used in full.
@@ -169,6 +173,8 @@ pub enum Wait {
     /// Its jobs are in a JobDB that no Director delivers from, on their way to one that does.
     Moving,
     UnknownDestination,
+    /// The Director cannot read its source's pairs, or cannot decrypt its own.
+    Catalog,
     RetryAfter,
     /// A configured rate limit.
     RateLimit,

@@ -41,6 +41,7 @@ pub struct DestinationKeys {
     url: Option<UrlText>,
     method: Option<HttpMethod>,
     headers: BTreeMap<String, String>,
+    source_headers: Vec<HeaderText>,
     signing_secrets: Vec<SigningKey>,
     endpoints: Option<EndpointScope>,
     rate_limit: Option<RateLimit>,
@@ -58,17 +59,18 @@ struct SourceKeys {
 }
 
 parsed_types! {
-    Span(Duration) = parse::duration;
-    Factor(f64) = |text| text.parse().map_err(|_| format!("{text:?} is not a number such as 2.0"));
+    pub Span(Duration) = parse::duration;
+    pub(crate) Factor(f64) = |text| text.parse().map_err(|_| format!("{text:?} is not a number such as 2.0"));
     pub Count(u32) = parse::whole(1..=u32::MAX.into());
-    Status(u16) = parse::whole(300..=599);
-    Network(IpNet) = network;
+    pub(crate) Status(u16) = parse::whole(300..=599);
+    pub Network(IpNet) = network;
     /// A URL that is checked, and kept as it was written.
     pub UrlText(String) = |text| parse::endpoint(text).map(|_| text.to_owned());
-    HttpMethod(Method) = parse::method;
-    SigningKey(Vec<u8>) = signing_key;
-    EndpointScope(Endpoints) = endpoints;
-    RateLimit(Rate) = parse::rate;
+    pub(crate) HttpMethod(Method) = parse::method;
+    pub(crate) SigningKey(Vec<u8>) = signing_key;
+    pub(crate) EndpointScope(Endpoints) = endpoints;
+    pub(crate) RateLimit(Rate) = parse::rate;
+    HeaderText(String) = |name| parse::header(name, "").map(|_| name.to_owned());
 }
 
 /// Gives the DER certificates of the file that `ca_file` names. A caller that may not read files refuses.
@@ -100,12 +102,10 @@ impl DeliveryKeys {
 
     /// The statuses to retry and to discard. What a destination says of a status wins over what it inherits.
     fn statuses(&self, inherited: &Delivery) -> Result<(Vec<u16>, Vec<u16>), KeyError> {
-        let [retry, discard] = [&self.retry_statuses, &self.discard_statuses]
+        let [retry, discard]: [Option<Vec<u16>>; 2] = [&self.retry_statuses, &self.discard_statuses]
             .map(|list| list.as_ref().map(|list| list.iter().map(|status| status.0).collect()));
         let has = |list: &Option<Vec<u16>>, status: &u16| list.as_ref().is_some_and(|list| list.contains(status));
-        if let Some(status) = retry.iter().flatten().find(|status| has(&discard, status)) {
-            return Err(KeyError::new("discard_statuses", format!("{status} is in retry_statuses too")));
-        }
+        check_statuses(retry.as_deref(), discard.as_deref())?;
         let without = |list: &[u16], other| list.iter().copied().filter(|status| !has(other, status)).collect();
         Ok((
             retry.clone().unwrap_or_else(|| without(&inherited.retry_statuses, &discard)),
@@ -123,6 +123,7 @@ impl DestinationKeys {
             headers: headers(&self.headers)?,
             signing_keys: self.signing_secrets.into_iter().map(|key| key.0).collect(),
             endpoints: self.endpoints.map(|scope| scope.0),
+            source_headers: self.source_headers.into_iter().map(|name| name.0).collect(),
             limits: Limits {
                 rate: self.rate_limit.map(|limit| limit.0),
                 rate_per_source: self.rate_limit_per_source.map(|limit| limit.0),
@@ -137,8 +138,17 @@ impl DestinationKeys {
             ensure(settings.headers.is_empty() && settings.signing_keys.is_empty(), "url", cause)?;
             let cause = "it is required with endpoints, which says how far from it a job may go";
             ensure(settings.endpoints.is_none(), "url", cause)?;
+            let cause = "it is required with source_headers, or any job could have them sent to its own endpoint";
+            ensure(settings.source_headers.is_empty(), "url", cause)?;
         }
         Ok(settings)
+    }
+}
+
+pub(crate) fn check_statuses(retry: Option<&[u16]>, discard: Option<&[u16]>) -> Result<(), KeyError> {
+    match retry.unwrap_or_default().iter().find(|status| discard.unwrap_or_default().contains(status)) {
+        Some(status) => Err(KeyError::new("discard_statuses", format!("{status} is in retry_statuses too"))),
+        None => Ok(()),
     }
 }
 
@@ -179,7 +189,7 @@ fn source_rates(sources: BTreeMap<String, SourceKeys>) -> Result<HashMap<Name, R
     limited.map(|(source, rate)| Ok((name("sources", &source)?, rate))).collect()
 }
 
-fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, KeyError> {
+pub(crate) fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, KeyError> {
     let mut headers = HeaderMap::new();
     for (name, value) in given {
         let key = join("headers", name.split(':').next().unwrap_or_default());
@@ -204,7 +214,7 @@ fn endpoints(text: &str) -> Result<Endpoints, String> {
     }
 }
 
-fn signing_key(text: &str) -> Result<Vec<u8>, &'static str> {
+pub(crate) fn signing_key(text: &str) -> Result<Vec<u8>, &'static str> {
     let encoded = text.strip_prefix("whsec_").unwrap_or(text).trim_end_matches('=');
     let key = STANDARD_NO_PAD.decode(encoded).or_else(|_| URL_SAFE_NO_PAD.decode(encoded));
     key.ok()

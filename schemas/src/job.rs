@@ -21,6 +21,8 @@ pub struct Job {
     /// An allocation of its own, so that keeping one job never keeps a whole batch's buffer.
     pub payload: Bytes,
     pub encoding: Option<Encoding>,
+    /// Its `type`.
+    pub event_type: Option<Name>,
     pub idempotency_key: Option<String>,
     pub trace: Option<TraceContext>,
     pub replay_of: Option<JobId>,
@@ -79,12 +81,18 @@ impl Job {
             headers: Vec::new(),
             payload,
             encoding: None,
+            event_type: None,
             idempotency_key: None,
             trace: None,
             replay_of: None,
             overrides: Overrides::default(),
             origin: None,
         }
+    }
+
+    /// Whether it has only a type to go by: it is yet to be fanned out, or has matched no pair.
+    pub fn is_event(&self) -> bool {
+        self.queue.destination.is_none()
     }
 
     /// What the endpoint gets as `Idempotency-Key`.
@@ -98,7 +106,9 @@ impl Job {
         const PER_HEADER: usize = size_of::<(HeaderName, HeaderValue)>();
         let headers = self.headers.iter().map(|(name, value)| PER_HEADER + name.as_str().len() + value.len());
         let texts = [&self.endpoint, &self.idempotency_key].into_iter().flatten().map(String::len);
-        let names = self.queue.source.len() + self.queue.destination.name().len();
+        let names = self.queue.source.len()
+            + self.queue.destination.name().len()
+            + self.event_type.as_deref().map_or(0, str::len);
         u32::try_from(FIXED + names + self.payload.len() + headers.chain(texts).sum::<usize>()).unwrap_or(u32::MAX)
     }
 

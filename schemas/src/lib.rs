@@ -8,6 +8,7 @@ mod name;
 mod outcome_record;
 mod secrets;
 mod state;
+mod target;
 mod time;
 mod trace;
 
@@ -15,10 +16,12 @@ pub mod archive;
 pub mod control;
 pub mod destination;
 pub mod form;
+pub mod guard;
 pub mod keys;
 pub mod limits;
 pub mod mask;
 pub mod outcome;
+pub mod pair;
 pub mod parse;
 pub mod route;
 pub mod settings;
@@ -35,6 +38,7 @@ pub use outcome::JobOutcome;
 pub use outcome_record::RecordWriter;
 pub use secrets::Secrets;
 pub use state::{Reason, State, Tally, Transition};
+pub use target::Target;
 pub use time::Timestamp;
 pub use trace::TraceContext;
 

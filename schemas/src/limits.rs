@@ -22,6 +22,16 @@ pub const EXCERPT_BYTES: usize = 512;
 pub const FIRST_ATTEMPTS: u32 = 10;
 pub const LATEST_ATTEMPTS: u32 = 90;
 
+/// A source's pairs.
+pub const SOURCE_PAIRS: usize = 100;
+/// A source's tokens that have not expired.
+pub const SOURCE_TOKENS: usize = 1_000;
+/// A pair's `types`, its `signing_secrets`, its headers, and the bytes of their names and values together.
+pub const PAIR_TYPES: usize = 100;
+pub const PAIR_SECRETS: usize = 4;
+pub const PAIR_HEADERS: usize = 20;
+pub const PAIR_HEADER_BYTES: usize = 8 << 10;
+
 /// About the most bytes that a job of this size takes with the history of so many attempts, stored or in memory.
 pub fn weight(size: u32, attempts: u32) -> u32 {
     size.saturating_add(attempts.min(FIRST_ATTEMPTS + LATEST_ATTEMPTS) << 10)

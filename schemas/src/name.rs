@@ -40,7 +40,7 @@ impl Borrow<str> for Name {
 pub enum Destination {
     /// The job named it; it is looked up in the config at each attempt.
     Named(Name),
-    /// The `host[:port]` of the endpoint of a job that named none.
+    /// The `host[:port]` of the endpoint of a job that named none. It is empty if the job has no endpoint either.
     Host(Name),
 }
 
@@ -58,6 +58,11 @@ impl Destination {
     pub fn name(&self) -> &Name {
         let (Self::Named(name) | Self::Host(name)) = self;
         name
+    }
+
+    /// That of an event, which has only a type.
+    pub fn is_none(&self) -> bool {
+        matches!(self, Self::Host(host) if host.is_empty())
     }
 
     pub fn is_named(&self) -> bool {

@@ -30,7 +30,7 @@ pub struct JobOutcome {
 impl JobOutcome {
     pub fn new(job: &Job, created_at: Timestamp, mut before: Vec<Transition>, end: Transition) -> Self {
         // An earlier release may have stored them, under a rule that cut less.
-        let secrets = LazyCell::new(|| Secrets::of(job, None));
+        let secrets = LazyCell::new(|| Secrets::of(job));
         before.iter_mut().filter_map(|step| step.excerpt.as_mut()).for_each(|text| *text = secrets.cut_from(text));
         let has_trace = job.trace.is_some() || end.traced || before.iter().any(|step| step.traced);
         Self {

@@ -15,13 +15,16 @@ use crate::{Name, parsed_types};
 pub struct Route {
     #[serde(deserialize_with = "Topic::inner")]
     pub topic: Name,
-    /// Each record becomes one job for each.
+    /// Each record becomes one job for each. With none, it goes to its source's pairs, by its type.
+    #[serde(default)]
     pub destinations: Vec<Name>,
     #[serde(deserialize_with = "StartText::inner")]
     pub start: Start,
     /// Absent: the topic's name.
     #[serde(default, deserialize_with = "FieldText::inner")]
     pub source: Option<Field>,
+    #[serde(default, rename = "type", deserialize_with = "FieldText::inner")]
+    pub event_type: Option<Field>,
     /// Absent: the job's id.
     #[serde(default, deserialize_with = "FieldText::inner")]
     pub idempotency_key: Option<Field>,
@@ -43,7 +46,8 @@ impl Route {
             check_destination(name, settings).map_err(at(&format!("destinations[{index}]")))?;
             ensure(!self.destinations[..index].contains(name), "destinations", format!("{name:?} is listed twice"))?;
         }
-        ensure(!self.destinations.is_empty(), "destinations", "it needs at least one destination")
+        let cause = "it needs at least one destination, unless the route has a type";
+        ensure(!self.destinations.is_empty() || self.event_type.is_some(), "destinations", cause)
     }
 }
 

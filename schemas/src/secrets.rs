@@ -8,9 +8,8 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT}
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
-use crate::Job;
 use crate::mask::{MASK, is_harmless, is_plain};
-use crate::settings::DestinationSettings;
+use crate::{Job, Target, Timestamp};
 
 /// A shorter secret is cut only where it stands alone, as it would be found inside ordinary words.
 const MIN_BYTES_INSIDE_WORD: usize = 6;
@@ -27,18 +26,22 @@ const MAX_MATCHES: usize = 1_000;
 pub struct Secrets(BTreeSet<String>);
 
 impl Secrets {
-    pub fn of(job: &Job, destination: Option<&DestinationSettings>) -> Self {
+    /// The job's own.
+    pub fn of(job: &Job) -> Self {
         let mut secrets = Self::default();
         job.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
         job.endpoint.iter().for_each(|url| secrets.add_url(url, |segment| !is_plain(segment)));
-        if let Some(destination) = destination {
-            destination.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
-            destination.signing_keys.iter().for_each(|key| secrets.add(&STANDARD_NO_PAD.encode(key)));
-            // No reply shows any part of this URL, and a passphrase is made of plain words.
-            let hidden = |segment: &str| !is_plain(segment) || segment.len() >= REVEALING_BYTES;
-            destination.url.iter().for_each(|url| secrets.add_url(url, hidden));
-        }
         secrets
+    }
+
+    /// With those that an attempt adds.
+    pub fn and(mut self, target: Target) -> Self {
+        target.headers().for_each(|(name, value)| self.add_header(name, value));
+        target.signing_keys(Timestamp::ZERO).for_each(|key| self.add(&STANDARD_NO_PAD.encode(key)));
+        // No reply shows any part of the config's URLs, and a passphrase is made of plain words.
+        let hidden = |segment: &str| !is_plain(segment) || segment.len() >= REVEALING_BYTES;
+        target.url().iter().for_each(|url| self.add_url(url, hidden));
+        self
     }
 
     /// Values that an error may quote, such as those that the config takes from the environment. A short one is no

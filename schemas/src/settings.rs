@@ -7,27 +7,33 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method};
 use ipnet::IpNet;
-use url::Url;
 
-use crate::{Destination, Name, Overrides, mask};
+use crate::{Destination, Name, Overrides};
 
 /// `[delivery]` and every `[destinations.NAME]`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub delivery: Delivery,
     pub destinations: BTreeMap<Name, Arc<DestinationSettings>>,
+    /// `delivery.disable_after`.
+    pub disable_after: Duration,
+    /// `catalog.allow_networks`.
+    pub source_networks: Vec<IpNet>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (delivery, destinations, source_networks) = Default::default();
+        Self { delivery, destinations, disable_after: Duration::from_hours(5 * 24), source_networks }
+    }
 }
 
 impl Settings {
-    pub fn destination(&self, destination: &Destination) -> Option<&Arc<DestinationSettings>> {
+    pub fn destination(&self, destination: &Destination) -> Option<&DestinationSettings> {
         match destination {
-            Destination::Named(name) => self.destinations.get(name),
+            Destination::Named(name) => self.destinations.get(name).map(AsRef::as_ref),
             Destination::Host(_) => None,
         }
-    }
-
-    pub fn delivery(&self, destination: &Destination) -> &Delivery {
-        self.destination(destination).map_or(&self.delivery, |settings| &settings.delivery)
     }
 
     /// Whether any limit must be split among Directors.
@@ -94,8 +100,10 @@ pub struct DestinationSettings {
     pub headers: HeaderMap,
     /// Standard Webhooks keys, decoded.
     pub signing_keys: Vec<Vec<u8>>,
-    /// `None` leaves it to [`Self::endpoints`].
+    /// `None` leaves it to [`crate::Target::endpoints`].
     pub endpoints: Option<Endpoints>,
+    /// The names of the headers that a source's token may set.
+    pub source_headers: Vec<String>,
     pub limits: Limits,
     /// `[delivery]`, with this destination's overrides applied.
     pub delivery: Delivery,
@@ -107,20 +115,6 @@ pub enum Endpoints {
     /// On the URL's origin, and at or below its path.
     BelowUrl,
     SameOrigin,
-}
-
-impl DestinationSettings {
-    /// Other paths of an origin may be other people's, so by default they get no secret and no signature.
-    pub fn endpoints(&self) -> Endpoints {
-        self.endpoints.unwrap_or_else(|| if self.has_secrets() { Endpoints::BelowUrl } else { Endpoints::SameOrigin })
-    }
-
-    fn has_secrets(&self) -> bool {
-        let has_credentials = |url: Url| url.query().is_some() || url.authority().contains('@');
-        !self.signing_keys.is_empty()
-            || !self.headers.keys().all(mask::is_harmless)
-            || self.url.as_deref().is_some_and(|url| Url::parse(url).is_ok_and(has_credentials))
-    }
 }
 
 impl fmt::Debug for DestinationSettings {

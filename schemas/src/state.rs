@@ -67,6 +67,8 @@ stored_enum! {
         Exhausted = 4 "exhausted",
         Overflow = 5 "overflow",
         Cancelled = 6 "cancelled",
+        Unmatched = 7 "unmatched",
+        Disabled = 8 "disabled",
     }
 }
 
@@ -87,7 +89,9 @@ impl Reason {
     pub const fn final_state(self) -> State {
         match self {
             Self::Refused | Self::Blocked => State::Discarded,
-            Self::Expired | Self::Exhausted | Self::Overflow | Self::Cancelled => State::Archived,
+            Self::Expired | Self::Exhausted | Self::Overflow | Self::Cancelled | Self::Unmatched | Self::Disabled => {
+                State::Archived
+            }
         }
     }
 }

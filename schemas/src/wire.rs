@@ -46,6 +46,7 @@ impl From<&Job> for proto::Spec {
             backoff_coefficient: job.overrides.backoff_coefficient,
             expire_after: job.overrides.expire_after.map(micros),
             max_attempts: job.overrides.max_attempts,
+            event_type: job.event_type.as_deref().map(str::to_owned),
             origin: job.origin.as_ref().map(|origin| proto::Origin {
                 topic: origin.topic.to_string(),
                 partition: origin.partition,
@@ -79,6 +80,7 @@ impl proto::Spec {
                 max_attempts: self.max_attempts,
             },
             origin: self.origin.map(origin),
+            event_type: self.event_type.map(Into::into),
             ..job
         })
     }

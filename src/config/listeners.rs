@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use centrifuge_cluster::Tokens;
+use centrifuge_cluster::{Bearer, TokenRole, Tokens};
 use centrifuge_schemas::keys::{Result, at, ensure};
 use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::sizing::DirectorLimits;
@@ -11,12 +11,13 @@ use rustls::ServerConfig;
 use serde::Deserialize;
 
 use super::certificates::{self, Identity};
-use super::document::Document;
+use super::document::{Document, Filled};
 
 parsed_types! {
     pub ApiListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7070).into();
     pub RpcListener(SocketAddr) = listen_address, default (Ipv4Addr::LOCALHOST, 7071).into();
     pub Token(String) = token;
+    RoleText(TokenRole) = role;
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -26,11 +27,20 @@ pub struct Api {
     #[serde(deserialize_with = "Token::inner")]
     pub token: Option<String>,
     accepted_tokens: Vec<Token>,
+    tokens: Vec<NamedToken>,
     tls_cert: Option<String>,
     tls_key: Option<String>,
     /// Those of `tls_cert`, as DER. With any, the listener speaks HTTPS.
     #[serde(skip)]
     pub certificates: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NamedToken {
+    name: Filled,
+    token: Token,
+    role: RoleText,
 }
 
 impl Api {
@@ -41,11 +51,29 @@ impl Api {
     }
 
     pub(super) fn access(&self, document: &mut Document) -> Result<Access> {
-        let others: Vec<_> = self.accepted_tokens.iter().map(|token| token.0.clone()).collect();
-        ensure(self.token.is_some() || others.is_empty(), "api.token", "it is required with accepted_tokens")?;
-        let tokens = self.token.clone().map(|own| Tokens::new(own, &others)).unwrap_or_default();
+        let tokens = self.tokens()?;
         let tls = tls(document, "api", [&self.tls_cert, &self.tls_key])?.map(|(_, server)| Arc::new(server));
         Ok(Access { tokens, tls })
+    }
+
+    fn tokens(&self) -> Result<Tokens> {
+        let Some(own) = self.token.clone() else {
+            ensure(self.accepted_tokens.is_empty(), "api.token", "it is required with accepted_tokens")?;
+            return ensure(self.tokens.is_empty(), "api.token", "it is required with api.tokens")
+                .map(|()| Tokens::default());
+        };
+        let admin = Bearer { name: "api.accepted_tokens".to_owned(), role: TokenRole::Admin };
+        let mut others: Vec<_> = self.accepted_tokens.iter().map(|token| (token.0.clone(), admin.clone())).collect();
+        for (index, NamedToken { name, token, role }) in self.tokens.iter().enumerate() {
+            let is_new = token.0 != own && others.iter().all(|(other, _)| *other != token.0);
+            ensure(
+                is_new,
+                &format!("api.tokens[{index}].token"),
+                "another token is the same, so it would have two roles",
+            )?;
+            others.push((token.0.clone(), Bearer { name: name.0.clone(), role: role.0 }));
+        }
+        Ok(Tokens::new(own, others))
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -78,6 +106,12 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
         Some(_) => text.to_owned(),
     };
     address.parse().map_err(|_| "it is not an IP address and port such as \"127.0.0.1:7070\"")
+}
+
+fn role(text: &str) -> Result<TokenRole, String> {
+    let roles = [TokenRole::Produce, TokenRole::Read, TokenRole::Operate, TokenRole::Admin];
+    let found = roles.into_iter().find(|role| text.eq_ignore_ascii_case(&role.to_string()));
+    found.ok_or_else(|| format!("{text:?} is not one of produce, read, operate and admin"))
 }
 
 fn token(text: &str) -> Result<String, &'static str> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::Tokens;
+use centrifuge_cluster::sources::Keyring;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -38,6 +39,7 @@ pub struct Live {
     pub settings: watch::Sender<Arc<Settings>>,
     pub retiring: watch::Sender<BTreeSet<String>>,
     pub tokens: watch::Sender<Tokens>,
+    pub keys: watch::Sender<Keyring>,
     /// For the HTTP listener, if it speaks HTTPS.
     pub tls: watch::Sender<Option<Arc<ServerConfig>>>,
     /// Why the last reload was refused, if it was.
@@ -63,6 +65,7 @@ impl Reloader {
             settings: watch::Sender::new(config.settings.clone()),
             retiring: watch::Sender::new(config.jobdb.retiring.iter().cloned().collect()),
             tokens: watch::Sender::new(config.access.tokens.clone()),
+            keys: watch::Sender::new(config.catalog_keys.clone()),
             tls: watch::Sender::new(config.access.tls.clone()),
             refusal: watch::Sender::new(None),
         };
@@ -135,6 +138,7 @@ impl Reloader {
         let destinations = config.settings.destinations.len();
         let changed = replace(&self.live.settings, config.settings)
             | replace(&self.live.retiring, config.jobdb.retiring.into_iter().collect())
+            | replace(&self.live.keys, config.catalog_keys)
             | replace(&self.live.tokens, config.access.tokens);
         self.live.tls.send_replace(config.access.tls);
         info!(destinations, changed, "reloaded the config");
@@ -184,6 +188,7 @@ fn replace<T: PartialEq>(sender: &watch::Sender<T>, new: T) -> bool {
 pub(super) fn needing_restart<'a>(old: &'a Digests, new: &'a Digests) -> Vec<&'a str> {
     let is_live = |key: &str| match key.split_once('.') {
         Some(("api", key)) => key != "listen",
+        Some(("catalog", key)) => key != "url",
         Some((section, _)) => matches!(section, "delivery" | "destinations") || key == "jobdb.retiring",
         None => false,
     };

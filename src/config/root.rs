@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use centrifuge_cluster::sources::Keyring;
 use centrifuge_ingest::KafkaOptions;
-use centrifuge_schemas::destination::{DeliveryKeys, DestinationKeys};
+use centrifuge_schemas::destination::DestinationKeys;
 use centrifuge_schemas::keys::{KeyError, ensure};
 use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::route::Route;
@@ -38,7 +39,7 @@ struct RootKeys {
     history: Retention,
     tracing: TracingKeys,
     log: Log,
-    delivery: DeliveryKeys,
+    delivery: delivery::Defaults,
     destinations: BTreeMap<String, DestinationKeys>,
     routes: Vec<Route>,
 }
@@ -65,6 +66,7 @@ pub struct Config {
     pub kafka: Option<KafkaOptions>,
     pub jobdb: JobDbs,
     pub catalog_url: Option<String>,
+    pub catalog_keys: Keyring,
     pub consul: Option<Consul>,
     pub director: Director,
     pub archive: Archive,
@@ -89,7 +91,7 @@ impl Config {
     fn validate(keys: RootKeys, document: &mut Document) -> Result<Self, KeyError> {
         let source = document.source;
         let (cluster, data_dir) = (keys.cluster.0, source.locate(&keys.data_dir.0));
-        let settings = delivery::settings(keys.delivery, keys.destinations, document)?;
+        let settings = delivery::settings(keys.delivery, &keys.catalog.allow_networks, keys.destinations, document)?;
         let kafka = keys.kafka.map(|kafka| kafka.validate(&cluster, source)).transpose()?;
         kafka::validate_routes(&keys.routes, kafka.as_ref(), &settings)?;
         let has_archive = !keys.archive.url.is_empty();
@@ -97,7 +99,8 @@ impl Config {
             access: keys.api.access(document)?,
             api: keys.api.validate(document)?,
             jobdb: keys.jobdb.validate(&cluster)?,
-            catalog_url: keys.catalog.validate(&cluster)?,
+            catalog_url: keys.catalog.url(&cluster)?,
+            catalog_keys: keys.catalog.keys(),
             consul: keys.consul.map(|consul| consul.validate(document)).transpose()?,
             director: keys.director.validate(document)?,
             archive: keys.archive.validate(&data_dir, &cluster, source)?,

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use centrifuge_cluster::registry::ConsulRegistry;
+use centrifuge_cluster::sources::{Key, Keyring};
 use centrifuge_cluster::tls::Trust;
-use centrifuge_schemas::destination::UrlText;
+use centrifuge_schemas::destination::{Network, UrlText};
 use centrifuge_schemas::keys::{Result, at, ensure};
 use centrifuge_schemas::parse::{self, Invalid};
 use centrifuge_schemas::parsed_types;
@@ -24,6 +25,7 @@ use super::source::Source;
 parsed_types! {
     /// Each is a database; no fleet starts more Directors at once.
     pub Spares(usize) = parse::whole(1..=100), default 2;
+    KeyText(Key) = Key::parse;
     ServiceUrl(Url) = service_url;
 }
 
@@ -72,12 +74,18 @@ impl JobDbs {
 #[serde(default, deny_unknown_fields)]
 pub struct Catalog {
     url: Option<String>,
+    pub allow_networks: Vec<Network>,
+    keys: Vec<KeyText>,
 }
 
 impl Catalog {
+    pub fn keys(&self) -> Keyring {
+        Keyring(self.keys.iter().map(|key| key.0.clone()).collect())
+    }
+
     /// The MySQL URL, with its password, of the server that is to hold the catalog.
-    pub fn validate(self, cluster: &str) -> Result<Option<String>> {
-        self.url.map(|url| MysqlServer::new(&url, cluster).map(|_| url)).transpose().map_err(at("catalog.url"))
+    pub fn url(&self, cluster: &str) -> Result<Option<String>> {
+        self.url.clone().map(|url| MysqlServer::new(&url, cluster).map(|_| url)).transpose().map_err(at("catalog.url"))
     }
 }
 

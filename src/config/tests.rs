@@ -206,7 +206,7 @@ fn a_bad_config_is_told_its_key_and_cause() {
         ("[director]\nmaxJobs = 1", "did you mean director.max_jobs?"),
         ("[api]\ncluster = 'a'", "api.cluster: unknown key here; did you mean cluster?"),
         ("[director]\nmax_attempts = 1", "did you mean delivery.max_attempts or destinations.NAME.max_attempts?"),
-        ("[delivery]\nbackoff_jitter = 1", "delivery.backoff_jitter: unknown key; the keys here are timeout, "),
+        ("[delivery]\nbackoff_jitter = 1", "delivery.backoff_jitter: unknown key; the keys here are disable_after, timeout, "),
         ("consul.token = 'a'", "consul.url: it is required"),
         ("[destination.crm]", "did you mean destinations?"),
         ("[destinations.api.example.com]", "needs quotes"),
@@ -378,10 +378,8 @@ async fn a_reload_changes_the_tokens_but_never_leaves_an_exposed_listener_withou
     let folder = Folder::new("api = { listen = ':1', token = '${file:token}', accepted_tokens = '${file:old}' }", &[]);
     folder.write("old", "one\ntwo\n");
     let (mut reloader, live) = Reloader::new(folder.source.clone(), &folder.load(), &mut Registry::default());
-    let accepted = || {
-        ["crm-token", "new", "one", "two"]
-            .map(|token| live.tokens.borrow().check(format!("Bearer {token}").as_bytes()).is_ok())
-    };
+    let accepted =
+        || ["crm-token", "new", "one", "two"].map(|token| live.tokens.borrow().bearer(token.as_bytes()).is_some());
     assert_eq!(accepted(), [true, false, true, true]);
 
     folder.write("token", "new");

@@ -8,11 +8,12 @@ use centrifuge_schemas::Moment;
 use centrifuge_schemas::parse::Invalid;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueHint};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use url::Url;
 
 use crate::config::{Api, service_url};
-use crate::terminal::{escape, note, say};
+use crate::terminal::{count, escape, note, say};
 
 /// Calls `--url`, or else the listener in the config.
 pub fn client(api: &Api, given: Option<&Url>, proxy: Proxy) -> Result<Client> {
@@ -45,6 +46,26 @@ pub struct Queues {
     destination: Option<String>,
 }
 
+#[derive(Args)]
+pub struct SourceName {
+    /// The source's name
+    #[arg(value_parser = segment)]
+    pub source: String,
+}
+
+impl SourceName {
+    /// That of the source's route, with `below` added.
+    pub fn path(&self, below: &[&str]) -> String {
+        let segments = ["sources", &self.source].into_iter().chain(below.iter().copied());
+        Vec::from_iter(segments.map(|segment| utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string())).join("/")
+    }
+}
+
+/// A name that stands in a path. These would lead to another route.
+pub fn segment(name: &str) -> Result<String, &'static str> {
+    if matches!(name, "" | "." | "..") { Err("it cannot be a name") } else { Ok(name.to_owned()) }
+}
+
 /// They go to the API as they were written, so that ages count back by its clock.
 #[derive(Args, Serialize)]
 pub struct Times {
@@ -63,6 +84,13 @@ fn moment(text: &str) -> Result<String, Invalid> {
 impl Call {
     pub fn client(&self, api: &Api) -> Result<Client> {
         client(api, self.url.as_ref(), Proxy::FromEnvironment)
+    }
+
+    /// After a page that ends at `end`.
+    pub fn note_rest(&self, end: u64, total: u64) {
+        if total > end && !self.json {
+            note!("{} more; --offset {end} shows the next.", count(total - end));
+        }
     }
 
     /// Prints a reply, and says what it lacks.

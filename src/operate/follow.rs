@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use centrifuge_api::operator::{JobView, Queues};
+use centrifuge_api::operator::{JobView, Jobs, Queues};
 use centrifuge_api::{Client, ClientError};
 use centrifuge_schemas::control::Wait;
-use centrifuge_schemas::{JobId, State};
+use centrifuge_schemas::{JobId, Name, State, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::format::{detail, label, state};
@@ -29,6 +30,45 @@ struct Followed {
     /// When it was last found; or when the wait began.
     seen: Option<Instant>,
     last: Option<JobView>,
+}
+
+/// An event that was fanned out, as a search finds its jobs.
+pub struct SentEvent {
+    pub source: Name,
+    pub idempotency_key: String,
+    /// Earlier events may have had the same key.
+    pub since: Timestamp,
+}
+
+impl SentEvent {
+    /// Its jobs may reach their Directors a moment apart, so it looks until it has twice found the same.
+    pub async fn jobs(&self, client: &Client) -> Result<Vec<JobId>> {
+        let (began, mut before) = (Instant::now(), Vec::new());
+        loop {
+            let (mut ids, mut after) = (Vec::new(), None);
+            loop {
+                let query = [
+                    ("source", json!(self.source)),
+                    ("idempotency_key", json!(self.idempotency_key)),
+                    ("since", json!(self.since)),
+                ];
+                let query = Vec::from_iter(query.into_iter().chain(after.map(|id: JobId| ("after", json!(id)))));
+                let page: Jobs =
+                    client.get("jobs", &query).await.context("an event was sent, but cannot be followed")?;
+                ids.extend(page.jobs.iter().map(|job| job.id));
+                after = page.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+            if !ids.is_empty() && ids == before {
+                return Ok(ids);
+            }
+            ensure!(began.elapsed() < NOT_FOUND_TIMEOUT, "no job of the event {} was found", self.idempotency_key);
+            before = ids;
+            sleep(FIRST_PAUSE * 10).await;
+        }
+    }
 }
 
 /// Prints each attempt, or with `json` each job once it has ended. Fails unless all succeed.

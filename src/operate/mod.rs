@@ -1,21 +1,24 @@
 //! The commands that show the fleet and act on its queues, through the operator API.
 
 mod call;
+mod erase;
 mod follow;
 mod format;
 mod jobs;
 mod queues;
 mod replays;
+mod source;
 mod stats;
 mod status;
 
 use anyhow::{Result, bail};
+use centrifuge_api::OwnToken;
 use centrifuge_api::operator::{Flushed, Outcome};
 use centrifuge_schemas::JobId;
 use clap::{Args, Subcommand};
 
 pub use call::client;
-pub use follow::follow;
+pub use follow::{SentEvent, follow};
 
 use crate::config::Api;
 use crate::terminal::escape;
@@ -42,6 +45,11 @@ pub enum Command {
     Stats(stats::Arguments),
     /// Show or stop the replays that were started through the API or the dashboard
     Replays(replays::Arguments),
+    /// Give a source destinations and tokens of its own, or erase it
+    #[command(subcommand)]
+    Source(source::Command),
+    /// Show what this command's token is for
+    Whoami(Call),
     /// Bring the archive and the history up to date now
     Flush(Call),
     /// Start no more attempts for these queues; their jobs still expire
@@ -72,12 +80,20 @@ pub async fn run(command: Command, api: &Api) -> Result<()> {
         Command::Job { id, call } => jobs::show(id, &call, api).await,
         Command::Stats(arguments) => stats::show(&arguments, api).await,
         Command::Replays(arguments) => replays::run(&arguments, api).await,
+        Command::Source(command) => source::run(command, api).await,
+        Command::Whoami(call) => whoami(&call, api).await,
         Command::Flush(call) => flush(&call, api).await,
         Command::Pause(action) => action.run("pause", api).await,
         Command::Resume(action) => action.run("resume", api).await,
         Command::Retry(action) => action.run("retry", api).await,
         Command::Cancel(action) => action.run("cancel", api).await,
     }
+}
+
+async fn whoami(call: &Call, api: &Api) -> Result<()> {
+    let token: OwnToken = call.client(api)?.get("token", &()).await?;
+    let source = token.source.as_ref().map(|source| format!(", for the source {source:?} alone")).unwrap_or_default();
+    call.print(&token, &[], || format!("The token {:?} has the role {}{source}.", token.name, escape(&token.role)))
 }
 
 async fn flush(call: &Call, api: &Api) -> Result<()> {

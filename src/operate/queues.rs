@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::call::{self, Call};
 use super::format::{duration, label, last_error, or_none};
 use crate::config::Api;
-use crate::terminal::{count, note, table};
+use crate::terminal::{count, table};
 
 // Serialized, they are the request's query.
 #[derive(Args, Serialize)]
@@ -37,10 +37,7 @@ pub struct Arguments {
 
 impl Arguments {
     fn note_rest(&self, total: u64) {
-        let end = u64::from(self.offset) + self.limit;
-        if total > end && !self.call.json {
-            note!("{} more; --offset {end} shows the next.", count(total - end));
-        }
+        self.call.note_rest(u64::from(self.offset) + self.limit, total);
     }
 }
 

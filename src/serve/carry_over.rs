@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::{Fleet, LocalRegistry};
-use centrifuge_storage::catalog::{CatalogStore, SqlCatalog};
+use centrifuge_storage::catalog::{Catalog, CatalogStore, SqlCatalog};
 use centrifuge_storage::jobdb::{JobDbServer, SqliteFolder};
 use centrifuge_storage::sink::Sink;
 use tokio_util::sync::CancellationToken;
@@ -33,7 +33,12 @@ impl FormerJobDbs {
 }
 
 /// Takes over the pauses and the catalog at once. The jobs need a Director, so they are left to the caller.
-pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) -> Result<Option<FormerJobDbs>> {
+pub async fn take_over(
+    config: &Config,
+    fleet: &Fleet,
+    sources: &Catalog,
+    report: impl Fn(String),
+) -> Result<Option<FormerJobDbs>> {
     warn_of_archive(config);
     let Config { data_dir, cluster, .. } = config;
     let moved = data_dir.join(format!("{cluster}.moved"));
@@ -64,6 +69,10 @@ pub async fn take_over(config: &Config, fleet: &Fleet, report: impl Fn(String)) 
         },
     };
     if config.has_catalog_on_mysql() {
+        let pairs: Arc<dyn CatalogStore> = Arc::new(SqlCatalog::sqlite(data_dir, cluster)?.of_sources());
+        if !pairs.logs().await?.is_empty() {
+            until_available("the catalog", || sources.merge_from(&pairs), &report).await?;
+        }
         let catalog: Arc<dyn CatalogStore> = Arc::new(SqlCatalog::sqlite(data_dir, cluster)?);
         if !catalog.logs().await?.is_empty() {
             until_available("the catalog", || fleet.catalog().merge_from(&catalog), &report).await?;

@@ -56,7 +56,7 @@ impl Storage {
         let answered = try_join_all(mysql.iter().map(|server| probe(server.name(), server.check()))).await?;
         let unchecked = mysql.into_iter().zip(answered).filter(|(_, answered)| !answered);
         until_available("the catalog", || fleet.join(), report).await?;
-        let former = carry_over::take_over(config, &fleet, report).await?;
+        let former = carry_over::take_over(config, &fleet, &sources_catalog(config)?, report).await?;
         let membership = Membership {
             fleet: fleet.clone(),
             unchecked: unchecked.map(|(server, _)| server).collect(),
@@ -120,14 +120,23 @@ pub fn mysql_servers(config: &Config) -> Result<Vec<Arc<MysqlServer>>> {
 }
 
 fn catalog(config: &Config) -> Result<Catalog> {
+    catalog_with(config, |store| store)
+}
+
+/// The part of the catalog that has the sources' pairs and tokens.
+pub fn sources_catalog(config: &Config) -> Result<Catalog> {
+    catalog_with(config, SqlCatalog::of_sources)
+}
+
+fn catalog_with(config: &Config, part: fn(SqlCatalog) -> SqlCatalog) -> Result<Catalog> {
     let on = |url: &String| -> Result<Arc<dyn CatalogStore>> {
-        Ok(Arc::new(SqlCatalog::mysql(&MysqlServer::new(url, &config.cluster)?)))
+        Ok(Arc::new(part(SqlCatalog::mysql(&MysqlServer::new(url, &config.cluster)?))))
     };
     let servers = config.jobdb.servers.iter().map(on).collect::<Result<Vec<_>>>()?;
     Ok(match &config.catalog_url {
         Some(url) => Catalog::on(on(url)?, servers),
         None if servers.is_empty() => {
-            Catalog::among(vec![Arc::new(SqlCatalog::sqlite(&config.data_dir, &config.cluster)?)])
+            Catalog::among(vec![Arc::new(part(SqlCatalog::sqlite(&config.data_dir, &config.cluster)?))])
         }
         None => Catalog::among(servers),
     })

@@ -6,7 +6,8 @@ use anyhow::Result;
 use centrifuge_api::operator::{Operator, sample_rates};
 use centrifuge_api::{App, Intake, routes};
 use centrifuge_cluster::registry::{Fleet, REPORT_INTERVAL};
-use centrifuge_cluster::{Router, Tracer, rpc};
+use centrifuge_cluster::sources::Sources;
+use centrifuge_cluster::{FanOut, Router, Tracer, rpc};
 use centrifuge_director::{Director, DirectorOptions, DirectorParts, HttpTransport};
 use centrifuge_ingest::{ConsumerParts, Readiness};
 use centrifuge_manager::{Manager, ManagerOptions};
@@ -24,7 +25,7 @@ use tracing::info;
 
 use super::storage::{self, Storage};
 use super::tasks::{Stage, Tasks};
-use super::{Role, connections};
+use super::{Role, connections, sources};
 use crate::config::{Config, Live};
 use crate::exit::Usage;
 
@@ -45,6 +46,7 @@ impl Wiring {
         let config = &self.config;
         let listener = if role.includes(Role::Director) { rpc_listener(config).await? } else { None };
         let Storage { fleet, former, membership } = Storage::open(role, config, app).await?;
+        let sources = sources::follow(role, config, &self.live, &fleet, &mut self.tasks, app).await?;
         let archive = storage::open_archive(role, config).await?;
         let sinks = if role == Role::Ingest { Vec::new() } else { storage::sinks(config, &archive)? };
         if let Some(membership) = membership {
@@ -55,7 +57,7 @@ impl Wiring {
         let mut registry = app.metrics.write();
         let metrics = registry.sub_registry_with_prefix("centrifuge");
         let director =
-            role.includes(Role::Director).then(|| self.director(&fleet, &archive, &sinks, listener, metrics));
+            role.includes(Role::Director).then(|| self.director(&fleet, &sources, &archive, &sinks, listener, metrics));
         let local = director.clone().map(|director| (director.id().to_owned(), Arc::new(director) as _));
         let dialer = rpc::GrpcDialer::new(self.security(), local);
         let router = Router::new(fleet.watch_members(), Arc::new(dialer));
@@ -63,18 +65,19 @@ impl Wiring {
             let moving = former.carry_over(router.clone(), sinks.clone(), self.tasks.stop_of(Stage::Feeders));
             self.tasks.spawn(Stage::Feeders, "the move from SQLite", moving.map(Ok));
         }
+        let fan_out = FanOut { router: router.clone(), sources: sources.clone() };
         let (mut routes, mut consumer) = (axum::Router::new(), None);
         if role.includes(Role::Manager) {
-            routes = routes.merge(self.manager(&fleet, &router, archive, sinks, metrics));
+            routes = routes.merge(self.manager(&fleet, &fan_out, archive, sinks, metrics));
         }
         if role.includes(Role::Ingest) {
             let (settings, tracer) = (self.live.settings.subscribe(), self.tracer.clone());
-            routes = routes.merge(routes::of_ingest(Intake::new(router.clone(), settings, tracer, metrics)));
-            consumer = self.consumer(&fleet, &router, metrics)?;
+            routes = routes.merge(routes::of_ingest(Intake::new(fan_out.clone(), settings, tracer, metrics)));
+            consumer = self.consumer(&fleet, &fan_out, metrics)?;
         }
 
         let own = director.clone();
-        app.open(routes, move || {
+        app.open(routes, sources, move || {
             own.as_ref().map_or(Ok(()), Director::ready)?;
             if role.includes(Role::Ingest) && !router.has_director() {
                 return Err("no Director takes jobs".into());
@@ -96,6 +99,7 @@ impl Wiring {
     fn director(
         &mut self,
         fleet: &Fleet,
+        sources: &Sources,
         archive: &Arc<dyn Archive>,
         sinks: &[Arc<dyn Sink>],
         listener: Option<(TcpListener, String)>,
@@ -116,6 +120,7 @@ impl Wiring {
         }
         let parts = DirectorParts {
             fleet: fleet.clone(),
+            sources: sources.clone(),
             archive: archive.clone(),
             sinks: sinks.to_vec(),
             settings: self.live.settings.subscribe(),
@@ -136,7 +141,7 @@ impl Wiring {
     fn manager(
         &mut self,
         fleet: &Fleet,
-        router: &Router,
+        FanOut { router, sources }: &FanOut,
         archive: Arc<dyn Archive>,
         sinks: Vec<Arc<dyn Sink>>,
         metrics: &mut Registry,
@@ -148,6 +153,7 @@ impl Wiring {
             retiring: self.live.retiring.subscribe(),
             sinks,
             history: history.clone(),
+            sources: sources.clone(),
             wall_clock: Arc::new(Timestamp::now),
         };
         let stop = self.tasks.stop_of(Stage::Feeders);
@@ -158,6 +164,7 @@ impl Wiring {
             cluster: self.config.cluster.clone(),
             fleet: fleet.clone(),
             router: router.clone(),
+            sources: sources.clone(),
             manager: Box::new(manager),
             settings: self.live.settings.subscribe(),
             history,
@@ -168,6 +175,8 @@ impl Wiring {
             rates: Default::default(),
             counts: Default::default(),
             counting: Semaphore::new(Operator::COUNTS_AT_ONCE),
+            sources_turn: Default::default(),
+            testing: Default::default(),
             starting_replay: Default::default(),
             replays: Default::default(),
             stop: stop.clone(),
@@ -184,7 +193,7 @@ impl Wiring {
         routes::of_manager(operator)
     }
 
-    fn consumer(&mut self, fleet: &Fleet, router: &Router, metrics: &mut Registry) -> Result<Option<Readiness>> {
+    fn consumer(&mut self, fleet: &Fleet, fan_out: &FanOut, metrics: &mut Registry) -> Result<Option<Readiness>> {
         let leaving = withdraw_report(fleet.clone(), self.tasks.stop_of(Stage::Servers));
         self.tasks.spawn(Stage::Servers, "the ingest's last report", leaving);
         let Some(kafka) = self.config.kafka.clone() else {
@@ -197,7 +206,7 @@ impl Wiring {
             id: self.id.clone(),
             routes: self.config.routes.clone(),
             settings: self.live.settings.subscribe(),
-            router: router.clone(),
+            fan_out: fan_out.clone(),
             tracer: self.tracer.clone(),
             fleet: fleet.clone(),
         };

@@ -19,4 +19,4 @@ pub enum StorageError {
     Damaged(String),
 }
 
-pub type Result<T> = std::result::Result<T, StorageError>;
+pub type Result<T, E = StorageError> = std::result::Result<T, E>;

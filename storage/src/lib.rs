@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod catalog;
 pub mod disk;
+pub mod erase;
 pub mod history;
 pub mod jobdb;
 pub mod markers;

@@ -18,6 +18,9 @@ const PARALLEL_READS: usize = 16;
 /// The state of a replay that has been published, and has not finished.
 pub const WAITING: State = State::AwaitingScheduling;
 
+/// That of an unmatched event which a replay has offered to its source's pairs. The jobs that come of it are new ones.
+pub const FANNED_OUT: State = State::Moved;
+
 /// The content of an object: by state, pairs of the id that an event first had and its replay's id.
 #[derive(Default)]
 pub struct Markers(BTreeMap<State, Vec<(JobId, JobId)>>);
@@ -53,11 +56,11 @@ impl Replays {
         Ok(replays)
     }
 
-    /// Markers come in any order. An end overrules `WAITING`, and a success overrules all.
+    /// Markers come in any order. An end overrules what is none, and a success overrules all.
     pub fn note(&mut self, first_id: JobId, replay: JobId, state: State) {
         let replays = self.0.entry(first_id).or_insert_with(|| Vec::with_capacity(1));
         match replays.iter_mut().find(|(known, _)| *known == replay) {
-            Some((_, known)) if *known == WAITING || state == State::Succeeded => *known = state,
+            Some((_, known)) if !known.is_finished() || state == State::Succeeded => *known = state,
             Some(_) => {}
             None => replays.push((replay, state)),
         }
@@ -72,7 +75,7 @@ impl Replays {
     }
 
     pub fn has_waiting(&self) -> bool {
-        self.0.keys().any(|first_id| self.has(first_id, WAITING))
+        self.0.keys().any(|first_id| self.has(first_id, WAITING) || self.has(first_id, FANNED_OUT))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use centrifuge_schemas::pair::PairEvent;
 use centrifuge_schemas::{JobId, JobOutcome};
 
 use crate::Result;
@@ -29,6 +30,11 @@ pub trait Sink: Send + Sync {
 
     /// Returns once all are durable. After an error some may be, and the caller tries all again.
     async fn write(&self, outcomes: &[Arc<JobOutcome>]) -> Result<()>;
+
+    /// The same, for a sink that takes pairs' events too.
+    async fn write_events(&self, _events: &[PairEvent]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Splits the jobs so that each part's outcomes make about one write.

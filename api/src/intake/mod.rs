@@ -10,10 +10,11 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use centrifuge_cluster::{Router, Tracer};
+use centrifuge_cluster::{FanOut, Tracer};
 use centrifuge_ingest::batch;
 use centrifuge_ingest::send::check_all;
 use centrifuge_schemas::form::{BadJob, JobFile};
+use centrifuge_schemas::pair::SourceTable;
 use centrifuge_schemas::parse::{self, nearest, quoted};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp};
@@ -36,14 +37,15 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Checking more than this would hold up the deliveries that share the thread.
 const INLINE_BYTES: usize = 64 << 10;
 
-/// The jobs' ids, in the order of the request.
+/// The jobs' ids, in the order of the request. The jobs that an event fans out to have ids of their own, and its id as
+/// their idempotency key, unless it has brought one.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
     pub ids: Vec<JobId>,
 }
 
 pub struct Intake {
-    router: Router,
+    fan_out: FanOut,
     settings: watch::Receiver<Arc<Settings>>,
     tracer: Tracer,
     uploads: Uploads,
@@ -81,7 +83,7 @@ pub async fn submit_jobs(State(intake): State<Arc<Intake>>, headers: HeaderMap, 
 
 impl Intake {
     pub fn new(
-        router: Router,
+        fan_out: FanOut,
         settings: watch::Receiver<Arc<Settings>>,
         tracer: Tracer,
         metrics: &mut Registry,
@@ -89,7 +91,7 @@ impl Intake {
         let (requests, jobs) = (Family::default(), Counter::default());
         metrics.register("intake_requests", "Requests to POST /v1/jobs, by the status of the reply", requests.clone());
         metrics.register("intake_jobs", "Jobs taken by POST /v1/jobs", jobs.clone());
-        Self { router, settings, tracer, uploads: Uploads::default(), requests, jobs }
+        Self { fan_out, settings, tracer, uploads: Uploads::default(), requests, jobs }
     }
 
     /// Reads the text twice, to check it and to submit it, so that only one batch of jobs is in memory at a time.
@@ -126,27 +128,35 @@ impl Intake {
     }
 
     async fn check(&self, body: Vec<u8>) -> Result<String, Problem> {
-        let (settings, inline) = (Arc::clone(&self.settings.borrow()), body.len() <= INLINE_BYTES);
-        let check = move || {
-            let text = parse::owned_text(body).map_err(Problem::bad_request)?;
-            if text.trim().is_empty() {
-                let detail = "the request has no body; send one job as JSON, an array of jobs, or JSON Lines";
-                return Err(Problem::bad_request(detail));
-            }
-            check_all(&text, |job| deliverable(job, &settings)).map_err(invalid)?;
-            Ok(text)
-        };
-        if inline {
-            return check();
+        let inline = body.len() <= INLINE_BYTES;
+        let text = off_thread(inline, move || parse::owned_text(body)).await?.map_err(Problem::bad_request)?;
+        if text.trim().is_empty() {
+            return Err(Problem::bad_request(
+                "the request has no body; send one job as JSON, an array of jobs, or JSON Lines",
+            ));
         }
-        tokio::task::spawn_blocking(check).await.map_err(Problem::internal)?
+        let check = |text: String| {
+            let (settings, sources) = (Arc::clone(&self.settings.borrow()), self.fan_out.sources.clone());
+            off_thread(inline, move || {
+                (check_all(&text, |job| deliverable(job, &settings, &sources.known().table)), text)
+            })
+        };
+        match check(text).await? {
+            (Ok(_), text) => Ok(text),
+            // A pair may have been made a moment ago, through another process.
+            (Err(_), text) => {
+                self.fan_out.sources.refresh().await.map_err(Problem::unavailable)?;
+                let (checked, text) = check(text).await?;
+                checked.map(|_| text).map_err(invalid)
+            }
+        }
     }
 
     async fn submit(&self, jobs: Vec<Job>) -> Result<(), String> {
         let mut jobs: Vec<_> = jobs.into_iter().map(|job| Submission::New(Arc::new(job))).collect();
         let deadline = Instant::now() + SUBMIT_TIMEOUT;
         loop {
-            match timeout_at(deadline + REPLY_TIMEOUT, self.router.submit(jobs)).await {
+            match timeout_at(deadline + REPLY_TIMEOUT, self.fan_out.submit(jobs)).await {
                 Ok(Ok(())) => return Ok(()),
                 Ok(Err(untaken)) if Instant::now() < deadline => jobs = untaken.jobs,
                 Ok(Err(untaken)) => return Err(untaken.cause),
@@ -157,21 +167,34 @@ impl Intake {
     }
 }
 
+async fn off_thread<T: Send + 'static>(inline: bool, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+    if inline { Ok(work()) } else { tokio::task::spawn_blocking(work).await.map_err(Problem::internal) }
+}
+
 fn invalid(jobs: Vec<BadJob>) -> Problem {
     let first = jobs.first().map(ToString::to_string).unwrap_or_default();
     let errors = jobs.into_iter().map(|bad| InvalidJob { line: bad.line, job: bad.number, detail: bad.cause });
     Problem { errors: errors.collect(), ..Problem::bad_request(format!("no job was taken: {first}")) }
 }
 
-/// Unlike a Kafka producer, the caller is there to be told that the config has no destination for its job.
-fn deliverable(job: &Job, settings: &Settings) -> Result<(), String> {
+/// Unlike a Kafka producer, the caller is there to be told that its job has nowhere to go.
+fn deliverable(job: &Job, settings: &Settings, sources: &SourceTable) -> Result<(), String> {
+    if sources.is_being_erased(&job.queue.source) {
+        return Err(format!("source: {} is being erased", quoted(&job.queue.source)));
+    }
     let Destination::Named(name) = &job.queue.destination else { return Ok(()) };
+    if sources.pair(&job.queue).is_some_and(|loaded| loaded.pair.own) {
+        return Ok(());
+    }
     match settings.destinations.get(name) {
         Some(known) if known.url.is_some() || job.endpoint.is_some() => Ok(()),
         Some(_) => Err(format!("endpoint: is missing, and the destination {} has no url", quoted(name))),
         None => Err(match nearest(name, settings.destinations.keys().map(|known| &**known)) {
             Some(meant) => format!("destination: {} is not configured; did you mean {}?", quoted(name), quoted(meant)),
-            None => format!("destination: {} is not configured; add it under [destinations]", quoted(name)),
+            None => format!(
+                "destination: {} is not configured; add it under [destinations], or give it to the source",
+                quoted(name)
+            ),
         }),
     }
 }

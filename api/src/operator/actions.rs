@@ -112,7 +112,8 @@ pub(super) fn undo_command(selector: &Selector, since: Timestamp) -> String {
     format!("centrifuge replay --reason cancelled{source}{destination} --since {since}")
 }
 
-fn shell_word(text: &str) -> String {
+/// The text as one word of a shell's command.
+pub fn shell_word(text: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_@%+:,./-".contains(&byte);
     if text.bytes().all(plain) {
         text.to_owned()

@@ -10,6 +10,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::caller::Caller;
+
 /// A frozen process holds a reply up for this long; a busy one needs far less.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A retry or cancel may go through millions of jobs.
@@ -25,6 +27,14 @@ pub struct Unanswered {
 }
 
 impl Unanswered {
+    /// A source's token learns that the reply may lack something, and nothing of the fleet.
+    pub(super) fn for_caller(parts: Vec<Self>, caller: &Caller) -> Vec<Self> {
+        if caller.source().is_none() || parts.is_empty() {
+            return parts;
+        }
+        vec![Self { who: "a part of the service".to_owned(), error: "try again in a moment".to_owned() }]
+    }
+
     pub(super) fn director(id: &str, error: String) -> Self {
         Self { who: format!("Director {id}"), error }
     }

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::broadcast::{Unanswered, within};
 use super::state::Operator;
+use crate::caller::Caller;
 
 /// With the JobDBs' turn before it, this is less than the dashboard waits.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(12);
@@ -17,13 +18,18 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(12);
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Reach {
-    /// When the oldest job in the history finished; null if it has none.
+    /// When the oldest job in the history finished; null if it has none, and for a source's token.
     pub history_since: Option<Timestamp>,
     /// `history.retain`.
     pub retain_seconds: u64,
 }
 
 impl Reach {
+    /// The oldest job may be another source's.
+    pub(super) fn for_caller(self, caller: &Caller) -> Self {
+        Self { history_since: self.history_since.filter(|_| caller.source().is_none()), ..self }
+    }
+
     pub fn describe(&self) -> String {
         match self.history_since {
             Some(since) => format!("The history goes back to {:.0}", jiff::Timestamp::from(since)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use centrifuge_schemas::{JobId, Selector, State as JobState, StoredJob, Timestamp};
+use centrifuge_schemas::{JobId, Name, Selector, State as JobState, StoredJob, Timestamp};
 use centrifuge_storage::history::SearchQuery;
 use centrifuge_storage::jobdb::{Damage, JobDb, read_around_damage};
 use centrifuge_storage::markers::{Replays, WAITING};
@@ -16,6 +16,7 @@ use super::finished;
 use super::job_view::{JobView, ReplayOfJob};
 use super::jobdbs::{rank, read_each};
 use super::state::{Api, Operator};
+use crate::caller::Caller;
 use crate::problem::Problem;
 
 /// Most jobs finish this soon after the time in their ids, so those objects are asked first.
@@ -23,19 +24,23 @@ const LIKELY_END: Duration = Duration::from_hours(5);
 
 /// Show a job and its attempts
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path)), responses((status = 200, body = JobView)))]
-pub async fn show_job(State(api): Api, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
+pub async fn show_job(State(api): Api, caller: Caller, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
     let id: JobId = id.trim().parse().map_err(|error| {
         Problem::bad_request(format!("{error}; to find a job by its idempotency key, search the jobs for that key"))
     })?;
     // It may move between the read of its new JobDB and that of its old one.
-    let mut job = match find(&api, id).await? {
-        job if job.state == JobState::Moved => find(&api, id).await?,
+    let mut job = match find(&api, id, caller.source()).await? {
+        job if job.state == JobState::Moved => find(&api, id, caller.source()).await?,
         job => job,
     };
     if job.reason.is_some() || job.replay_of.is_some() {
         add_replays(&api, &mut job).await;
     }
-    Ok(Json(job.with_trace_url(api.jaeger_url.as_deref())))
+    job.unanswered = Unanswered::for_caller(job.unanswered, &caller);
+    Ok(Json(match caller.source() {
+        Some(_) => JobView { jobdb: None, origin: None, trace_id: None, ..job },
+        None => job.with_trace_url(api.jaeger_url.as_deref()),
+    }))
 }
 
 /// What the JobDBs have of some jobs.
@@ -63,15 +68,20 @@ impl Copies {
     }
 }
 
-async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
-    let copies = Copies::read(api, &[id]).await;
+/// With a `source`, another's job is missed in just the way that one is which never was.
+pub(super) async fn find(api: &Operator, id: JobId, source: Option<&Name>) -> Result<JobView, Problem> {
+    let mut copies = Copies::read(api, &[id]).await;
+    if let Some(source) = source {
+        copies.found.retain(|(_, stored)| stored.job.queue.source == *source);
+        copies.damage = None;
+    }
     let (stored, Copies { damage, mut unanswered, .. }) = (copies.best(id), copies);
     let (mut found, mut reach) = (stored, None);
     // A copy that was given up may be the duplicate of one that was delivered.
     if found.as_ref().is_none_or(|job| !job.state.is_live() && job.state != JobState::Succeeded) {
         let ask = async {
             reach = Some(finished::reach(api).await?);
-            find_finished(api, id).await
+            find_finished(api, id, source).await
         };
         let finished = ask.await.map_err(|silent| unanswered.push(silent)).ok().flatten();
         let is_kept = found.as_ref().is_some_and(|job| job.state.is_finished());
@@ -81,11 +91,14 @@ async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
         (Some(job), ..) => Ok(JobView { unanswered, ..job }),
         (None, Some(damage), ..) => Err(Problem::internal(damage)),
         (None, None, Some(silent), _) => Err(Problem::unavailable(format!("job {id} was not found, but {silent}"))),
+        (None, None, None, _) if source.is_some() => {
+            Err(Problem::new(StatusCode::NOT_FOUND, "the source has no such job"))
+        }
         (None, None, None, reach) => {
             let detail = format!(
                 "job {id} is in no JobDB, and not in the history. {}. A job that is not accepted yet may be in Kafka (see \
                  the lag in `centrifuge status`) or in the rejects topic; one that was given up stays in the archive, for \
-                 `centrifuge replay --id`",
+                 `centrifuge replay --id`. The jobs of an event that was fanned out have its id as their idempotency key",
                 reach.unwrap_or_default().describe()
             );
             Err(Problem::new(StatusCode::NOT_FOUND, detail))
@@ -93,9 +106,10 @@ async fn find(api: &Operator, id: JobId) -> Result<JobView, Problem> {
     }
 }
 
-async fn find_finished(api: &Operator, id: JobId) -> Result<Option<JobView>, Unanswered> {
+async fn find_finished(api: &Operator, id: JobId, source: Option<&Name>) -> Result<Option<JobView>, Unanswered> {
     for window in [id.time()..id.time() + LIKELY_END, Timestamp::ZERO..Timestamp::NEVER] {
-        let (selector, idempotency_key, state, after) = (Selector::default(), None, None, None);
+        let (selector, idempotency_key, state, after) =
+            (Selector { source: source.cloned(), destination: None }, None, None, None);
         let query = SearchQuery { id: Some(id), idempotency_key, selector, state, window, after, limit: 1 };
         if let Some(outcome) = finished::search(api, &query).await?.outcomes.pop() {
             return Ok(Some(JobView::of_outcome(outcome)));

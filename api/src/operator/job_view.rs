@@ -11,6 +11,9 @@ pub struct JobView {
     pub id: JobId,
     pub source: Name,
     pub destination: Name,
+    /// Known only while a JobDB has the job.
+    #[serde(rename = "type", default)]
+    pub event_type: Option<Name>,
     pub state: State,
     /// Why it was given up.
     pub reason: Option<Reason>,
@@ -69,6 +72,7 @@ impl JobView {
             id: job.id,
             source: job.source.clone(),
             destination: job.destination.clone(),
+            event_type: None,
             state: job.end.state,
             reason: job.end.reason,
             attempts: job.end.attempt,
@@ -99,7 +103,7 @@ impl JobView {
         let (is_outcome, job) = (JobOutcome::is_all_of(&stored), &stored.job);
         let mut last = stored.history.pop()?;
         // An excerpt may have been stored under a rule that cut less.
-        last.excerpt = last.excerpt.map(|text| Secrets::of(job, None).cut_from(&text));
+        last.excerpt = last.excerpt.map(|text| Secrets::of(job).cut_from(&text));
         let view = Self::of_outcome(JobOutcome::new(job, stored.created_at, stored.history, last));
         if is_outcome {
             return Some(view);
@@ -107,6 +111,7 @@ impl JobView {
         let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
         Some(Self {
             jobdb: Some(jobdb.to_owned()),
+            event_type: job.event_type.clone(),
             expire_at: Some(stored.expire_at),
             endpoint: job.endpoint.as_deref().map(mask::url),
             method: job.method.as_ref().map(ToString::to_string),

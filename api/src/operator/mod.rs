@@ -1,6 +1,8 @@
 //! The operator API, which the dashboard and the commands share. When a part of the fleet does not answer, a reply
 //! shows the rest and names that part.
 
+pub mod sources;
+
 pub(crate) mod actions;
 pub(crate) mod destinations;
 pub(crate) mod flush;

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use super::broadcast::Unanswered;
 use super::listing::{ListQuery, age, latest, list_everywhere, merge};
 use super::state::{Api, Operator};
+use crate::caller::Caller;
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -33,10 +34,16 @@ pub struct QueueView {
 
 /// List queues
 #[utoipa::path(get, path = "/v1/queues", params(ListQuery), responses((status = 200, body = Queues)))]
-pub async fn list_queues(State(api): Api, Query(query): Query<ListQuery>) -> Result<Json<Queues>, Problem> {
-    let (query, offset) = query.for_directors()?;
+pub async fn list_queues(
+    State(api): Api,
+    caller: Caller,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Queues>, Problem> {
+    let (mut query, offset) = query.for_directors()?;
+    query.selector.source = caller.narrow(query.selector.source)?;
     let (end, now) = (query.limit, Timestamp::now());
     let (Listing { items, total }, unanswered) = list(&api, query).await;
+    let unanswered = Unanswered::for_caller(unanswered, &caller);
     let view = |queue: QueueInfo| QueueView { oldest_seconds: age(queue.oldest_at, now), queue };
     Ok(Json(Queues { queues: items.into_iter().take(end).skip(offset).map(view).collect(), total, unanswered }))
 }

@@ -21,6 +21,7 @@ use super::broadcast::{CALL_TIMEOUT, Unanswered, within};
 use super::finished::{self, Reach};
 use super::jobdbs::{rank, read_each};
 use super::state::{Api, Operator};
+use crate::caller::Caller;
 use crate::problem::Problem;
 use crate::query::{name, optional, page_size, window};
 
@@ -150,19 +151,48 @@ pub(super) struct Page {
 
 /// Search jobs
 #[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, body = Jobs)))]
-pub async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Result<Json<Jobs>, Problem> {
+pub async fn search_jobs(
+    State(api): Api,
+    caller: Caller,
+    Query(query): Query<JobQuery>,
+) -> Result<Json<Jobs>, Problem> {
     let JobQuery { source, destination, state, idempotency_key, since, until, after, limit } = query;
     let (limit, window) = (page_size(limit)?, window(since, until)?);
-    let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
-    let query = SearchQuery { id: None, idempotency_key, selector, state, window, after, limit };
-    let (replies, mut unanswered) = read_each(&api, |db| fill_page(db, &query)).await;
+    let selector =
+        Selector { source: caller.narrow(source.map(Name::from))?, destination: destination.map(Name::from) };
+    let mut query = SearchQuery { id: None, idempotency_key, selector, state, window, after, limit };
+    loop {
+        let mut found = search(&api, &query).await?;
+        if caller.source().is_some() {
+            query.after = found.next;
+            found.next = found.next.map(|next| own_cursor(next, &found.jobs));
+            if found.next.zip(after).is_some_and(|(next, after)| next >= after) {
+                continue;
+            }
+            found.damaged.clear();
+        }
+        let (reach, unanswered) = (found.reach.for_caller(&caller), Unanswered::for_caller(found.unanswered, &caller));
+        return Ok(Json(Jobs { reach, unanswered, ..found }));
+    }
+}
+
+/// A scan may stop at another source's job. Any id from there up to the page's last job goes on just as well, and the
+/// start of the next second is nobody's.
+pub(super) fn own_cursor(next: JobId, jobs: &[JobRow]) -> JobId {
+    let next_second = JobId::new(next.time() + Duration::from_secs(1), [0; 16]);
+    jobs.last().map_or(next_second, |last| last.id.min(next_second))
+}
+
+async fn search(api: &Operator, query: &SearchQuery) -> Result<Jobs, Problem> {
+    let SearchQuery { state, limit, .. } = *query;
+    let (replies, mut unanswered) = read_each(api, |db| fill_page(db, query)).await;
     let damaged = replies.iter().flat_map(|(_, (_, damaged))| damaged).take(limit).map(ToString::to_string).collect();
     let mut pages: Vec<Page> = replies.into_iter().map(|(_, (page, _))| page).collect();
     let mut reach = Reach::default();
     if state.is_none_or(JobState::is_finished) {
         let ask = async {
-            reach = finished::reach(&api).await?;
-            finished::search(&api, &query).await
+            reach = finished::reach(api).await?;
+            finished::search(api, query).await
         };
         match ask.await {
             Ok(Found { outcomes, next }) => {
@@ -173,11 +203,11 @@ pub async fn search_jobs(State(api): Api, Query(query): Query<JobQuery>) -> Resu
     }
     let Page { mut jobs, next } = merge_pages(pages, limit);
     if unanswered.is_empty() {
-        unanswered.extend(add_replays(&api, &mut jobs).await.err());
+        unanswered.extend(add_replays(api, &mut jobs).await.err());
     }
     match unanswered.first() {
         Some(silent) if jobs.is_empty() => Err(Problem::unavailable(format!("no job was found, but {silent}"))),
-        _ => Ok(Json(Jobs { jobs, next, damaged, reach, unanswered })),
+        _ => Ok(Jobs { jobs, next, damaged, reach, unanswered }),
     }
 }
 
@@ -223,7 +253,7 @@ async fn add_last_attempts(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<()
     for stored in sound {
         if let Some((job, attempt)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
             (job.last.status, job.last.error) = (attempt.status, attempt.error.clone());
-            job.last.excerpt = attempt.excerpt.as_ref().map(|text| Secrets::of(&stored.job, None).cut_from(text));
+            job.last.excerpt = attempt.excerpt.as_ref().map(|text| Secrets::of(&stored.job).cut_from(text));
         }
     }
     Ok(())

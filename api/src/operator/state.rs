@@ -1,9 +1,12 @@
 //! What the operator API's handlers work with.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use centrifuge_cluster::registry::Fleet;
+use centrifuge_cluster::sources::Sources;
 use centrifuge_cluster::{ManagerStatus, Router, Tracer};
+use centrifuge_schemas::QueueKey;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_storage::history::History;
 use parking_lot::Mutex;
@@ -21,6 +24,7 @@ pub struct Operator {
     pub id: String,
     pub cluster: String,
     pub fleet: Fleet,
+    pub sources: Sources,
     pub router: Router,
     pub manager: Box<dyn ManagerStatus>,
     pub settings: watch::Receiver<Arc<Settings>>,
@@ -37,6 +41,10 @@ pub struct Operator {
     pub counts: CountCache,
     /// Turns at counting the history, which can take a core for many seconds.
     pub counting: Semaphore,
+    /// The one turn that sources' tokens share at counts and dry runs, so that they never shut an operator out.
+    pub sources_turn: tokio::sync::Mutex<()>,
+    /// The pairs whose test event is under way.
+    pub testing: Mutex<HashSet<QueueKey>>,
     pub starting_replay: tokio::sync::Mutex<()>,
     /// The replays that run here. They end soon after `stop`.
     pub replays: TaskTracker,

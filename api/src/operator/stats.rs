@@ -21,6 +21,7 @@ use super::finished::{self, Reach};
 use super::flush::flush;
 use super::state::{Api, Operator};
 use super::{destinations, queues};
+use crate::caller::Caller;
 use crate::problem::Problem;
 use crate::query::{optional, window};
 
@@ -95,6 +96,9 @@ pub struct Figures {
     pub late: u64,
     pub discarded: u64,
     pub archived: u64,
+    /// Events that no pair wanted. They are no part of `archived`.
+    #[serde(default)]
+    pub unmatched: u64,
     /// Jobs that wait now, whatever `since` and `until` say.
     pub pending: u64,
     /// This and the next: the time from first acceptance to delivery, to three digits.
@@ -132,7 +136,11 @@ pub struct StatsGroup {
 
 /// Count events by how they ended
 #[utoipa::path(get, path = "/v1/stats", params(StatsQuery), responses((status = 200, body = Stats)))]
-pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Result<Json<Stats>, Problem> {
+pub async fn show_stats(
+    State(api): Api,
+    caller: Caller,
+    Query(query): Query<StatsQuery>,
+) -> Result<Json<Stats>, Problem> {
     let StatsQuery { source, destination, since, until, late_after, group_by: grouping } = query;
     let (window, late_after) = (window(since, until)?, late_after.map_or(LATE_AFTER, |late| late.0));
     // An unset variable must not put all tenants' figures into one's report.
@@ -142,7 +150,8 @@ pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Res
     if !api.history.is_kept() {
         return Err(Problem::new(StatusCode::CONFLICT, "history.retain is 0s, so there are no outcomes to count"));
     }
-    let selector = Selector { source: source.map(Name::from), destination: destination.map(Name::from) };
+    let selector =
+        Selector { source: caller.narrow(source.map(Name::from))?, destination: destination.map(Name::from) };
     let group_by = grouping.map(|grouping| match grouping {
         Grouping::Source => GroupBy::Source,
         Grouping::Destination => GroupBy::Destination,
@@ -152,10 +161,23 @@ pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Res
     // In the order in which a job passes them, so that one which ends meanwhile is never left out.
     let Waiting { groups: waiting, oldest_at, mut unanswered } = count_waiting(&api, &selector, group_by).await?;
     let pending = waiting.values().sum();
-    add_unanswered(&mut unanswered, flush(&api).await);
-    let reach = finished::reach(&api).await.map_err(Problem::unavailable)?;
+    // Each flush makes an object, so a source's figures may be a few seconds old.
+    let _turn = if caller.source().is_some() {
+        Some(api.sources_turn.lock().await)
+    } else {
+        add_unanswered(&mut unanswered, flush(&api).await);
+        None
+    };
+    let unanswered = Unanswered::for_caller(unanswered, &caller);
+    let reach = finished::reach(&api).await.map_err(Problem::unavailable)?.for_caller(&caller);
     let query = CountQuery { selector, window: window.clone(), late_after, group_by, replaying: HashSet::new() };
-    let (total, mut groups) = count_ended(&api, query, oldest_at).await?;
+    let (total, mut groups) = count_ended(&api, query, oldest_at).await.map_err(|problem| match caller.source() {
+        // The cause has the size of everyone's history.
+        Some(_) if problem.status < 500 => {
+            Problem { detail: "that time is too long; narrow it with since".into(), ..problem }
+        }
+        _ => problem,
+    })?;
 
     let has_group =
         |group: &&Group| group_by.is_some() && (matches!(group, Group::Named(_)) || window.contains(&Timestamp::now()));
@@ -175,11 +197,21 @@ pub async fn show_stats(State(api): Api, Query(query): Query<StatsQuery>) -> Res
 }
 
 fn figures(counts: &Counts, pending: u64) -> Figures {
-    let Counts { succeeded, succeeded_after_retry, late, discarded, archived, replaying, .. } = *counts;
+    let Counts { succeeded, succeeded_after_retry, late, discarded, archived, unmatched, replaying, .. } = *counts;
     // A replay may still be in Kafka.
     let pending = pending.max(replaying);
     let [p50_seconds, p99_seconds] = [0.5, 0.99].map(|at| counts.delivery.quantile(at).map(|time| time.as_secs_f64()));
-    Figures { succeeded, succeeded_after_retry, late, discarded, archived, pending, p50_seconds, p99_seconds }
+    Figures {
+        succeeded,
+        succeeded_after_retry,
+        late,
+        discarded,
+        archived,
+        unmatched,
+        pending,
+        p50_seconds,
+        p99_seconds,
+    }
 }
 
 struct Waiting {

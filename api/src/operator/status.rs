@@ -40,6 +40,9 @@ pub struct Status {
     /// Furthest behind first.
     pub partitions: Vec<PartitionLag>,
     pub pauses: Vec<Selector>,
+    /// Those that one of `catalog.keys` but the first has encrypted. At 0, only the first is needed.
+    #[serde(default)]
+    pub pairs_under_older_keys: u64,
     /// The id of the leading Manager.
     pub leader: Option<String>,
     /// What is wrong with Centrifuge itself, in words.
@@ -88,6 +91,7 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
         kafka_lag: total_lag(&partitions),
         partitions,
         pauses,
+        pairs_under_older_keys: api.sources.known().under_older_keys().count() as u64,
         leader,
         problems: api.manager.problems(),
         unanswered,

@@ -13,15 +13,17 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
 use self::directors::Directors;
-use crate::{Client, Intake, routes};
+use crate::{App, Client, Intake, routes};
 
 /// Serves the intake, with no named destination, and returns its address.
 async fn serve_intake(directors: &Directors) -> String {
     let intake =
-        Intake::new(directors.router(), watch::channel(Arc::default()).1, Tracer::off(), &mut Registry::default());
+        Intake::new(directors.fan_out(), watch::channel(Arc::default()).1, Tracer::off(), &mut Registry::default());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, routes::of_ingest(intake)).into_future());
+    let app = App::new();
+    app.open(routes::of_ingest(intake), directors.fan_out().sources, || Ok(()));
+    tokio::spawn(axum::serve(listener, app.router(watch::channel(Default::default()).1)).into_future());
     url
 }
 

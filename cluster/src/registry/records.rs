@@ -1,5 +1,5 @@
-//! What the Managers keep in the registry only to show it: recent events, destinations' health, and replays' progress.
-//! A registry that loses its data forgets these, and no job depends on them.
+//! What the registry may lose without harm to any job: recent events, destinations' health, replays' progress, and the
+//! notices of changed pairs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 use super::Registry;
 use super::heartbeat::Heartbeat;
 use super::key::{self, to_json};
+use super::view::RETRY;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FleetEvent {
@@ -60,6 +61,21 @@ impl Records {
 
     pub async fn delete(&self, key: &str) -> Result<()> {
         self.0.delete(key).await
+    }
+
+    /// Whether other processes can read and write them too.
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared()
+    }
+
+    /// Returns once the key exists.
+    pub async fn await_key(&self, key: &str) -> Result<()> {
+        let mut listing = self.0.list(key, None).await?;
+        while listing.entries.is_empty() {
+            tokio::time::sleep(RETRY).await;
+            listing = self.0.list(key, Some(listing.index)).await?;
+        }
+        Ok(())
     }
 
     pub fn heartbeat(&self) -> Heartbeat {

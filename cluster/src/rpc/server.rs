@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 
 use super::channel::{ADDRESSEE, MESSAGE_BYTES, Security, WINDOW_BYTES};
 use super::stubs::director_server::{self, DirectorServer};
-use crate::{Link, LinkError, Tokens};
+use crate::{Bearer, Link, LinkError, TokenRole, Tokens};
 
 /// How long replies that are on their way get after `stop`. A frozen client must not keep the process alive.
 const GRACE: Duration = Duration::from_secs(1);
@@ -47,9 +47,10 @@ pub async fn serve(
 
 fn authorise(request: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
     let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
-    match tokens.check(given) {
-        Ok(()) => Ok(request),
-        Err(_) => Err(Status::unauthenticated(
+    match Tokens::presented(given).and_then(|token| tokens.bearer(token)) {
+        _ if tokens.own().is_none() => Ok(request),
+        Some(Bearer { role: TokenRole::Admin, .. }) => Ok(request),
+        _ => Err(Status::unauthenticated(
             "api.token is missing or differs from this Director's, and is not among its api.accepted_tokens",
         )),
     }

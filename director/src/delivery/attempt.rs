@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_schemas::settings::{Delivery, Settings, Timing};
-use centrifuge_schemas::{Job, TraceContext};
+use centrifuge_schemas::guard::{BLOCKED_FOR_SOURCES, Blocked};
+use centrifuge_schemas::pair::LoadedPair;
+use centrifuge_schemas::settings::{Settings, Timing};
+use centrifuge_schemas::{Job, Target, TraceContext};
 use http::{Method, StatusCode};
 
 /// Makes attempts. It is a trait so that a simulation can stand in for the network.
@@ -21,24 +23,28 @@ pub struct Attempt {
     /// From 1.
     pub number: u32,
     pub settings: Arc<Settings>,
+    pub pair: Option<Arc<LoadedPair>>,
     /// What the endpoint gets as `traceparent`.
     pub trace: Option<TraceContext>,
 }
 
 impl Attempt {
+    pub fn target(&self) -> Target<'_> {
+        let pair = self.pair.as_ref().and_then(|loaded| loaded.settings.as_ref());
+        Target::new(&self.settings, &self.job.queue.destination, pair)
+    }
+
     pub fn timing(&self) -> Timing {
-        self.settings.delivery(&self.job.queue.destination).timing.with(&self.job.overrides)
+        self.target().timing().with(&self.job.overrides)
     }
 
     pub fn method(&self) -> Method {
-        let configured = || self.settings.destination(&self.job.queue.destination)?.method.clone();
-        self.job.method.clone().or_else(configured).unwrap_or(Method::POST)
+        self.job.method.as_ref().or_else(|| self.target().method()).cloned().unwrap_or(Method::POST)
     }
 
     /// It may hold a secret.
     pub fn url(&self) -> Option<&str> {
-        let configured = || self.settings.destination(&self.job.queue.destination)?.url.as_deref();
-        self.job.endpoint.as_deref().or_else(configured)
+        self.job.endpoint.as_deref().or_else(|| self.target().url())
     }
 }
 
@@ -94,17 +100,15 @@ pub struct Outcome {
 impl Outcome {
     /// What a status means by default.
     pub fn from_status(status: u16) -> Self {
-        Self::judge(status, &Delivery::default())
+        Self::judge(status, || None)
     }
 
-    pub(super) fn judge(status: u16, delivery: &Delivery) -> Self {
+    /// `retries` is what the settings say of the status.
+    pub(super) fn judge(status: u16, retries: impl FnOnce() -> Option<bool>) -> Self {
         let verdict = match status {
             200..=299 => Verdict::Succeeded,
-            _ if delivery.discard_statuses.contains(&status) => Verdict::Refused,
-            _ if delivery.retry_statuses.contains(&status) => Verdict::Retry,
-            408 | 429 => Verdict::Retry,
-            300..=499 => Verdict::Refused,
-            _ => Verdict::Retry,
+            _ if retries().unwrap_or(matches!(status, 408 | 429) || !(300..=499).contains(&status)) => Verdict::Retry,
+            _ => Verdict::Refused,
         };
         let error = (verdict != Verdict::Succeeded).then(|| {
             let phrase = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
@@ -117,6 +121,12 @@ impl Outcome {
 
     pub(super) fn from_config(error: impl ToString) -> Self {
         Self::from_failure(Failure::Config, error.to_string())
+    }
+
+    /// `is_own` is whether the URL is a source's own.
+    pub(super) fn from_blocked(blocked: &Blocked, is_own: bool) -> Self {
+        let error = if is_own { format!("the URL is blocked: {BLOCKED_FOR_SOURCES}") } else { blocked.to_string() };
+        Self::from_failure(Failure::Blocked, error)
     }
 
     pub fn from_failure(failure: Failure, error: String) -> Self {

@@ -47,7 +47,8 @@ struct State {
     idle: usize,
 }
 
-type Key = (Destination, Arc<str>);
+/// Sources' own URLs have no destination here: they are all guarded alike, so those of one origin share connections.
+type Key = (Option<Destination>, Arc<str>);
 
 struct Origin {
     /// Each lease holds it too.
@@ -76,14 +77,16 @@ impl Connections {
 
     pub fn lease(self: &Arc<Self>, attempt: &Attempt) -> Result<Lease, Outcome> {
         self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
-        let given = attempt.job.endpoint.as_ref().map(|_| Location::of(attempt).map(Arc::new)).transpose()?;
+        let is_own = attempt.target().is_own();
+        let given =
+            (is_own || attempt.job.endpoint.is_some()).then(|| Location::of(attempt).map(Arc::new)).transpose()?;
         let now = Instant::now();
         let state = &mut *self.state.lock();
         if !state.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &attempt.settings)) {
             *state = State { settings: Some(attempt.settings.clone()), ..State::default() };
         }
         let location = given.map_or_else(|| state.configured(attempt), Ok)?;
-        let key = (attempt.job.queue.destination.clone(), location.origin.clone());
+        let key = ((!is_own).then(|| attempt.job.queue.destination.clone()), location.origin.clone());
         let origin = match state.origins.get_mut(&key) {
             Some(origin) => origin,
             None => {
@@ -199,16 +202,16 @@ impl State {
     }
 
     fn dialer(&mut self, attempt: &Attempt, location: &Location) -> Result<Arc<Dialer>, String> {
-        let delivery = attempt.settings.delivery(&attempt.job.queue.destination);
-        let tls = match self.tls.iter().find(|(roots, _)| *roots == delivery.extra_roots) {
+        let target = attempt.target();
+        let tls = match self.tls.iter().find(|(roots, _)| *roots == target.extra_roots()) {
             Some((_, tls)) => tls.clone(),
             None => {
-                let tls = Arc::new(Trust::system_and(&delivery.extra_roots)?.http1_client()?);
-                self.tls.push((delivery.extra_roots.clone(), tls.clone()));
+                let tls = Arc::new(Trust::system_and(target.extra_roots())?.http1_client()?);
+                self.tls.push((target.extra_roots().to_vec(), tls.clone()));
                 tls
             }
         };
-        let allowed = (!location.trusted).then(|| delivery.allow_networks.clone());
+        let allowed = (!location.trusted).then(|| target.allow_networks().to_vec());
         Dialer::new(&location.origin, allowed, tls).map(Arc::new)
     }
 
@@ -226,6 +229,11 @@ impl State {
 }
 
 impl Lease {
+    /// Whether the URL is a source's own.
+    pub fn is_own(&self) -> bool {
+        self.key.0.is_none()
+    }
+
     /// `None` if the settings have changed since it began.
     fn origin<'a>(&self, origins: &'a mut HashMap<Key, Origin>) -> Option<&'a mut Origin> {
         origins.get_mut(&self.key).filter(|origin| Arc::ptr_eq(&origin.dialer, &self.dialer))

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use centrifuge_schemas::Name;
+use centrifuge_schemas::{Name, guard};
 use futures_util::future::select_all;
 use http_body_util::Full;
 use hyper::client::conn::http1;
@@ -28,7 +28,6 @@ use tokio_rustls::TlsConnector;
 use tower::BoxError;
 use url::{Host, Url};
 
-use super::guard;
 use super::lookups::Lookups;
 
 const REPLY_HEADERS: usize = 256;

@@ -3,18 +3,18 @@
 //! Parsing a URL resolves `..` and escapes characters such as `'`, which breaks signed URLs. So only the origin and
 //! the credentials come from the parser.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use centrifuge_schemas::guard;
 use centrifuge_schemas::settings::Endpoints;
 use http::{HeaderValue, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
 use super::attempt::{Attempt, Failure, Outcome};
-use super::{guard, scope};
+use super::scope;
 
 /// With all that is not ASCII, what HTTP cannot carry in a request line. Nothing else is escaped.
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -52,42 +52,41 @@ impl Location {
 
 /// Fails if the attempt must not go there at all.
 fn is_trusted(attempt: &Attempt, url: &Url, sent: &Uri) -> Result<bool, Outcome> {
-    let destination = &attempt.job.queue.destination;
-    if let Some(settings) = attempt.settings.destination(destination)
-        && let Some(configured) = &settings.url
-    {
-        if attempt.job.endpoint.is_none() {
-            return Ok(true);
+    let settings = attempt.target();
+    match settings.url() {
+        Some(configured) if attempt.job.endpoint.is_some() => check_endpoint(attempt, configured, url, sent)?,
+        // The config's destination had a url when the pair was made.
+        None if settings.pair.is_some() && settings.has_secrets() => {
+            return Err(Outcome::from_config("the pair has secrets, and its destination has no url to keep them to"));
         }
-        let name = destination.name();
-        let blocked = |error| Err(Outcome::from_failure(Failure::Blocked, error));
-        let Some(own) = Url::parse(configured).ok().filter(|own| own.origin() == url.origin()) else {
-            return blocked(format!("the endpoint's origin is not that of the url of the destination {name:?}"));
-        };
-        if settings.endpoints() == Endpoints::BelowUrl {
-            let way_out = "endpoints = \"same-origin\" on that destination allows this, and sends its secrets there";
-            if !target(configured, &own).is_some_and(|own| scope::is_at_or_below(sent.path(), own.path())) {
-                return blocked(format!(
-                    "the endpoint is not at or below the path of the url of the destination {name:?}; {way_out}"
-                ));
-            }
-            if let Some((header, _)) = attempt.job.headers.iter().find(|(header, _)| scope::replaces_path(header)) {
-                return blocked(format!(
-                    "the header {header} can lead away from the url of the destination {name:?}; {way_out}"
-                ));
-            }
-        }
+        _ => {}
+    }
+    if settings.url().is_some() && !settings.is_own() {
         return Ok(true);
     }
-    // Literal addresses never reach the resolver.
-    let literal = match url.host() {
-        Some(Host::Ipv4(address)) => IpAddr::V4(address),
-        Some(Host::Ipv6(address)) => IpAddr::V6(address),
-        _ => return Ok(false),
+    let checked = guard::check_literal(url, settings.allow_networks());
+    checked.map(|()| false).map_err(|blocked| Outcome::from_blocked(&blocked, settings.is_own()))
+}
+
+/// Keeps a job's own endpoint to its destination's URL.
+fn check_endpoint(attempt: &Attempt, configured: &str, url: &Url, sent: &Uri) -> Result<(), Outcome> {
+    let name = attempt.job.queue.destination.name();
+    let blocked = |error| Err(Outcome::from_failure(Failure::Blocked, error));
+    let Some(own) = Url::parse(configured).ok().filter(|own| own.origin() == url.origin()) else {
+        return blocked(format!("the endpoint's origin is not that of the url of the destination {name:?}"));
     };
-    guard::check(literal, &attempt.settings.delivery(destination).allow_networks)
-        .map_err(|blocked| Outcome::from_failure(Failure::Blocked, blocked.to_string()))?;
-    Ok(false)
+    if attempt.target().endpoints() == Endpoints::SameOrigin {
+        return Ok(());
+    }
+    let way_out = "endpoints = \"same-origin\" on that destination allows this, and sends its secrets there";
+    if !target(configured, &own).is_some_and(|own| scope::is_at_or_below(sent.path(), own.path())) {
+        return blocked(format!(
+            "the endpoint is not at or below the path of the url of the destination {name:?}; {way_out}"
+        ));
+    }
+    attempt.job.headers.iter().find(|(header, _)| scope::replaces_path(header)).map_or(Ok(()), |(header, _)| {
+        blocked(format!("the header {header} can lead away from the url of the destination {name:?}; {way_out}"))
+    })
 }
 
 fn target(text: &str, url: &Url) -> Option<Uri> {

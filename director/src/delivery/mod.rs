@@ -4,7 +4,6 @@ mod attempt;
 mod connections;
 mod dialer;
 mod excerpt;
-mod guard;
 mod location;
 mod lookups;
 mod reply;
@@ -93,7 +92,10 @@ impl HttpTransport {
     ) -> Result<(Response<Incoming>, Connection), Outcome> {
         loop {
             let got = self.connections.get(lease, deadline).await;
-            let (mut connection, is_new) = got.map_err(|error| reply::explain("cannot connect", &*error))?;
+            let (mut connection, is_new) = got.map_err(|error| match error.downcast_ref() {
+                Some(blocked) => Outcome::from_blocked(blocked, lease.is_own()),
+                None => reply::explain("cannot connect", &*error),
+            })?;
             *asked = Some(connection.address);
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(response) => return Ok((response, connection)),

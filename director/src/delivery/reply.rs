@@ -14,7 +14,6 @@ use tokio::time::Instant;
 use super::attempt::{Attempt, Failure, Outcome, Verdict};
 use super::dialer::Handshake;
 use super::excerpt::{KEPT_BYTES, excerpt};
-use super::guard::Blocked;
 use super::lookups::Unresolved;
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
@@ -23,8 +22,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Instant, deadline: Instant) -> Outcome {
     let now = Instant::now();
-    let mut outcome =
-        Outcome::judge(response.status().as_u16(), attempt.settings.delivery(&attempt.job.queue.destination));
+    let status = response.status().as_u16();
+    let mut outcome = Outcome::judge(status, || attempt.target().retries(status));
     outcome.latency = now - started;
     if outcome.verdict == Verdict::Retry {
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
@@ -52,8 +51,7 @@ pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Inst
         broke_off = drain => broke_off,
         () = tokio::time::sleep_until(deadline.min(now + DRAIN_TIME)) => true,
     };
-    let destination = || attempt.settings.destination(&attempt.job.queue.destination).map(AsRef::as_ref);
-    let secrets = || Secrets::of(&attempt.job, destination());
+    let secrets = || Secrets::of(&attempt.job).and(attempt.target());
     outcome.excerpt = excerpt(start, head.headers.get(CONTENT_ENCODING), is_cut_short, secrets);
     outcome
 }
@@ -77,8 +75,6 @@ pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
     } else if error.is::<Handshake>() {
         let hint = "it may not speak TLS on this port, or not for this name";
         (Failure::Tls, format!("TLS failed: the server hung up during the handshake ({root}); {hint}"))
-    } else if error.is::<Blocked>() {
-        (Failure::Blocked, error.to_string())
     } else if error.is::<Unresolved>() {
         (Failure::Dns, error.to_string())
     } else if root.downcast_ref().is_some_and(hyper::Error::is_parse) {

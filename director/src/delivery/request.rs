@@ -18,6 +18,7 @@ const AGENT: HeaderValue = HeaderValue::from_static(concat!("Centrifuge/", env!(
 const ANYTHING: HeaderValue = HeaderValue::from_static("*/*");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const JOB_ID: HeaderName = HeaderName::from_static("centrifuge-job-id");
+const EVENT_TYPE: HeaderName = HeaderName::from_static("centrifuge-event-type");
 const ATTEMPT: HeaderName = HeaderName::from_static("centrifuge-attempt");
 /// Compressing more than this would hold up other tenants' attempts on the same thread.
 const INLINE_BYTES: usize = 32 << 10;
@@ -37,16 +38,16 @@ fn gzip(payload: &[u8]) -> io::Result<Bytes> {
     Ok(encoder.finish()?.into())
 }
 
-/// Its headers are the job's, then the destination's, then Centrifuge's own: the later win.
+/// Its headers are the job's, then the destination's, the pair's and Centrifuge's own: the later win.
 pub fn build(attempt: &Attempt, location: &Location, body: Bytes) -> Result<Request<Full<Bytes>>, InvalidHeaderValue> {
     let job = &attempt.job;
-    let destination = attempt.settings.destination(&job.queue.destination);
+    let target = attempt.target();
     let mut headers = HeaderMap::with_capacity(job.headers.len() + 8);
     for (name, value) in &job.headers {
         headers.append(name, value.clone());
     }
-    if let Some(destination) = destination.filter(|destination| !destination.headers.is_empty()) {
-        headers.extend(destination.headers.clone());
+    for (name, value) in target.headers() {
+        headers.insert(name, value.clone());
     }
     if let Some(authorization) = &location.authorization {
         headers.entry(AUTHORIZATION).or_insert(authorization.clone());
@@ -58,6 +59,9 @@ pub fn build(attempt: &Attempt, location: &Location, body: Bytes) -> Result<Requ
     headers.insert(IDEMPOTENCY_KEY, job.idempotency_key.as_deref().map_or(Ok(id.clone()), HeaderValue::from_str)?);
     headers.insert(JOB_ID, id);
     headers.insert(ATTEMPT, attempt.number.into());
+    if let Some(event_type) = &job.event_type {
+        headers.insert(EVENT_TYPE, HeaderValue::from_str(event_type)?);
+    }
     if let Some(trace) = attempt.trace {
         headers.insert("traceparent", trace.to_string().try_into()?);
     }
@@ -68,9 +72,9 @@ pub fn build(attempt: &Attempt, location: &Location, body: Bytes) -> Result<Requ
     if body.is_empty() && !attempt.method().is_safe() {
         headers.insert(CONTENT_LENGTH, 0.into());
     }
-    if let Some(destination) = destination.filter(|destination| !destination.signing_keys.is_empty()) {
-        let seconds = Timestamp::now().as_secs();
-        for (name, value) in signature::headers(&destination.signing_keys, &job.key(), seconds, &job.payload) {
+    if target.signing_keys(Timestamp::ZERO).next().is_some() {
+        let now = Timestamp::now();
+        for (name, value) in signature::headers(target.signing_keys(now), &job.key(), now.as_secs(), &job.payload) {
             headers.insert(name, value.try_into()?);
         }
     }

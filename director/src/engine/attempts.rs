@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::{Job, JobOutcome, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, FinishedJob, JobRef, JobSummary};
 
@@ -24,6 +25,7 @@ const TRAILS_IN: u64 = 32;
 pub struct Launch {
     pub start: Start,
     pub job: Arc<Job>,
+    pub pair: Option<Arc<LoadedPair>>,
     /// An earlier attempt got a span, though the job is not sampled.
     pub has_spans: bool,
 }
@@ -127,13 +129,13 @@ impl Attempts {
         scheduler: &mut Scheduler,
         now: Timestamp,
     ) -> Option<Launch> {
-        if !jobdb.may_deliver(now) {
+        if !jobdb.may_deliver(now) || scheduler.is_ruled_out(start.ticket) {
             scheduler.put_back(start.ticket, now);
             return None;
         }
         let (start, has_spans) = (Start { at: now, ..start }, self.trails.is_traced(&job.id));
         jobdb.record(&start.entry, executing(&start, has_spans));
-        Some(Launch { start, job, has_spans })
+        Some(Launch { start, job, pair: scheduler.pair(start.ticket), has_spans })
     }
 
     pub fn finish(
@@ -149,7 +151,7 @@ impl Attempts {
         let destination = &attempt.job.queue.destination;
         self.made += 1;
         self.failed += u64::from(outcome.error.is_some());
-        self.metrics.attempted(attempt.settings.destination(destination).map(|_| destination), outcome.verdict);
+        self.metrics.attempted(attempt.target().shared.map(|_| destination), outcome.verdict);
         self.metrics.attempt_seconds.observe(outcome.latency.as_secs_f64());
         if let Some(error) = &outcome.error {
             let (source, destination) = (&attempt.job.queue.source, destination.name());

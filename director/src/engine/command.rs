@@ -16,6 +16,10 @@ pub type Progress<Item, S> = ControlFlow<Listing<Item>, Survey<S>>;
 pub enum Command {
     Submit(Vec<Submission>, Receipt),
     SetControls(Controls, Answer<()>),
+    /// The answer comes once the pairs that this process knows are in force.
+    TakePairs(Answer<()>),
+    /// With a JobDB's name.
+    Cycle(String, Answer<()>),
     Report(Answer<Report>),
     Demand(Answer<Demand>),
     ListQueues(Survey<QueueSurvey>, Answer<Progress<QueueInfo, QueueSurvey>>),

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::control::Verb;
 use centrifuge_schemas::limits::weight;
-use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Timestamp, Transition};
+use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Target, Timestamp, Transition};
 use centrifuge_storage::jobdb::{JobSummary, Place};
 
 use super::actions::Actions;
@@ -26,21 +25,23 @@ pub struct Intake {
 
 impl Intake {
     /// Adds an offer to a commit. New jobs get their times and their first transition; moved ones have theirs.
-    pub fn add(&mut self, offer: Offer, commit: &mut Commit, settings: &Settings) {
+    /// Every job comes through here, so this is where those of an erased source are dropped.
+    pub fn add(&mut self, offer: Offer, commit: &mut Commit, scheduler: &Scheduler) {
         let (offset, now) = (commit.offset, commit.began);
         commit.receipts.push(offer.receipt);
-        for submission in offer.jobs {
+        for submission in offer.jobs.into_iter().filter(|job| !scheduler.sources().is_erased(job.job())) {
             commit.moved.push(matches!(submission, Submission::Moved(_)));
             commit.batch.jobs.push(match submission {
-                Submission::New(job) => self.stamp(job, settings, offset, now),
+                Submission::New(job) => self.stamp(job, scheduler, offset, now),
                 Submission::Moved(stored) => Arc::unwrap_or_clone(stored),
             });
         }
     }
 
-    fn stamp(&mut self, job: Arc<Job>, settings: &Settings, offset: Offset, now: Timestamp) -> StoredJob {
+    fn stamp(&mut self, job: Arc<Job>, scheduler: &Scheduler, offset: Offset, now: Timestamp) -> StoredJob {
         self.accepted_at = now.max(self.accepted_at + Duration::from_micros(1));
-        let configured = settings.delivery(&job.queue.destination).timing.expire_after;
+        let pair = scheduler.sources().pair(&job.queue).and_then(|loaded| loaded.settings.as_ref());
+        let configured = Target::new(scheduler.settings(), &job.queue.destination, pair).timing().expire_after;
         let created_at = offset.wall(self.accepted_at);
         StoredJob {
             created_at,
@@ -77,6 +78,10 @@ impl Intake {
             expire_at: offset.deadline(job.created_at, job.expire_at, latest),
             waiting_since: offset.steady(job.last.at).min(now),
         };
+        if job.queue.destination.is_none() {
+            jobdb.give_up(&entry, Reason::Unmatched, now);
+            return None;
+        }
         let deadline = |ends| offset.deadline(job.last.at, ends, now);
         // Only a job that has been attempted waits for a retry.
         let retry_at = job.last.retry_at.filter(|_| entry.attempts > 0);
@@ -128,7 +133,7 @@ mod tests {
     fn summaries(intake: &mut Intake, duplicates: &[usize]) -> Vec<JobSummary> {
         let mut commit = jobdb().journal.begin(Offset::default(), NOW).unwrap();
         let jobs = (0..3).map(|number| Submission::New(job(number))).collect();
-        intake.add(Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW), &mut commit, &Settings::default());
+        intake.add(Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW), &mut commit, &scheduler());
         let places = (0..3).map(|position| (!duplicates.contains(&position)).then(Place::default)).collect();
         written(&mut commit, places).map(|job| job.summary).collect()
     }

@@ -3,7 +3,7 @@
 //!
 //! Each turn of the loop handles a `Command` or the events that have come, and then takes a `step`:
 //!
-//! 1. The scheduler learns of new settings and members, and does its upkeep.
+//! 1. The scheduler learns of new settings, pairs and members, and does its upkeep.
 //! 2. If a `tick` is due: the quota is brought up to date, `admission` refuses offers that have waited too long,
 //!    archivers and exporters start their writes, `lifecycle` releases and asks for JobDBs, and `status` is published.
 //! 3. While the journal has its lease, the scheduler chooses attempts, and `attempts` starts those that have a payload.
@@ -43,6 +43,7 @@ use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
 use centrifuge_cluster::registry::{Owned, Ownership};
+use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Tally, Timestamp};
@@ -57,6 +58,7 @@ use tokio_util::sync::CancellationToken;
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::options::{DirectorOptions, DirectorParts};
+use crate::pair_health::PairHealth;
 use crate::scheduler::{Generation, Scheduler};
 
 pub use answer::Answer;
@@ -99,6 +101,7 @@ pub struct Engine {
     tasks: Tasks,
     options: DirectorOptions,
     settings: watch::Receiver<Arc<Settings>>,
+    pairs: mpsc::UnboundedReceiver<Update>,
     members: watch::Receiver<Vec<Member>>,
     metrics: Metrics,
     clock: Clock,
@@ -110,10 +113,11 @@ impl Engine {
     pub fn new(
         options: DirectorOptions,
         parts: DirectorParts,
+        health: Arc<PairHealth>,
         metrics: Metrics,
         readiness: watch::Sender<Result<(), String>>,
     ) -> Self {
-        let DirectorParts { fleet, archive, sinks, mut settings, tracer, transport } = parts;
+        let DirectorParts { fleet, sources, archive, sinks, mut settings, tracer, transport } = parts;
         let mut random = SmallRng::seed_from_u64(options.seed);
         let (id, address) = (options.id.clone(), options.address.clone());
         let member = Member { id: id.clone(), address, accepting: false, has_share: false };
@@ -132,10 +136,11 @@ impl Engine {
             ),
             jobdbs: Lifecycle::new(options.cycling.cycle_size, sinks, metrics.clone()),
             status: Status::new(member, readiness, metrics.clone()),
-            tasks: Tasks { running: JoinSet::new(), ownership, archive, transport, tracer },
+            tasks: Tasks { running: JoinSet::new(), ownership, archive, transport, health, tracer },
             clock: Clock::new(options.wall_clock.clone()),
             options,
             settings,
+            pairs: sources.subscribe(),
             members,
             metrics,
             random,
@@ -163,6 +168,7 @@ impl Engine {
                     self.jobdbs.stop(&mut self.scheduler, clock.now());
                     self.tick_soon();
                 }
+                Some(update) = self.pairs.recv() => self.scheduler.update_pairs(update, self.clock.offset(), clock.now()),
                 Some(command) = inbox.recv() => self.on_command(command, clock.now()),
                 Some(event) = self.tasks.running.join_next() => self.on_event(event?, clock.now())?,
                 () = &mut alarm => {}
@@ -187,6 +193,16 @@ impl Engine {
                 self.scheduler.set_pauses(controls.pauses);
                 self.intake.actions.set(controls.actions, self.clock.wall());
                 self.status.knows_pauses = true;
+                self.tick_soon();
+                answer(to, ());
+            }
+            Command::TakePairs(to) => {
+                self.take_pairs(now);
+                answer(to, ());
+            }
+            Command::Cycle(name, to) => {
+                self.jobdbs.owned.values_mut().for_each(|jobdb| jobdb.has_erased |= jobdb.db.name() == name);
+                self.jobdbs.manager_at = now;
                 self.tick_soon();
                 answer(to, ());
             }
@@ -360,6 +376,7 @@ impl Engine {
         if self.settings.has_changed().unwrap_or(false) {
             self.scheduler.set_settings(self.settings.borrow_and_update().clone(), now);
         }
+        self.take_pairs(now);
         if self.members.has_changed().unwrap_or(false) {
             self.scheduler.set_members(&self.members.borrow_and_update(), now);
         }
@@ -380,6 +397,12 @@ impl Engine {
         }
         let deadlines = [self.commit(now), self.scheduler.next_deadline(may_start)];
         deadlines.into_iter().flatten().fold(self.next_tick, Timestamp::min)
+    }
+
+    fn take_pairs(&mut self, now: Timestamp) {
+        while let Ok(update) = self.pairs.try_recv() {
+            self.scheduler.update_pairs(update, self.clock.offset(), now);
+        }
     }
 
     fn start_attempts(&mut self, now: Timestamp) {
@@ -405,8 +428,7 @@ impl Engine {
             }
             let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
             if jobdb.stage == Stage::Active {
-                let settings = self.scheduler.settings();
-                self.admission.admit(pressure).for_each(|offer| self.intake.add(offer, &mut commit, settings));
+                self.admission.admit(pressure).for_each(|offer| self.intake.add(offer, &mut commit, &self.scheduler));
             }
             self.tasks.commit(jobdb, commit);
         }
@@ -497,7 +519,11 @@ impl Engine {
             archiving: jobdbs.sum(|jobdb| jobdb.archiver.waiting),
             queues: scheduler.queue_count() as u64,
             cache_bytes: attempts.cache.bytes(),
-            problems: outages.chain(damage).chain(self.admission.quota.problem(now)).collect(),
+            problems: outages
+                .chain(damage)
+                .chain(self.admission.quota.problem(now))
+                .chain(scheduler.pairs_problem())
+                .collect(),
         }
     }
 }

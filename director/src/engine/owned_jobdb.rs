@@ -83,6 +83,8 @@ pub struct OwnedJobDb {
     unmeasured: bool,
     /// The first thing in it that could not be read, as a problem. The drainer deals with that, so it is cycled.
     pub damage: Option<String>,
+    /// It has jobs of a source that is being erased, so it is cycled.
+    pub has_erased: bool,
     /// Ends the tasks that work on it when it is dropped.
     pub released: DropGuard,
 }
@@ -116,6 +118,7 @@ impl OwnedJobDb {
             total_bytes: 0,
             unmeasured: owned.adopted,
             damage: None,
+            has_erased: false,
             released: CancellationToken::new().drop_guard(),
             db: owned.db,
         }

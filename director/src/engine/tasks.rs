@@ -25,6 +25,7 @@ use super::owned_jobdb::OwnedJobDb;
 use super::upload::{Upload, Uploaded};
 use crate::clock::Clock;
 use crate::delivery::{Attempt, Failure, Outcome, Transport};
+use crate::pair_health::PairHealth;
 use crate::scheduler::Generation;
 
 const RECOVERY_PAGE_JOBS: usize = 8192;
@@ -49,14 +50,16 @@ pub struct Tasks {
     pub ownership: Arc<Ownership>,
     pub archive: Arc<dyn Archive>,
     pub transport: Arc<dyn Transport>,
+    pub health: Arc<PairHealth>,
     pub tracer: Tracer,
 }
 
 impl Tasks {
-    pub fn deliver(&mut self, Launch { start, job, has_spans }: Launch, settings: Arc<Settings>, now: Timestamp) {
+    pub fn deliver(&mut self, Launch { start, job, pair, has_spans }: Launch, settings: Arc<Settings>, now: Timestamp) {
         let trace = self.tracer.attempt_context(&job);
-        let attempt = Attempt { job, number: start.entry.attempts, settings, trace };
+        let attempt = Attempt { job, number: start.entry.attempts, settings, pair, trace };
         let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
+        let health = attempt.pair.as_ref().map(|_| self.health.clone());
         let spawned = Instant::now();
         self.running.spawn(async move {
             let queued = spawned.elapsed();
@@ -64,6 +67,7 @@ impl Tasks {
             let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
                 delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
+            health.inspect(|health| health.attempted(&attempt, &outcome));
             let traced = tracer.attempted(&AttemptSpan {
                 job: &attempt.job,
                 trace: attempt.trace,

@@ -44,8 +44,8 @@ impl Candidate<'_> {
     pub fn check(&mut self) -> Result<(), Wait> {
         if self.queue.paused {
             return Err(Wait::Paused);
-        } else if !self.destination.known {
-            return Err(Wait::UnknownDestination);
+        } else if let Some(wait) = self.queue.unusable {
+            return Err(wait);
         } else if let Err((wait, until)) = self.queue.check_rates(self.now) {
             self.turns.wake_at(Turn::Queue(self.id), until);
             return Err(wait);
@@ -105,7 +105,9 @@ impl Candidate<'_> {
 
     fn check_slots(&mut self) -> Result<(), Wait> {
         let (group, in_flight) = (self.queue.group, self.queue.in_flight);
-        if in_flight > 0 {
+        if self.queue.slots.is_some_and(|slots| in_flight >= slots) {
+            return Err(Wait::MaxConcurrency);
+        } else if in_flight > 0 {
             // The end of one of its own attempts wakes it.
             let allowed = self.queue.concurrency.check(in_flight).is_ok();
             if !(allowed && self.pool.has_room_for_another(group, in_flight)) {

@@ -11,7 +11,7 @@ use super::tuning::Tuning;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Archive(Reason),
-    /// Its JobDB is being let go, and the job with it.
+    /// Its JobDB is being let go, and the job with it. That also comes of an erasure.
     Forgotten,
 }
 

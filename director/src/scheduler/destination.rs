@@ -12,8 +12,6 @@ use super::window::MinFilter;
 
 #[derive(Debug, Default)]
 pub struct DestinationState {
-    /// False while the config lacks the name.
-    pub known: bool,
     /// This Director's parts of `rate_limit` and `max_concurrency`.
     pub rate_limit: Option<TokenBucket>,
     pub slots: Option<u32>,

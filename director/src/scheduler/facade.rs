@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::control::{Demand, Member, Shares};
+use centrifuge_schemas::pair::{LoadedPair, SourceTable};
 use centrifuge_schemas::settings::{Settings, Timing};
 use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp, Transition};
 use rand::rngs::SmallRng;
@@ -20,6 +22,7 @@ use super::rules::Rules;
 use super::sweep::Sweep;
 use super::tuning::Capacity;
 use super::turns::Turns;
+use crate::clock::Offset;
 use crate::delivery::Outcome;
 
 pub struct Scheduler {
@@ -50,11 +53,8 @@ impl Scheduler {
 
     /// Takes a job that is durable. Returns whether it is likely to start soon.
     pub fn accept(&mut self, key: &QueueKey, entry: Entry, retry: Option<RetryAt>, now: Timestamp) -> bool {
-        let id = self.queues.find(key).unwrap_or_else(|| {
-            let id = self.queues.add(key, &mut self.turns, now);
-            self.rules.apply_to_new(id, &mut self.queues, now);
-            id
-        });
+        let id =
+            self.queues.find(key).unwrap_or_else(|| self.rules.add_queue(key, &mut self.queues, &mut self.turns, now));
         let queue = &mut self.queues.all[id];
         queue.active_at = now;
         queue.retry_after = queue.retry_after.max(retry.and_then(|retry| retry.not_before).unwrap_or_default());
@@ -73,6 +73,7 @@ impl Scheduler {
     pub fn upkeep(&mut self, now: Timestamp) {
         if now >= self.sweep.next_at {
             self.dispatcher.advance(&mut self.queues, now);
+            self.rules.place_queues(&mut self.queues, &mut self.turns, now);
             self.swept |= self.sweep.step(&mut self.queues, &mut self.turns, &mut self.overflow, now);
             self.shed(now);
         }
@@ -148,6 +149,19 @@ impl Scheduler {
         })
     }
 
+    /// Whether the settings of an open attempt's queue have come to rule it out.
+    pub fn is_ruled_out(&self, ticket: Ticket) -> bool {
+        self.dispatcher.pool.get(ticket).is_some_and(|attempt| {
+            let queue = &self.queues.all[attempt.queue];
+            queue.unusable.is_some() || queue.exit_for(&attempt.entry).is_some()
+        })
+    }
+
+    /// That of an open attempt's queue.
+    pub fn pair(&self, ticket: Ticket) -> Option<Arc<LoadedPair>> {
+        self.queues.all[self.dispatcher.pool.get(ticket)?.queue].pair.clone()
+    }
+
     /// Archives the waiting jobs, and those in flight if their attempt fails.
     pub fn cancel(&mut self, selector: &Selector) -> usize {
         self.dispatcher.pool.cancel(|id| selector.matches(&self.queues.all[id].key));
@@ -196,6 +210,19 @@ impl Scheduler {
         self.rules.apply(true, &mut self.queues, &mut self.turns, now);
     }
 
+    pub fn sources(&self) -> &SourceTable {
+        &self.rules.pairs.table
+    }
+
+    pub fn update_pairs(&mut self, update: Update, offset: Offset, now: Timestamp) {
+        self.rules.update_pairs(update, offset, &mut self.queues, &mut self.turns, now);
+    }
+
+    /// Why some jobs wait for their pairs.
+    pub fn pairs_problem(&self) -> Option<String> {
+        self.rules.pairs.problem.clone()
+    }
+
     pub fn set_pauses(&mut self, pauses: Vec<Selector>) {
         self.rules.set_pauses(pauses, &mut self.queues, &mut self.turns);
     }
@@ -217,7 +244,7 @@ impl Scheduler {
     }
 
     fn apply_shares(&mut self, queues_changed: bool, now: Timestamp) {
-        self.rules.apply(queues_changed && self.rules.settings.has_limits(), &mut self.queues, &mut self.turns, now);
+        self.rules.apply(queues_changed && self.rules.has_limits(), &mut self.queues, &mut self.turns, now);
     }
 
     pub fn has_share(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Queues get turns and parts of the pool in groups, so that neither a destination nor a source gets more by having
 //! more queues.
 //!
-//! A queue belongs to its destination's group. Jobs' own endpoints let one source have any number of destinations, so
-//! a queue to a host belongs to its source's group if that is the side with more queues.
+//! A queue belongs to its destination's group. Jobs' endpoints and pairs' URLs let one source have many destinations,
+//! so a queue to one of those belongs to its source's group if that is the side with more queues.
 
 use centrifuge_schemas::{Name, QueueKey};
 use foldhash::HashMap;
@@ -25,7 +25,7 @@ impl Group {
     }
 }
 
-/// The sources that have queues to hosts, and how many each.
+/// The sources that have queues to hosts or to URLs of their own, and how many each.
 #[derive(Debug, Default)]
 pub struct Sources {
     index: HashMap<Name, usize>,
@@ -34,8 +34,8 @@ pub struct Sources {
 
 impl Sources {
     /// The group of a new queue, which `destination_queues` counts.
-    pub fn join(&mut self, key: &QueueKey, destination: usize, destination_queues: u32) -> Group {
-        if !key.destination.is_named() {
+    pub fn join(&mut self, key: &QueueKey, own: bool, destination: usize, destination_queues: u32) -> Group {
+        if own || !key.destination.is_named() {
             let source = *self.index.entry(key.source.clone()).or_insert_with(|| self.queues.insert(0));
             self.queues[source] += 1;
             if self.queues[source] > destination_queues {
@@ -45,8 +45,8 @@ impl Sources {
         Group::of_destination(destination)
     }
 
-    pub fn leave(&mut self, key: &QueueKey) {
-        let Some(&source) = self.index.get(&key.source).filter(|_| !key.destination.is_named()) else { return };
+    pub fn leave(&mut self, key: &QueueKey, own: bool) {
+        let Some(&source) = self.index.get(&key.source).filter(|_| own || !key.destination.is_named()) else { return };
         self.queues[source] -= 1;
         if self.queues[source] == 0 {
             self.queues.remove(source);

@@ -4,7 +4,7 @@
 //! # The order of calls
 //!
 //! 1. Report what has happened, in any order: `accept` for a new job, `finish` for an attempt that has ended, and the
-//!    methods that change settings, pauses, shares and generations.
+//!    methods that change settings, pairs, pauses, shares and generations.
 //! 2. Call `upkeep`, also while no attempt may start.
 //! 3. If attempts may start, call `poll`. Answer each [`Start`] once, then or later: with `finish`, `put_back` or
 //!    `abandon`.
@@ -33,6 +33,7 @@ mod hanging;
 mod heap;
 mod learned_rate;
 mod overflow;
+mod pairs;
 mod pool;
 mod queue;
 mod queues;

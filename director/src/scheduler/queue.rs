@@ -1,11 +1,15 @@
 //! One source's jobs for one destination, and what they have taught.
 
+use std::sync::Arc;
+
 use centrifuge_schemas::control::{LastError, Wait};
+use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::{JobId, QueueKey, Timestamp, Transition};
 
 use super::attempt::{Attempt, Feedback, RetryClass};
 use super::backlog::{Backlog, Entry};
 use super::concurrency::Concurrency;
+use super::departures::Exit;
 use super::groups::Group;
 use super::hanging::HangDetector;
 use super::learned_rate::LearnedRate;
@@ -19,12 +23,21 @@ use crate::delivery::Outcome;
 pub struct Queue {
     pub key: QueueKey,
     pub destination: usize,
+    /// No other queue has that destination, whatever its name.
+    pub own: bool,
     pub group: Group,
+    pub pair: Option<Arc<LoadedPair>>,
+    /// Why its settings do not let it start any job.
+    pub unusable: Option<Wait>,
+    /// Its jobs that were accepted until then leave without an attempt.
+    pub closed: Option<(Exit, Timestamp)>,
     pub backlog: Backlog,
     pub in_flight: u32,
     pub paused: bool,
     /// This Director's part of the limit per source.
     pub rate_limit: Option<TokenBucket>,
+    /// And of its pair's `max_concurrency`.
+    pub slots: Option<u32>,
     pub retry_after: Timestamp,
     pub starts: Meter,
     pub concurrency: Concurrency,
@@ -51,8 +64,13 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(key: QueueKey, destination: usize, group: Group, now: Timestamp) -> Self {
-        Self { key, destination, group, active_at: now, swept_at: now, ..Self::default() }
+    pub fn new(key: QueueKey, now: Timestamp) -> Self {
+        Self { key, active_at: now, swept_at: now, ..Self::default() }
+    }
+
+    /// How the job leaves, if the queue is closed to it.
+    pub fn exit_for(&self, entry: &Entry) -> Option<Exit> {
+        self.closed.filter(|(_, until)| entry.created_at <= *until).map(|(exit, _)| exit)
     }
 
     pub fn len(&self) -> usize {

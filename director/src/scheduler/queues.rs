@@ -16,6 +16,7 @@ pub struct Queues {
     pub all: Slab<Queue>,
     index: HashMap<QueueKey, usize>,
     pub destinations: Slab<DestinationState>,
+    /// A queue's own destination is not in it.
     pub destination_index: HashMap<Destination, usize>,
     sources: Sources,
     /// Jobs enter and leave backlogs only through this type, which keeps these two true.
@@ -39,28 +40,52 @@ impl Queues {
         (queue, destination)
     }
 
-    /// Adds a queue that does not exist, and its destination if that is new too.
-    pub fn add(&mut self, key: &QueueKey, turns: &mut Turns, now: Timestamp) -> usize {
-        let entry = self.destination_index.entry(key.destination.clone());
+    /// Adds a queue that does not exist, and its destination if that is new too or the queue's `own`.
+    pub fn add(&mut self, key: &QueueKey, own: bool, turns: &mut Turns, now: Timestamp) -> usize {
         // Tens of thousands of queues share one copy of their destination's name.
-        let key = QueueKey { source: key.source.clone(), destination: entry.key().clone() };
-        let destination = *entry.or_insert_with(|| self.destinations.insert(DestinationState::default()));
-        self.destinations[destination].queues += 1;
-        let group = self.sources.join(&key, destination, self.destinations[destination].queues);
-        let id = self.all.insert(Queue::new(key.clone(), destination, group, now));
+        let shared = self.destination_index.get_key_value(&key.destination).map_or(&key.destination, |(name, _)| name);
+        let key = QueueKey { source: key.source.clone(), destination: shared.clone() };
+        let id = self.all.insert(Queue::new(key.clone(), now));
         self.index.insert(key, id);
-        turns.add(id, group);
+        self.join_destination(id, own, turns);
         id
+    }
+
+    fn join_destination(&mut self, id: usize, own: bool, turns: &mut Turns) {
+        let queue = &mut self.all[id];
+        let mut add = || self.destinations.insert(DestinationState::default());
+        let index =
+            if own { add() } else { *self.destination_index.entry(queue.key.destination.clone()).or_insert_with(add) };
+        let destination = &mut self.destinations[index];
+        destination.queues += 1;
+        destination.hanging_queues += u32::from(queue.hang.hanging);
+        queue.group = self.sources.join(&queue.key, own, index, destination.queues);
+        (queue.destination, queue.own, queue.permit) = (index, own, None);
+        turns.add(id, queue.group);
+    }
+
+    fn leave_destination(&mut self, id: usize) {
+        let queue = &self.all[id];
+        self.sources.leave(&queue.key, queue.own);
+        let destination = &mut self.destinations[queue.destination];
+        destination.queues -= 1;
+        destination.hanging_queues -= u32::from(queue.hang.hanging);
+    }
+
+    /// Moves a queue between a shared destination and one of its own. False while it is busy with the one that it has.
+    pub fn set_own(&mut self, id: usize, own: bool, turns: &mut Turns) -> bool {
+        if self.all[id].own != own && self.all[id].in_flight == 0 && turns.remove(id) {
+            self.leave_destination(id);
+            self.join_destination(id, own, turns);
+            self.all[id].wake(id, turns);
+        }
+        self.all[id].own == own
     }
 
     /// The queue must be empty.
     pub fn forget(&mut self, id: usize) {
-        let queue = self.all.remove(id);
-        self.index.remove(&queue.key);
-        self.sources.leave(&queue.key);
-        let destination = &mut self.destinations[queue.destination];
-        destination.queues -= 1;
-        destination.hanging_queues -= u32::from(queue.hang.hanging);
+        self.leave_destination(id);
+        self.index.remove(&self.all.remove(id).key);
     }
 
     pub fn forget_unused_destinations(&mut self, now: Timestamp) {
@@ -69,8 +94,9 @@ impl Queues {
     }
 
     pub fn push(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, turns: &mut Turns) {
-        if self.departures.is_forgotten(entry.generation) {
-            return self.departures.push(Exit::Forgotten, vec![entry]);
+        let forgotten = self.departures.is_forgotten(entry.generation).then_some(Exit::Forgotten);
+        if let Some(exit) = forgotten.or_else(|| self.all[id].exit_for(&entry)) {
+            return self.departures.push(exit, vec![entry]);
         }
         self.all[id].backlog.push(entry, retry);
         self.jobs += 1;

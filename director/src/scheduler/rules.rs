@@ -1,30 +1,43 @@
-//! What comes from outside and may change at any time: settings, pauses, and this Director's part of the limits. This
-//! copies them onto queues and destinations, so that no turn has to look them up.
+//! What comes from outside and may change at any time: settings, pairs, pauses, and this Director's part of the limits.
+//! This copies them onto queues and destinations, so that no turn has to look them up.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::control::{Demand, DestinationDemand, QueueDemand, Wait};
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
+use centrifuge_schemas::{Destination, QueueKey, Selector, Target, Timestamp};
 
+use super::departures::Exit;
 use super::destination::DestinationState;
+use super::pairs::{Pairs, Standing, is_mended};
 use super::queue::Queue;
 use super::queues::Queues;
 use super::rate::TokenBucket;
 use super::shares::LimitShares;
 use super::tuning::Tuning;
 use super::turns::{Resource, Turn, Turns};
+use crate::clock::Offset;
 
 pub struct Rules {
     pub settings: Arc<Settings>,
     pub shares: LimitShares,
+    pub pairs: Pairs,
     pauses: HashSet<Selector>,
+    /// Queues that are to change between a shared destination and their own, once they are idle.
+    misplaced: BTreeSet<usize>,
 }
 
 impl Rules {
     pub fn new(director: String, settings: Arc<Settings>) -> Self {
-        Self { settings, shares: LimitShares::new(director), pauses: HashSet::new() }
+        Self {
+            settings,
+            shares: LimitShares::new(director),
+            pairs: Pairs::default(),
+            pauses: HashSet::new(),
+            misplaced: BTreeSet::new(),
+        }
     }
 
     pub fn set_pauses(&mut self, pauses: Vec<Selector>, queues: &mut Queues, turns: &mut Turns) {
@@ -38,34 +51,82 @@ impl Rules {
         }
     }
 
-    pub fn apply_to_new(&self, id: usize, queues: &mut Queues, now: Timestamp) {
+    pub fn add_queue(&mut self, key: &QueueKey, queues: &mut Queues, turns: &mut Turns, now: Timestamp) -> usize {
+        let id = queues.add(key, self.pairs.standing(key, &self.settings).own, turns, now);
+        queues.all[id].paused = self.is_paused(key);
+        self.apply_to_queue(id, queues, turns, now);
+        id
+    }
+
+    /// A changed pair touches its own queue, and no other.
+    pub fn update_pairs(
+        &mut self,
+        update: Update,
+        offset: Offset,
+        queues: &mut Queues,
+        turns: &mut Turns,
+        now: Timestamp,
+    ) {
+        for id in self.pairs.update(update, offset, queues) {
+            self.apply_to_queue(id, queues, turns, now);
+        }
+    }
+
+    pub fn place_queues(&mut self, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
+        for id in std::mem::take(&mut self.misplaced) {
+            if queues.all.contains(id) {
+                self.apply_to_queue(id, queues, turns, now);
+            }
+        }
+    }
+
+    fn apply_to_queue(&mut self, id: usize, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
+        let Standing { pair, own, unusable, closed } = self.pairs.standing(&queues.all[id].key, &self.settings);
+        let is_placed = queues.set_own(id, own, turns);
+        self.misplaced.extend((!is_placed).then_some(id));
         let (queue, destination) = queues.with_destination(id);
-        queue.paused = self.is_paused(&queue.key);
-        self.limit_queue(queue, now);
-        if destination.queues == 1 {
+        if !queue.own && destination.queues == 1 {
             self.limit_destination(&queue.key.destination, destination, now);
+        }
+        // Whatever else a queue can wait for has a line that wakes it.
+        let mut is_freed = queue.unusable.is_some() || queue.rate_limit.is_some() || queue.slots.is_some();
+        if is_mended(queue.pair.as_deref(), pair.as_deref()) {
+            queue.backlog.bring_forward(now);
+            is_freed = true;
+        }
+        (queue.pair, queue.closed, queue.unusable) = (pair, closed, unusable.or((!is_placed).then_some(Wait::Catalog)));
+        self.limit_queue(queue, now);
+        // A queue that has a turn coming cannot be moved.
+        if is_freed && is_placed {
+            queue.wake(id, turns);
+        }
+        if let Some((exit, until)) = closed {
+            queue.last_error.take_if(|_| exit == Exit::Forgotten);
+            queues.dismiss(id, exit, |backlog| backlog.extract(|entry| entry.created_at <= until));
         }
     }
 
     /// Applies a change to all destinations and, as that takes much longer, only if need be `to_queues`.
-    pub fn apply(&self, to_queues: bool, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
+    pub fn apply(&mut self, to_queues: bool, queues: &mut Queues, turns: &mut Turns, now: Timestamp) {
         for (name, &id) in &queues.destination_index {
             self.limit_destination(name, &mut queues.destinations[id], now);
         }
         // Not in the index's order, which differs from run to run.
-        queues.destinations.iter().for_each(|(id, _)| turns.wake(Turn::Line(Resource::Limit(id))));
-        for (id, queue) in queues.all.iter_mut().take_while(|_| to_queues) {
-            // Whatever else a queue can wait for has a line that wakes it.
-            if queue.rate_limit.is_some() || queue.wait == Some(Wait::UnknownDestination) {
-                queue.wake(id, turns);
-            }
-            self.limit_queue(queue, now);
+        for id in BTreeSet::from_iter(queues.destination_index.values()) {
+            turns.wake(Turn::Line(Resource::Limit(*id)));
         }
+        for id in if to_queues { queues.select(&Selector::default()) } else { Vec::new() } {
+            self.apply_to_queue(id, queues, turns, now);
+        }
+    }
+
+    /// Whether any limit must be split among Directors.
+    pub fn has_limits(&self) -> bool {
+        self.pairs.have_had_limits || self.settings.has_limits()
     }
 
     fn limit_destination(&self, name: &Destination, destination: &mut DestinationState, now: Timestamp) {
         let settings = self.settings.destination(name);
-        destination.known = settings.is_some() || !name.is_named();
         let (rate_limit, slots) = settings.map_or((None, None), |settings| {
             let limits = &settings.limits;
             let share = self.shares.of_destination(name.name(), limits.max_concurrency.unwrap_or(0));
@@ -76,12 +137,17 @@ impl Rules {
     }
 
     fn limit_queue(&self, queue: &mut Queue, now: Timestamp) {
-        let rate_limit = self.source_limit(&queue.key).map(|rate| rate * self.shares.of_queue(&queue.key));
-        TokenBucket::configure(&mut queue.rate_limit, rate_limit, now);
+        let (rate, slots) = self.limits_of(queue);
+        let share = if rate.is_some() || slots.is_some() { self.shares.of_queue(&queue.key) } else { 0.0 };
+        TokenBucket::configure(&mut queue.rate_limit, rate.map(|rate| rate * share), now);
+        queue.slots = slots.map(|slots| ((f64::from(slots) * share) as u32).max(u32::from(share > 0.0)));
     }
 
-    fn source_limit(&self, key: &QueueKey) -> Option<f64> {
-        Some(self.settings.destination(&key.destination)?.limits.rate_for(&key.source)?.0)
+    /// Its rate and its `max_concurrency`, over all Directors.
+    fn limits_of(&self, queue: &Queue) -> (Option<f64>, Option<u32>) {
+        let pair = queue.pair.as_ref().and_then(|loaded| loaded.settings.as_ref());
+        let rate = Target::new(&self.settings, &queue.key.destination, pair).rate(&queue.key.source);
+        (rate.map(|rate| rate.0), pair.and_then(|pair| pair.max_concurrency))
     }
 
     fn is_paused(&self, key: &QueueKey) -> bool {
@@ -110,12 +176,17 @@ impl Rules {
             }
             demand.destinations.insert(name.clone(), wanted);
         }
-        let queues = queues.all.iter().take(if self.settings.has_limits() { usize::MAX } else { 0 });
-        let limited = queues.filter(|(_, queue)| queue.rate_limit.is_some() && queue.len() > 0);
+        let queues = queues.all.iter().take(if self.has_limits() { usize::MAX } else { 0 });
+        let limited =
+            queues.filter(|(_, queue)| (queue.rate_limit.is_some() || queue.slots.is_some()) && queue.len() > 0);
         for (_, queue) in limited.filter(|(_, queue)| self.shares.is_shared(&queue.key)) {
-            let rate_limit = self.source_limit(&queue.key).unwrap_or_default();
-            let held = queue.wait == Some(Wait::RateLimit);
-            demand.queues.push((queue.key.clone(), QueueDemand { rate_limit, rate: queue.starts.rate(now), held }));
+            // One share serves both limits, so the one that is used more speaks for it.
+            let (rate, slots) = self.limits_of(queue);
+            let slots = slots.map(|slots| (f64::from(slots), f64::from(queue.in_flight)));
+            let uses = rate.map(|limit| (limit, queue.starts.rate(now))).into_iter().chain(slots);
+            let (rate_limit, rate) = uses.max_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0))).unwrap_or_default();
+            let held = queue.wait == Some(Wait::RateLimit) || queue.slots.is_some_and(|slots| queue.in_flight >= slots);
+            demand.queues.push((queue.key.clone(), QueueDemand { rate_limit, rate, held }));
         }
         demand
     }

@@ -1,11 +1,12 @@
 //! Listing queues and destinations for an operator, a slice at a time so that deliveries go on in between.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use centrifuge_schemas::control::{DestinationInfo, LastError, Listing, QueueInfo, QueueQuery, Wait};
 use centrifuge_schemas::{Name, QueueKey, Timestamp};
 
+use super::destination::DestinationState;
 use super::facade::Scheduler;
 use super::queue::Queue;
 use super::tuning::Tuning;
@@ -29,6 +30,8 @@ pub struct QueueSurvey {
 pub struct DestinationSurvey {
     /// With the rank of the queue that `waiting` is from: whether it is free of a pause, and its length.
     destinations: HashMap<Name, (DestinationInfo, (bool, usize))>,
+    /// The shared destinations whose attempts are counted. Sources' own add up under their name.
+    counted: HashSet<usize>,
 }
 
 impl<T: Default> Survey<T> {
@@ -114,7 +117,9 @@ impl Survey<DestinationSurvey> {
         self.advance(scheduler, |found, queue| {
             let state = &scheduler.queues.destinations[queue.destination];
             let (info, best) = found.destinations.entry(queue.key.destination.name().clone()).or_default();
-            (info.succeeded, info.failed, info.failure_ratio) = (state.succeeded, state.failed, state.failure_ratio);
+            if queue.own || found.counted.insert(queue.destination) {
+                add_attempts(info, state);
+            }
             info.queues += 1;
             info.failing_queues += u64::from(queue.erred);
             info.length += queue.len() as u64;
@@ -141,4 +146,12 @@ impl Survey<DestinationSurvey> {
         items.iter_mut().for_each(|info| to_wall(offset, &mut info.oldest_at, &mut info.last_error));
         Listing { items, total }
     }
+}
+
+/// Each state that `info` has counted weighs as much as its latest attempts.
+fn add_attempts(info: &mut DestinationInfo, state: &DestinationState) {
+    let before = (info.succeeded + info.failed).min(Tuning::FAILURE_RATIO_ATTEMPTS * info.queues) as f64;
+    let added = (state.succeeded + state.failed).min(Tuning::FAILURE_RATIO_ATTEMPTS) as f64;
+    info.failure_ratio = (info.failure_ratio * before + state.failure_ratio * added) / (before + added).max(1.0);
+    (info.succeeded, info.failed) = (info.succeeded + state.succeeded, info.failed + state.failed);
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use centrifuge_cluster::Router;
+use centrifuge_cluster::FanOut;
 use centrifuge_schemas::Submission;
 use centrifuge_storage::retry::backoff;
 use parking_lot::{Condvar, Mutex};
@@ -52,7 +52,7 @@ pub struct Dispatcher {
     pub abandoned: CancellationToken,
     pub runtime: Handle,
     completed: Condvar,
-    router: Router,
+    fan_out: FanOut,
     rejects: RejectsTopic,
     /// Why the Directors have been refusing, once that has lasted.
     refusal: Mutex<Option<String>>,
@@ -62,14 +62,14 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(options: &KafkaOptions, router: Router, metrics: Metrics, runtime: Handle) -> Self {
+    pub fn new(options: &KafkaOptions, fan_out: FanOut, metrics: Metrics, runtime: Handle) -> Self {
         Self {
             tracker: Mutex::default(),
             metrics,
             abandoned: CancellationToken::new(),
             runtime,
             completed: Condvar::new(),
-            router,
+            fan_out,
             rejects: RejectsTopic::new(options),
             refusal: Mutex::default(),
             rejects_problem: Mutex::default(),
@@ -79,7 +79,7 @@ impl Dispatcher {
 
     /// Why jobs cannot be handed over, if so.
     pub fn refusal(&self) -> Option<String> {
-        let missing = || (!self.router.has_director()).then(|| "no Director takes jobs".to_owned());
+        let missing = || (!self.fan_out.router.has_director()).then(|| "no Director takes jobs".to_owned());
         self.refusal.lock().clone().or_else(missing)
     }
 
@@ -112,7 +112,7 @@ impl Dispatcher {
     async fn submit(self: Arc<Self>, id: BatchId, mut jobs: Vec<Submission>, records: u64) {
         let began = Instant::now();
         for pause in backoff(RETRY.start, RETRY.end) {
-            let Err(untaken) = self.router.submit(jobs).await else { break };
+            let Err(untaken) = self.fan_out.submit(jobs).await else { break };
             if began.elapsed() >= WARN_AFTER {
                 self.note_refusal(Some(format!("no Director takes jobs: {}", untaken.cause)));
             }

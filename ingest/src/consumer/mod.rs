@@ -20,7 +20,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use centrifuge_cluster::registry::{Fleet, REPORT_INTERVAL};
-use centrifuge_cluster::{Router, Tracer};
+use centrifuge_cluster::{FanOut, Tracer};
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::registry::Registry;
@@ -51,7 +51,7 @@ pub struct ConsumerParts {
     pub id: String,
     pub routes: Vec<Route>,
     pub settings: watch::Receiver<Arc<Settings>>,
-    pub router: Router,
+    pub fan_out: FanOut,
     pub tracer: Tracer,
     pub fleet: Fleet,
 }
@@ -74,8 +74,8 @@ pub fn consume(
     stop: CancellationToken,
     metrics: &mut Registry,
 ) -> Result<(Readiness, impl Future<Output = Result<(), Error>> + use<>), Error> {
-    let ConsumerParts { id, routes, settings, router, tracer, fleet } = parts;
-    let dispatcher = Arc::new(Dispatcher::new(&options, router, Metrics::new(metrics), Handle::current()));
+    let ConsumerParts { id, routes, settings, fan_out, tracer, fleet } = parts;
+    let dispatcher = Arc::new(Dispatcher::new(&options, fan_out, Metrics::new(metrics), Handle::current()));
     for topic in routes.iter().map(|route| route.topic.to_string()).chain([options.topic.clone()]) {
         drop(dispatcher.metrics.lost.get_or_create(&[("topic", topic)]));
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use centrifuge_schemas::archive::Line;
 use centrifuge_schemas::{JobId, Reason, State, Timestamp};
-use centrifuge_storage::markers::{Replays, WAITING};
+use centrifuge_storage::markers::{FANNED_OUT, Replays, WAITING};
 
 use super::Report;
 
@@ -46,7 +46,7 @@ impl Exclusions {
     /// A replay's line is there some seconds before the marker of its end.
     pub fn note(&mut self, line: &Line) {
         let Some(first_id) = line.replay_of else { return };
-        if self.replays.has(&first_id, WAITING) {
+        if self.replays.has(&first_id, WAITING) || self.replays.has(&first_id, FANNED_OUT) {
             self.replays.note(first_id, line.id, line.reason.final_state());
         }
         if line.reason == Reason::Cancelled {
@@ -60,7 +60,10 @@ impl Exclusions {
         let was_cancelled = line.reason == Reason::Cancelled
             || self.cancelled_replays.get(&first_id).is_some_and(|at| *at >= line.archived_at);
         let causes = [
-            (self.replays.has(&first_id, State::Succeeded), Cause::Delivered),
+            (
+                self.replays.has(&first_id, State::Succeeded) || self.replays.has(&first_id, FANNED_OUT),
+                Cause::Delivered,
+            ),
             (self.replays.has(&first_id, WAITING), Cause::Waiting),
             (was_cancelled && !self.wants_cancelled, Cause::Cancelled),
         ];

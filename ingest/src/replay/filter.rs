@@ -1,6 +1,7 @@
 //! Which jobs a replay picks.
 
 use centrifuge_schemas::archive::Line;
+use centrifuge_schemas::pair::TEST_EVENT_TYPE;
 use centrifuge_schemas::{Job, JobId, Moment, Name, Reason, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ pub struct Filter {
     /// For this destination
     #[arg(long = "destination", value_name = "NAME")]
     pub destinations: Vec<Name>,
-    /// Given up as refused, blocked, expired, exhausted, overflow or cancelled (which only this or --id picks)
+    /// Given up as refused, blocked, expired, exhausted, overflow or disabled; or cancelled or unmatched, which only this or --id picks
     #[arg(long = "reason", value_name = "REASON", value_delimiter = ',')]
     pub reasons: Vec<Reason>,
     /// Last answered with this status
@@ -62,6 +63,7 @@ impl Filter {
     /// A job is picked by its own id, or by the one that it first had.
     pub(super) fn allows_line(&self, line: &Line) -> bool {
         allows(&self.reasons, Some(&line.reason))
+            && (line.reason != Reason::Unmatched || !self.reasons.is_empty() || !self.ids.is_empty())
             && allows(&self.statuses, line.last_status.as_ref())
             && (allows(&self.ids, Some(&line.id)) || allows(&self.ids, line.replay_of.as_ref()))
     }
@@ -74,6 +76,7 @@ impl Filter {
     pub(super) fn allows_job(&self, job: &Job) -> bool {
         allows(&self.sources, Some(&job.queue.source))
             && allows(&self.destinations, Some(job.queue.destination.name()))
+            && (job.event_type.as_deref() != Some(TEST_EVENT_TYPE) || !self.ids.is_empty())
             && (self.keys.is_empty() || self.keys.contains(&job.key()))
     }
 }

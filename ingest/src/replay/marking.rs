@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::{JobId, Timestamp};
+use centrifuge_schemas::{Job, JobId, Timestamp};
 use centrifuge_storage::archive::Archive;
-use centrifuge_storage::markers::{Markers, WAITING};
+use centrifuge_storage::markers::{FANNED_OUT, Markers, WAITING};
 use tokio::time::Instant;
 
 /// Each write is an object that stays. What a killed replay has published in this time is known only once it finishes.
@@ -28,9 +28,10 @@ impl Marking {
         Self { archive, failures: 0, unwritten: Markers::default(), since: Timestamp::now(), due: Instant::now() }
     }
 
-    pub fn add(&mut self, first_id: JobId, replay: JobId) {
+    /// The job has the id that it first had.
+    pub fn add(&mut self, job: &Job, replay: JobId) {
         if self.failures < TRIES {
-            self.unwritten.add(first_id, replay, WAITING);
+            self.unwritten.add(job.id, replay, if job.is_event() { FANNED_OUT } else { WAITING });
         }
     }
 

@@ -171,7 +171,7 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
             match outcome {
                 Outcome::Published(id) => {
-                    self.marking.iter_mut().for_each(|marking| marking.add(job.id, id));
+                    self.marking.iter_mut().for_each(|marking| marking.add(&job, id));
                     published.push(job.id);
                 }
                 Outcome::Withheld => again.push(job),

@@ -34,6 +34,7 @@ fn route(topic: &str, start: Start) -> Route {
         source: None,
         idempotency_key: None,
         content_type: None,
+        event_type: None,
     }
 }
 

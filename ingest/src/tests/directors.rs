@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_cluster::{Dialer, Link, LinkError, Router};
+use centrifuge_cluster::registry::{Fleet, LocalRegistry};
+use centrifuge_cluster::sources::{Sources, SourcesParts};
+use centrifuge_cluster::{Dialer, FanOut, Link, LinkError, Router};
 use centrifuge_schemas::control::{Member, Reply, Request};
 use centrifuge_schemas::{Job, Submission};
+use centrifuge_storage::catalog::Catalog;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -67,9 +70,18 @@ impl Directors {
         self.0.values().map(|director| director.jobs.lock().len()).sum()
     }
 
-    pub fn router(&self) -> Router {
+    /// No source has a pair.
+    pub fn fan_out(&self) -> FanOut {
+        let records = Fleet::new(Arc::new(LocalRegistry::default()), Vec::new(), Catalog::in_memory()).records();
+        let keys = watch::channel(Default::default()).1;
+        let (sources, following) =
+            Sources::new(SourcesParts { catalog: Catalog::in_memory(), records, keys, delivers: false });
+        tokio::spawn(following);
         let member = |id: &String| Member { id: id.clone(), address: String::new(), accepting: true, has_share: true };
-        Router::new(watch::channel(self.0.keys().map(member).collect()).1, Arc::new(self.clone()))
+        FanOut {
+            router: Router::new(watch::channel(self.0.keys().map(member).collect()).1, Arc::new(self.clone())),
+            sources,
+        }
     }
 }
 

@@ -94,12 +94,12 @@ impl Ingest {
     pub fn start_on(catalog: Catalog, options: &KafkaOptions, routes: &[Route], directors: &Directors) -> Self {
         let (data, stop, mut metrics) = (tempfile::tempdir().unwrap(), CancellationToken::new(), Registry::default());
         let fleet = Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new(), catalog);
-        let (routes, settings, router) = (routes.to_vec(), watch::channel(Arc::default()).1, directors.router());
+        let (routes, settings, fan_out) = (routes.to_vec(), watch::channel(Arc::default()).1, directors.fan_out());
         let parts = ConsumerParts {
             id: "ingest".into(),
             routes,
             settings,
-            router,
+            fan_out,
             tracer: Tracer::off(),
             fleet: fleet.clone(),
         };

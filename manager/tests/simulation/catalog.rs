@@ -10,16 +10,26 @@ use crate::world::{Outage, Process};
 
 #[derive(Default)]
 pub struct Server {
-    store: MemoryCatalog,
+    /// The cluster's own log, and the sources'.
+    stores: [MemoryCatalog; 2],
     pub outage: Outage,
 }
 
 pub struct Client {
-    pub server: Arc<Server>,
-    pub process: Arc<Process>,
+    server: Arc<Server>,
+    process: Arc<Process>,
+    store: usize,
 }
 
 impl Client {
+    pub fn new(server: &Arc<Server>, process: &Arc<Process>) -> Self {
+        Self { server: server.clone(), process: process.clone(), store: 0 }
+    }
+
+    pub fn of_sources(server: &Arc<Server>, process: &Arc<Process>) -> Self {
+        Self { store: 1, ..Self::new(server, process) }
+    }
+
     async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let down = || Err(StorageError::Unavailable("the catalog is down".into()));
         self.process.io().await;
@@ -32,26 +42,26 @@ impl Client {
 #[async_trait]
 impl CatalogStore for Client {
     fn name(&self) -> &str {
-        self.server.store.name()
+        self.server.stores[self.store].name()
     }
 
     async fn logs(&self) -> Result<Vec<u64>> {
-        self.call(self.server.store.logs()).await
+        self.call(self.server.stores[self.store].logs()).await
     }
 
     async fn create(&self, log: u64) -> Result<()> {
-        self.call(self.server.store.create(log)).await
+        self.call(self.server.stores[self.store].create(log)).await
     }
 
     async fn read(&self, log: u64, position: u64) -> Result<Vec<Change>> {
-        self.call(self.server.store.read(log, position)).await
+        self.call(self.server.stores[self.store].read(log, position)).await
     }
 
     async fn append(&self, log: u64, position: u64, changes: &[Change]) -> Result<bool> {
-        self.call(self.server.store.append(log, position, changes)).await
+        self.call(self.server.stores[self.store].append(log, position, changes)).await
     }
 
     async fn remove(&self, log: u64) -> Result<()> {
-        self.call(self.server.store.remove(log)).await
+        self.call(self.server.stores[self.store].remove(log)).await
     }
 }

@@ -6,6 +6,7 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Node};
 use crate::consul::Failure;
+use crate::sources::tenants;
 use crate::world::{Mishap, secs};
 
 /// Three Directors and two Managers, with JobDBs that cycle every few seconds.
@@ -110,7 +111,7 @@ pub fn stop_faults(cluster: &mut Cluster) {
 pub async fn with_faults(seed: u64) {
     let mut cluster = fleet(seed).await;
     cluster.hold(true).await;
-    let traffic = cluster.traffic(Duration::from_millis(600));
+    let traffic = (tenants(&cluster, secs(1)).await, cluster.traffic(Duration::from_millis(600)));
     for _ in 0..16 {
         sleep(cluster.world.millis(0..10_000)).await;
         match cluster.world.pick(0..4) {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use centrifuge_cluster::ManagerStatus;
 use centrifuge_cluster::registry::Fleet;
-use centrifuge_cluster::{Router, Tracer};
+use centrifuge_cluster::sources::Sources;
+use centrifuge_cluster::{FanOut, Router, Tracer};
 use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts};
 use centrifuge_manager::{Manager, ManagerOptions};
 use centrifuge_schemas::control::Request;
@@ -22,12 +23,12 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog;
 use crate::consul::{self, Consul};
 use crate::jobdb::{self, Server};
 use crate::ledger::{Fate, HELD_SOURCE, Ledger};
 use crate::outside::{self, Outside};
 use crate::world::{Process, World, secs};
+use crate::{catalog, sources};
 
 pub const SPARES: usize = 2;
 pub const PACED_RATE: f64 = 20.0;
@@ -44,9 +45,14 @@ pub struct Cluster {
     pub cycle_after: Duration,
     pub directors: Vec<Node>,
     pub managers: Vec<(Node, Manager)>,
-    settings: watch::Sender<Arc<Settings>>,
+    pub settings: watch::Sender<Arc<Settings>>,
     /// Ingest's, which never fails: Kafka would hand its records to another.
-    ingest: (Router, Fleet),
+    pub fan_out: FanOut,
+    fleet: Fleet,
+    /// That of an API, in another process than ingest.
+    pub writer: Sources,
+    /// Ends those two.
+    outsider: Arc<Process>,
     started: u32,
 }
 
@@ -101,7 +107,7 @@ pub fn connect(
     let server =
         |server: &Arc<Server>| Arc::new(jobdb::Client { server: server.clone(), process: process.clone() }) as _;
     let registry = consul::Client { consul: consul.clone(), process: process.clone() };
-    let catalog = catalog::Client { server: catalog.clone(), process: process.clone() };
+    let catalog = catalog::Client::new(catalog, process);
     Fleet::new(Arc::new(registry), servers.iter().map(server).collect(), Catalog::among(vec![Arc::new(catalog)]))
 }
 
@@ -116,10 +122,13 @@ impl Cluster {
         let process = Process::new(&world, "ingest".into());
         let catalog = Arc::default();
         let fleet = connect(&process, &consul, &catalog, &servers);
-        let router =
-            Router::new(fleet.watch_members(), Arc::new(outside::Client { outside: outside.clone(), process }));
+        let router = Router::new(
+            fleet.watch_members(),
+            Arc::new(outside::Client { outside: outside.clone(), process: process.clone() }),
+        );
+        let [sources, writer] = [(); 2].map(|()| sources::follow(&process, &fleet, &catalog, false));
         let (retiring, directors, managers, started) = Default::default();
-        let (settings, ingest) = (watch::Sender::new(Arc::new(settings())), (router, fleet));
+        let (settings, fan_out) = (watch::Sender::new(Arc::new(settings())), FanOut { router, sources });
         Self {
             world,
             ledger,
@@ -132,7 +141,10 @@ impl Cluster {
             directors,
             managers,
             settings,
-            ingest,
+            fan_out,
+            fleet,
+            writer,
+            outsider: process,
             started,
         }
     }
@@ -167,6 +179,7 @@ impl Cluster {
         };
         let (settings, tracer) = (self.settings.subscribe(), Tracer::off());
         let parts = DirectorParts {
+            sources: sources::follow(&node.process, &fleet, &self.catalog, true),
             fleet,
             archive: client.clone(),
             sinks: sinks(&client),
@@ -196,6 +209,7 @@ impl Cluster {
     pub fn start_manager(&mut self) -> Node {
         let (node, fleet, client) = self.node("manager", None);
         let options = ManagerOptions {
+            sources: sources::follow(&node.process, &fleet, &self.catalog, false),
             id: node.process.id.clone(),
             spares: SPARES,
             retiring: self.retiring.subscribe(),
@@ -212,6 +226,7 @@ impl Cluster {
 
     /// Ends every process, so that the next cluster has the runtime to itself.
     pub fn end(self) {
+        self.outsider.dead.cancel();
         let managers = self.managers.iter().map(|(node, _)| node);
         self.directors.iter().chain(managers).for_each(|node| node.process.dead.cancel());
     }
@@ -229,12 +244,12 @@ impl Cluster {
 
     /// Gives the cluster its identity, as its first process does.
     pub async fn join(&self) {
-        self.ingest.1.join().await.unwrap();
+        self.fleet.join().await.unwrap();
     }
 
     /// Pauses or resumes `HELD_SOURCE` as the API does, and tries until that has worked.
     pub async fn hold(&self, paused: bool) {
-        let (router, fleet) = &self.ingest;
+        let (router, fleet) = (&self.fan_out.router, &self.fleet);
         let selector = Selector { source: Some(HELD_SOURCE.into()), destination: None };
         self.ledger.set_held(false);
         while if paused { fleet.pause(&selector).await } else { fleet.resume(&selector).await }.is_err() {
@@ -254,16 +269,16 @@ impl Cluster {
 
     pub async fn send_padded(&self, fates: impl IntoIterator<Item = Fate>, padding: usize) {
         let jobs = fates.into_iter().map(|fate| Submission::New(self.ledger.new_job(fate, padding))).collect();
-        submit(self.ingest.0.clone(), jobs).await;
+        submit(self.fan_out.clone(), jobs).await;
     }
 
     /// A few jobs of every kind, every so often, until it is dropped.
     pub fn traffic(&self, every: Duration) -> AbortOnDropHandle<()> {
-        let (world, ledger, router) = (self.world.clone(), self.ledger.clone(), self.ingest.0.clone());
+        let (world, ledger, fan_out) = (self.world.clone(), self.ledger.clone(), self.fan_out.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..6) as usize], 0));
-                tokio::spawn(submit(router.clone(), (0..world.pick(1..8)).map(job).collect()));
+                tokio::spawn(submit(fan_out.clone(), (0..world.pick(1..8)).map(job).collect()));
                 sleep(every).await;
             }
         }))
@@ -346,8 +361,8 @@ impl Cluster {
     }
 }
 
-async fn submit(router: Router, mut jobs: Vec<Submission>) {
-    while let Err(untaken) = router.submit(jobs).await {
+pub async fn submit(fan_out: FanOut, mut jobs: Vec<Submission>) {
+    while let Err(untaken) = fan_out.submit(jobs).await {
         jobs = untaken.jobs;
         sleep(Duration::from_millis(250)).await;
     }

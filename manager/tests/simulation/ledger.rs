@@ -1,11 +1,11 @@
 //! The jobs, what their endpoints answer, and the account of what became of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, Origin, QueueKey, State, StoredJob, Timestamp};
+use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, Name, Origin, QueueKey, State, StoredJob, Timestamp};
 use parking_lot::Mutex;
 
 use crate::world::{World, secs};
@@ -65,6 +65,7 @@ pub struct Ledger {
     /// Until a fault is injected, nothing may happen twice.
     faultless: AtomicBool,
     held: AtomicBool,
+    with_pairs: Mutex<BTreeSet<Name>>,
 }
 
 impl Ledger {
@@ -74,6 +75,7 @@ impl Ledger {
             accounts: Mutex::default(),
             faultless: AtomicBool::new(true),
             held: AtomicBool::new(false),
+            with_pairs: Mutex::default(),
         })
     }
 
@@ -90,24 +92,40 @@ impl Ledger {
         self.faultless.load(Ordering::Relaxed)
     }
 
+    /// From now on, these sources' attempts must go by their pairs.
+    pub fn expect_pairs(&self, sources: BTreeSet<Name>) {
+        *self.with_pairs.lock() = sources;
+    }
+
+    pub fn has_pairs(&self, source: &Name) -> bool {
+        self.with_pairs.lock().contains(source)
+    }
+
     /// Its payload has `padding` bytes more than it needs.
     pub fn new_job(&self, fate: Fate, padding: usize) -> Arc<Job> {
-        let mut accounts = self.accounts.lock();
-        let number = accounts.len() as u32;
+        self.add(self.draft_job(format!("shop-{}", self.world.pick(0..40)).into(), fate, padding), fate)
+    }
+
+    /// `add` must follow before the next.
+    pub fn draft_job(&self, source: Name, fate: Fate, padding: usize) -> Job {
+        let number = self.accounts.lock().len() as u32;
         let id = JobId::new(self.world.now(), u128::from(number).to_be_bytes());
-        let source = format!("shop-{}", self.world.pick(0..40)).into();
         let queue = QueueKey { source, destination: Destination::Named(fate.destination().into()) };
         let mut job = Job::new(id, queue, [&b"\xff\0"[..], &number.to_be_bytes(), &vec![0; padding]].concat().into());
         job.idempotency_key = Some(format!("key-{number}"));
         job.headers = vec![("x-number".parse().unwrap(), number.into())];
         job.overrides.timeout = Some(secs(7));
         job.origin = Some(Origin { topic: "jobs".into(), partition: 0, offset: number.into() });
+        job
+    }
+
+    pub fn add(&self, job: Job, fate: Fate) -> Arc<Job> {
         let job = Arc::new(job);
         let (attempts, succeeded, archived, stored, moves, ends, on_topic) = Default::default();
         let sent_at = self.world.now();
         let account =
             Account { job: job.clone(), fate, sent_at, attempts, succeeded, archived, stored, moves, ends, on_topic };
-        accounts.insert(id, account);
+        self.accounts.lock().insert(job.id, account);
         job
     }
 

@@ -1,6 +1,7 @@
 //! Ownership, cycling and draining on simulated time: real Directors, Managers and Routers over services in memory.
 //!
-//! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when a
+//! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when an
+//! attempt lacks its pair's credentials or has another's, when a
 //! JobDB with a live job is dropped, when an outcome is missing or wrong, and, unless a fault was injected, when anything happens twice, early, or changes
 //! in a move.
 
@@ -12,6 +13,7 @@ mod jobdb;
 mod ledger;
 mod outside;
 mod replay;
+mod sources;
 mod world;
 
 use std::iter::repeat_n;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use centrifuge_cluster::ManagerStatus;
 use centrifuge_cluster::registry::Registry;
+use centrifuge_schemas::{Name, Submission};
 use tokio::time::{Instant, sleep};
 
 use cluster::{Cluster, NARROW_SLOTS, Node, PACED_RATE, SPARES};
@@ -43,6 +46,61 @@ fn a_seed_replays_identically() {
     assert!(runs[0].contains("digest"));
     assert_eq!(runs[0], runs[1]);
     assert_ne!(runs[0], runs[2]);
+}
+
+#[test]
+fn deliveries_go_on_while_the_catalog_is_down_with_a_change_that_only_its_writer_knows() {
+    each_seed(
+        "deliveries_go_on_while_the_catalog_is_down_with_a_change_that_only_its_writer_knows",
+        0..2,
+        async |seed| {
+            let cluster = chaos::fleet(seed).await;
+            let changes = sources::tenants(&cluster, Duration::from_millis(20)).await;
+            sleep(secs(1)).await;
+            cluster.catalog.outage.begin(secs(300));
+            for _ in 0..5 {
+                cluster.send([Fate::Healthy, Fate::Flaky].repeat(20)).await;
+                let done = |cluster: &Cluster| cluster.ledger.count(|account| !account.is_done()) == 0;
+                cluster.until("the jobs are delivered", secs(30), done).await;
+            }
+            drop(changes);
+            cluster.converge().await;
+        },
+    );
+}
+
+#[test]
+fn an_erasure_survives_faults_and_takes_nothing_of_the_other_sources() {
+    each_seed("an_erasure_survives_faults_and_takes_nothing_of_the_other_sources", 0..4, async |seed| {
+        let (mut cluster, leaver) = (chaos::fleet(seed).await, Name::from("leaver"));
+        let its = |cluster: &Cluster, fate| cluster.ledger.add(cluster.ledger.draft_job(leaver.clone(), fate, 0), fate);
+        let (traffic, mut sent) = (cluster.traffic(Duration::from_millis(600)), Vec::new());
+        for _ in 0..8 {
+            let jobs = Fate::ALL.map(|fate| Submission::New(its(&cluster, fate)));
+            sent.extend(jobs.clone());
+            cluster::submit(cluster.fan_out.clone(), jobs.into()).await;
+            sleep(secs(2)).await;
+        }
+        assert!(matches!(sources::remains(&cluster, &leaver), (1.., 1..)));
+        sources::begin_erasure(&cluster.fan_out, &leaver, cluster.world.now()).await;
+        for _ in 0..5 {
+            chaos::inject_fault(&mut cluster).await;
+            sleep(cluster.world.millis(0..3_000)).await;
+        }
+        drop(traffic);
+        chaos::stop_faults(&mut cluster);
+        cluster.until("it is erased", secs(900), |cluster| cluster.fan_out.sources.known().erasures.is_empty()).await;
+        // As when its records are read again.
+        cluster::submit(cluster.fan_out.clone(), sent).await;
+        assert_eq!(sources::remains(&cluster, &leaver), (0, 0));
+        cluster.ledger.accounts.lock().retain(|_, account| account.job.queue.source != leaver);
+        cluster.converge().await;
+        let lines = (0..40).map(|number| sources::remains(&cluster, &format!("shop-{number}").into()).1).sum::<usize>();
+        assert_eq!(
+            lines,
+            cluster.ledger.accounts.lock().values().map(|account| account.archived as usize).sum::<usize>()
+        );
+    });
 }
 
 #[test]

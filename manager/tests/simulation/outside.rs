@@ -20,12 +20,13 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::ledger::{Fate, Ledger, RETRY_AFTER};
+use crate::sources::check_credentials;
 use crate::world::{Outage, Process, secs};
 
 pub struct Outside {
     pub ledger: Arc<Ledger>,
     pub archive_outage: Outage,
-    /// The history's.
+    /// The archive's and the history's.
     pub objects: Mutex<BTreeMap<String, Bytes>>,
     pub topic_outage: Outage,
     /// By address.
@@ -42,7 +43,9 @@ pub struct Client {
 
 #[async_trait]
 impl Transport for Client {
-    async fn deliver(&self, Attempt { job, number, .. }: Attempt) -> Outcome {
+    async fn deliver(&self, attempt: Attempt) -> Outcome {
+        check_credentials(&attempt, self.outside.ledger.has_pairs(&attempt.job.queue.source));
+        let Attempt { job, number, .. } = attempt;
         let Process { world, id, .. } = &*self.process;
         self.process.io().await;
         let status = self.outside.ledger.attempted(&job, number);
@@ -82,11 +85,13 @@ impl Archive for Client {
     }
 
     async fn put(&self, key: &str, body: Bytes) -> Result<(), StorageError> {
-        self.store(|objects| match is_object(key) {
-            true => ObjectReader::new(body)
-                .unwrap()
-                .for_each(|line| self.outside.ledger.archived(line.unwrap().job().unwrap())),
-            false => drop(objects.insert(key.to_owned(), body)),
+        self.store(|objects| {
+            // An erasure writes an object again.
+            if objects.insert(key.to_owned(), body.clone()).is_none() && is_object(key) {
+                ObjectReader::new(body)
+                    .unwrap()
+                    .for_each(|line| self.outside.ledger.archived(line.unwrap().job().unwrap()));
+            }
         })
         .await
     }

@@ -7,13 +7,14 @@ use http::{HeaderName, HeaderValue, Method};
 use super::field::Field;
 use crate::destination::check_overrides;
 use crate::parse::{self, Invalid, quoted, refuse};
-use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits};
+use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits, pair};
 
 #[derive(Clone, Default)]
 pub struct JobBuilder {
     source: Option<Name>,
     destination: Option<Name>,
     endpoint: Option<String>,
+    event_type: Option<Name>,
     method: Option<Method>,
     headers: Vec<(HeaderName, HeaderValue)>,
     header_bytes: usize,
@@ -37,6 +38,7 @@ impl JobBuilder {
             _ if text.is_empty() => {}
             Field::Destination => self.destination = Some(name(text)?),
             Field::Endpoint => self.endpoint = Some(text.trim().to_owned()),
+            Field::Type => self.event_type = Some(pair::event_type(text)?.into()),
             Field::Method => self.method = Some(parse::method(text)?),
             Field::Encoding => self.encoding = encoding(text)?,
             Field::IdempotencyKey => self.set_key(text)?,
@@ -109,7 +111,8 @@ impl JobBuilder {
         let destination = match (self.destination, url) {
             (Some(name), _) => Destination::Named(name),
             (None, Some(url)) => Destination::Host(host(&url).map_err(|cause| cause.of("endpoint's host"))?),
-            (None, None) => refuse!("endpoint: is missing; a job needs an endpoint, a destination or both"),
+            (None, None) if self.event_type.is_some() => Destination::default(),
+            (None, None) => refuse!("endpoint: is missing; a job needs an endpoint, a destination or a type"),
         };
         if payload.len() > limits::PAYLOAD_BYTES {
             refuse!("payload: has {} bytes; the limit is {} (10 MiB)", payload.len(), limits::PAYLOAD_BYTES);
@@ -124,6 +127,7 @@ impl JobBuilder {
             id,
             queue: QueueKey { source, destination },
             endpoint: self.endpoint,
+            event_type: self.event_type,
             method: self.method,
             headers: self.headers,
             payload,

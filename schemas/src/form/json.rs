@@ -152,7 +152,9 @@ pub fn string_or_integer(value: &str) -> Result<Cow<'_, str>, Invalid> {
 fn scalar(field: Field, value: &str) -> Result<Cow<'_, str>, Invalid> {
     match field {
         Field::Source | Field::Destination | Field::IdempotencyKey => string_or_integer(value),
-        Field::Endpoint | Field::Method | Field::Encoding | Field::Traceparent | Field::ReplayOf => string(value),
+        Field::Endpoint | Field::Type | Field::Method | Field::Encoding | Field::Traceparent | Field::ReplayOf => {
+            string(value)
+        }
         _ if kind(value) == "a number" => Ok(Cow::Borrowed(value)),
         Field::BackoffCoefficient | Field::MaxAttempts if kind(value) != "a string" => {
             refuse!("must be a number, not {}", kind(value))

@@ -27,12 +27,20 @@ pub fn jobs(record: &Record, value: &[u8], route: &Route, settings: &Settings) -
     if route.source.is_none() {
         builder.set(Field::Source, record.topic)?;
     }
-    for (field, part) in [(Field::Source, &route.source), (Field::IdempotencyKey, &route.idempotency_key)] {
+    let parts = [
+        (Field::Source, &route.source),
+        (Field::Type, &route.event_type),
+        (Field::IdempotencyKey, &route.idempotency_key),
+    ];
+    for (field, part) in parts {
         let Some(part) = part else { continue };
         let set = text_of(record, value, part).and_then(|text| builder.set(field, &text));
         set.map_err(|cause| cause.of(format_args!("{} ({part})", field.name())))?;
     }
     let (payload, digest) = (Bytes::copy_from_slice(value), record.digest());
+    if route.destinations.is_empty() {
+        return Ok(vec![builder.build(record.id_from(digest), payload)?]);
+    }
     let job = |destination: &crate::Name| {
         let mut builder = builder.clone();
         builder.set(Field::Destination, destination).map_err(|cause| cause.of("destination"))?;
@@ -59,7 +67,9 @@ fn content_type<'a>(
         (Some(given), _) | (None, Some(given)) => Some(given),
         (None, None) => match document(value) {
             Ok(_) => Some(if structured_event() { cloudevents::STRUCTURED } else { JSON }),
-            Err(_) if binary_event || route.destinations.iter().all(has_type) => None,
+            Err(_) if binary_event || (!route.destinations.is_empty() && route.destinations.iter().all(has_type)) => {
+                None
+            }
             Err(cause) => refuse!("{cause}; give the record a content-type header, or the route a content_type"),
         },
     })

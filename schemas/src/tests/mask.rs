@@ -1,13 +1,15 @@
 use serde_json::{Value, json};
 
 use super::read;
+use crate::Target;
 use crate::settings::DestinationSettings;
+use crate::settings::Settings;
 use crate::{Secrets, mask};
 
 fn cut(endpoint: &str, headers: Value, text: &str) -> String {
     let job =
         read(&json!({"source": "s", "endpoint": endpoint, "headers": headers, "payload": 1}).to_string()).unwrap();
-    Secrets::of(&job, None).cut_from(text)
+    Secrets::of(&job).cut_from(text)
 }
 
 #[test]
@@ -50,7 +52,9 @@ fn a_secret_is_cut_however_the_reply_spells_it() {
 fn a_destinations_url_is_cut_by_the_same_rule() {
     let url = Some("http://a/hooks/aB3dE9xQ/correct-horse-battery".to_owned());
     let job = read(r#"{"source": "s", "destination": "d", "payload": 1}"#).unwrap();
-    let secrets = Secrets::of(&job, Some(&DestinationSettings { url, ..Default::default() }));
+    let destinations = [("d".into(), DestinationSettings { url, ..Default::default() }.into())].into();
+    let settings = Settings { destinations, ..Settings::default() };
+    let secrets = Secrets::of(&job).and(Target::new(&settings, &job.queue.destination, None));
     assert_eq!(secrets.cut_from("Cannot POST /hooks/aB3dE9xQ/correct-horse-battery"), "Cannot POST /hooks/***/***");
 }
 

@@ -6,6 +6,7 @@ mod json;
 mod json_schema;
 mod mask;
 mod outcomes;
+mod pairs;
 mod records;
 mod round_trips;
 mod settings;

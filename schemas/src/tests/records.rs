@@ -24,6 +24,7 @@ fn route(source: Option<&str>, key: Option<&str>) -> Route {
         source: source.map(|part| part.parse().unwrap()),
         idempotency_key: key.map(|part| part.parse().unwrap()),
         content_type: None,
+        event_type: None,
     }
 }
 

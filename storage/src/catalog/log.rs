@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use centrifuge_schemas::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::store::{CatalogStore, Change};
 use crate::{Result, StorageError};
@@ -21,6 +22,13 @@ const CONTINUED_KEY: &str = "/continued";
 /// Changes beyond twice its entries at which a log is compacted. Reading this many takes a few milliseconds.
 const COMPACTION_THRESHOLD: u64 = 2_000;
 
+/// A log's number and its length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision(pub(super) u64, pub(super) u64);
+
+/// The changes that every log begins with.
+pub(super) const HEAD_CHANGES: u64 = 2;
+
 pub(super) struct Log {
     pub store: Arc<dyn CatalogStore>,
     pub origin: String,
@@ -28,6 +36,8 @@ pub(super) struct Log {
     pub length: u64,
     pub entries: Arc<Entries>,
     pub continued_on: Option<String>,
+    /// The keys that have changed since a follower last took these; `None` until one has.
+    pub changed: Option<Vec<String>>,
     last: Option<Change>,
 }
 
@@ -40,8 +50,8 @@ impl Log {
 
     /// `None` if it is gone, or was never begun.
     pub async fn open(store: Arc<dyn CatalogStore>, number: u64) -> Result<Option<Self>> {
-        let (origin, length, entries, continued_on, last) = Default::default();
-        let mut log = Self { store, origin, number, length, entries, continued_on, last };
+        let (origin, length, entries, continued_on, changed, last) = Default::default();
+        let mut log = Self { store, origin, number, length, entries, continued_on, changed, last };
         Ok((log.catch_up().await? && log.length > 0).then_some(log))
     }
 
@@ -62,7 +72,10 @@ impl Log {
             _ if self.length == 0 => self.check_format(&change)?,
             ORIGIN_KEY => self.origin = change.value.clone().unwrap_or_default(),
             CONTINUED_KEY => self.continued_on.clone_from(&change.value),
-            key => drop(Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone())),
+            key => {
+                Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone());
+                self.changed.iter_mut().for_each(|changed| changed.push(key.to_owned()));
+            }
         }
         (self.length, self.last) = (self.length + 1, Some(change));
         Ok(())
@@ -83,6 +96,10 @@ impl Log {
     /// False if another has written first.
     pub async fn append(&self, changes: Entries) -> Result<bool> {
         append(&*self.store, self.number, self.length, changes).await
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision(self.number, self.length)
     }
 
     pub fn is_long(&self) -> bool {

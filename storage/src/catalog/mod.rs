@@ -17,8 +17,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
-pub use self::log::Entries;
-use self::log::Log;
+pub use self::log::{Entries, Revision};
+use self::log::{HEAD_CHANGES, Log};
 pub use self::memory::MemoryCatalog;
 pub use self::sql::SqlCatalog;
 pub use self::store::{CatalogStore, Change};
@@ -42,8 +42,8 @@ pub struct Catalog {
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub entries: Arc<Entries>,
-    /// The log and its length; `None` before the first write.
-    revision: Option<(u64, u64)>,
+    /// `None` before the first write.
+    pub revision: Option<Revision>,
 }
 
 impl Snapshot {
@@ -106,17 +106,46 @@ impl Catalog {
     /// Like `write`, but false, with nothing written, if the catalog has changed since `seen`.
     pub async fn commit(&self, seen: &Snapshot, mut changes: Entries) -> Result<bool> {
         changes.retain(|key, value| seen.entries.get(key) != Some(value));
+        if changes.is_empty() {
+            return Ok(self.load().await?.revision == seen.revision);
+        }
+        Ok(self.append(seen.revision, changes).await?.is_some())
+    }
+
+    /// The same, for changes that each change something. Returns the revision that they have made.
+    pub async fn append(&self, seen: Option<Revision>, changes: Entries) -> Result<Option<Revision>> {
         let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
-        if snapshot(current.as_ref()).revision != seen.revision {
-            return Ok(false);
+        let Revision(number, length) = seen.unwrap_or(Revision(1, HEAD_CHANGES));
+        let next = Revision(number, length + changes.len() as u64);
+        let appended = match (&*current, self.stores.first()) {
+            (log, _) if log.as_ref().map(Log::revision) != seen => false,
+            (Some(log), _) => log.append(changes).await?,
+            (None, Some(first)) => Log::begin(&**first, changes).await?,
+            (None, None) => return Err(StorageError::Invalid("there is no place for the catalog".into())),
+        };
+        Ok(appended.then_some(next))
+    }
+
+    /// Like `load`, with the keys that have changed since its last call, or `None` if any may have. It leaves
+    /// compacting to those who write.
+    pub async fn follow(&self) -> Result<(Snapshot, Option<Vec<String>>)> {
+        let mut current = self.current.lock().await;
+        self.catch_up(&mut current).await?;
+        let changed = current.as_mut().and_then(|log| log.changed.replace(Vec::new()));
+        Ok((snapshot(current.as_ref()), changed))
+    }
+
+    /// Writes the live entries to a new log, and drops every older one.
+    pub async fn compact(&self) -> Result<()> {
+        let mut current = self.current.lock().await;
+        self.refresh(&mut current).await?;
+        while let Some(log) = current.as_mut().filter(|log| log.continued_on.is_none()) {
+            log.end(log.store.clone().name()).await?;
         }
-        match (&mut *current, self.stores.first()) {
-            _ if changes.is_empty() => Ok(true),
-            (Some(log), _) => log.append(changes).await,
-            (None, Some(first)) => Log::begin(&**first, changes).await,
-            (None, None) => Err(StorageError::Invalid("there is no place for the catalog".into())),
-        }
+        self.refresh(&mut current).await?;
+        drop(current);
+        self.reconcile(&BTreeSet::new()).await
     }
 
     /// Begins an empty catalog though some stores do not answer, for a cluster that is known to be new.
@@ -172,7 +201,7 @@ impl Catalog {
         logs.sort_unstable();
         let latest = Self::among(vec![store.clone()]).load().await?;
         self.add_missing(&latest.entries).await?;
-        for number in logs.into_iter().chain(latest.revision.map(|(number, _)| number)) {
+        for number in logs.into_iter().chain(latest.revision.map(|Revision(number, _)| number)) {
             store.remove(number).await?;
         }
         Ok(())
@@ -187,7 +216,27 @@ impl Catalog {
         .await
     }
 
-    /// Leaves the newest log in `current`, read to its end.
+    /// Leaves the newest log in `current`, read to its end. It may have been ended, with no next one begun yet.
+    async fn catch_up(&self, current: &mut Option<Log>) -> Result<()> {
+        if let Some(log) = current
+            && !log.catch_up().await?
+        {
+            *current = None;
+        }
+        if let Some(ended) = current.as_ref().filter(|log| log.continued_on.is_some()) {
+            let (found, failure) = self.list_logs().await;
+            let next = match found.first().filter(|(number, _)| *number > ended.number) {
+                Some((number, store)) => Log::open(Arc::clone(store), *number).await?,
+                None => failure.map_or(Ok(None), Err)?,
+            };
+            *current = next.or(current.take());
+        } else if current.is_none() {
+            *current = self.find().await?;
+        }
+        Ok(())
+    }
+
+    /// The same, but the log that it leaves can be written to.
     async fn refresh(&self, current: &mut Option<Log>) -> Result<()> {
         if let Some(log) = current
             && !log.catch_up().await?
@@ -253,6 +302,5 @@ impl Catalog {
 }
 
 fn snapshot(log: Option<&Log>) -> Snapshot {
-    log.map(|log| Snapshot { entries: log.entries.clone(), revision: Some((log.number, log.length)) })
-        .unwrap_or_default()
+    log.map(|log| Snapshot { entries: log.entries.clone(), revision: Some(log.revision()) }).unwrap_or_default()
 }

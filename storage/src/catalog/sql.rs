@@ -13,11 +13,10 @@ use crate::sql::session::{Insert, Row, SqlError, Value, damaged};
 use crate::sql::sqlite::SqliteFile;
 use crate::{Result, StorageError, disk};
 
-const TABLE_PREFIX: &str = "changes_";
-
 pub struct SqlCatalog {
     name: String,
     place: Place,
+    table_prefix: &'static str,
     pool: Pool,
 }
 
@@ -29,20 +28,26 @@ enum Place {
 impl SqlCatalog {
     pub fn mysql(server: &MysqlServer) -> Self {
         let (database, pool) = server.catalog_database();
-        Self { name: server.name().to_owned(), place: Place::Mysql { database }, pool }
+        Self { name: server.name().to_owned(), place: Place::Mysql { database }, table_prefix: "changes_", pool }
     }
 
     /// The file is made with the first write.
     pub fn sqlite(data_dir: &Path, cluster: &str) -> Result<Self> {
         let file = disk::absolute(&data_dir.join(format!("{cluster}.catalog.sqlite")))?;
         let pool = SqliteFile { path: file.clone() }.pool();
-        Ok(Self { name: file.display().to_string(), pool, place: Place::Sqlite { file } })
+        Ok(Self { name: file.display().to_string(), pool, place: Place::Sqlite { file }, table_prefix: "changes_" })
+    }
+
+    /// The sources' logs, which are in the same database. They are far larger and busier than the cluster's own.
+    pub fn of_sources(self) -> Self {
+        Self { table_prefix: "sources_", ..self }
     }
 
     fn table(&self, log: u64) -> String {
+        let prefix = self.table_prefix;
         match &self.place {
-            Place::Mysql { database } => format!("`{database}`.{TABLE_PREFIX}{log}"),
-            Place::Sqlite { .. } => format!("{TABLE_PREFIX}{log}"),
+            Place::Mysql { database } => format!("`{database}`.{prefix}{log}"),
+            Place::Sqlite { .. } => format!("{prefix}{log}"),
         }
     }
 
@@ -87,7 +92,7 @@ impl CatalogStore for SqlCatalog {
             Place::Mysql { database } => format!("SHOW TABLES FROM `{database}`"),
             Place::Sqlite { .. } => "SELECT name FROM sqlite_schema WHERE type = 'table'".to_owned(),
         };
-        let number = |row: &dyn Row| Ok(row.text(0)?.strip_prefix(TABLE_PREFIX).and_then(|log| log.parse().ok()));
+        let number = |row: &dyn Row| Ok(row.text(0)?.strip_prefix(self.table_prefix).and_then(|log| log.parse().ok()));
         Ok(or_none(self.pool.select(&sql, number).await)?.into_iter().flatten().collect())
     }
 
@@ -122,6 +127,12 @@ impl CatalogStore for SqlCatalog {
     }
 
     async fn remove(&self, log: u64) -> Result<()> {
-        or_none(self.pool.execute(&format!("DROP TABLE IF EXISTS {}", self.table(log))).await.map_err(Into::into))
+        let drop = format!("DROP TABLE IF EXISTS {}", self.table(log));
+        let sql = match self.place {
+            Place::Mysql { .. } => drop,
+            // What was erased must not stay in the file's free pages or its log.
+            Place::Sqlite { .. } => format!("PRAGMA secure_delete = ON; {drop}; PRAGMA wal_checkpoint(TRUNCATE)"),
+        };
+        or_none(self.pool.execute(&sql).await.map_err(Into::into))
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use centrifuge_schemas::outcome::rank;
-use centrifuge_schemas::{JobId, Name, Selector, State, Timestamp};
+use centrifuge_schemas::{JobId, Name, Reason, Selector, State, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parquet::data_type::ByteArray;
 
@@ -61,6 +61,8 @@ pub struct Counts {
     pub late: u64,
     pub discarded: u64,
     pub archived: u64,
+    /// Events that no pair wanted. They are no part of `archived`.
+    pub unmatched: u64,
     /// These are in no other figure.
     pub replaying: u64,
     /// From an event's first acceptance to its success.
@@ -115,6 +117,7 @@ struct Row {
     event: JobId,
     id: JobId,
     state: State,
+    is_unmatched: bool,
     attempts: u32,
     created_at: Timestamp,
     finished_at: Timestamp,
@@ -126,7 +129,7 @@ fn decode(mut rows: Rows, selector: &Selector, group_by: Option<GroupBy>) -> par
     rows.keep_equal(Column::Source, selector.source.as_deref())?;
     rows.keep_equal(Column::Destination, selector.destination.as_deref())?;
     let (ids, replays_of, states) = (rows.ids()?, rows.replays_of()?, rows.states(Column::State)?);
-    let attempts = rows.counts(Column::Attempts)?;
+    let (attempts, reasons) = (rows.counts(Column::Attempts)?, rows.reasons(Column::Reason)?);
     let (created, finished) = (rows.times(Column::CreatedAt)?, rows.times(Column::FinishedAt)?);
     let names = match group_by {
         Some(GroupBy::Source) => rows.texts(Column::Source)?,
@@ -138,6 +141,7 @@ fn decode(mut rows: Rows, selector: &Selector, group_by: Option<GroupBy>) -> par
             event: replays_of[row].unwrap_or(ids[row]),
             id: ids[row],
             state: states[row],
+            is_unmatched: reasons[row] == Some(Reason::Unmatched),
             attempts: attempts[row],
             created_at: created[row],
             finished_at: finished[row],
@@ -235,6 +239,7 @@ impl<'a> Counter<'a> {
                     counts.delivery.add(took);
                 }
                 State::Discarded => counts.discarded += 1,
+                _ if last.is_unmatched => counts.unmatched += 1,
                 _ => counts.archived += 1,
             }
         }

@@ -98,6 +98,10 @@ impl Rows {
         self.texts(column)?.iter().map(|text| among(text, State::ALL, State::as_str)).collect()
     }
 
+    pub fn reasons(&self, column: Column) -> Result<Vec<Option<Reason>>> {
+        self.parsed(column, |text| among(text, Reason::ALL, Reason::as_str))
+    }
+
     pub fn counts(&self, column: Column) -> Result<Vec<u32>> {
         Ok(self.required::<Int32Type>(column)?.into_iter().map(i32::cast_unsigned).collect())
     }
@@ -140,7 +144,7 @@ impl Rows {
         let (attempts, statuses) = (self.counts(Column::StepAttempt)?, self.optional::<Int32Type>(Column::StepStatus)?);
         let (mut errors, mut excerpts) =
             (self.parsed(Column::StepError, string)?, self.parsed(Column::StepExcerpt, string)?);
-        let reasons = self.parsed(Column::StepReason, |text| among(text, Reason::ALL, Reason::as_str))?;
+        let reasons = self.reasons(Column::StepReason)?;
         let dues = self.optional::<Int64Type>(Column::StepRetryAt)?;
         let floors = self.optional::<Int64Type>(Column::StepNotBefore)?;
         let mut steps = (0..traced.len()).map(|step| Transition {

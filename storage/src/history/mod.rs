@@ -7,6 +7,7 @@
 mod count;
 mod decode;
 mod encode;
+mod erase;
 mod footer;
 mod histogram;
 mod object;
@@ -18,6 +19,7 @@ mod work;
 mod writer;
 
 pub use count::{CountQuery, Counts, Group, GroupBy, count};
+pub(crate) use erase::erase_rows;
 pub use object::PREFIX;
 pub use reader::History;
 pub use search::{Found, SearchQuery, search};

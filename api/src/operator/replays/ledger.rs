@@ -9,6 +9,7 @@ use centrifuge_schemas::JobId;
 use centrifuge_storage::Result as Stored;
 
 use super::view::{Replay, ReplayState};
+use crate::caller::Caller;
 use crate::operator::broadcast::{CALL_TIMEOUT, Unanswered, within};
 use crate::problem::Problem;
 
@@ -47,9 +48,10 @@ impl Ledger {
         Ok(replays)
     }
 
-    pub async fn find(&self, id: &str) -> Result<Replay, Problem> {
+    pub async fn find(&self, id: &str, caller: &Caller) -> Result<Replay, Problem> {
         let id: JobId = id.trim().parse().map_err(Problem::bad_request)?;
-        let found = self.list().await?.into_iter().find(|replay| replay.id == id);
+        let found =
+            self.list().await?.into_iter().find(|replay| replay.id == id).and_then(|replay| replay.for_caller(caller));
         found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("{id} is none of the last {KEPT} replays")))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_cluster::{Router, Tracer};
+use centrifuge_cluster::{FanOut, Tracer};
 use centrifuge_ingest::{Outcome, Publisher};
 use centrifuge_schemas::{Job, JobId, Submission, Timestamp};
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub struct ToDirectors<'a> {
-    pub router: &'a Router,
+    pub fan_out: FanOut,
     pub tracer: &'a Tracer,
     pub stop: &'a CancellationToken,
 }
@@ -34,16 +34,17 @@ impl Publisher for ToDirectors<'_> {
         };
         let mut offered = jobs.iter().zip(&ids).map(renew).collect();
         loop {
-            let Err(untaken) = self.router.submit(offered).await else {
+            let Err(untaken) = self.fan_out.submit(offered).await else {
                 return ids.into_iter().map(Outcome::Published).collect();
             };
             if Instant::now() >= deadline || self.stop.is_cancelled() {
                 let left: HashSet<JobId> = untaken.jobs.iter().map(|job| job.job().id).collect();
                 let failed = Outcome::Failed(format!("no Director takes jobs: {}", untaken.cause));
-                return ids
-                    .into_iter()
-                    .map(|id| if left.contains(&id) { failed.clone() } else { Outcome::Published(id) })
-                    .collect();
+                // What is left of an event has other ids.
+                let outcome = |(job, id): (&Job, JobId)| {
+                    if job.is_event() || left.contains(&id) { failed.clone() } else { Outcome::Published(id) }
+                };
+                return jobs.iter().zip(ids).map(outcome).collect();
             }
             offered = untaken.jobs;
             sleep(RETRY_DELAY).await;

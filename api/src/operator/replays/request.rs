@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::caller::Caller;
 use crate::problem::Problem;
 
 /// The filters of `centrifuge replay`. A job must meet each one that is given, and any one value of a list.
@@ -61,7 +62,7 @@ fn parsed<T: FromStr<Err: Display>>(field: &str, texts: &[String]) -> Result<Vec
 }
 
 impl ReplayRequest {
-    pub fn read(body: &[u8]) -> Result<(Self, Options), Problem> {
+    pub fn read(body: &[u8], caller: &Caller) -> Result<(Self, Options), Problem> {
         let text = parse::text(body).map_err(Problem::bad_request)?;
         let fields: serde_json::Map<String, Value> = serde_json::from_str(&text).map_err(|_| {
             Problem::bad_request(
@@ -75,13 +76,23 @@ impl ReplayRequest {
                 parse::quoted(name)
             )));
         }
-        let request: Self = serde_path_to_error::deserialize(Value::Object(fields)).map_err(Problem::bad_request)?;
-        let options = request.options().map_err(Problem::bad_request)?;
+        let mut request: Self =
+            serde_path_to_error::deserialize(Value::Object(fields)).map_err(Problem::bad_request)?;
+        let mut options = request.options().map_err(Problem::bad_request)?;
         if options.filter.is_empty() && !request.all {
             return Err(Problem::bad_request(r#"give a filter, such as "since" or "destination", or "all": true"#));
         }
         if options.filter.window(Timestamp::now()).is_err() {
             return Err(Problem::bad_request("since must be before until"));
+        }
+        if let Some(own) = caller.source() {
+            options.filter.sources.drain(..).try_for_each(|named| caller.narrow(Some(named)).map(drop))?;
+            (request.source, options.filter.sources) = (vec![own.to_string()], vec![own.clone()]);
+            if options.rate.is_some() {
+                return Err(Problem::forbidden(
+                    "rate: a source's token cannot set it; give the destination a rate_limit",
+                ));
+            }
         }
         Ok((request, options))
     }

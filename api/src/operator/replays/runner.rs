@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_cluster::FanOut;
 use centrifuge_cluster::registry::Heartbeat;
 use centrifuge_ingest::replay::{Options, Report, from_archive};
 use centrifuge_schemas::Timestamp;
@@ -44,8 +45,9 @@ pub async fn start(api: Arc<Operator>, replay: Replay, options: Options) -> Resu
 
 impl Runner {
     async fn run(self, options: Options) {
-        let Operator { router, tracer, history, .. } = &*self.api;
-        let publisher = ToDirectors { router, tracer, stop: &options.stop };
+        let Operator { router, sources, tracer, history, .. } = &*self.api;
+        let fan_out = FanOut { router: router.clone(), sources: sources.clone() };
+        let publisher = ToDirectors { fan_out, tracer, stop: &options.stop };
         let replay = async {
             let behind =
                 flush(&self.api).await.into_iter().map(|part| format!("its latest jobs may be missing: {part}"));

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use centrifuge_ingest::replay::Event;
-use centrifuge_schemas::{JobId, Timestamp};
+use centrifuge_schemas::{JobId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::request::ReplayRequest;
+use crate::caller::Caller;
 use crate::operator::broadcast::Unanswered;
 
 const MAX_PROBLEMS: usize = 10;
@@ -32,6 +33,9 @@ pub struct Replay {
     pub id: JobId,
     pub state: ReplayState,
     pub request: ReplayRequest,
+    /// The source whose own token started it.
+    #[serde(default)]
+    pub started_by: Option<Name>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     #[serde(flatten)]
@@ -41,9 +45,17 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub(super) fn new(id: JobId, request: ReplayRequest) -> Self {
+    /// `None` if it is not the caller's to see.
+    pub(super) fn for_caller(self, caller: &Caller) -> Option<Self> {
+        let Some(source) = caller.source() else { return Some(self) };
+        let error = self.error.map(|_| "it may not have sent everything; start it again".to_owned());
+        let counts = self.counts.for_caller(caller);
+        (self.started_by.as_ref() == Some(source)).then_some(Self { error, counts, ..self })
+    }
+
+    pub(super) fn new(id: JobId, request: ReplayRequest, started_by: Option<Name>) -> Self {
         let (state, counts) = (ReplayState::Running, ReplayCounts::default());
-        Self { id, state, request, started_at: Timestamp::now(), ended_at: None, counts, error: None }
+        Self { id, state, request, started_by, started_at: Timestamp::now(), ended_at: None, counts, error: None }
     }
 }
 
@@ -66,6 +78,15 @@ pub struct ReplayCounts {
 }
 
 impl ReplayCounts {
+    /// The archive's objects are everyone's.
+    pub(super) fn for_caller(self, caller: &Caller) -> Self {
+        if caller.source().is_some() {
+            Self { objects_read: 0, objects: 0, problems: Vec::new(), ..self }
+        } else {
+            self
+        }
+    }
+
     pub(super) fn follow(&mut self, event: Event) {
         match event {
             Event::Problem(text) | Event::Warning(text) => {
@@ -87,8 +108,8 @@ pub struct DryRun {
     pub by_destination: BTreeMap<String, u64>,
     pub by_reason: BTreeMap<String, u64>,
     pub by_status: BTreeMap<String, u64>,
-    /// Where it looked.
-    pub archive: String,
+    /// Where it looked; null for a source's token.
+    pub archive: Option<String>,
     /// These may have jobs that were given up, and are not in the archive yet.
     pub unanswered: Vec<Unanswered>,
 }

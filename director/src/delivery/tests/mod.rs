@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use centrifuge_schemas::settings::{Delivery, DestinationSettings, Settings};
-use centrifuge_schemas::{Destination, Job, JobId, QueueKey, Timestamp};
+use centrifuge_schemas::{Destination, Job, JobId, QueueKey, Target, Timestamp, guard};
 use http::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -64,15 +64,18 @@ fn retry_after_is_seconds_or_a_date_that_lies_ahead() {
 #[test]
 fn statuses_can_be_moved_between_retrying_and_discarding() {
     let delivery = Delivery { retry_statuses: vec![401], discard_statuses: vec![501], ..Delivery::default() };
-    let verdicts = [204, 302, 400, 401, 408, 429, 500, 501].map(|status| Outcome::judge(status, &delivery).verdict);
+    let settings = Settings { delivery, ..Settings::default() };
+    let target = Target::new(&settings, &Destination::default(), None);
+    let verdicts = [204, 302, 400, 401, 408, 429, 500, 501]
+        .map(|status| Outcome::judge(status, || target.retries(status)).verdict);
     let (ok, no, again) = (Verdict::Succeeded, Verdict::Refused, Verdict::Retry);
     assert_eq!(verdicts, [ok, no, no, again, again, again, again, no]);
 }
 
 #[test]
 fn a_key_with_a_dot_is_signed_under_a_digest() {
-    let [(_, id), _, (_, signatures)] = signature::headers(&[vec![1; 24], vec![2; 24]], "order.17", 1, b"{}");
-    assert!(!id.contains('.') && id != signature::headers(&[], "order.18", 1, b"{}")[0].1);
+    let [(_, id), _, (_, signatures)] = signature::headers([&[1; 24][..], &[2; 24]].into_iter(), "order.17", 1, b"{}");
+    assert!(!id.contains('.') && id != signature::headers(std::iter::empty(), "order.18", 1, b"{}")[0].1);
     assert_eq!(signatures.split(' ').filter(|signature| signature.starts_with("v1,")).count(), 2);
 }
 
@@ -100,7 +103,7 @@ async fn echo() -> (u16, mpsc::UnboundedReceiver<()>) {
 
 fn attempt(destination: Destination, endpoint: Option<String>, settings: &Arc<Settings>) -> Attempt {
     let job = Job::new(JobId::new(Timestamp::now(), [1; 16]), QueueKey { source: "a".into(), destination }, "".into());
-    Attempt { job: Arc::new(Job { endpoint, ..job }), number: 1, settings: settings.clone(), trace: None }
+    Attempt { job: Arc::new(Job { endpoint, ..job }), number: 1, settings: settings.clone(), pair: None, trace: None }
 }
 
 fn to_host(endpoint: String, settings: &Arc<Settings>) -> Attempt {

@@ -90,6 +90,7 @@ pub fn full_job() -> StoredJob {
             queue: QueueKey { source: "shop 🛒".into(), destination: Destination::Named("crm".into()) },
             endpoint: Some("https://example.com/a?b=%20".into()),
             method: Some("PUT".parse().unwrap()),
+            event_type: Some("order.paid".into()),
             headers: vec![("x-tag".parse().unwrap(), "one".parse().unwrap())],
             payload: Bytes::from_static(b"\0'\\\xff"),
             encoding: Some(Encoding::Gzip),

@@ -1,8 +1,13 @@
-//! Keeps jobs' endpoints away from the operator's own networks.
+//! Keeps jobs' endpoints and sources' own URLs away from the operator's own networks.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use url::{Host, Url};
+
+/// What a source is told in place of [`Blocked`]: the address behind a name is the operator's to know.
+pub const BLOCKED_FOR_SOURCES: &str =
+    "it leads to a private or reserved address; only the operator can allow that, in catalog.allow_networks";
 
 const fn v4(a: u8, b: u8, c: u8, bits: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), bits)
@@ -68,6 +73,15 @@ pub fn check(address: IpAddr, allowed: &[IpNet]) -> Result<(), Blocked> {
         other => is_open(other, allowed),
     };
     if passes { Ok(()) } else { Err(Blocked(address)) }
+}
+
+/// A host that is a name is checked when it is looked up. One that is an address never is.
+pub fn check_literal(url: &Url, allowed: &[IpNet]) -> Result<(), Blocked> {
+    match url.host() {
+        Some(Host::Ipv4(address)) => check(address.into(), allowed),
+        Some(Host::Ipv6(address)) => check(address.into(), allowed),
+        _ => Ok(()),
+    }
 }
 
 fn is_open(address: IpAddr, allowed: &[IpNet]) -> bool {
