@@ -266,3 +266,31 @@ pub async fn wait_dropped(cluster: &Cluster, jobdb: &String) -> Result<()> {
 pub async fn steer_crm(manager: &Node, verb: &str) -> Result<()> {
     manager.api.post(&format!("/v1/{verb}"), &json!({"destination": "crm"})).await.map(drop)
 }
+
+pub const CATALOG_KEY: &str = "b2xkLW9sZC1vbGQtb2xkLW9sZC1vbGQtb2xkLW9sZC0=";
+
+/// Lets sources have pairs, with URLs on loopback.
+pub fn allow_pairs(cluster: &mut Cluster) -> Result<()> {
+    cluster.configure(&format!("[catalog]\nkeys = [{CATALOG_KEY:?}]\nallow_networks = ['127.0.0.0/8']"))
+}
+
+/// The status and the body, whatever the status is.
+pub async fn call(api: &Api, method: reqwest::Method, path: &str, body: &Value) -> Result<(u16, Value)> {
+    let reply = api.request(method, path).json(body).send().await?;
+    Ok((reply.status().as_u16(), reply.json().await?))
+}
+
+pub fn pair_path(source: &str, name: &str) -> String {
+    format!("/v1/sources/{source}/destinations/{name}")
+}
+
+pub async fn put_pair(manager: &Node, source: &str, name: &str, settings: Value) -> Result<Value> {
+    let (status, pair) = call(&manager.api, reqwest::Method::PUT, &pair_path(source, name), &settings).await?;
+    ensure!(status == 200, "the PUT got {pair}");
+    Ok(pair)
+}
+
+pub async fn source_token(manager: &Node, source: &str, role: &str) -> Result<String> {
+    let made = manager.api.post(&format!("/v1/sources/{source}/tokens"), &json!({"role": role})).await?;
+    Ok(made["token"].as_str().context("the reply has no token")?.to_owned())
+}

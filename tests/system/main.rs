@@ -4,6 +4,7 @@
 
 mod browser;
 mod fixture;
+mod remains;
 
 mod absence;
 mod access;
@@ -18,6 +19,7 @@ mod delivery;
 mod deployment;
 mod disk;
 mod draining;
+mod erasure;
 mod history;
 mod input;
 mod isolation;
@@ -27,6 +29,7 @@ mod listener;
 mod moving;
 mod mysql;
 mod oncall;
+mod pairs;
 mod records;
 mod replay;
 mod replay_api;
@@ -34,6 +37,7 @@ mod replay_filters;
 mod replies;
 mod requests;
 mod rights;
+mod roles;
 mod routes;
 mod rows;
 mod secrets;
