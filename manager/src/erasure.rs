@@ -131,6 +131,7 @@ async fn clear_objects(term: &Term, erasure: &mut Erasure, shelf: Shelf, next: E
             page.damaged
                 .push(format!("{}/{DAMAGED_PREFIX} has the rows of damaged jobs, which may be its", store.location()));
         }
+        store.delete_drafts().await?;
         erasure.step = next;
     }
     *if shelf == Shelf::Archive { &mut erasure.archive_lines } else { &mut erasure.history_rows } += page.jobs;

@@ -214,6 +214,9 @@ pub struct QueueInfo {
     pub waiting_until: Option<Timestamp>,
     /// Its latest attempt failed.
     pub failing: bool,
+    /// Its latest attempt succeeded. Neither holds for a queue that has had none.
+    #[serde(default)]
+    pub succeeding: bool,
     /// Attempts that it may have open.
     pub concurrency: u64,
     pub last_error: Option<LastError>,

@@ -48,8 +48,11 @@ pub async fn show(arguments: &Arguments, api: &Api) -> Result<()> {
         let by = super::format::label(arguments.group_by).replace('-', "").to_uppercase();
         let header = [&*by, "SUCCEEDED", "AFTER RETRY", "LATE", "DISCARDED", "ARCHIVED", "PENDING", "P50", "P99"];
         let late = Duration::try_from_secs_f64(stats.late_after_seconds).map(parse::duration_text).unwrap_or_default();
-        let Figures { succeeded, discarded, archived, pending, .. } = stats.total;
+        let Figures { succeeded, discarded, archived, unmatched, pending, .. } = stats.total;
         let remark = match succeeded + discarded + archived + pending {
+            _ if unmatched > 0 => {
+                format!("{} more matched no pair. Late is over {late} after acceptance", count(unmatched))
+            }
             0 => "No event matches; names are exact, in letter case and spaces too".to_owned(),
             _ => format!("Late is over {late} after acceptance"),
         };

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::{Result, StorageError};
 
+const DRAFT_SUFFIX: &str = ".draft";
+
 /// Runs `work` on `path` off the async threads. An error names the path.
 pub(crate) async fn run<T, F>(path: PathBuf, work: F) -> Result<T>
 where
@@ -45,13 +47,24 @@ pub async fn write(path: &Path, body: impl AsRef<[u8]> + Send + 'static) -> Resu
 
 pub(crate) fn write_temporary(folder: &Path, body: &[u8]) -> io::Result<PathBuf> {
     create_folder(folder)?;
-    let path = folder.join(format!(".{:032x}.draft", rand::random::<u128>()));
+    let path = folder.join(format!(".{:032x}{DRAFT_SUFFIX}", rand::random::<u128>()));
     let mut file = File::create_new(&path)?;
     match file.write_all(body).and_then(|()| file.sync_all()) {
         Ok(()) => Ok(path),
         // On a full disk, each try would otherwise leave a part behind.
         Err(error) => fs::remove_file(&path).and(Err(error)),
     }
+}
+
+/// Removes every temporary file in and below `folder`.
+pub(crate) fn remove_drafts(folder: &Path) -> io::Result<()> {
+    entries(folder)?.iter().try_for_each(|entry| match entry.file_name().to_str() {
+        Some(name) if name.starts_with('.') && name.ends_with(DRAFT_SUFFIX) => {
+            unless_missing(fs::remove_file(entry.path()))
+        }
+        _ if entry.file_type()?.is_dir() => remove_drafts(&entry.path()),
+        _ => Ok(()),
+    })
 }
 
 /// Gives a file that is already synced its final name in the same folder.

@@ -88,3 +88,32 @@ async fn an_erasure_survives_a_crash_and_leaves_no_byte_of_the_source_and_all_of
     submit(&fleet.ingest, json!({"source": "leaver", "destination": "ok", "payload_text": "anew"})).await?;
     wait_body(&own, "anew").await.map(drop)
 }
+
+#[tokio::test]
+async fn without_services_an_erasure_leaves_no_file_with_the_sources_data_and_names_an_object_that_it_cannot_read()
+-> Result<()> {
+    let mut cluster = local().await?;
+    let _crm = crm(&mut cluster, |_| Reply::status(400))?;
+    let run = cluster.start(Role::Run).await?;
+    put_pair(&run, "leaver", "crm", json!({"types": [PERSONAL]})).await?;
+    let keyed = json!({"source": "leaver", "destination": "crm", "idempotency_key": PERSONAL, "payload": 1});
+    run.api.submit(format!("{keyed}\n{}", job("kept"))).await?;
+    wait_archived(&cluster, 2).await?;
+    let object = std::path::PathBuf::from(cluster.archive().objects().await?.remove(0));
+    let [draft, damaged] = [".0123.draft", "0.jsonl.gz"].map(|name| object.with_file_name(name));
+    std::fs::write(draft, PERSONAL)?;
+    std::fs::write(&damaged, "not gzip")?;
+    let files = || {
+        let mut grep = std::process::Command::new("grep");
+        anyhow::Ok(String::from_utf8(grep.args(["-rl", PERSONAL]).arg(cluster.directory()).output()?.stdout)?)
+    };
+    assert_mentions(&files()?, &["catalog.sqlite", "jobdbs", ".draft"]);
+
+    let erase = ["source", "erase", "leaver", "--yes", "--url", &run.api.url];
+    let printed = tokio::time::timeout(DEADLINE, failure(&cluster, &erase, 1)).await??;
+    assert_mentions(&printed, &["1 archive line", "0.jsonl.gz cannot be read"]);
+    std::fs::remove_file(damaged)?;
+    assert_eq!(files()?, "");
+    assert_eq!(Vec::from_iter(cluster.archive().lines().await?.iter().map(|line| &line["payload_text"])), ["kept"]);
+    Ok(())
+}

@@ -72,6 +72,7 @@ fn add_queue(sum: &mut QueueInfo, part: QueueInfo) {
     sum.retrying += part.retrying;
     sum.concurrency += part.concurrency;
     sum.failing |= part.failing;
+    sum.succeeding = (sum.succeeding || part.succeeding) && !sum.failing;
     sum.oldest_at = sum.oldest_at.into_iter().chain(part.oldest_at).min();
     sum.last_error = latest(sum.last_error.take(), part.last_error);
 }

@@ -152,6 +152,7 @@ fn a_queue_on_two_directors_is_one_queue() {
         waiting: Some(waiting),
         waiting_until: None,
         failing: false,
+        succeeding: false,
         concurrency: 1,
         last_error: error_at(second),
     };

@@ -55,7 +55,7 @@ pub struct Queue {
     /// Its latest attempt failed or was refused.
     pub erred: bool,
     /// An attempt has ended here.
-    has_attempted: bool,
+    pub has_attempted: bool,
     /// Starts until payloads are next fetched ahead, for first attempts and for retries.
     until_prefetch: [u16; 2],
     /// Until then it counts as having a large part of the waiting bytes.

@@ -107,6 +107,7 @@ fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
         waiting,
         waiting_until: waiting_until.filter(|until| *until < Timestamp::NEVER),
         failing: queue.erred,
+        succeeding: queue.has_attempted && !queue.erred,
         concurrency: queue.concurrency.limit().into(),
         last_error: queue.last_error.as_deref().cloned(),
     }

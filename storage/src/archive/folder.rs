@@ -91,6 +91,13 @@ impl Archive for FolderArchive {
         .await
     }
 
+    async fn delete_drafts(&self) -> Result<()> {
+        for objects in [OBJECTS, "history"] {
+            disk::run(self.root.join(objects), disk::remove_drafts).await?;
+        }
+        Ok(())
+    }
+
     /// Makes no folder, which would be of no use to a Director that runs as another user.
     async fn check(&self) -> Result<()> {
         disk::run(self.root.join(OBJECTS), |objects| {

@@ -42,6 +42,11 @@ pub trait Archive: Send + Sync {
     /// Succeeds if it is already gone. Only the history's objects are ever deleted.
     async fn delete(&self, key: &str) -> Result<()>;
 
+    /// Deletes what crashes have left of objects that were being written. A `put` that is under way may fail for it.
+    async fn delete_drafts(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Tries listing and writing, and leaves nothing in the archive.
     async fn check(&self) -> Result<()> {
         self.list("", None).await.map(drop)

@@ -126,7 +126,7 @@ impl PairView {
     pub(super) fn add_queue(&mut self, queue: &QueueInfo) {
         if self.health == PairHealth::Unknown && queue.failing {
             self.health = PairHealth::Degraded;
-        } else if self.health == PairHealth::Unknown && queue.waiting.is_none() {
+        } else if self.health == PairHealth::Unknown && queue.succeeding {
             self.health = PairHealth::Healthy;
         }
         self.queue = Some(queue.clone());

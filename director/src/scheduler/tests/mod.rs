@@ -3,6 +3,7 @@
 mod isolation;
 mod limits;
 mod outage;
+mod pairs;
 mod parts;
 mod retries;
 mod upkeep;
