@@ -6,6 +6,7 @@ import { h } from './dom.js';
 import { sentence } from './format.js';
 import { link, notice } from './parts.js';
 import { reload } from './route.js';
+import { may } from './session.js';
 
 const EFFECTS = {
   pause: 'No new attempt starts, and jobs are still accepted. Expiry runs during a pause: a job that waits too long goes to the archive.',
@@ -32,6 +33,7 @@ async function act(action, selector) {
 }
 
 export function actionButton(action, selector) {
+  if (!may('operate')) return '';
   const label = `${sentence(action)} ${describe(selector)}`;
   return h('button', { 'data-action': action, 'aria-label': label, title: label, onclick: () => act(action, selector) }, sentence(action));
 }

@@ -2,44 +2,40 @@
 //
 // A view has `load(params)`, which resolves to an object of API replies, and `draw(replies, params, status)`.
 // One that is `costly` is loaded only when asked, and is drawn with its `searching` meanwhile.
+// The shell, which is an operator's or a tenant's, has the views and all that surrounds them.
 
-import { ApiError, get } from './api.js';
+import { ApiError, NO_ANSWER } from './api.js';
 import { h, render } from './dom.js';
-import { sentence, setServerTime } from './format.js';
+import { sentence } from './format.js';
 import { notice } from './parts.js';
 import { currentRoute } from './route.js';
-import { tokenPrompt, topBar, warnings } from './shell.js';
-import * as destinations from './views/destinations.js';
-import * as fleet from './views/fleet.js';
-import * as job from './views/job.js';
-import * as jobs from './views/jobs.js';
-import * as overview from './views/overview.js';
-import * as queues from './views/queues.js';
+import { isTenant, setCaller } from './session.js';
 
-const VIEWS = new Map(Object.entries({ overview, destinations, queues, jobs, job, fleet }));
-const REFRESH = 2_000;
+const shell = await import(isTenant ? './tenant/shell.js' : './shell.js');
+const VIEWS = new Map(Object.entries(shell.views));
+const [HOME] = VIEWS.keys();
 /** After so long without the status, the top bar says that it waits, and then that it is offline. */
 const SILENCES = [[3_000, 'waiting'], [12_000, 'offline']];
 const main = document.getElementById('main');
 
-const state = { name: 'overview', params: {}, status: null, replies: null, error: null, link: 'waiting' };
+const state = { name: HOME, params: {}, status: null, replies: null, error: null, link: 'waiting' };
 let round = 0;
 let timer;
 
 function draw() {
   const { name, params, status, replies, error, link } = state;
   const view = VIEWS.get(name);
-  document.title = `${sentence(name)} · Centrifuge`;
-  render(document.getElementById('top'), topBar(name === 'job' ? 'jobs' : name, status, link));
-  if (error?.status === 401) return render(main, tokenPrompt());
+  document.title = `${sentence(name)} · ${shell.title}`;
+  render(document.getElementById('top'), shell.topBar(name, status, link));
+  if (error?.status === 401) return render(main, shell.locked());
   const stale = replies && '. This is what it showed last.';
   return render(main,
-    h('div.notices', (error || link === 'offline') && notice('bad', error ? sentence(error.message) : 'Centrifuge does not answer', stale), warnings(status, Object.values(replies ?? {}))),
+    h('div.notices', (error || link === 'offline') && notice('bad', sentence(error?.message ?? NO_ANSWER), stale), shell.warnings(status, Object.values(replies ?? {}))),
     h('div.view', { key: name }, replies && status ? view.draw(replies, params, status) : !error && h('p.empty', 'Loading…')));
 }
 
 /** A view's own replies can be slow without anything being wrong, so the status alone tells whether Centrifuge is there. */
-async function loadStatus() {
+async function loadStatus(identified) {
   const show = (link) => {
     if (state.link === 'offline' && link === 'waiting') return;
     state.link = link;
@@ -47,11 +43,10 @@ async function loadStatus() {
   };
   const timers = SILENCES.map(([after, link]) => setTimeout(show, after, link));
   try {
-    state.status = await get('status');
-    setServerTime(state.status.at);
+    state.status = await identified.then(shell.loadStatus);
     state.link = 'live';
   } catch (error) {
-    state.link = 'offline';
+    state.link = error.status === 403 ? 'live' : 'offline';
     throw error;
   } finally {
     timers.forEach(clearTimeout);
@@ -62,7 +57,7 @@ async function load(routine) {
   clearTimeout(timer);
   const mine = ++round;
   const { view: wanted, params } = currentRoute();
-  const name = VIEWS.has(wanted) ? wanted : 'overview';
+  const name = VIEWS.has(wanted) ? wanted : HOME;
   const view = VIEWS.get(name);
   // A search that is made again must not pass for the one before.
   if (name !== state.name || (view.costly && !routine)) {
@@ -73,12 +68,14 @@ async function load(routine) {
   // Replies for other filters must not pass for these.
   const same = JSON.stringify(params) === JSON.stringify(state.params);
   const keep = routine && view.costly && same && state.replies !== view.searching && state.replies;
-  const [status, replies] = await Promise.allSettled([loadStatus(), keep || view.load(params)]);
+  const identified = shell.identify();
+  const [status, replies] = await Promise.allSettled([loadStatus(identified), keep || identified.then(() => view.load(params))]);
   if (mine !== round) return;
 
   if (replies.value || !same) state.replies = replies.value;
   Object.assign(state, { params, error: status.reason ?? replies.reason });
-  if (state.error?.status !== 401) timer = setTimeout(() => document.hidden || load(true), REFRESH);
+  if (state.error?.status === 401) setCaller(null);
+  else timer = setTimeout(() => document.hidden || load(true), shell.refresh);
   draw();
   document.getElementById('token')?.focus();
   if (state.error && !(state.error instanceof ApiError)) throw state.error;

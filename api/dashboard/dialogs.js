@@ -11,14 +11,37 @@ addEventListener('keydown', (event) => {
   if (event.repeat && event.key === 'Enter') event.preventDefault();
 });
 
-/** Resolves to whether the answer was yes. The browser keeps focus inside, and gives it back afterwards. */
-export function confirm(title, text, verb) {
-  render(dialog, h('h2', { id: 'dialog-title' }, title), h('p.muted', text), h('div.tools',
-    h('button', { onclick: () => dialog.close() }, 'Back'),
-    h('button.primary', { autofocus: true, onclick: () => dialog.close('yes') }, verb)));
-  dialog.returnValue = '';
-  dialog.showModal();
-  return new Promise((resolve) => { dialog.onclose = () => resolve(dialog.returnValue === 'yes'); });
+export const dialogTitle = (title) => h('h2', { id: 'dialog-title' }, title);
+export const redrawDialog = (...children) => render(dialog, children);
+export const closeDialog = (answer) => dialog.close(answer);
+
+let latest = Promise.resolve();
+/**
+ * Resolves to the answer that it is closed with. The browser keeps focus inside, and gives it back afterwards.
+ * It waits for the one before, so that a late reply replaces no form or secret.
+ */
+export function openDialog(...children) {
+  latest = latest.then(() => new Promise((resolve) => {
+    render(dialog, children);
+    dialog.returnValue = '';
+    dialog.onclose = () => {
+      render(dialog);
+      resolve(dialog.returnValue);
+    };
+    dialog.showModal();
+  }));
+  return latest;
+}
+
+/** Resolves to whether the answer was yes. */
+export async function confirm(title, text, verb, refusal = 'Back') {
+  return 'yes' === await openDialog(dialogTitle(title), h('p.muted', text), h('div.tools',
+    h('button', { onclick: () => closeDialog() }, refusal),
+    h('button.primary', { autofocus: true, onclick: () => closeDialog('yes') }, verb)));
+}
+
+export function tell(title, ...children) {
+  return openDialog(dialogTitle(title), children, h('div.tools', h('button.primary', { 'data-action': 'done', onclick: () => closeDialog() }, 'Done')));
 }
 
 // It was about the view that is left. A replay that runs says so again.

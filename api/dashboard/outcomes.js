@@ -53,6 +53,8 @@ function periods(stats, { by, period, span }) {
     .map((time) => ({ time, values: SERIES.map(({ field }) => found.get(time)?.[field] ?? 0) }));
 }
 
+export const archivedNote = (stats) => (stats?.unmatched > 0 ? `given up; ${count(stats.unmatched)} more unmatched` : 'expired or given up');
+
 function tiles(stats, selector, since) {
   const jobs = (state) => href('jobs', { ...selector, state, since });
   const [p50, p99] = [stats.p50_seconds, stats.p99_seconds].map((seconds) => (seconds === null ? '–' : delay(seconds)));
@@ -61,7 +63,7 @@ function tiles(stats, selector, since) {
     tile('Late', count(stats.late), `after more than ${delay(stats.late_after_seconds)}`),
     tile('Time to delivery', p50, `at the median; p99 ${p99}`),
     tile('Discarded', count(stats.discarded), 'refused or blocked', jobs('discarded')),
-    tile('Archived', count(stats.archived), 'expired or given up', jobs('archived')));
+    tile('Archived', count(stats.archived), archivedNote(stats), jobs('archived')));
 }
 
 export const rangeOf = (chosen) => (Object.hasOwn(RANGES, chosen) ? chosen : '24h');

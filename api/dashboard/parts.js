@@ -3,7 +3,8 @@
 import { h } from './dom.js';
 import { count, moment, relative, secondsSince, sentence } from './format.js';
 import { href, refine } from './route.js';
-import { TONES, WAITS } from './words.js';
+import { isTenant } from './session.js';
+import { TONES, WAITS, plainly } from './words.js';
 
 export const PAGE = 50;
 /** Long enough that a typist sends one search, not one for each letter. */
@@ -12,6 +13,8 @@ const TYPING_PAUSE = 250;
 export const none = h('span.faint', '–');
 export const name = (text) => h('bdi.name', text);
 export const link = (view, params, ...children) => h('a', { href: href(view, params) }, children);
+/** An event that no destination wanted has none. */
+export const destinationLink = (destination) => (destination ? link('queues', { destination }, name(destination)) : none);
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, relative(time));
 export const number = (value) => (value ? count(value) : h('span.faint', '0'));
 export const badge = (state) => h(`span.badge.${TONES[state] ?? 'plain'}`, sentence(state.replaceAll('-', ' ')));
@@ -60,8 +63,8 @@ export function waitBadge({ waiting, waiting_until: until }) {
 /** Leads to the job that met it. */
 export function lastError(last) {
   if (!last) return none;
-  const text = (last.status && last.excerpt) || last.error;
-  return h('a.error', { href: href('job', { id: last.job }), title: text },
+  const text = (last.status && last.excerpt) || plainly(last.error);
+  return h('a.error', { href: href(isTenant ? 'delivery' : 'job', { id: last.job }), title: text },
     httpStatus(last.status), h('bdi.clipped', text), h('span.muted.small', when(last.at)));
 }
 

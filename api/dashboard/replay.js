@@ -1,11 +1,13 @@
 // The Replay button. It counts first, asks, and then follows the replay.
 
 import { get, post, remove } from './api.js';
+import { copyable } from './copy.js';
 import { confirm, notify } from './dialogs.js';
 import { h } from './dom.js';
 import { count, counted, sentence, shellWord } from './format.js';
 import { card } from './parts.js';
 import { reload } from './route.js';
+import { may } from './session.js';
 
 const POLL = 1_000;
 let counting = false;
@@ -34,7 +36,7 @@ async function follow(replay) {
   notify(tone, `The replay ${words}: ${published}${problems}`);
 }
 
-async function askAndReplay(filters) {
+export async function askAndReplay(filters) {
   notify('info', 'Counting the archived jobs…');
   counting = true;
   const found = await post('replays', { ...filters, dry_run: true }).finally(() => { counting = false; });
@@ -58,14 +60,7 @@ export function replayCard(given) {
   const word = (flag, value) => `--${flag.replaceAll('_', '-')}${value.startsWith('-') ? '=' : ' '}${shellWord(value)}`;
   const words = Object.entries(filters).flatMap(([flag, values]) => [values].flat().map((value) => word(flag, value)));
   const command = ['centrifuge replay', ...words, '--dry-run'].join(' ');
-  const copy = ({ target }) => {
-    getSelection().selectAllChildren(target.previousSibling);
-    // There is no clipboard API on plain HTTP, other than on localhost.
-    (navigator.clipboard?.writeText(command) ?? Promise.reject())
-      .then(() => notify('good', 'Copied.'), () => notify('info', 'The command is selected. Copy it with the keyboard.'));
-  };
   const onclick = () => counting || askAndReplay(filters).catch((error) => notify('bad', `Could not replay: ${error.message}`)).then(reload);
   return card('Replay', h('span.muted', 'Resends jobs that were given up. It counts them first.'),
-    h('div.command', h('code', { id: 'replay' }, command), h('button', { onclick: copy }, 'Copy'),
-      h('button.primary', { 'data-action': 'replay', onclick }, 'Replay…')));
+    copyable('replay', command, may('operate') && h('button.primary', { 'data-action': 'replay', onclick }, 'Replay…')));
 }

@@ -1,24 +1,35 @@
-// What surrounds every view: the top bar, the keys, warnings and the token prompt.
+// What surrounds an operator's views: the top bar, the keys, warnings and the token prompt.
 
-import { forgetToken, hasToken, setToken } from './api.js';
+import { get } from './api.js';
 import { h } from './dom.js';
-import { isId, sentence } from './format.js';
+import { isId, sentence, setServerTime } from './format.js';
+import { controls, logo, skipButton } from './frame.js';
 import { notice } from './parts.js';
-import { href, redraw, reload } from './route.js';
+import { href, reload } from './route.js';
+import { caller, isSourceToken, linkFor, returnTenant, setCaller, setToken, token } from './session.js';
+import * as destinations from './views/destinations.js';
+import * as fleet from './views/fleet.js';
+import * as job from './views/job.js';
+import * as jobs from './views/jobs.js';
+import * as overview from './views/overview.js';
+import * as queues from './views/queues.js';
+import * as source from './views/source.js';
+import * as sources from './views/sources.js';
 
-const TABS = ['overview', 'destinations', 'queues', 'jobs', 'fleet'];
-const THEME = 'centrifuge.theme';
-const root = document.documentElement;
+export const views = { overview, destinations, queues, jobs, job, fleet, sources, source };
+export const title = 'Centrifuge';
+export const refresh = 2_000;
+const TABS = ['overview', 'destinations', 'queues', 'jobs', 'fleet', 'sources'];
+const TAB_OF = { job: 'jobs', source: 'sources' };
 
-root.dataset.theme = localStorage.getItem(THEME) ?? '';
+export async function identify() {
+  if (!caller) setCaller(await get('token'));
+}
 
-const otherTheme = () =>
-  ((root.dataset.theme ? root.dataset.theme === 'dark' : matchMedia('(prefers-color-scheme: dark)').matches) ? 'light' : 'dark');
-
-function switchTheme() {
-  root.dataset.theme = otherTheme();
-  localStorage.setItem(THEME, root.dataset.theme);
-  redraw();
+export async function loadStatus() {
+  const status = await get('status');
+  setServerTime(status.at);
+  return status;
 }
 
 /** A key can look like an id, so anything may be either; the job's page offers the other search. */
@@ -43,28 +54,18 @@ addEventListener('keydown', (event) => {
   }
 });
 
-/** Loading the page again also drops all that it has shown. */
-function signOut() {
-  forgetToken();
-  location.reload();
-}
-
-const LINK_TONES = { live: 'good', waiting: 'warn', offline: 'bad' };
-
-export function topBar(current, status, link) {
+export function topBar(shown, status, link) {
+  const current = TAB_OF[shown] ?? shown;
   const tab = (view, index) =>
     h('a', { href: href(view), 'aria-current': view === current && 'page', 'aria-keyshortcuts': index + 1, title: `Key: ${index + 1}` }, sentence(view));
   return [
-    h('button.skip', { onclick: () => document.getElementById('main').focus() }, 'Skip to the content'),
-    h('a.brand', { href: href('overview') }, h('img', { src: 'assets/logo.svg', alt: '', width: 24, height: 24 }), 'Centrifuge'),
+    skipButton,
+    h('a.brand', { href: href('overview') }, logo, title),
     status && status.cluster !== 'centrifuge' && h('span.cluster', { title: 'Cluster' }, status.cluster),
     h('nav', { 'aria-label': 'Views' }, TABS.map(tab)),
     h('form.find', { role: 'search', onsubmit: find },
       h('input', { id: 'find', type: 'search', placeholder: 'Job id or idempotency key', 'aria-label': 'Find a job by id or idempotency key', autocomplete: 'off' })),
-    h(`span.live.${LINK_TONES[link]}`, sentence(link)),
-    hasToken() && status && h('button.quiet', { id: 'sign-out', onclick: signOut }, 'Sign out'),
-    h('button.quiet.theme', { id: 'theme', onclick: switchTheme, 'aria-label': `Use the ${otherTheme()} theme`, title: `Use the ${otherTheme()} theme` },
-      h('svg', { viewBox: '0 0 16 16', width: 16, height: 16 }, h('circle', { cx: 8, cy: 8, r: 6.25 }), h('path', { d: 'M8 2a6 6 0 0 1 0 12z' }))),
+    controls(link),
   ];
 }
 
@@ -77,17 +78,20 @@ export function warnings(status, replies) {
   ];
 }
 
-export function tokenPrompt() {
+export function locked() {
+  if (returnTenant()) return null;
   const onsubmit = (event) => {
     event.preventDefault();
-    setToken(event.target.elements.token.value.trim());
+    const text = event.target.elements.token.value.trim();
     event.target.reset();
-    reload();
+    if (isSourceToken(text)) return location.replace(linkFor(text));
+    setToken(text);
+    return reload();
   };
   return h('form.card.prompt', { onsubmit },
     h('h1', 'Enter the API token'),
-    h('p.muted', 'It is ', h('code', 'api.token'), ' in the config file. This tab keeps it until you sign out or close it.'),
+    h('p.muted', 'It is ', h('code', 'api.token'), ' or one of ', h('code', 'api.tokens'), ' in the config file. This tab keeps it until you sign out or close it.'),
     h('input', { id: 'token', type: 'password', 'aria-label': 'API token', required: true, pattern: '[ -~]+', autocomplete: 'current-password' }),
-    hasToken() && h('p.notice.bad', { role: 'alert' }, 'That token was refused.'),
+    token() !== null && h('p.notice.bad', { role: 'alert' }, 'That token was refused.'),
     h('button.primary', 'Open the dashboard'));
 }

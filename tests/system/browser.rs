@@ -92,6 +92,13 @@ impl Browser {
         self.command("/actions", json!({"actions": [keyboard]})).await.map(drop)
     }
 
+    /// Replaces what the open dialog's field holds.
+    pub async fn fill(&self, field: &str, text: &str) -> Result<()> {
+        self.click(&format!("dialog[open] [name='{field}']")).await?;
+        self.evaluate("document.activeElement.select()").await?;
+        self.press(text).await
+    }
+
     /// Waits until the element shows all of `words`, and returns its text.
     pub async fn wait_text(&self, selector: &str, words: &[&str]) -> Result<String> {
         wait_for_value(&format!("{selector} to show {words:?}"), DEADLINE, async || {

@@ -15,6 +15,7 @@ mod clock;
 mod crashes;
 mod dashboard;
 mod dashboard_history;
+mod dashboard_sources;
 mod delivery;
 mod deployment;
 mod disk;

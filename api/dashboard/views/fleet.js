@@ -5,6 +5,7 @@ import { h } from '../dom.js';
 import { bytes, counted, duration, secondsSince } from '../format.js';
 import { badge, card, heading, name, number, table, when } from '../parts.js';
 import { stopReplay } from '../replay.js';
+import { may } from '../session.js';
 
 /** The partitions that are furthest behind. */
 const PARTITIONS = 24;
@@ -56,7 +57,7 @@ const REPLAYS = [
   ['Matched', ({ matched, state }) => h('span', number(matched), state === 'running' && ' so far'), 'number'],
   ['Published', ({ published }) => number(published), 'number'],
   ['Filters', (replay) => [filters(replay), [replay.error, ...replay.problems].map((text) => text && h('p.prose.muted', text))], 'wide'],
-  ['Actions', ({ id, state }) => state === 'running' && h('button', { onclick: () => stopReplay(id) }, 'Stop'), 'end'],
+  ['Actions', ({ id, state }) => state === 'running' && may('operate') && h('button', { onclick: () => stopReplay(id) }, 'Stop'), 'end'],
 ];
 
 const LAG = [['Topic', (row) => name(row.topic)], ['Partition', (row) => row.partition, 'number'], ['Records behind', (row) => number(row.lag), 'number']];

@@ -4,11 +4,10 @@ import { actionButtons, pauseNotice } from '../actions.js';
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { bytes, compact, counted, duration, moment, sentence } from '../format.js';
-import { badge, card, excerpt, facts, heading, httpStatus, link, name, notice, when } from '../parts.js';
+import { badge, card, destinationLink, excerpt, facts, heading, httpStatus, link, name, notice, when } from '../parts.js';
 import { replayCard } from '../replay.js';
-import { REASONS, TONES } from '../words.js';
-
-const GIVEN_UP = ['archiving', 'discarded', 'archived'];
+import { may } from '../session.js';
+import { GIVEN_UP, REASONS, TONES } from '../words.js';
 
 export async function load({ id }) {
   try {
@@ -52,7 +51,8 @@ function details(job) {
   const code = (text) => text && h('code', text);
   return facts([
     ['Source', link('queues', { source: job.source }, name(job.source))],
-    ['Destination', link('queues', { destination: job.destination }, name(job.destination))],
+    ['Destination', destinationLink(job.destination)],
+    ['Type', code(job.type)],
     ['Endpoint', code(job.endpoint)],
     ['Method', code(job.method)],
     ['Idempotency key', link('jobs', { idempotency_key: job.idempotency_key }, code(job.idempotency_key))],
@@ -80,9 +80,9 @@ export function draw({ job, missing }, { id = '' }, { pauses }) {
     ];
   }
   const trace = job.trace_url && h('a.button', { href: job.trace_url, target: '_blank', rel: 'noreferrer' }, 'Open the trace in Jaeger');
-  const subtitle = [name(job.source), ' → ', name(job.destination), ` · ${counted(job.attempts, 'attempt')} · accepted `, when(job.created_at)];
+  const subtitle = [name(job.source), job.destination && [' → ', name(job.destination)], ` · ${counted(job.attempts, 'attempt')} · accepted `, when(job.created_at)];
   return [
-    heading([h('code', job.id), badge(job.state)], subtitle, trace, h('span.muted', 'Its queue:'), actionButtons(job, pauses)),
+    heading([h('code', job.id), badge(job.state)], subtitle, trace, job.destination && may('operate') && [h('span.muted', 'Its queue:'), actionButtons(job, pauses)]),
     !job.finished_at && pauseNotice(job, pauses, 'Its queue is paused.'),
     job.replays.map(replayNotice),
     h('div.split', card('Timeline', null, h('ol.timeline', job.transitions.map(step))), card('Details', null, details(job))),

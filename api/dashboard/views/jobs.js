@@ -3,25 +3,22 @@
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { counted, isId, moment, now, sentence } from '../format.js';
-import { PAGE, badge, card, heading, httpStatus, link, name, number, table, turnPage, when } from '../parts.js';
+import { badge, card, destinationLink, heading, httpStatus, link, name, number, table, when } from '../parts.js';
 import { replayCard } from '../replay.js';
 import { href, refine } from '../route.js';
+import { searchJobs, searchPager } from '../search.js';
 import { FAILURES, JOB_STATES } from '../words.js';
 
 /** A search may read whole JobDBs and the history, so it runs when asked and is not refreshed. */
 export const costly = true;
 export const searching = {};
-/** Requests made in a row while the API finds nothing and has more to read. */
-const ROUNDS = 5;
-const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'exhausted', 'overflow', 'cancelled'] };
+const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'exhausted', 'overflow', 'cancelled', 'disabled'] };
 const REPLAYED = { succeeded: 'then delivered', discarded: 'replay discarded', archived: 'replay archived' };
 
 export async function load({ source, destination, state, idempotency_key: key, since, until, after }) {
-  let page = { jobs: [], next: after };
+  let page;
   try {
-    for (let round = 0; round === 0 || (round < ROUNDS && page.next && page.jobs.length === 0); round++) {
-      page = await get('jobs', { source, destination, state, idempotency_key: key, since, until, after: page.next, limit: PAGE });
-    }
+    page = await searchJobs({ source, destination, state, idempotency_key: key, since, until }, after);
   } catch (error) {
     if (![400, 503].includes(error.status)) throw error;
     return { refusal: error.message };
@@ -57,7 +54,7 @@ const COLUMNS = [
   ['Job', ({ id }) => link('job', { id }, h('code', id))],
   ['Key', (job) => (job.idempotency_key === job.id ? null : name(job.idempotency_key))],
   ['Source', ({ source }) => link('queues', { source }, name(source))],
-  ['Destination', ({ destination }) => link('queues', { destination }, name(destination))],
+  ['Destination', ({ destination }) => destinationLink(destination)],
   ['State', (job) => h('span', badge(job.state), job.replayed && h('span.muted', ` ${REPLAYED[job.replayed] ?? 'being replayed'}`))],
   ['Attempts', (job) => number(job.attempts), 'number'],
   ['Accepted', (job) => when(job.created_at), 'number'],
@@ -83,12 +80,9 @@ function whenEmpty({ next, history_since: since, retain_seconds: retain }, { sta
 
 export function draw({ page, refusal }, params) {
   if (!page) return [heading('Jobs', refusal ? 'No answer' : 'Searching…'), card(null, null, filters(params), h('p.empty', refusal ? `${sentence(refusal)}.` : 'Searching…'))];
-  const pager = (page.next || params.after) && h('div.pager',
-    params.after && h('button', { onclick: () => turnPage({ after: null }) }, 'Newest'),
-    page.next && h('button', { onclick: () => turnPage({ after: page.next }) }, 'Older'));
   return [
     heading('Jobs', h('span', { title: moment(page.at) }, `${counted(page.jobs.length, 'job')}, newest first, searched `, when(page.at))),
-    card(null, null, filters(params), table(COLUMNS, page.jobs, (job) => job.id, whenEmpty(page, params)), pager),
+    card(null, null, filters(params), table(COLUMNS, page.jobs, (job) => job.id, whenEmpty(page, params)), searchPager(page, params)),
     replay(params, page.jobs),
   ];
 }

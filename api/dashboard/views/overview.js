@@ -5,7 +5,7 @@ import { get } from '../api.js';
 import { rateChart } from '../chart.js';
 import { h } from '../dom.js';
 import { count, counted, now } from '../format.js';
-import { counts, shortfall } from '../outcomes.js';
+import { archivedNote, counts, shortfall } from '../outcomes.js';
 import { badge, card, heading, link, name, segments, table, tile } from '../parts.js';
 import { href } from '../route.js';
 import { destinationTable } from './destinations.js';
@@ -57,14 +57,14 @@ function tiles({ jobs, in_flight: inFlight, queues }) {
   const ended = error ? jobs : stats;
   const figure = (field) => (ended ? count(ended[field]) : '…');
   const search = (state) => href('jobs', { state, since: '24h' });
-  const accepted = stats ? count(stats.succeeded + stats.discarded + stats.archived + stats.pending) : figure('accepted');
+  const accepted = stats ? count(stats.succeeded + stats.discarded + stats.archived + stats.unmatched + stats.pending) : figure('accepted');
   return [
     h('div.tiles',
       tile('Accepted', accepted, error ? 'by the running Directors' : 'pending, or ended in 24 hours', href('jobs')),
       tile('Delivered', figure('succeeded'), `${figure('succeeded_after_retry')} after a retry`, search('succeeded')),
       tile('Pending', count(jobs.pending), `${count(inFlight)} in flight, ${counted(queues, 'queue')}`, href('queues')),
       tile('Discarded', figure('discarded'), 'refused or blocked', search('discarded')),
-      tile('Archived', figure('archived'), 'expired or given up', search('archived'))),
+      tile('Archived', figure('archived'), archivedNote(stats), search('archived'))),
     (error?.status > 0 || stats?.unanswered.length > 0)
       && h('div', stats ? shortfall(stats) : h('p.muted.small', `These counts begin with each Director's start: ${error.message}.`)),
   ];

@@ -37,7 +37,7 @@ export function queueTable({ queues }, { pauses }, whenEmpty = 'No job is waitin
 
 /** One queue is judged by its own attempts, not by those of its destination's other sources. */
 function withHealth(queue) {
-  return queue && { ...queue, health: (queue.failing || queue.waiting === 'unknown-destination') && 'failing' };
+  return queue && { ...queue, health: (queue.failing || ['unknown-destination', 'catalog'].includes(queue.waiting)) && 'failing' };
 }
 
 function diagnosis(row) {
@@ -64,6 +64,7 @@ export function draw({ page, summary }, params, status) {
     `${counted(page.total, failing ? 'failing queue' : 'queue')}, longest first`,
     failing && [' · ', link('queues', selector, 'All queues')],
     chosen && [jobs('All jobs'), jobs('Retrying', 'awaiting-retry'), jobs('Discarded', 'discarded'), jobs('Archived', 'archived')],
+    source && [' · ', link('source', { source }, 'Its own destinations')],
   ];
   const whenEmpty = pastTheEnd(params, page.total) || (search || failing ? 'No queue matches. An idle queue is forgotten.' : undefined);
   return [
