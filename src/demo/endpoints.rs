@@ -1,4 +1,4 @@
-//! Five endpoints on loopback, each with a habit that real ones have.
+//! Five endpoints and the tenants' own webhooks on loopback, each with a habit that real ones have.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -19,6 +19,8 @@ use super::tenants::NOISY_TENANT;
 /// `crm` is down in this part of every period.
 const CRM_OUTAGE: std::ops::Range<u64> = 1..5;
 const CRM_PERIOD: u64 = 40;
+/// The tenant's own `accounting` says in these seconds that it is gone.
+pub const ACCOUNTING_GONE: std::ops::Range<u64> = 7..14;
 /// Calls a second that `analytics` allows each tenant.
 pub const ANALYTICS_LIMIT: u32 = 50;
 pub const ERP_TOKEN: &str = "new-token";
@@ -41,6 +43,8 @@ impl Endpoints {
             .route("/analytics", any(analytics))
             .route("/billing", any(billing))
             .route("/legacy-erp", any(legacy_erp))
+            .route("/{tenant}/orders", any(warehouse))
+            .route("/{tenant}/accounting", any(accounting))
             .layer(axum::extract::DefaultBodyLimit::max(centrifuge_schemas::limits::PAYLOAD_BYTES))
             .with_state(self.clone())
     }
@@ -102,6 +106,14 @@ async fn analytics(State(endpoints): State<Arc<Endpoints>>, body: Bytes) -> Resp
         *slowest = (*slowest).max(Some(Timestamp::now().since(sent)));
     }
     work(5..30).await;
+    accepted()
+}
+
+async fn accounting(State(endpoints): State<Arc<Endpoints>>, _: Bytes) -> Response {
+    if ACCOUNTING_GONE.contains(&endpoints.second()) {
+        return refusal(StatusCode::GONE, "gone", "This subscription has lapsed.".to_owned());
+    }
+    work(10..60).await;
     accepted()
 }
 

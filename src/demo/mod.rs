@@ -3,6 +3,7 @@
 mod endpoints;
 mod story;
 mod tenants;
+mod webhooks;
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,12 +15,14 @@ use anyhow::{Context, Result, bail};
 use centrifuge_schemas::parse;
 use rdkafka::mocking::MockCluster;
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use endpoints::Endpoints;
 use story::Story;
 use tenants::{TENANTS, TOPIC, Tenants};
+use webhooks::{LINKED_TENANT, Webhooks};
 
 use crate::config::{Config, Source, listen_address};
 use crate::exit::Usage;
@@ -31,8 +34,10 @@ const TICK: Duration = Duration::from_millis(200);
 /// The noisy tenant sends this many jobs at once, at this second of every minute.
 const FLOOD_JOBS: usize = 200;
 const FLOOD_SECOND: u64 = 2;
-/// For Centrifuge to accept what was produced; it takes seconds only on a machine that is very busy.
+/// For Centrifuge to accept the first jobs; it takes seconds only on a machine that is very busy.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the last jobs before the tally. Some never come if the user has removed a webhook or erased a tenant.
+const TALLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,8 +74,9 @@ pub async fn run(arguments: Arguments, mut source: Source) -> Result<()> {
     let mut process = Process::new(Role::All, source, config, listener)?;
     let outcome = async {
         let director = process.start().await?.context("the demo has no Director")?;
-        introduce(api, &brokers, &endpoints_url);
-        let story = Story::new(Arc::new(director), endpoints.clone(), file);
+        let webhooks = Webhooks::make(api, &endpoints_url).await.context("cannot make the sample webhooks")?;
+        introduce(api, &brokers, &endpoints_url, &webhooks.link);
+        let story = Story::new(Arc::new(director), endpoints.clone(), webhooks, file);
         let mut show = Show { tenants: Tenants::new(&brokers)?, story, endpoints };
         tokio::select! {
             outcome = show.perform(arguments.duration, &stop) => outcome,
@@ -104,13 +110,14 @@ fn write_config(folder: &Path, api: SocketAddr, brokers: &str, endpoints: &str) 
     Ok(file)
 }
 
-fn introduce(api: SocketAddr, brokers: &str, endpoints: &str) {
+fn introduce(api: SocketAddr, brokers: &str, endpoints: &str, link: &str) {
     let job = r#"{"source": "me", "destination": "warehouse", "payload": {"hello": "world"}}"#;
     say!(
         "Centrifuge is delivering the events of {} tenants from Kafka to 5 endpoints. Ctrl-C ends it.\n",
         TENANTS.len()
     );
     say!("Dashboard  http://{api}");
+    say!("A tenant   {link}  ({LINKED_TENANT}'s own page)");
     say!("Kafka      {brokers}  (in memory; the topic is {TOPIC})");
     say!("Endpoints  {endpoints}  (warehouse works, crm flaps, analytics throttles, two are broken)\n");
     say!("Send a job of your own:\n  curl {api}/v1/jobs -d '{job}'\n");
@@ -126,9 +133,10 @@ impl Show {
     async fn perform(&mut self, duration: Option<Duration>, stop: &CancellationToken) -> Result<()> {
         self.tenants.greet().await?;
         // The broker makes a new consumer group wait 3 s, which is no part of the story.
-        if stop.run_until_cancelled(self.all_accepted()).await.transpose()?.is_none() {
+        let Some(greeted) = stop.run_until_cancelled(timeout(ACCEPT_TIMEOUT, self.all_accepted())).await else {
             return Ok(());
-        }
+        };
+        greeted.context("the sample jobs were not accepted in time")??;
         let began = *self.endpoints.began.get_or_init(Instant::now);
         self.story.begin();
         let mut ticks = tokio::time::interval(TICK);
@@ -144,17 +152,14 @@ impl Show {
             }
             self.story.go_on().await?;
         }
-        self.all_accepted().await?;
-        self.story.end(self.tenants.produced).await
+        timeout(TALLY_TIMEOUT, self.all_accepted()).await.unwrap_or(Ok(()))?;
+        self.story.end(self.tenants.produced, self.tenants.jobs).await
     }
 
     async fn all_accepted(&self) -> Result<()> {
-        let waiting = async {
-            while self.story.tally().await?.accepted < self.tenants.produced {
-                tokio::time::sleep(TICK / 4).await;
-            }
-            Ok(())
-        };
-        tokio::time::timeout(ACCEPT_TIMEOUT, waiting).await.context("the sample jobs were not accepted in time")?
+        while self.story.tally().await?.accepted < self.tenants.jobs {
+            tokio::time::sleep(TICK / 4).await;
+        }
+        Ok(())
     }
 }

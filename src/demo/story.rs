@@ -9,8 +9,9 @@ use centrifuge_cluster::Link;
 use centrifuge_schemas::Tally;
 use centrifuge_schemas::control::{DestinationInfo, QueueQuery, Reply, Request};
 
-use super::endpoints::{ANALYTICS_LIMIT, ERP_TOKEN, Endpoints};
+use super::endpoints::{ACCOUNTING_GONE, ANALYTICS_LIMIT, ERP_TOKEN, Endpoints};
 use super::tenants::NOISY_TENANT;
+use super::webhooks::{LAPSING_WEBHOOK, LINKED_TENANT, Webhooks};
 use crate::terminal::{count, escape, say, table};
 
 /// A backlog this small is the ordinary jobs in flight.
@@ -21,6 +22,7 @@ const DESTINATIONS_SHOWN: usize = 20;
 pub struct Story {
     director: Arc<dyn Link>,
     endpoints: Arc<Endpoints>,
+    webhooks: Webhooks,
     config: PathBuf,
     told: HashSet<&'static str>,
     crm: Outage,
@@ -37,8 +39,9 @@ enum Outage {
 }
 
 impl Story {
-    pub fn new(director: Arc<dyn Link>, endpoints: Arc<Endpoints>, config: PathBuf) -> Self {
-        Self { director, endpoints, config, told: HashSet::new(), crm: Outage::Over, flooded_at: None, totals_at: 0 }
+    pub fn new(director: Arc<dyn Link>, endpoints: Arc<Endpoints>, webhooks: Webhooks, config: PathBuf) -> Self {
+        let told = HashSet::new();
+        Self { director, endpoints, webhooks, config, told, crm: Outage::Over, flooded_at: None, totals_at: 0 }
     }
 
     pub async fn tally(&self) -> Result<Tally> {
@@ -64,6 +67,7 @@ impl Story {
 
     pub fn begin(&self) {
         self.tell("tenants", "are producing. Each has a queue of its own to each destination.");
+        self.tell("webhooks", "of two tenants get signed events, each the types that it has chosen.");
     }
 
     pub fn flood(&mut self, jobs: usize) {
@@ -85,6 +89,7 @@ impl Story {
                 _ => {}
             }
         }
+        self.lapsing_webhook().await;
         let second = self.endpoints.second();
         if second >= self.totals_at + 15 {
             self.totals_at = second;
@@ -152,20 +157,35 @@ impl Story {
         }
     }
 
-    pub async fn end(&self, produced: u64) -> Result<()> {
+    async fn lapsing_webhook(&mut self) {
+        let second = self.endpoints.second();
+        if ACCOUNTING_GONE.contains(&second) && !self.told.contains("lapsed") && self.webhooks.has_lapsed().await {
+            self.told.insert("lapsed");
+            let text =
+                format!("{LINKED_TENANT}'s {LAPSING_WEBHOOK} answers 410, so it is disabled. Its events are kept.");
+            self.tell("webhooks", &text);
+        } else if second >= ACCOUNTING_GONE.end && self.told.contains("lapsed") && self.told.insert("renewed") {
+            let text =
+                format!("{LAPSING_WEBHOOK} is back. Enable it on {LINKED_TENANT}'s page, and send what it missed.");
+            self.tell("webhooks", &text);
+        }
+    }
+
+    pub async fn end(&self, produced: u64, jobs: u64) -> Result<()> {
         let (tally, destinations) = (self.tally().await?, self.destinations().await?);
         let waiting = destinations.iter().filter(|destination| destination.length > 0);
         let waiting: Vec<_> = waiting.map(|info| format!("{} for {}", count(info.length), info.destination)).collect();
-        let others = match tally.accepted.saturating_sub(produced) {
-            0 => String::new(),
-            jobs => format!("; {} came from you", count(jobs)),
+        // The user's own jobs, replays, erasures and changes to the webhooks all move the count.
+        let others = match tally.accepted == jobs {
+            true => format!("; fan-out to webhooks added {}", count(jobs - produced)),
+            false => format!("; with fan-out, the samples alone make {}", count(jobs)),
         };
         let rows = [
             (produced, "produced", "to Kafka by the sample tenants".to_owned()),
             (tally.accepted, "accepted", format!("and stored in the JobDB{others}")),
             (tally.succeeded, "succeeded", format!("{} of them after a retry", count(tally.succeeded_after_retry))),
             (tally.discarded, "discarded", "refused by the endpoint; kept for replay".to_owned()),
-            (tally.archived, "archived", "expired or cancelled; kept for replay".to_owned()),
+            (tally.archived, "archived", "expired, cancelled or for a disabled webhook; kept for replay".to_owned()),
             (tally.pending, "pending", waiting.join(", ")),
         ];
         let rows = rows.map(|(jobs, state, remark)| vec![format!("{:>7} {state}", count(jobs)), remark]);
