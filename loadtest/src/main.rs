@@ -26,7 +26,7 @@ struct Arguments {
     /// Multiply the rates of steady traffic, and the limits on them, by this
     #[arg(long, default_value_t = 1.0, value_parser = positive)]
     pace: f64,
-    /// How often each contender runs [default: 3 in throughput, 1 in queues]
+    /// How often each contender runs [default: 3 in throughput and tenants, 1 in queues]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Run the parts at the same time, each on its own cluster; they then compete for the CPU

@@ -37,6 +37,15 @@ pub enum Content {
     Event,
 }
 
+/// How a job's JSON form says where it goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Address {
+    Destination,
+    DestinationAndType(&'static str),
+    /// An event, which gets to its queue by fan-out.
+    Type(&'static str),
+}
+
 /// Job `n` has the body `{"n":N,"s":"SOURCE",…}`, with a [`Content`] that depends on `n`.
 #[derive(Clone)]
 pub struct Traffic {
@@ -44,6 +53,7 @@ pub struct Traffic {
     form: Form,
     content: Content,
     queue_of: Arc<dyn Fn(u64) -> Queue + Send + Sync>,
+    address_of: Arc<dyn Fn(u64) -> Address + Send + Sync>,
 }
 
 /// Bodies are padded with pieces of this, which is far cheaper than making random bytes for each.
@@ -59,7 +69,8 @@ pub(crate) fn scramble(number: u64) -> u64 {
 
 impl Traffic {
     pub fn new(size: usize, queue_of: impl Fn(u64) -> Queue + Send + Sync + 'static) -> Self {
-        Self { size, form: Form::Json, content: Content::Random, queue_of: Arc::new(queue_of) }
+        let address_of = Arc::new(|_| Address::Destination);
+        Self { size, form: Form::Json, content: Content::Random, queue_of: Arc::new(queue_of), address_of }
     }
 
     /// Sources `s0`, `s1` and so on take turns, all to one destination.
@@ -74,6 +85,10 @@ impl Traffic {
 
     pub fn with_content(self, content: Content) -> Self {
         Self { content, ..self }
+    }
+
+    pub(crate) fn addressed(self, address_of: impl Fn(u64) -> Address + Send + Sync + 'static) -> Self {
+        Self { address_of: Arc::new(address_of), ..self }
     }
 
     pub fn form(&self) -> Form {
@@ -110,7 +125,15 @@ impl Traffic {
 
     pub(crate) fn write_json(&self, number: u64, queue: &Queue, out: &mut Vec<u8>) {
         let Queue { source, destination } = queue;
-        write!(out, r#"{{"source":"{source}","destination":"{destination}","payload":"#).expect("a Vec takes all");
+        let head = match (self.address_of)(number) {
+            Address::Destination => write!(out, r#"{{"source":"{source}","destination":"{destination}","#),
+            Address::DestinationAndType(kind) => {
+                write!(out, r#"{{"source":"{source}","destination":"{destination}","type":"{kind}","#)
+            }
+            Address::Type(kind) => write!(out, r#"{{"source":"{source}","type":"{kind}","#),
+        };
+        head.expect("a Vec takes all");
+        out.extend_from_slice(br#""payload":"#);
         self.write_body(number, queue, out);
         out.push(b'}');
     }

@@ -4,18 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::absence::{fail_some_once, judge_new_jobs, needs_a_retry};
 use super::fleet::Fleet;
-use super::measure::{self, Latencies, longest_gap, settle};
+use super::measure::{self, longest_gap, settle};
 use super::{Harness, Part, Target};
-use crate::{Reply, Request, Service, Stack, Traffic, secs};
-
-pub fn needs_a_retry(job: u64) -> bool {
-    job.is_multiple_of(23)
-}
-
-pub fn fail_some_once(request: &Request) -> Reply {
-    Reply::status(if request.attempt() == 1 && request.job().is_some_and(needs_a_retry) { 500 } else { 200 })
-}
+use crate::{Service, Stack, Traffic, secs};
 
 pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let consul = match part.name {
@@ -51,15 +44,8 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
 
     let arrivals = endpoint.arrivals();
     let retries = measure::times(&arrivals, |call| call.succeeded() && call.job.is_some_and(needs_a_retry));
-    let first_attempts = Latencies::new(&generator.sent(), &arrivals, |job| !needs_a_retry(job));
     part.note("absent for", (absence.end - absence.start).as_secs_f64(), "s");
-    part.note("p99 from produce to arrival meanwhile", first_attempts.quantile(absence.clone(), 0.99), "ms");
-    part.judge(
-        "the slowest new job meanwhile",
-        first_attempts.quantile(absence.clone(), 1.0) / 1e3,
-        "s",
-        Target::AtMost(5.0),
-    );
+    let first_attempts = judge_new_jobs(part, &generator.sent(), &arrivals, absence.clone());
     part.judge(
         "longest time without a retry that succeeds",
         longest_gap(&retries, absence.clone()),

@@ -1,5 +1,6 @@
 //! The scenarios, each of which ends in a [`Report`]. `docs/performance.md` describes their methods.
 
+mod absence;
 mod backlog;
 mod chaos;
 mod chart;
@@ -12,11 +13,13 @@ mod measure;
 mod noisy_neighbour;
 mod outage;
 mod outcomes;
+mod pairs;
 mod peer;
 mod queues;
 mod report;
 mod settings;
 mod soak;
+mod tenants;
 mod throughput;
 
 use std::time::Instant;
@@ -51,6 +54,8 @@ pub enum Scenario {
     Backlog,
     /// Ten million finished jobs; five minutes without a sink [parts: month, tenth, s3-down, kafka-down]
     History,
+    /// 88,000 pairs with their own credentials, which keep changing [parts: speed, fresh, catalog-down]
+    Tenants,
     /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
     /// outcomes, network, directors, slow, latency, idle]
     Throughput,
@@ -68,6 +73,7 @@ impl Scenario {
             Self::Limits => &["limits"],
             Self::Backlog => &["million", "interleaved", "lookup", "payload", "compressed"],
             Self::History => &["month", "tenth", "s3-down", "kafka-down"],
+            Self::Tenants => &["speed", "fresh", "catalog-down"],
             Self::Throughput => &[
                 "speed",
                 "peer",
@@ -102,6 +108,7 @@ impl Scenario {
             Self::Limits => harness.each(together, limits::run).await,
             Self::Backlog => harness.each(together, backlog::run).await,
             Self::History => history::run(&harness).await,
+            Self::Tenants => harness.each(together, tenants::run).await,
             Self::Throughput => throughput::run(&harness).await?,
         };
         let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

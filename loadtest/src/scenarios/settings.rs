@@ -17,7 +17,7 @@ pub struct Settings {
     pub together: bool,
     pub seed: u64,
     pub charts: Option<PathBuf>,
-    /// The stack instance on which `chaos` kills services; `headless` and `history` take the next three.
+    /// The stack instance on which `chaos` kills services; `headless`, `history` and `tenants` take the next four.
     pub instance: u8,
 }
 

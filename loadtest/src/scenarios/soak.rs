@@ -7,8 +7,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use foldhash::HashSet;
 
+use super::absence::fail_some_once;
 use super::fleet::Fleet;
-use super::headless::fail_some_once;
 use super::measure::{self, MIB, mean, settle};
 use super::{Harness, Part, Target};
 use crate::{Cluster, Node, Queue, Role, Traffic, millis, secs};

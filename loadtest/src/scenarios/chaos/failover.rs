@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::scenarios::absence::{fail_some_once, needs_a_retry};
 use crate::scenarios::fleet::Fleet;
-use crate::scenarios::headless::{fail_some_once, needs_a_retry};
 use crate::scenarios::measure::{self, Latencies, delivery_times, settle};
 use crate::scenarios::{Harness, Part, Target};
 use crate::{Traffic, secs};

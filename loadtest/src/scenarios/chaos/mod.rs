@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod failover;
+mod pair_traffic;
 mod route;
 mod schedule;
 mod services;
@@ -16,9 +17,11 @@ use serde_json::json;
 
 use super::fleet::Fleet;
 use super::measure::{self, settle};
+use super::pairs::Pairs;
 use super::{Harness, Part, Target, outcomes};
 use crate::traffic::scramble;
 use crate::{Cluster, Endpoint, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
+use pair_traffic::PairTraffic;
 use route::Route;
 use schedule::Event;
 use services::Services;
@@ -131,8 +134,11 @@ async fn endure(
     let ballast = measure::endpoint(1, |_| Reply::ok())?;
     cluster.add_destination(transaction::BALLAST, &ballast.url("/"), "")?;
     let route = Route::add(&mut cluster).await?;
+    let pairs = Pairs::add_to(&mut cluster, pair_traffic::LAYOUT, |_| Reply::ok())?;
     part.say(format!("the logs are in target/clusters/{}", cluster.name));
-    let mut supervisor = Supervisor::new(&cluster, Fleet::start(&cluster, 2, 3, 2).await?, services);
+    let fleet = Fleet::start(&cluster, 2, 3, 2).await?;
+    let pair_traffic = PairTraffic::begin(harness, &cluster, &pairs, &fleet).await?;
+    let mut supervisor = Supervisor::new(&cluster, fleet, services);
     let paused = json!({"source": PAUSED});
     supervisor.steer("/v1/pause", &paused).await?;
     let trickle = route.begin().await?;
@@ -155,6 +161,7 @@ async fn endure(
     trickle.stop().await?;
 
     let stopped = Instant::now();
+    let pair_traffic = supervisor.tend_during(pair_traffic.stop()).await??;
     let is_paused = |job: &u64| lot_of(*job) == Lot::Paused;
     let due = (0..jobs).filter(|job| !is_undeliverable(*job) && !is_paused(job)).count();
     supervisor.tend_during(settle(&[&endpoint], due as u64)).await?;
@@ -168,12 +175,14 @@ async fn endure(
     let verdict = supervisor.tend_during(account(&cluster, &endpoint, jobs)).await??;
     part.audit_allowing(&verdict, is_undeliverable);
     part.expect_none("skipped on the route", supervisor.tend_during(route.skipped()).await?);
+    let has_faults = events.iter().any(|event| event.is_fault());
+    supervisor.tend_during(pair_traffic.judge(part, &cluster, &pairs, has_faults)).await??;
     part.expect_none("stranded in a JobDB", supervisor.tend_during(stranded::count(&mysql_url, &cluster.name)).await??);
     let (manager, traffic) = (supervisor.manager().await?, traffic());
     supervisor
         .tend_during(outcomes::audit(part, &cluster, &manager, (&traffic, &endpoint), &["api", "dead"]))
         .await??;
-    if events.iter().any(|event| event.is_fault()) {
+    if has_faults {
         duplicates::report(part, &applied, &endpoint.arrivals());
     }
     part.note("archived", verdict.archived.len() as f64, "");

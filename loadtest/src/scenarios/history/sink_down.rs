@@ -6,8 +6,8 @@ use anyhow::Result;
 use sqlx::AssertSqlSafe;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::scenarios::headless::{fail_some_once, needs_a_retry};
-use crate::scenarios::measure::{self, Latencies, MIB, settle};
+use crate::scenarios::absence::{fail_some_once, judge_new_jobs};
+use crate::scenarios::measure::{self, MIB, settle};
 use crate::scenarios::{Harness, Part, Target, outcomes};
 use crate::{Cluster, Role, Sent, Service, Stack, Traffic, millis, secs};
 
@@ -49,20 +49,13 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let jobs = sent.len() as u64;
     settle(&[&endpoint], jobs).await;
 
-    let first_attempts = Latencies::new(&sent, &endpoint.arrivals(), |job| !needs_a_retry(job));
     let length = outage.end - outage.start;
     let peak = |fifths: std::ops::Range<u32>| {
         let period = outage.start + length * fifths.start / 5..outage.start + length * fifths.end / 5;
         memory.iter().filter(|(at, _)| period.contains(at)).map(|(_, size)| *size).fold(f64::NAN, f64::max)
     };
     part.note("down for", length.as_secs_f64(), "s");
-    part.note("p99 from submission to arrival meanwhile", first_attempts.quantile(outage.clone(), 0.99), "ms");
-    part.judge(
-        "the slowest new job meanwhile",
-        first_attempts.quantile(outage.clone(), 1.0) / 1e3,
-        "s",
-        Target::AtMost(5.0),
-    );
+    judge_new_jobs(part, &sent, &endpoint.arrivals(), outage.clone());
     for fifth in 0..5 {
         part.note(format!("peak memory in fifth {} of that time", fifth + 1), peak(fifth..fifth + 1), "MiB");
     }

@@ -1,0 +1,24 @@
+//! What is asked of deliveries while a process or a service is away.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::measure::Latencies;
+use super::{Part, Target};
+use crate::{Arrival, Reply, Request, Sent};
+
+pub fn needs_a_retry(job: u64) -> bool {
+    job.is_multiple_of(23)
+}
+
+pub fn fail_some_once(request: &Request) -> Reply {
+    Reply::status(if request.attempt() == 1 && request.job().is_some_and(needs_a_retry) { 500 } else { 200 })
+}
+
+/// Judges the jobs that were due during `absence` and need no retry. Returns the latencies of all that need none.
+pub fn judge_new_jobs(part: &mut Part, sent: &[Sent], arrivals: &[Arrival], absence: Range<Instant>) -> Latencies {
+    let first_attempts = Latencies::new(sent, arrivals, |job| !needs_a_retry(job));
+    part.note("p99 from sending to arrival meanwhile", first_attempts.quantile(absence.clone(), 0.99), "ms");
+    part.judge("the slowest new job meanwhile", first_attempts.quantile(absence, 1.0) / 1e3, "s", Target::AtMost(5.0));
+    first_attempts
+}
