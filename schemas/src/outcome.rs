@@ -16,6 +16,7 @@ pub struct JobOutcome {
     pub id: JobId,
     pub source: Name,
     pub destination: Name,
+    pub event_type: Option<Name>,
     /// `None` when the id is the key.
     pub idempotency_key: Option<String>,
     pub created_at: Timestamp,
@@ -37,6 +38,7 @@ impl JobOutcome {
             id: job.id,
             source: job.queue.source.clone(),
             destination: job.queue.destination.name().clone(),
+            event_type: job.event_type.clone(),
             idempotency_key: job.idempotency_key.clone(),
             created_at,
             replay_of: job.replay_of,
@@ -57,6 +59,7 @@ impl JobOutcome {
     pub fn into_stored(mut self) -> StoredJob {
         let queue = QueueKey { source: self.source, destination: Destination::Named(self.destination) };
         let job = Job {
+            event_type: self.event_type,
             idempotency_key: self.idempotency_key,
             replay_of: self.replay_of,
             origin: self.origin,

@@ -23,6 +23,7 @@ impl RecordWriter {
         let id = start..self.json.len();
         self.raw(r#","source":"#).value(&outcome.source)?;
         self.raw(r#","destination":"#).value(&outcome.destination)?;
+        self.raw(r#","type":"#).value(&outcome.event_type)?;
         self.raw(r#","idempotency_key":"#);
         match &outcome.idempotency_key {
             Some(key) => self.value(key)?,

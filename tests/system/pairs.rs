@@ -61,6 +61,7 @@ async fn events_from_kafka_a_route_and_the_intake_reach_the_pairs_that_want_them
     assert_eq!((paid.header("centrifuge-event-type"), paid.header("webhook-id")), (Some("order.paid"), Some(&*id)));
 
     assert_eq!(wait_archived(&cluster, 1).await?[0]["reason"], "unmatched");
+    assert_eq!(manager.api.get("/v1/jobs?source=late").await?["jobs"][0]["type"], "order.paid");
     let stats = manager.api.get("/v1/stats?source=late").await?;
     assert_eq!((&stats["unmatched"], &stats["archived"]), (&json!(1), &json!(0)));
     put_pair(manager, "late", "all", json!({"url": endpoint.url("/late"), "types": ["*"]})).await?;

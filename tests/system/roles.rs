@@ -193,6 +193,12 @@ async fn a_sources_token_never_reads_changes_or_learns_of_another_source_or_the_
     assert_eq!(bodies(&endpoint), [r#""shop""#; 2]);
     assert_eq!(run.api.get(&pair_path(OTHER, "hook")).await?["updated_at"], before["updated_at"]);
 
+    run.api.post("/v1/pause", &json!({"source": "shop"})).await?;
+    submit(&run, json!({"source": "shop", "type": "a", "payload": 1})).await?;
+    run.api.post("/v1/cancel", &json!({"source": "shop"})).await?;
+    let (_, cancelled) = ask(Method::POST, "/v1/replays", json!({"reason": "cancelled", "dry_run": true})).await?;
+    assert_eq!((&cancelled["matched"], &cancelled["cancelled"]), (&json!(0), &json!(1)));
+
     let id = get("/v1/token").await?["name"].as_str().unwrap().to_owned();
     cluster.run(&["source", "token", "shop", "--revoke", &id, "--url", &run.api.url]).await?;
     assert_eq!(call(&own, Method::GET, "/v1/jobs", &json!({})).await?.0, 401);

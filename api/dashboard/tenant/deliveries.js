@@ -42,6 +42,7 @@ function reply({ status, error, reason, reply: body }) {
 
 const COLUMNS = [
   ['Event', (job) => link('delivery', { id: job.id }, h('code', job.idempotency_key))],
+  ['Type', ({ type }) => (type ? name(type) : null)],
   ['Endpoint', ({ destination }) => (destination ? name(destination) : null)],
   ['State', (job) => h('span.line', stateBadge(job), job.replayed && h('span.muted', resent(job.replayed)[1]))],
   ['Attempts', (job) => number(job.attempts), 'number'],

@@ -11,7 +11,6 @@ pub struct JobView {
     pub id: JobId,
     pub source: Name,
     pub destination: Name,
-    /// Known only while a JobDB has the job.
     #[serde(rename = "type", default)]
     pub event_type: Option<Name>,
     pub state: State,
@@ -72,7 +71,7 @@ impl JobView {
             id: job.id,
             source: job.source.clone(),
             destination: job.destination.clone(),
-            event_type: None,
+            event_type: job.event_type.clone(),
             state: job.end.state,
             reason: job.end.reason,
             attempts: job.end.attempt,
@@ -111,7 +110,6 @@ impl JobView {
         let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
         Some(Self {
             jobdb: Some(jobdb.to_owned()),
-            event_type: job.event_type.clone(),
             expire_at: Some(stored.expire_at),
             endpoint: job.endpoint.as_deref().map(mask::url),
             method: job.method.as_ref().map(ToString::to_string),

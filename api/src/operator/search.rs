@@ -82,6 +82,8 @@ pub struct JobRow {
     pub id: JobId,
     pub source: Name,
     pub destination: Name,
+    #[serde(rename = "type", default)]
+    pub event_type: Option<Name>,
     pub state: JobState,
     pub reason: Option<Reason>,
     pub attempts: u32,
@@ -105,6 +107,7 @@ impl From<JobSummary> for JobRow {
             id,
             destination: queue.destination.name().clone(),
             source: queue.source,
+            event_type: None,
             state: last.state,
             reason: last.reason,
             attempts: last.attempt,
@@ -136,6 +139,7 @@ impl From<JobOutcome> for JobRow {
             reply: last.and_then(|step| step.excerpt.clone()),
             retry_at: None,
             replayed: None,
+            event_type: job.event_type,
             source: job.source,
             destination: job.destination,
         }
@@ -236,27 +240,28 @@ async fn fill_page(db: Arc<dyn JobDb>, query: &SearchQuery) -> Result<(Page, Vec
         page.damaged.extend(more.damaged);
         page.next = more.next;
     }
-    add_last_attempts(&*db, &mut page.jobs).await?;
-    Ok((Page { jobs: page.jobs.into_iter().map(JobRow::from).collect(), next: page.next }, page.damaged))
+    Ok((Page { jobs: rows(&*db, page.jobs).await?, next: page.next }, page.damaged))
 }
 
-/// The last transition of a job that was given up does not say how its last attempt ended; its earlier ones do.
-async fn add_last_attempts(db: &dyn JobDb, jobs: &mut [JobSummary]) -> Result<(), StorageError> {
+/// A scan does not tell a job's type, nor how the last attempt ended of one that was given up.
+async fn rows(db: &dyn JobDb, jobs: Vec<JobSummary>) -> Result<Vec<JobRow>, StorageError> {
     let mut room = HISTORY_BYTES;
     let fits = |job: &&JobSummary| {
         room.checked_sub(limits::weight(job.size, job.last.attempt)).map(|left| room = left).is_some()
     };
-    let given_up = jobs.iter().filter(|job| job.last.reason.is_some() && job.last.error.is_none());
-    let ids: Vec<_> = given_up.filter(fits).map(|job| job.id).collect();
-    // A job whose transitions are damaged is listed without its attempt.
+    let (given_up, others): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.last.reason.is_some());
+    let ids: Vec<_> = given_up.into_iter().chain(others).filter(fits).map(|job| job.id).collect();
+    // A job that is damaged is listed without those.
     let (sound, _) = read_around_damage(db, &ids, |ids| db.histories(ids)).await?;
-    for stored in sound {
-        if let Some((job, attempt)) = jobs.iter_mut().find(|job| job.id == stored.job.id).zip(stored.last_outcome()) {
+    let row = |mut job: JobSummary| {
+        let Some(stored) = sound.iter().find(|stored| stored.job.id == job.id) else { return job.into() };
+        if let Some(attempt) = stored.last_outcome().filter(|_| job.last.reason.is_some() && job.last.error.is_none()) {
             (job.last.status, job.last.error) = (attempt.status, attempt.error.clone());
             job.last.excerpt = attempt.excerpt.as_ref().map(|text| Secrets::of(&stored.job).cut_from(text));
         }
-    }
-    Ok(())
+        JobRow { event_type: stored.job.event_type.clone(), ..job.into() }
+    };
+    Ok(jobs.into_iter().map(row).collect())
 }
 
 /// The merged page ends where the one that got least far stopped; the next page would otherwise skip its jobs.

@@ -11,12 +11,13 @@ use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::POLL_INTERVAL;
 use super::keyring::Keyring;
 use super::known::Known;
 use super::notices::Notices;
 use super::transaction::Transaction;
 
+/// How often the catalog is read, and while it is down the registry. A change holds everywhere within twice this.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(400);
 const REQUESTS_AT_ONCE: usize = 1_000;
 /// More changes than this are taken a part at a time, so that they hold up no other task.
 const CHANGES_AT_ONCE: usize = 2_000;

@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 pub use self::entries::{Erasure, ErasureStep, SourceRole, SourceToken};
-use self::follower::{Follower, Request};
+use self::follower::{Follower, POLL_INTERVAL, Request};
 pub use self::keyring::{Key, Keyring};
 pub use self::known::{Known, Update};
 use self::notices::Notices;
@@ -34,8 +34,6 @@ use crate::registry::Records;
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 /// Long enough for the log to be compacted meanwhile.
 const EDIT_TIMEOUT: Duration = Duration::from_secs(20);
-/// How often the catalog is read, and while it is down the registry. A change holds everywhere within twice this.
-const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct SourcesParts {
     pub catalog: Catalog,

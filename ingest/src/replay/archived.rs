@@ -35,13 +35,13 @@ pub async fn from_archive(
 ) -> Result<Report, Error> {
     let mut run = Run::new(archive.location().to_owned(), publisher, options, observe)?;
     run.marking = Some(Marking::new(archive.clone()));
-    let reading = read_objects(&archive, options.again, &mut run).await;
+    let reading = read_objects(&archive, options, &mut run).await;
     Ok(run.finish(reading).await)
 }
 
 async fn read_objects(
     archive: &Arc<dyn Archive>,
-    again: bool,
+    options: &Options,
     run: &mut Run<'_, impl FnMut(Event)>,
 ) -> Result<(), Error> {
     // Listing twice gives the progress bar its end without holding every key.
@@ -49,7 +49,7 @@ async fn read_objects(
     while keys.next().await?.is_some() {
         run.report.total += 1;
     }
-    let mut exclusions = find_exclusions(archive, again, run).await?;
+    let mut exclusions = find_exclusions(archive, options, run).await?;
     let mut objects = Objects::new(archive, &run.window);
     loop {
         run.progress();
@@ -75,16 +75,16 @@ async fn read_objects(
 /// A reading of its own, because a cancel comes after the lines that it overrules. The next one names any damage.
 async fn find_exclusions(
     archive: &Arc<dyn Archive>,
-    again: bool,
+    options: &Options,
     run: &mut Run<'_, impl FnMut(Event)>,
 ) -> Result<Exclusions, Error> {
     let (window, mut replays) = (run.window.clone(), Replays::default());
-    if !again && run.report.total > 0 {
+    if !options.again && run.report.total > 0 {
         let read = retry(RETRIES, || Replays::read(&**archive, window.start, None)).await;
         replays = read
             .map_err(|error| Error(format!("cannot tell what earlier replays sent: {error}; --again does not ask")))?;
     }
-    let mut exclusions = Exclusions::new(run.filter.wants_cancelled(), replays);
+    let mut exclusions = Exclusions::new(run.filter.wants_cancelled() && !options.honours_cancels, replays);
     if exclusions.needs_lines() {
         let mut objects = Objects::new(archive, &window);
         while let Some((_, object)) = objects.next().await? {

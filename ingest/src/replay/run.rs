@@ -31,6 +31,8 @@ pub struct Options {
     pub checkpoint: Option<PathBuf>,
     /// Also the jobs that an earlier replay has delivered, or still has waiting.
     pub again: bool,
+    /// Not even a filter that asks for cancelled jobs gets them.
+    pub honours_cancels: bool,
     /// Ends the run early, as a failure.
     pub stop: CancellationToken,
 }

@@ -9,7 +9,8 @@ use crate::{JobOutcome, Origin, Reason, RecordWriter, State, Timestamp, Transiti
 
 fn outcome() -> JobOutcome {
     let mut job =
-        read(r#"{"source": "s", "destination": "d", "headers": {"x-key": "hush"}, "payload": "hush"}"#).unwrap();
+        read(r#"{"source": "s", "destination": "d", "type": "t", "headers": {"x-key": "hush"}, "payload": "hush"}"#)
+            .unwrap();
     job.origin = Some(Origin { topic: "jobs".into(), partition: 1, offset: 7 });
     let at = Timestamp::from_micros(1_800_000_000_000_001);
     let failed = Transition {

@@ -267,6 +267,7 @@ mod tests {
             let (idempotency_key, origin, trace_id, before) = Default::default();
             let created_at = at;
             JobOutcome {
+                event_type: None,
                 id,
                 source,
                 destination,

@@ -118,6 +118,7 @@ impl Rows {
         let (created, replays_of) = (self.times(Column::CreatedAt)?, self.replays_of()?);
         let (mut origins, trace_ids) = (self.parsed(Column::Origin, origin)?, self.parsed(Column::TraceId, trace_id)?);
         let mut replies = self.parsed(Column::LastReply, string)?;
+        let mut types = self.parsed(Column::Type, |text| Ok(text.as_utf8()?.into()))?;
         let outcome = |(row, mut before): (usize, Vec<Transition>)| {
             if let Some(last) = before.iter_mut().rfind(|step| step.ends_attempt()) {
                 last.excerpt = replies[row].take();
@@ -127,6 +128,7 @@ impl Rows {
                 source: sources[row].as_utf8()?.into(),
                 destination: destinations[row].as_utf8()?.into(),
                 idempotency_key: (keys[row].data() != ids[row].to_ascii()).then(|| string(&keys[row])).transpose()?,
+                event_type: types[row].take(),
                 created_at: created[row],
                 replay_of: replays_of[row],
                 origin: origins[row].take(),
@@ -171,6 +173,9 @@ impl Rows {
     }
 
     fn optional<T: DataType>(&self, column: Column) -> Result<Vec<Option<T::T>>> {
+        if column as usize >= self.group.num_columns() {
+            return Ok(vec![None; self.len()]);
+        }
         let (values, levels, _) = self.read::<T>(column)?;
         let (mut values, present) =
             (values.into_iter(), self.group.column(column as usize).column_descr().max_def_level());

@@ -9,7 +9,7 @@ use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 
-use super::schema::{Column, SCHEMA, VERSION, VERSION_KEY, WEIGHT_KEY};
+use super::schema::{Column, LEAST_COLUMNS, SCHEMA, VERSION, VERSION_KEY, WEIGHT_KEY};
 use super::work::invalid;
 
 /// A bloom filter is made of such blocks, and each value concerns one.
@@ -82,7 +82,11 @@ impl Footer {
 
 fn only_group(metadata: &ParquetMetaData) -> Result<&RowGroupMetaData> {
     match metadata.row_groups() {
-        [group] if group.schema_descr().columns() == SCHEMA.columns() => Ok(group),
+        [group]
+            if group.num_columns() >= LEAST_COLUMNS && SCHEMA.columns().starts_with(group.schema_descr().columns()) =>
+        {
+            Ok(group)
+        }
         _ => Err(invalid("it is not one row group of outcomes")),
     }
 }

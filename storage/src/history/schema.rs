@@ -44,6 +44,7 @@ message outcome {
       }
     }
   }
+    optional binary type (STRING);
 }";
 
 pub static SCHEMA: LazyLock<SchemaDescriptor> =
@@ -77,6 +78,9 @@ pub enum Column {
     StepRetryAt,
     StepNotBefore,
     StepTraced,
+    Type,
 }
 
-pub const COLUMNS: usize = Column::StepTraced as usize + 1;
+pub const COLUMNS: usize = Column::Type as usize + 1;
+/// Every object has these. An optional column that follows them is null in an object that ends before it.
+pub const LEAST_COLUMNS: usize = Column::StepTraced as usize + 1;

@@ -30,6 +30,7 @@ fn now() -> Timestamp {
 fn outcome(number: u128, accepted: u64, finished: u64, state: State) -> JobOutcome {
     let reason = (state != State::Succeeded).then_some(Reason::Refused);
     JobOutcome {
+        event_type: None,
         id: JobId::new(at(accepted), number.to_be_bytes()),
         source: format!("shop-{}", number % 3).into(),
         destination: "crm".into(),
@@ -120,8 +121,9 @@ fn full_outcome() -> JobOutcome {
 #[tokio::test]
 async fn every_field_comes_back_and_format_1_keeps_opening() {
     let (store, written) = (Store::new(), [full_outcome(), outcome(1, 0, 1, State::Succeeded)]);
-    store.write(&written).await;
-    assert_eq!(store.search(any()).await.unwrap(), written);
+    let typed = [JobOutcome { event_type: Some("order.paid".into()), ..full_outcome() }, written[1].clone()];
+    store.write(&typed).await;
+    assert_eq!(store.search(any()).await.unwrap(), typed);
 
     let frozen = archive::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/storage/history-1"), None).unwrap();
     let found = history::search(&History::new(frozen.clone(), Retention::default()), &any(), now()).await.unwrap();

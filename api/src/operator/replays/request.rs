@@ -88,6 +88,7 @@ impl ReplayRequest {
         if let Some(own) = caller.source() {
             options.filter.sources.drain(..).try_for_each(|named| caller.narrow(Some(named)).map(drop))?;
             (request.source, options.filter.sources) = (vec![own.to_string()], vec![own.clone()]);
+            options.honours_cancels = true;
             if options.rate.is_some() {
                 return Err(Problem::forbidden(
                     "rate: a source's token cannot set it; give the destination a rate_limit",
