@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use centrifuge_cluster::http::Proxy;
 use centrifuge_ingest::send::Jobs;
+use centrifuge_schemas::limits::CLOCK_SKEW;
 use centrifuge_schemas::{Job, JobId, Timestamp};
 use clap::ValueHint;
 use serde_json::json;
@@ -19,9 +19,6 @@ use crate::exit::Usage;
 use crate::operate::SentEvent;
 use crate::terminal::{escape, note, plural, say};
 use crate::{operate, publisher};
-
-/// How far a Director's clock may be behind this one.
-const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Every job is checked before any is published. Their ids go to standard output.

@@ -164,6 +164,11 @@ impl Director {
 #[async_trait]
 impl Link for Director {
     async fn submit(&self, jobs: Vec<Submission>) -> Result<(), LinkError> {
+        // The erasure may have ended a moment ago, and its sender know that.
+        let is_being_erased = |job: &Submission| self.sources.known().erasures.contains_key(&job.job().queue.source);
+        if !self.sources.known().erasures.is_empty() && jobs.iter().any(is_being_erased) {
+            self.sources.refresh().await.map_err(LinkError::Refused)?;
+        }
         let (reply, answer) = oneshot::channel();
         self.commands.send(Command::Submit(jobs, reply)).await.map_err(stopped)?;
         match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {

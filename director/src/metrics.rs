@@ -34,6 +34,7 @@ type Labelled<const N: usize> = Family<[(&'static str, String); N], Counter>;
 pub struct Metrics {
     pub accepted: Counter,
     pub duplicates: Counter,
+    pub erased: Counter,
     pub succeeded: Counter,
     pub delivery_seconds: Histogram,
     pub attempt_seconds: Histogram,
@@ -69,6 +70,7 @@ impl Metrics {
         let metrics = Self {
             accepted: add(r, "jobs_accepted", "New jobs made durable", Counter::default()),
             duplicates: add(r, "jobs_duplicate", "Jobs that the JobDB already had", Counter::default()),
+            erased: add(r, "jobs_erased", "Jobs of erased sources that were dropped as they came", Counter::default()),
             succeeded: add(r, "jobs_succeeded", "Jobs delivered", Counter::default()),
             given_up: add(r, "jobs_archived", "Jobs that the archive has taken, by reason", Family::default()),
             delivery_seconds: add(r, "job_delivery_seconds", "From acceptance to success", seconds(13)),

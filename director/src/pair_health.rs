@@ -40,6 +40,7 @@ struct State {
 /// The failures in a row that this Director has seen.
 struct Streak {
     since: Timestamp,
+    latest: Timestamp,
     /// The pair's `updated_at`. A pair that has been changed starts afresh.
     version: Timestamp,
     reported: bool,
@@ -114,13 +115,14 @@ impl PairHealth {
 }
 
 impl State {
-    /// One failure decides nothing, however long ago the one before it was.
+    /// A long silence ends a streak, so a pair is called failing well before it is disabled, and never for a blip.
     fn failed(&mut self, pair: &Pair, disable_after: Duration, now: Timestamp) -> Option<Change> {
-        let fresh = || Streak { since: now, version: pair.updated_at, reported: false };
+        let fresh = || Streak { since: now, latest: now, version: pair.updated_at, reported: false };
         let streak = self.streaks.entry(pair.queue()).or_insert_with(fresh);
-        if streak.version != pair.updated_at {
+        if streak.version != pair.updated_at || now.since(streak.latest) >= disable_after / 2 {
             *streak = fresh();
         }
+        streak.latest = now;
         let change = match pair.failing_since {
             _ if now.since(streak.since) < FAILING_AFTER.min(disable_after / 2) => return None,
             Some(since) if now.since(since) >= disable_after => Change::Disable(DisabledBy::Failures),
@@ -178,7 +180,8 @@ mod tests {
 
     #[test]
     fn a_pair_fails_after_a_minute_and_is_disabled_after_days_even_across_a_restart() {
-        let (mut state, mut pair, began) = (State::default(), Pair::default(), Timestamp::ZERO + DAY);
+        let (mut state, mut pair, began) = (State::default(), Pair::default(), Timestamp::ZERO + 7 * DAY);
+        assert_eq!(state.failed(&pair, 5 * DAY, began - 6 * DAY), None);
         assert_eq!(state.failed(&pair, 5 * DAY, began), None);
         let failing = state.failed(&pair, 5 * DAY, began + FAILING_AFTER).unwrap();
         assert_eq!(finding(failing, began).apply(&mut pair).unwrap().event, PairEventKind::Failing);

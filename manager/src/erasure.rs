@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
-use centrifuge_cluster::registry::{HEALTH_KEY, JobDbState};
+use centrifuge_cluster::registry::JobDbState;
 use centrifuge_cluster::sources::{Erasure, ErasureStep};
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::{Name, Selector, Timestamp};
 use centrifuge_storage::erase::{DAMAGED_PREFIX, Shelf, erase_page};
 use centrifuge_storage::jobdb::{Filter, JobDb};
 use centrifuge_storage::{Result, StorageError};
-use futures_util::future::join_all;
+use futures_util::TryFutureExt;
+use futures_util::future::{join_all, ready};
 use tokio::time::sleep;
 
 use crate::problems::Subject;
@@ -40,7 +41,7 @@ pub(crate) async fn run(term: &Term) {
         let (mut has_advanced, mut failure) = (false, None);
         // One compaction serves all that have come so far.
         let needs_compaction = erasures.iter().any(|erasure| erasure.step == ErasureStep::Catalog);
-        let cleaned = if needs_compaction { clean_catalog(term).await } else { Ok(()) };
+        let compacted = if needs_compaction { term.sources.compact().await } else { Ok(()) };
         for erasure in &mut erasures {
             let before = (erasure.step, erasure.after.clone());
             let outcome = match erasure.step {
@@ -50,7 +51,9 @@ pub(crate) async fn run(term: &Term) {
                 }
                 ErasureStep::Archive => clear_objects(term, erasure, Shelf::Archive, ErasureStep::History).await,
                 ErasureStep::History => clear_objects(term, erasure, Shelf::History, ErasureStep::Catalog).await,
-                ErasureStep::Catalog | ErasureStep::Done => cleaned.clone().map(|()| finish(term, erasure)),
+                ErasureStep::Catalog | ErasureStep::Done => {
+                    ready(compacted.clone()).and_then(|()| finish(term, erasure)).await
+                }
             };
             erasure.error = outcome.err().map(|error| error.to_string());
             let progress = erasure.clone();
@@ -141,17 +144,14 @@ async fn clear_objects(term: &Term, erasure: &mut Erasure, shelf: Shelf, next: E
     Ok(())
 }
 
-/// The registry's record of destinations' health has their last replies, and is made again from what Directors know.
-async fn clean_catalog(term: &Term) -> Result<()> {
-    term.fleet.records().delete(HEALTH_KEY).await?;
-    term.sources.compact().await
-}
-
-fn finish(term: &Term, erasure: &mut Erasure) {
+/// The catalog has been compacted.
+async fn finish(term: &Term, erasure: &mut Erasure) -> Result<()> {
+    term.fleet.records().erase(&erasure.source).await?;
     // Ids have whole seconds, and those of the second in which it began are to be erased too.
     let now = (term.wall_clock)();
     if now.as_secs() > erasure.started_at.as_secs() {
         (erasure.step, erasure.ended_at) = (ErasureStep::Done, Some(now));
         term.events.record(format!("Erased the source {:?}", erasure.source));
     }
+    Ok(())
 }

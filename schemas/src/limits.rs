@@ -22,6 +22,8 @@ pub const EXCERPT_BYTES: usize = 512;
 pub const FIRST_ATTEMPTS: u32 = 10;
 pub const LATEST_ATTEMPTS: u32 = 90;
 
+/// How far a Director's clock, which dates outcomes and the archive's lines, may be behind another process's.
+pub const CLOCK_SKEW: Duration = Duration::from_secs(2);
 /// A source's pairs.
 pub const SOURCE_PAIRS: usize = 100;
 /// A source's tokens that have not expired.

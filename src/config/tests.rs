@@ -206,7 +206,10 @@ fn a_bad_config_is_told_its_key_and_cause() {
         ("[director]\nmaxJobs = 1", "did you mean director.max_jobs?"),
         ("[api]\ncluster = 'a'", "api.cluster: unknown key here; did you mean cluster?"),
         ("[director]\nmax_attempts = 1", "did you mean delivery.max_attempts or destinations.NAME.max_attempts?"),
-        ("[delivery]\nbackoff_jitter = 1", "delivery.backoff_jitter: unknown key; the keys here are disable_after, timeout, "),
+        (
+            "[delivery]\nbackoff_jitter = 1",
+            "delivery.backoff_jitter: unknown key; the keys here are disable_after, timeout, ",
+        ),
         ("consul.token = 'a'", "consul.url: it is required"),
         ("[destination.crm]", "did you mean destinations?"),
         ("[destinations.api.example.com]", "needs quotes"),

@@ -38,7 +38,7 @@ pub async fn follow(
         Ok(())
     });
     let (catalog, delivers) = (storage::sources_catalog(config)?, role.includes(Role::Director));
-    let (sources, following) = Sources::new(SourcesParts { catalog, records: fleet.records(), keys, delivers });
+    let (sources, following) = Sources::new(SourcesParts { catalog, fleet: fleet.clone(), keys, delivers });
     tasks.spawn_background("the follower of the pairs", async move { match following.await {} });
     app.not_ready("reading the pairs from the catalog".into());
     let loaded = async {

@@ -175,6 +175,7 @@ impl Wiring {
             rates: Default::default(),
             counts: Default::default(),
             counting: Semaphore::new(Operator::COUNTS_AT_ONCE),
+            reloads: Default::default(),
             sources_turn: Default::default(),
             testing: Default::default(),
             starting_replay: Default::default(),

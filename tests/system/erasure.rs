@@ -99,6 +99,7 @@ async fn without_services_an_erasure_leaves_no_file_with_the_sources_data_and_na
     let keyed = json!({"source": "leaver", "destination": "crm", "idempotency_key": PERSONAL, "payload": 1});
     run.api.submit(format!("{keyed}\n{}", job("kept"))).await?;
     wait_archived(&cluster, 2).await?;
+    run.api.post("/v1/replays", &json!({"source": "leaver", "idempotency_key": PERSONAL, "reason": "expired"})).await?;
     let object = std::path::PathBuf::from(cluster.archive().objects().await?.remove(0));
     let [draft, damaged] = [".0123.draft", "0.jsonl.gz"].map(|name| object.with_file_name(name));
     std::fs::write(draft, PERSONAL)?;
@@ -107,7 +108,7 @@ async fn without_services_an_erasure_leaves_no_file_with_the_sources_data_and_na
         let mut grep = std::process::Command::new("grep");
         anyhow::Ok(String::from_utf8(grep.args(["-rl", PERSONAL]).arg(cluster.directory()).output()?.stdout)?)
     };
-    assert_mentions(&files()?, &["catalog.sqlite", "jobdbs", ".draft"]);
+    assert_mentions(&files()?, &["catalog.sqlite", "registry.json", "jobdbs", ".draft"]);
 
     let erase = ["source", "erase", "leaver", "--yes", "--url", &run.api.url];
     let printed = tokio::time::timeout(DEADLINE, failure(&cluster, &erase, 1)).await??;

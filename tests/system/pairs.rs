@@ -251,7 +251,12 @@ async fn a_sources_url_inherits_no_network_and_a_refused_pair_changes_nothing() 
     assert_eq!(run.api.get(&pair_path("shop", "crm")).await?["updated_at"], made["updated_at"]);
     let blocked = wait_state(&run, &submit(&run, job("the source's")).await?, "discarded").await?.to_string();
     assert!(blocked.contains("catalog.allow_networks") && !blocked.contains("127.0.0.1"), "{blocked}");
+    // The job was meant for the source's URL, so no replay takes it to the operator's.
+    call(&run.api, Method::DELETE, &pair_path("shop", "crm"), &json!({})).await?;
+    assert_eq!(replay(&cluster, &["--url", &run.api.url, "--all"]).await?, 1);
+    assert!(wait_archived(&cluster, 2).await?.iter().any(|line| line["reason"] == "disabled"));
     assert_eq!(endpoint.calls(), 1);
+    put_pair(&run, "shop", "crm", json!({})).await?;
 
     for number in 1..100 {
         put_pair(&run, "shop", &number.to_string(), json!({"url": "https://hooks.invalid/"})).await?;

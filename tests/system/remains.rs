@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
-use parquet::record::reader::RowIter;
 use anyhow::{Result, bail, ensure};
 use centrifuge_loadtest::*;
 use flate2::read::MultiGzDecoder;
 use parquet::file::reader::SerializedFileReader;
+use parquet::record::reader::RowIter;
 use sqlx::{AssertSqlSafe, Row};
 
 /// Each with its name, and its bytes unpacked.

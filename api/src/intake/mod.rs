@@ -182,6 +182,9 @@ fn deliverable(job: &Job, settings: &Settings, sources: &SourceTable) -> Result<
     if sources.is_being_erased(&job.queue.source) {
         return Err(format!("source: {} is being erased", quoted(&job.queue.source)));
     }
+    if job.replay_of.is_some() && sources.is_erased(job) {
+        return Err("replay_of: that job was erased with its source".to_owned());
+    }
     let Destination::Named(name) = &job.queue.destination else { return Ok(()) };
     if sources.pair(&job.queue).is_some_and(|loaded| loaded.pair.own) {
         return Ok(());

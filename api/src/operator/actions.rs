@@ -1,7 +1,5 @@
 //! Pause, resume, retry and cancel.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
@@ -15,9 +13,6 @@ use super::apply::apply;
 use super::broadcast::{CALL_TIMEOUT, Unanswered, ask_all, within};
 use super::state::{Api, Operator};
 use crate::problem::Problem;
-
-/// How far a Director's clock, which dates the archive's lines, may be behind this one.
-const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 /// What an action did.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -91,7 +86,7 @@ pub async fn retry(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Proble
 #[utoipa::path(post, path = "/v1/cancel", request_body = Selector, responses((status = 200, body = Outcome)))]
 pub async fn cancel(State(api): Api, body: Bytes) -> Result<Json<Outcome>, Problem> {
     let selector = selector(&body)?;
-    let since = Timestamp::now() - CLOCK_SKEW;
+    let since = Timestamp::now() - limits::CLOCK_SKEW;
     let (jobs, mut unanswered) = apply(&api, Verb::Cancel, &selector).await?;
     let mut message = format!("Cancelled {} of {}.", count(jobs), describe(&selector));
     if jobs > 0 {

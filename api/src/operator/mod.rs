@@ -16,6 +16,7 @@ pub(crate) mod status;
 
 mod apply;
 mod broadcast;
+mod claims;
 mod counts;
 mod finished;
 mod health;

@@ -1,6 +1,5 @@
 //! What the operator API's handlers work with.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use centrifuge_cluster::registry::Fleet;
@@ -14,8 +13,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::claims::{Claims, SourcesTurn};
 use super::counts::CountCache;
 use super::rates::RateHistory;
+use super::sources::change::Reloads;
 
 pub(crate) type Api = axum::extract::State<Arc<Operator>>;
 
@@ -41,10 +42,10 @@ pub struct Operator {
     pub counts: CountCache,
     /// Turns at counting the history, which can take a core for many seconds.
     pub counting: Semaphore,
-    /// The one turn that sources' tokens share at counts and dry runs, so that they never shut an operator out.
-    pub sources_turn: tokio::sync::Mutex<()>,
+    pub reloads: Arc<Reloads>,
+    pub sources_turn: SourcesTurn,
     /// The pairs whose test event is under way.
-    pub testing: Mutex<HashSet<QueueKey>>,
+    pub testing: Claims<QueueKey>,
     pub starting_replay: tokio::sync::Mutex<()>,
     /// The replays that run here. They end soon after `stop`.
     pub replays: TaskTracker,

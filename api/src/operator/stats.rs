@@ -158,16 +158,14 @@ pub async fn show_stats(
         Grouping::Hour => GroupBy::Period(Duration::from_hours(1)),
         Grouping::Day => GroupBy::Period(Duration::from_hours(24)),
     });
+    let _turn = api.sources_turn.take(&caller).await?;
     // In the order in which a job passes them, so that one which ends meanwhile is never left out.
     let Waiting { groups: waiting, oldest_at, mut unanswered } = count_waiting(&api, &selector, group_by).await?;
     let pending = waiting.values().sum();
     // Each flush makes an object, so a source's figures may be a few seconds old.
-    let _turn = if caller.source().is_some() {
-        Some(api.sources_turn.lock().await)
-    } else {
+    if caller.source().is_none() {
         add_unanswered(&mut unanswered, flush(&api).await);
-        None
-    };
+    }
     let unanswered = Unanswered::for_caller(unanswered, &caller);
     let reach = finished::reach(&api).await.map_err(Problem::unavailable)?.for_caller(&caller);
     let query = CountQuery { selector, window: window.clone(), late_after, group_by, replaying: HashSet::new() };

@@ -197,6 +197,16 @@ impl Fleet {
         self.0.mirror.change(actions.iter().map(|action| (action_key(action), None)).collect()).await
     }
 
+    /// Comes before the sources' log is begun. A process that cannot read the catalog then knows what it lacks.
+    pub(crate) async fn mark_sources(&self) -> Result<()> {
+        self.0.mirror.change([(key::HAS_SOURCES.to_owned(), Some(true.to_string()))].into()).await
+    }
+
+    /// `None` if the registry cannot say.
+    pub(crate) async fn has_sources(&self) -> Result<Option<bool>> {
+        self.0.mirror.has(key::HAS_SOURCES).await
+    }
+
     pub async fn placements(&self) -> Result<Vec<Placement>> {
         Ok(values(&self.0.mirror.read().await?, key::PLACEMENTS))
     }

@@ -16,6 +16,8 @@ pub const IDENTITIES: &str = "fleet/identities/";
 pub const PAUSES: &str = "pauses/";
 pub const ACTIONS: &str = "actions/";
 pub const PLACEMENTS: &str = "placements/";
+/// It is there once the catalog has, or is about to have, a log of the sources' pairs.
+pub const HAS_SOURCES: &str = "has-sources";
 pub const NOTES: &str = "unsaved/";
 pub const LAG: &str = "lag/";
 pub const EVENTS: &str = "events";

@@ -21,7 +21,7 @@ use super::identity::{Admission, FILLED, Standing, is_filled};
 use super::key::{self, Facts, to_json, values};
 use super::{Entry, Registry, view};
 
-const PREFIXES: [&str; 3] = [key::PAUSES, key::ACTIONS, key::PLACEMENTS];
+const PREFIXES: [&str; 4] = [key::PAUSES, key::ACTIONS, key::PLACEMENTS, key::HAS_SOURCES];
 /// Longer than the search for the catalog waits for a server that hangs.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a change waits to be in the catalog too. It holds either way.
@@ -132,6 +132,12 @@ impl Mirror {
         }
         *self.known.lock() = Some(Arc::new(replica));
         Ok(facts)
+    }
+
+    /// Whether a fact exists, by the registry alone. `None` if that has lost its data, and cannot say.
+    pub async fn has(&self, key: &str) -> Result<Option<bool>> {
+        let replica = Replica::list(&*self.registry).await?;
+        Ok(Some(replica.facts().contains_key(key)).filter(|exists| *exists || is_filled(&replica.0)))
     }
 
     /// For when the registry is out of reach. `None` if the catalog is too, or has not been read before.

@@ -8,6 +8,7 @@ use centrifuge_schemas::Timestamp;
 use centrifuge_storage::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::Registry;
@@ -61,6 +62,17 @@ impl Records {
 
     pub async fn delete(&self, key: &str) -> Result<()> {
         self.0.delete(key).await
+    }
+
+    /// Deletes what may have a source's data: the replays that name it, and the destinations' health, which has their
+    /// last replies and is made again from what the Directors know.
+    pub async fn erase(&self, source: &str) -> Result<()> {
+        let names_it =
+            |replay: &Value| replay["request"]["source"].as_array().is_some_and(|names| names.contains(&source.into()));
+        for (name, _) in self.list(key::REPLAYS_KEY).await?.into_iter().filter(|(_, replay)| names_it(replay)) {
+            self.delete(&format!("{}{name}", key::REPLAYS_KEY)).await?;
+        }
+        self.delete(key::HEALTH_KEY).await
     }
 
     /// Whether other processes can read and write them too.

@@ -174,9 +174,12 @@ impl Follower {
             }
             // While a snapshot is held, the next change copies all the entries.
             let seen = std::mem::take(&mut saved).revision;
+            if seen.is_none() {
+                self.notices.fleet.mark_sources().await?;
+            }
             if let Some(revision) = self.catalog.append(seen, changes.clone()).await? {
                 self.known.write().advance(changes, revision);
-                self.notices.announce(revision, seen.is_none()).await;
+                self.notices.announce(revision).await;
                 return Ok(());
             }
             saved = self.read(false).await?;

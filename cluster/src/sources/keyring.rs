@@ -68,14 +68,15 @@ impl Keyring {
     }
 
     pub(super) fn open(&self, name: &str, sealed: &Sealed) -> Result<Vec<u8>> {
-        let lacking = || StorageError::Invalid("its settings are encrypted with a key that catalog.keys lacks".into());
+        let lacking =
+            || StorageError::Damaged("the pair's settings are encrypted with a key that catalog.keys lacks".into());
         let key = self.0.iter().find(|key| key.id == sealed.key).ok_or_else(lacking)?;
         let open = || {
             let mut data = STANDARD_NO_PAD.decode(&sealed.data).ok()?;
             let (nonce, text) = data.split_first_chunk_mut::<NONCE_LEN>()?;
             Some(key.cipher().open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), text).ok()?.to_vec())
         };
-        open().ok_or_else(|| StorageError::Damaged("its settings are damaged in the catalog".into()))
+        open().ok_or_else(|| StorageError::Damaged("the pair's settings are damaged in the catalog".into()))
     }
 }
 

@@ -28,7 +28,7 @@ pub use self::keyring::{Key, Keyring};
 pub use self::known::{Known, Update};
 use self::notices::Notices;
 pub use self::transaction::Transaction;
-use crate::registry::Records;
+use crate::registry::Fleet;
 
 /// A catalog that takes longer to say what is new counts as down.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ const EDIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct SourcesParts {
     pub catalog: Catalog,
-    pub records: Records,
+    pub fleet: Fleet,
     pub keys: watch::Receiver<Keyring>,
     /// Whether this process delivers, and so keeps every pair's settings decrypted.
     pub delivers: bool,
@@ -54,9 +54,9 @@ pub struct Sources {
 impl Sources {
     /// The future follows the catalog, and may be dropped at any point.
     pub fn new(parts: SourcesParts) -> (Self, impl Future<Output = Infallible> + Send + use<>) {
-        let SourcesParts { catalog, records, mut keys, delivers } = parts;
+        let SourcesParts { catalog, fleet, mut keys, delivers } = parts;
         let known = Arc::new(RwLock::new(Known::new(keys.borrow_and_update().clone(), delivers)));
-        let (notices, (requests, inbox)) = (Arc::new(Notices::new(records, known.clone())), mpsc::unbounded_channel());
+        let (notices, (requests, inbox)) = (Arc::new(Notices::new(fleet, known.clone())), mpsc::unbounded_channel());
         let follower = Follower { catalog: catalog.clone(), known: known.clone(), notices: notices.clone(), keys };
         let sources = Self { catalog, known, notices, requests };
         let own = sources.clone();
@@ -124,15 +124,15 @@ impl Sources {
         self.catalog.compact().await
     }
 
-    /// Encrypts some of the pairs that are under an older key with the first. Returns how many.
+    /// Encrypts some of the pairs that are under an older key with the first, and returns how many. One that is damaged
+    /// is passed over: the Directors report it.
     pub async fn rekey(&self) -> Result<usize> {
         const AT_ONCE: usize = 1_000;
         let keys: Vec<String> = self.known().under_older_keys().take(AT_ONCE).cloned().collect();
-        let count = keys.len();
-        if count > 0 {
-            self.edit(move |transaction| keys.iter().try_for_each(|key| transaction.rekey(key))).await?;
+        if keys.is_empty() {
+            return Ok(0);
         }
-        Ok(count)
+        self.edit(move |transaction| Ok(keys.iter().filter(|key| transaction.rekey(key).is_ok()).count())).await
     }
 
     /// Deletes expired tokens, and pairs that were removed so long ago that no job for them is on its way.

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::known::{Known, Tail};
-use crate::registry::Records;
+use crate::registry::{Fleet, Records};
 
 const REVISION_KEY: &str = "sources/revision";
 const TAIL_KEY: &str = "sources/tail";
@@ -24,14 +24,15 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 const REST: Duration = Duration::from_secs(3);
 
 pub(super) struct Notices {
+    pub fleet: Fleet,
     pub records: Records,
     known: Arc<RwLock<Known>>,
     silent_at: Mutex<Option<Instant>>,
 }
 
 impl Notices {
-    pub fn new(records: Records, known: Arc<RwLock<Known>>) -> Self {
-        Self { records, known, silent_at: Mutex::default() }
+    pub fn new(fleet: Fleet, known: Arc<RwLock<Known>>) -> Self {
+        Self { records: fleet.records(), fleet, known, silent_at: Mutex::default() }
     }
 
     /// A registry that is away stops no change and no delivery.
@@ -45,9 +46,8 @@ impl Notices {
         }
     }
 
-    /// A process that runs alone only needs to know, at its next start, that there is a log.
-    pub async fn announce(&self, revision: Revision, is_first: bool) {
-        if is_first || self.records.is_shared() {
+    pub async fn announce(&self, revision: Revision) {
+        if self.records.is_shared() {
             self.try_briefly(self.records.write(REVISION_KEY, &revision)).await;
         }
     }
@@ -72,6 +72,7 @@ impl Notices {
             let known = self.known.read();
             (known.revision, known.failure.is_some())
         };
+        let has_log = if own.is_none() { self.fleet.has_sources().await? } else { Some(true) };
         let left: Option<Tail> = if own.is_some() { self.records.read(TAIL_KEY).await? } else { None };
         let (own, tail) = {
             let mut known = self.known.write();
@@ -79,7 +80,8 @@ impl Notices {
             if let Some(tail) = left.as_ref().filter(follows) {
                 known.advance(tail.changes.clone(), tail.until);
             }
-            let is_behind = known.revision < announced;
+            let lacks_log = known.revision.is_none() && has_log.unwrap_or(known.hold().is_some());
+            let is_behind = lacks_log || known.revision < announced;
             known.publish(is_behind);
             (known.revision, known.tail().filter(|_| has_failed && !is_behind))
         };
@@ -89,7 +91,7 @@ impl Notices {
             self.records.write(TAIL_KEY, &tail).await?;
         }
         if let (None, Some(own)) = (announced, own) {
-            self.announce(own, true).await;
+            self.announce(own).await;
         }
         Ok(())
     }
@@ -99,7 +101,7 @@ impl Notices {
         let own = self.known.read().revision;
         match own {
             _ if own == announced => {}
-            Some(own) => self.announce(own, announced.is_none_or(|announced| announced > own)).await,
+            Some(own) => self.announce(own).await,
             None => self.records.delete(REVISION_KEY).await?,
         }
         if self.records.read::<Option<Tail>>(TAIL_KEY).await?.is_some() {

@@ -133,6 +133,9 @@ impl Attempts {
             scheduler.put_back(start.ticket, now);
             return None;
         }
+        if job.replay_of.is_some_and(|first| scheduler.turn_away_replay(start.ticket, first.time(), now)) {
+            return None;
+        }
         let (start, has_spans) = (Start { at: now, ..start }, self.trails.is_traced(&job.id));
         jobdb.record(&start.entry, executing(&start, has_spans));
         Some(Launch { start, job, pair: scheduler.pair(start.ticket), has_spans })
@@ -215,8 +218,10 @@ impl Attempts {
         {
             self.cache.take(&entry.id);
             self.trails.forget(&entry.id);
-            if let (Exit::Archive(reason), Some(jobdb)) = (exit, jobdbs.get(entry.generation)) {
-                jobdb.give_up(&entry, reason, now);
+            match (exit, jobdbs.get(entry.generation)) {
+                (Exit::Archive(reason), Some(jobdb)) => jobdb.give_up(&entry, reason, now),
+                (Exit::Erased, Some(jobdb)) => jobdb.count_erased(&entry),
+                _ => {}
             }
         }
     }

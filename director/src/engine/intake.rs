@@ -7,6 +7,7 @@ use centrifuge_schemas::control::Verb;
 use centrifuge_schemas::limits::weight;
 use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Target, Timestamp, Transition};
 use centrifuge_storage::jobdb::{JobSummary, Place};
+use prometheus_client::metrics::counter::Counter;
 
 use super::actions::Actions;
 use super::admission::Offer;
@@ -25,11 +26,10 @@ pub struct Intake {
 
 impl Intake {
     /// Adds an offer to a commit. New jobs get their times and their first transition; moved ones have theirs.
-    /// Every job comes through here, so this is where those of an erased source are dropped.
     pub fn add(&mut self, offer: Offer, commit: &mut Commit, scheduler: &Scheduler) {
         let (offset, now) = (commit.offset, commit.began);
         commit.receipts.push(offer.receipt);
-        for submission in offer.jobs.into_iter().filter(|job| !scheduler.sources().is_erased(job.job())) {
+        for submission in offer.jobs {
             commit.moved.push(matches!(submission, Submission::Moved(_)));
             commit.batch.jobs.push(match submission {
                 Submission::New(job) => self.stamp(job, scheduler, offset, now),
@@ -98,6 +98,18 @@ impl Intake {
             scheduler.recall_failure(&job.queue, &entry, &job.last);
         }
         Some(if is_soon { Claim::Soon } else { Claim::Later })
+    }
+}
+
+/// Every job comes through here: as it is offered, so that it needs no room, and again as it is admitted.
+pub fn drop_erased(jobs: &mut Vec<Submission>, scheduler: &Scheduler, dropped: &Counter) {
+    let erased = Vec::from_iter(jobs.extract_if(.., |job| scheduler.sources().is_erased(job.job())));
+    if let Some(source) = erased.first().map(|job| &job.job().queue.source) {
+        dropped.inc_by(erased.len() as u64);
+        match scheduler.sources().is_being_erased(source) {
+            true => tracing::debug!(?source, "dropped jobs of a source that is being erased"),
+            false => tracing::warn!(?source, "dropped jobs whose records are dated before their source's erasure"),
+        }
     }
 }
 

@@ -184,7 +184,8 @@ impl Engine {
 
     fn on_command(&mut self, command: Command, now: Timestamp) {
         match command {
-            Command::Submit(jobs, receipt) => {
+            Command::Submit(mut jobs, receipt) => {
+                intake::drop_erased(&mut jobs, &self.scheduler, &self.metrics.erased);
                 let has_long_queue = self.scheduler.has_long_queue(jobs.iter().map(|job| &job.job().queue), now);
                 let availability = self.status.availability(&self.jobdbs, now);
                 self.admission.offer(Offer::new(jobs, receipt, has_long_queue, now), availability);
@@ -428,7 +429,10 @@ impl Engine {
             }
             let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
             if jobdb.stage == Stage::Active {
-                self.admission.admit(pressure).for_each(|offer| self.intake.add(offer, &mut commit, &self.scheduler));
+                for mut offer in self.admission.admit(pressure) {
+                    intake::drop_erased(&mut offer.jobs, &self.scheduler, &self.metrics.erased);
+                    self.intake.add(offer, &mut commit, &self.scheduler);
+                }
             }
             self.tasks.commit(jobdb, commit);
         }

@@ -149,6 +149,12 @@ impl OwnedJobDb {
         self.live_bytes = self.live_bytes.saturating_sub(weight(size, attempts).into());
     }
 
+    /// No drain will copy it, so it takes no room in the next JobDB.
+    pub fn count_erased(&mut self, entry: &Entry) {
+        self.live_jobs = self.live_jobs.saturating_sub(1);
+        self.count_finished(entry.size, entry.attempts);
+    }
+
     pub fn measured(&mut self, file_bytes: u64) {
         if self.stage == Stage::Active && std::mem::take(&mut self.unmeasured) {
             self.total_bytes = self.total_bytes.max(file_bytes);

@@ -11,8 +11,10 @@ use super::tuning::Tuning;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Archive(Reason),
-    /// Its JobDB is being let go, and the job with it. That also comes of an erasure.
+    /// Its JobDB is being let go, and the job with it.
     Forgotten,
+    /// Its source is being erased. It stays in its JobDB until that is dropped.
+    Erased,
 }
 
 #[derive(Debug, Default)]

@@ -157,6 +157,19 @@ impl Scheduler {
         })
     }
 
+    /// Takes back an open attempt, and sends its job away, if its queue is closed to jobs from when that was first sent.
+    /// It was meant for a pair that has been removed, and the config's destination of that name is not that pair.
+    pub fn turn_away_replay(&mut self, ticket: Ticket, first_sent: Timestamp, now: Timestamp) -> bool {
+        let leaving = self.dispatcher.pool.get(ticket).and_then(|attempt| {
+            let entry = Entry { attempts: attempt.entry.attempts - 1, ..attempt.entry };
+            Some((self.queues.all[attempt.queue].exit_for(&Entry { created_at: first_sent, ..entry })?, entry))
+        });
+        let Some((exit, entry)) = leaving else { return false };
+        self.abandon(ticket, now);
+        self.queues.departures.push(exit, vec![entry]);
+        true
+    }
+
     /// That of an open attempt's queue.
     pub fn pair(&self, ticket: Ticket) -> Option<Arc<LoadedPair>> {
         self.queues.all[self.dispatcher.pool.get(ticket)?.queue].pair.clone()

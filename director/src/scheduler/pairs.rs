@@ -75,7 +75,7 @@ impl Pairs {
         let has_url = pair.is_some_and(|loaded| loaded.pair.own);
         let disabled = |until| Some((Exit::Archive(Reason::Disabled), until));
         let closed = match found.map(|loaded| (loaded.pair.removed_at, loaded.pair.disabled)) {
-            _ if self.table.is_being_erased(&key.source) => Some((Exit::Forgotten, Timestamp::NEVER)),
+            _ if self.table.is_being_erased(&key.source) => Some((Exit::Erased, Timestamp::NEVER)),
             // Later jobs go by the config alone, as those of any source without a pair do.
             Some((Some(removed_at), _)) if is_configured => disabled(self.offset.steady(removed_at)),
             Some((Some(_), _) | (_, Some(_))) => disabled(Timestamp::NEVER),

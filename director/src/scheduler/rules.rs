@@ -88,6 +88,10 @@ impl Rules {
         if !queue.own && destination.queues == 1 {
             self.limit_destination(&queue.key.destination, destination, now);
         }
+        // At an erasure's start and end, so that the sweep forgets the queue.
+        if [queue.closed, closed].iter().flatten().any(|(exit, _)| *exit == Exit::Erased) {
+            (queue.last_error, queue.active_at) = (None, Timestamp::ZERO);
+        }
         // Whatever else a queue can wait for has a line that wakes it.
         let mut is_freed = queue.unusable.is_some() || queue.rate_limit.is_some() || queue.slots.is_some();
         if is_mended(queue.pair.as_deref(), pair.as_deref()) {
@@ -101,7 +105,6 @@ impl Rules {
             queue.wake(id, turns);
         }
         if let Some((exit, until)) = closed {
-            queue.last_error.take_if(|_| exit == Exit::Forgotten);
             queues.dismiss(id, exit, |backlog| backlog.extract(|entry| entry.created_at <= until));
         }
     }

@@ -72,10 +72,10 @@ impl Directors {
 
     /// No source has a pair.
     pub fn fan_out(&self) -> FanOut {
-        let records = Fleet::new(Arc::new(LocalRegistry::default()), Vec::new(), Catalog::in_memory()).records();
+        let fleet = Fleet::new(Arc::new(LocalRegistry::default()), Vec::new(), Catalog::in_memory());
         let keys = watch::channel(Default::default()).1;
         let (sources, following) =
-            Sources::new(SourcesParts { catalog: Catalog::in_memory(), records, keys, delivers: false });
+            Sources::new(SourcesParts { catalog: Catalog::in_memory(), fleet, keys, delivers: false });
         tokio::spawn(following);
         let member = |id: &String| Member { id: id.clone(), address: String::new(), accepting: true, has_share: true };
         FanOut {

@@ -13,6 +13,8 @@ pub struct Server {
     /// The cluster's own log, and the sources'.
     stores: [MemoryCatalog; 2],
     pub outage: Outage,
+    /// Of the sources' log alone, as while that takes long to read.
+    pub sources_outage: Outage,
 }
 
 pub struct Client {
@@ -31,11 +33,12 @@ impl Client {
     }
 
     async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let is_down = || self.server.outage.is_on() || (self.store == 1 && self.server.sources_outage.is_on());
         let down = || Err(StorageError::Unavailable("the catalog is down".into()));
         self.process.io().await;
-        let reply = if self.server.outage.is_on() { down() } else { call.await };
+        let reply = if is_down() { down() } else { call.await };
         self.process.io().await;
-        if self.server.outage.is_on() { down() } else { reply }
+        if is_down() { down() } else { reply }
     }
 }
 

@@ -70,6 +70,28 @@ fn deliveries_go_on_while_the_catalog_is_down_with_a_change_that_only_its_writer
 }
 
 #[test]
+fn a_director_that_cannot_read_the_pairs_sends_nothing_without_them_even_after_consul_has_lost_its_data() {
+    each_seed(
+        "a_director_that_cannot_read_the_pairs_sends_nothing_without_them_even_after_consul_has_lost_its_data",
+        0..2,
+        async |seed| {
+            let mut cluster = Cluster::new(seed, NEVER);
+            cluster.join().await;
+            drop(sources::tenants(&cluster, NEVER).await);
+            cluster.consul.fail(Failure::DataLoss, secs(1));
+            sleep(secs(2)).await;
+            cluster.catalog.sources_outage.begin(secs(30));
+            cluster.start_director(None);
+            cluster.send([Fate::Healthy, Fate::Flaky].repeat(40)).await;
+            sleep(secs(10)).await;
+            assert_eq!(cluster.ledger.count(|account| !account.attempts.is_empty()), 0);
+            cluster.start_manager();
+            cluster.converge().await;
+        },
+    );
+}
+
+#[test]
 fn an_erasure_survives_faults_and_takes_nothing_of_the_other_sources() {
     each_seed("an_erasure_survives_faults_and_takes_nothing_of_the_other_sources", 0..4, async |seed| {
         let (mut cluster, leaver) = (chaos::fleet(seed).await, Name::from("leaver"));

@@ -30,7 +30,7 @@ const WITH_PAIRS: u64 = 10;
 pub fn follow(process: &Arc<Process>, fleet: &Fleet, server: &Arc<catalog::Server>, delivers: bool) -> Sources {
     let catalog = Catalog::among(vec![Arc::new(catalog::Client::of_sources(server, process))]);
     let keys = watch::channel(Keyring(vec![Key::parse(&"A".repeat(43)).unwrap()])).1;
-    let (sources, following) = Sources::new(SourcesParts { catalog, records: fleet.records(), keys, delivers });
+    let (sources, following) = Sources::new(SourcesParts { catalog, fleet: fleet.clone(), keys, delivers });
     tokio::spawn(process.dead.clone().run_until_cancelled_owned(following));
     sources
 }

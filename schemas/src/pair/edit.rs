@@ -113,7 +113,8 @@ impl Edit<'_> {
         }
         let requested = Disabled { at: self.now, cause: DisabledBy::Request };
         let disabled = disabled.is_some_and(|flag| flag.0).then(|| old.pair.disabled.unwrap_or(requested));
-        let starts_afresh = is_changed("url") || (old.pair.disabled.is_some() && disabled.is_none());
+        // While it is disabled, that says how far back the replay must go.
+        let starts_afresh = disabled.is_none() && (is_changed("url") || old.pair.disabled.is_some());
         let pair = Pair {
             types: types.into_iter().map(|pattern| pattern.0).collect(),
             updated_at: self.now,

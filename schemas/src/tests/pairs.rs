@@ -115,6 +115,18 @@ fn a_put_keeps_only_the_secret_and_a_patch_all_that_it_does_not_name() {
 }
 
 #[test]
+fn a_disabled_pair_that_gets_a_new_url_still_knows_since_when_it_failed() {
+    let mut failed = put("hook", json!({"url": "https://a.example/", "disabled": true}));
+    failed.pair.failing_since = Some(NOW);
+    let patch = |old, body| edit(Editor::Source, false, "hook", Some(old), body).unwrap();
+    let mended = patch(&failed, json!({"url": "https://b.example/"}));
+    assert_eq!(
+        [&mended, &patch(&mended, json!({"disabled": false}))].map(|it| it.pair.failing_since),
+        [Some(NOW), None]
+    );
+}
+
+#[test]
 fn a_shared_destinations_secrets_never_go_to_a_sources_url() {
     let own = put("crm", json!({"url": "https://shop.example/"}));
     assert_eq!(headers(&own), [""; 0]);

@@ -67,8 +67,16 @@ impl Ledger {
         ask(self.0.read(&key("stop", id))).await
     }
 
+    /// Those that sources have started push out none of the operators'.
     pub async fn forget_oldest(&self) -> Result<(), Problem> {
-        for replay in self.list().await?.iter().skip(KEPT).filter(|replay| replay.state != ReplayState::Running) {
+        let (sources, operators): (Vec<_>, Vec<_>) =
+            self.list().await?.into_iter().partition(|it| it.started_by.is_some());
+        for replay in sources
+            .iter()
+            .skip(KEPT)
+            .chain(operators.iter().skip(KEPT))
+            .filter(|replay| replay.state != ReplayState::Running)
+        {
             ask(self.0.delete(&key("stop", replay.id))).await?;
             ask(self.0.delete(&key("kept", replay.id))).await?;
         }

@@ -73,7 +73,7 @@ pub async fn start_replay(State(api): Api, caller: Caller, body: Bytes) -> Resul
 }
 
 async fn dry_run(api: &Operator, caller: &Caller, options: &Options) -> Result<DryRun, Problem> {
-    let _turn = if caller.source().is_some() { Some(api.sources_turn.lock().await) } else { None };
+    let _turn = api.sources_turn.take(caller).await?;
     let (unanswered, store, mut counts) = (flush(api).await, api.history.store.clone(), ReplayCounts::default());
     let run = timeout(DRY_RUN_TIMEOUT, from_archive(store, None, options, |event: Event| counts.follow(event))).await;
     let slow =

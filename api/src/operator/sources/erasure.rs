@@ -8,7 +8,7 @@ use centrifuge_schemas::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::pairs::change;
+use super::change::change;
 use super::path::SourcePath;
 use crate::caller::Caller;
 use crate::operator::state::Api;
@@ -56,7 +56,7 @@ pub async fn erase_source(
     caller: Caller,
     SourcePath { source }: SourcePath,
 ) -> Result<(StatusCode, Json<ErasureView>), Problem> {
-    let erasure = change(&api, &caller, move |catalog| Ok(catalog.begin_erasure(&source, Timestamp::now())?)).await?;
+    let erasure = change(&api, move |catalog| Ok(catalog.begin_erasure(&source, Timestamp::now())?)).await?;
     tracing::info!(source = ?erasure.source, by = caller.name(), "erasing a source");
     Ok((StatusCode::ACCEPTED, Json(ErasureView::new(erasure))))
 }

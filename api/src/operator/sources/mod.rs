@@ -1,5 +1,6 @@
 //! A source's own destinations, its tokens, and its erasure.
 
+pub(crate) mod change;
 pub(crate) mod erasure;
 pub(crate) mod listing;
 pub(crate) mod pairs;

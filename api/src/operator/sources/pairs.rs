@@ -6,28 +6,25 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Query, State};
 use centrifuge_cluster::sources::{Key, Transaction};
-use centrifuge_schemas::control::{QueueQuery, Request};
+use centrifuge_schemas::control::QueueQuery;
 use centrifuge_schemas::destination::Span;
-use centrifuge_schemas::limits::SOURCE_PAIRS;
+use centrifuge_schemas::limits::{CLOCK_SKEW, SOURCE_PAIRS};
 use centrifuge_schemas::pair::{Draft, Edit, Editor, Pair, PairEvent, PairEventKind, Refusal};
 use centrifuge_schemas::{Name, Selector, Timestamp, keys};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
+use super::change::change;
 use super::path::{PairPath, SourcePath, object, optional_object, refuse_during_erasure};
 use super::view::{PairBody, PairList, PairView, ReplayOffer};
 use crate::caller::Caller;
-use crate::operator::broadcast::{Unanswered, ask_all};
+use crate::operator::broadcast::Unanswered;
 use crate::operator::queues;
 use crate::operator::state::{Api, Operator};
 use crate::problem::Problem;
 use crate::query::{optional, page_size};
 
 const GRACE: Duration = Duration::from_hours(24);
-/// By then a Director has read a change by itself.
-const RELOAD_TIMEOUT: Duration = Duration::from_secs(1);
-/// How far a Director's clock, which dates the archive's lines, may be behind the one that dated a pair.
-const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -138,7 +135,7 @@ async fn set(
 ) -> Result<PairView, Problem> {
     let (body, config, secret) = (object(body)?, api.settings.borrow().clone(), new_secret());
     let editor = if caller.source().is_some() { Editor::Source } else { Editor::Operator };
-    change(api, caller, move |catalog| {
+    change(api, move |catalog| {
         let PairPath { source, name } = &path;
         refuse_during_erasure(catalog, source)?;
         let (old, now) = (catalog.pair(source, name)?, Timestamp::now());
@@ -190,7 +187,7 @@ pub async fn remove_pair(State(api): Api, caller: Caller, path: PairPath) -> Res
         catalog.remove_pair(pair, Timestamp::now())?;
         Ok(Removed { source: path.source.clone(), name: path.name.clone() })
     };
-    change(&api, &caller, remove).await.map(Json)
+    change(&api, remove).await.map(Json)
 }
 
 #[derive(serde::Serialize, ToSchema)]
@@ -235,7 +232,7 @@ pub async fn rotate_secret(
         catalog.put_pair(&draft)?;
         Ok(PairView { signing_secret: Some(secret.clone()), ..PairView::new(&draft, &config) })
     };
-    change(&api, &caller, rotate).await.map(Json)
+    change(&api, rotate).await.map(Json)
 }
 
 pub(super) fn refuse_shared(pair: &Pair, is_source: bool, verb: &str) -> Result<(), Problem> {
@@ -247,17 +244,4 @@ pub(super) fn refuse_shared(pair: &Pair, is_source: bool, verb: &str) -> Result<
 
 fn new_secret() -> String {
     format!("whsec_{}", Key::generate())
-}
-
-/// Returns once the Directors have the change too, so that the very next job goes by it.
-pub(super) async fn change<T: Send + 'static>(
-    api: &Operator,
-    caller: &Caller,
-    change: impl FnMut(&mut Transaction) -> Result<T, Problem> + Send + 'static,
-) -> Result<T, Problem> {
-    let changed = api.sources.edit(change).await?;
-    let told = tokio::time::timeout(RELOAD_TIMEOUT, ask_all(&api.router, &[], Request::ReloadSources, Some)).await;
-    let is_everywhere = told.is_ok_and(|(_, silent)| silent.is_empty());
-    tracing::debug!(by = caller.name(), is_everywhere, "changed a source's settings");
-    Ok(changed)
 }

@@ -1,16 +1,14 @@
 //! A test event. It is a job with one attempt, so limits, pauses and the address guard hold for it as for any other.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, header};
 use centrifuge_schemas::pair::{Pair, TEST_EVENT_TYPE};
-use centrifuge_schemas::{Job, JobId, Overrides, QueueKey, State as JobState, Submission, Timestamp};
+use centrifuge_schemas::{Job, JobId, Overrides, State as JobState, Submission, Timestamp};
 use centrifuge_storage::retry::backoff;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -38,15 +36,6 @@ pub struct TestResult {
     pub reply: Option<String>,
 }
 
-/// A pair has one test at a time.
-struct Turn<'a>(&'a Mutex<HashSet<QueueKey>>, QueueKey);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.lock().remove(&self.1);
-    }
-}
-
 /// Send a test event to a source's destination
 ///
 /// It has the type `centrifuge.test`, gets one attempt, and is left out of replays.
@@ -62,10 +51,7 @@ pub async fn send_test(State(api): Api, caller: Caller, path: PairPath) -> Resul
     if pair.disabled.is_some() {
         return Err(Problem::conflict("the destination is disabled; enable it first"));
     }
-    if !api.testing.lock().insert(pair.queue()) {
-        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "a test of this destination is under way"));
-    }
-    let (_turn, event) = (Turn(&api.testing, pair.queue()), event(&pair));
+    let (_claim, event) = (api.testing.claim(pair.queue(), "a test of this destination is under way")?, event(&pair));
     let (id, deadline) = (event.id, Instant::now() + TURN_TIMEOUT + REPLY_TIMEOUT);
     let submitted = api.router.submit(vec![Submission::New(Arc::new(event))]).await;
     submitted.map_err(|untaken| Problem::unavailable(format!("no Director takes jobs ({})", untaken.cause)))?;

@@ -87,7 +87,7 @@ fn no_job_goes_out_for_a_pair_that_is_disabled_removed_unreadable_or_erased() {
     (0..4).for_each(|source| world.produce(source, 0, 1));
     world.run(5.0);
     assert_eq!([0, 1, 2].map(|source| world.archived(source, Reason::Disabled)), [51, 50, 0]);
-    assert_eq!(world.jobs.iter().filter(|job| job.left == Some(Exit::Forgotten)).count(), 51);
+    assert_eq!(world.jobs.iter().filter(|job| job.left == Some(Exit::Erased)).count(), 51);
     // The config still has the removed pair's name.
     assert_eq!(Vec::from_iter(world.calls[calls..].iter().map(|call| call.source)), [1]);
 }
