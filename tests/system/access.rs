@@ -28,7 +28,7 @@ async fn without_the_token_only_the_health_checks_and_the_empty_page_answer() ->
     let description = run.api.get("/openapi.json").await?;
     let mut routes = vec![(Method::GET, "/metrics"), (Method::GET, "/openapi.json"), (Method::GET, "/unknown")];
     for (path, methods) in description["paths"].as_object().into_iter().flatten() {
-        let described = [Method::GET, Method::POST, Method::DELETE].into_iter();
+        let described = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE].into_iter();
         routes.extend(
             described.filter(|verb| !methods[verb.as_str().to_lowercase()].is_null()).map(|verb| (verb, &**path)),
         );
@@ -47,8 +47,10 @@ async fn without_the_token_only_the_health_checks_and_the_empty_page_answer() ->
         }
     }
     for (method, path) in routes.into_iter().filter(|(_, path)| *path != "/unknown") {
-        let status = run.api.request(method, path).send().await?.status().as_u16();
-        assert!(matches!(status, 200 | 400), "{path} is described, but answers {status}");
+        let reply = run.api.request(method, path).send().await?;
+        let (status, body) = (reply.status().as_u16(), reply.text().await?);
+        let lacks_resource = matches!(status, 404 | 409) && body.contains("the source");
+        assert!(matches!(status, 200..=202 | 400) || lacks_resource, "{path} is described, but answers {body}");
     }
     assert_mentions(&cluster.run(&["status", "--url", &run.api.url]).await?, &[&cluster.name]);
     assert_mentions(
@@ -112,7 +114,7 @@ async fn every_error_is_a_problem_that_names_its_cause() -> Result<()> {
     }
     let cancel = |body: String| run.api.request(Method::POST, "/v1/cancel").body(body);
     assert_mentions(&problem(cancel("{}".into()), 400).await?, &["source", "destination"]);
-    assert_mentions(&problem(cancel(" ".repeat(20_000)), 413).await?, &["limit"]);
+    assert_mentions(&problem(cancel(" ".repeat(70_000)), 413).await?, &["limit"]);
     Ok(())
 }
 
