@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::absence::{fail_some_once, judge_new_jobs, needs_a_retry};
+use super::absence::{fail_some_once, judge_deliveries};
 use super::fleet::Fleet;
-use super::measure::{self, longest_gap, settle};
-use super::{Harness, Part, Target};
+use super::measure::{self, settle};
+use super::{Harness, Part};
 use crate::{Service, Stack, Traffic, secs};
 
 pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
@@ -43,15 +43,8 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     settle(&[&endpoint], jobs).await;
 
     let arrivals = endpoint.arrivals();
-    let retries = measure::times(&arrivals, |call| call.succeeded() && call.job.is_some_and(needs_a_retry));
     part.note("absent for", (absence.end - absence.start).as_secs_f64(), "s");
-    let first_attempts = judge_new_jobs(part, &generator.sent(), &arrivals, absence.clone());
-    part.judge(
-        "longest time without a retry that succeeds",
-        longest_gap(&retries, absence.clone()),
-        "s",
-        Target::AtMost(5.0),
-    );
+    let first_attempts = judge_deliveries(part, &generator.sent(), &arrivals, absence.clone());
     part.note(
         "the slowest new job after the return",
         first_attempts.quantile(absence.end..Instant::now(), 1.0) / 1e3,

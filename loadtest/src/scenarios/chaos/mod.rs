@@ -176,6 +176,8 @@ async fn endure(
     part.audit_allowing(&verdict, is_undeliverable);
     part.expect_none("skipped on the route", supervisor.tend_during(route.skipped()).await?);
     let has_faults = events.iter().any(|event| event.is_fault());
+    let manager = supervisor.manager().await?;
+    supervisor.tend_during(pair_traffic.judge_recovery(part, &pairs, &manager)).await??;
     supervisor.tend_during(pair_traffic.judge(part, &cluster, &pairs, has_faults)).await??;
     part.expect_none("stranded in a JobDB", supervisor.tend_during(stranded::count(&mysql_url, &cluster.name)).await??);
     let (manager, traffic) = (supervisor.manager().await?, traffic());

@@ -3,15 +3,17 @@
 //! The catalog is on the JobDBs' server, so every fault of MySQL is one of the catalog too.
 
 use anyhow::Result;
+use tokio::time::sleep;
 
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::pairs::{Change, Changes, Layout, Pairs};
 use crate::scenarios::{Harness, Part, Target};
-use crate::{Cluster, Paced};
+use crate::{Api, Cluster, Generator, Paced, secs, wait_for};
 
 pub const LAYOUT: Layout = Layout::mirrored(200);
 
 pub struct PairTraffic {
+    generator: Generator,
     paced: Paced,
     changes: Changes,
 }
@@ -22,25 +24,38 @@ impl PairTraffic {
         pairs.load(&fleet.managers[0].api).await?;
         // A Manager that is killed comes back on the same port.
         let managers = fleet.managers.iter().map(|manager| manager.api.clone()).collect();
-        let paced = cluster.generator(&LAYOUT.traffic())?.pace(harness.rate(300));
-        Ok(Self { paced, changes: Changes::start(pairs, managers, harness.rate(20)) })
+        let generator = cluster.generator(&LAYOUT.traffic())?;
+        let paced = generator.pace(harness.rate(300));
+        Ok(Self { generator, paced, changes: Changes::start(pairs, managers, harness.rate(20)) })
     }
 
     pub async fn stop(self) -> Result<Stopped> {
-        let (jobs, changes) = tokio::try_join!(self.paced.stop(), self.changes.stop())?;
-        Ok(Stopped { jobs: jobs.end, changes })
+        let (_, changes) = tokio::try_join!(self.paced.stop(), self.changes.stop())?;
+        Ok(Stopped { generator: self.generator, changes })
     }
 }
 
 pub struct Stopped {
-    jobs: u64,
+    generator: Generator,
     changes: Vec<Change>,
 }
 
 impl Stopped {
+    /// Once all is repaired, every pair must take a change, and its next job must go by that.
+    pub async fn judge_recovery(&self, part: &mut Part, pairs: &Pairs, manager: &Api) -> Result<()> {
+        pairs.settle(self.generator.produced()).await;
+        let put = async || pairs.put(manager, LAYOUT.pair(0)).await.map(|()| true);
+        wait_for("the catalog to take a change", secs(60), put).await?;
+        pairs.load(manager).await?;
+        sleep(secs(1)).await;
+        let stale = pairs.tally().stale;
+        pairs.settle(self.generator.burst(LAYOUT.addressed).await?.end).await;
+        part.expect_none("requests that ignore a change made after the last fault", pairs.tally().stale - stale);
+        Ok(())
+    }
+
     pub async fn judge(&self, part: &mut Part, cluster: &Cluster, pairs: &Pairs, has_faults: bool) -> Result<()> {
-        pairs.settle(self.jobs).await;
-        let verdict = pairs.audit(cluster, self.jobs).await?;
+        let verdict = pairs.audit(cluster, self.generator.produced()).await?;
         part.say(format!("audit of the pairs: {verdict}"));
         part.note("jobs for pairs audited", verdict.produced as f64, "");
         part.expect_none("of those, lost, altered or under a wrong key", verdict.violations() as usize);

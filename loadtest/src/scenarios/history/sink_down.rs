@@ -6,7 +6,7 @@ use anyhow::Result;
 use sqlx::AssertSqlSafe;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::scenarios::absence::{fail_some_once, judge_new_jobs};
+use crate::scenarios::absence::{fail_some_once, judge_deliveries};
 use crate::scenarios::measure::{self, MIB, settle};
 use crate::scenarios::{Harness, Part, Target, outcomes};
 use crate::{Cluster, Role, Sent, Service, Stack, Traffic, millis, secs};
@@ -55,7 +55,7 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
         memory.iter().filter(|(at, _)| period.contains(at)).map(|(_, size)| *size).fold(f64::NAN, f64::max)
     };
     part.note("down for", length.as_secs_f64(), "s");
-    judge_new_jobs(part, &sent, &endpoint.arrivals(), outage.clone());
+    judge_deliveries(part, &sent, &endpoint.arrivals(), outage.clone());
     for fifth in 0..5 {
         part.note(format!("peak memory in fifth {} of that time", fifth + 1), peak(fifth..fifth + 1), "MiB");
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
-use crate::scenarios::absence::{fail_some_once, judge_new_jobs};
+use crate::scenarios::absence::{fail_some_once, judge_deliveries};
 use crate::scenarios::fleet::Fleet;
 use crate::scenarios::pairs::{Change, Changes, Layout, Pairs};
 use crate::scenarios::{Harness, Part, Target};
@@ -44,7 +44,7 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     pairs.settle(jobs).await;
 
     part.note("down for", (returning - gone).as_secs_f64(), "s");
-    let first_attempts = judge_new_jobs(part, &generator.sent(), &pairs.endpoint.arrivals(), killing..back);
+    let first_attempts = judge_deliveries(part, &generator.sent(), &pairs.endpoint.arrivals(), killing..back);
     let by_second = first_attempts.by_second(killing - BEFORE..back + RECOVERY);
     part.say(format!("p99 in each second from {BEFORE:?} before the kill, in ms: {by_second:.0?}"));
     part.note("the slowest new job after the return", first_attempts.quantile(back..Instant::now(), 1.0) / 1e3, "s");

@@ -91,8 +91,12 @@ fn compare(part: &mut Part, on_pairs: &[Turn], configured: &[Turn]) {
     let slowest = quantile(each(on_pairs, |turn| turn.ready_after), 1.0);
     part.judge("the slowest Director with all the pairs is ready after", slowest, "s", Target::AtMost(10.0));
     let more: Vec<_> = rounds().map(|(pairs, plain)| pairs.memory - plain.memory).collect();
-    part.judge("its peak memory, above the other's", median(more.clone()), "MiB", Target::AtMost(200.0));
-    part.note("its peak memory, above the other's: highest round", quantile(more, 1.0), "MiB");
+    part.judge(
+        "its peak memory above the other's, in the highest round",
+        quantile(more, 1.0),
+        "MiB",
+        Target::AtMost(200.0),
+    );
 }
 
 fn judge_changes(part: &mut Part, turns: &[Turn], rate: f64) {
