@@ -3,7 +3,7 @@
 // A field is `{name, label, value, hint, choices, lines, more, ...attributes}`. Those with `more` are folded away.
 
 import { ApiError } from './api.js';
-import { closeDialog, dialogTitle, openDialog, redrawDialog } from './dialogs.js';
+import { closeDialog, dialogTitle, notify, openDialog, redrawDialog } from './dialogs.js';
 import { h } from './dom.js';
 import { sentence } from './format.js';
 
@@ -49,7 +49,10 @@ export async function ask({ title, text, fields, verb, isDangerous, submit }) {
       if (form.isConnected) closeDialog();
     } catch (error) {
       pending = null;
-      if (!form.isConnected) return;
+      if (!form.isConnected) {
+        notify('bad', `“${verb}” failed: ${error.message}.`);
+        return;
+      }
       redrawDialog(draw(blame(fields, error)));
       const blamed = form.querySelector('[aria-invalid]');
       blamed?.closest('details')?.setAttribute('open', '');

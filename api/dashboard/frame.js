@@ -3,7 +3,7 @@
 import { h } from './dom.js';
 import { sentence } from './format.js';
 import { redraw } from './route.js';
-import { caller, signOut, token } from './session.js';
+import { caller, isTenant, signOut, token } from './session.js';
 
 const THEME = 'centrifuge.theme';
 const LINK_TONES = { live: 'good', waiting: 'warn', offline: 'bad' };
@@ -26,7 +26,7 @@ export const logo = h('img', { src: 'assets/logo.svg', alt: '', width: 24, heigh
 export function controls(link) {
   return [
     link && h(`span.live.${LINK_TONES[link]}`, sentence(link)),
-    token() && caller && h('button.quiet', { id: 'sign-out', onclick: signOut }, 'Sign out'),
+    token() && (caller || isTenant) && h('button.quiet', { id: 'sign-out', onclick: signOut }, 'Sign out'),
     h('button.quiet.theme', { id: 'theme', onclick: switchTheme, 'aria-label': `Use the ${otherTheme()} theme`, title: `Use the ${otherTheme()} theme` },
       h('svg', { viewBox: '0 0 16 16', width: 16, height: 16 }, h('circle', { cx: 8, cy: 8, r: 6.25 }), h('path', { d: 'M8 2a6 6 0 0 1 0 12z' }))),
   ];

@@ -61,7 +61,7 @@ async fn tenant_sees(browser: &Browser, words: &[&str]) -> Result<()> {
 
 #[tokio::test]
 async fn a_tenant_adds_an_endpoint_verifies_an_event_and_resends_one_that_failed() -> Result<()> {
-    let (_cluster, run, endpoint) = start().await?;
+    let (cluster, run, endpoint) = start().await?;
     let pair = json!({"url": endpoint.url("/rival"), "types": ["*"]});
     call(&run, Method::PUT, "rival/destinations/rival-hook", pair).await?;
     send_event(&run, "rival", "rival-order").await?;
@@ -79,7 +79,7 @@ async fn a_tenant_adds_an_endpoint_verifies_an_event_and_resends_one_that_failed
     Webhook::new(&secret)?.verify(&request.body, &request.headers)?;
 
     resend_a_refused_delivery(&browser, &run, &endpoint).await?;
-    enable_after_a_410(&browser, &run, &endpoint).await?;
+    enable_after_a_410(&browser, &cluster, &run, &endpoint).await?;
 
     browser.click("[data-action=key]").await?;
     browser.fill("headers.X-Api-Key", &format!("the-shops-key{ENTER}")).await?;
@@ -92,7 +92,7 @@ async fn a_tenant_adds_an_endpoint_verifies_an_event_and_resends_one_that_failed
     browser.open(&format!("{}/#/fleet", run.api.url)).await?;
     browser.wait_true("location.hash === '#/endpoints'").await?;
     call(&run, Method::DELETE, &format!("shop/tokens/{token_id}"), json!({})).await?;
-    tenant_sees(&browser, &["This link no longer works"]).await?;
+    tenant_sees(&browser, &["This link no longer works", "Sign out"]).await?;
 
     browser.open(&make_link(&run, "rival", "read").await?.0).await?;
     let text = browser.wait_text("body", &["rival-hook", "not change anything"]).await?;
@@ -138,7 +138,7 @@ async fn resend_a_refused_delivery(browser: &Browser, run: &Node, endpoint: &End
     Ok(())
 }
 
-async fn enable_after_a_410(browser: &Browser, run: &Node, endpoint: &Endpoint) -> Result<()> {
+async fn enable_after_a_410(browser: &Browser, cluster: &Cluster, run: &Node, endpoint: &Endpoint) -> Result<()> {
     endpoint.set_script(|_| Reply::status(410));
     send_event(run, "shop", "order-3").await?;
     browser.click("nav a[href='#/endpoints']").await?;
@@ -146,7 +146,13 @@ async fn enable_after_a_410(browser: &Browser, run: &Node, endpoint: &Endpoint) 
     endpoint.set_script(|_| Reply::ok());
     send_event(run, "shop", "order-4").await?;
     wait_count(run, "pending", 0).await?;
+    let objects = cluster.archive().objects().await?;
+    let whole = objects.iter().map(std::fs::read).collect::<Result<Vec<_>, _>>()?;
+    objects.iter().try_for_each(|object| std::fs::write(object, "not gzip"))?;
     browser.click("[data-action=enable]").await?;
+    tenant_sees(browser, &["may not have been sent", "could not be read"]).await?;
+    objects.iter().zip(whole).try_for_each(|(object, bytes)| std::fs::write(object, bytes))?;
+    browser.click("[data-action=again]").await?;
     tenant_sees(browser, &["Send the 2 events that it missed?"]).await?;
     browser.press(ENTER).await?;
     tenant_sees(browser, &["2 events resent"]).await?;

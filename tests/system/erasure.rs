@@ -100,6 +100,9 @@ async fn without_services_an_erasure_leaves_no_file_with_the_sources_data_and_na
     run.api.submit(format!("{keyed}\n{}", job("kept"))).await?;
     wait_archived(&cluster, 2).await?;
     run.api.post("/v1/replays", &json!({"source": "leaver", "idempotency_key": PERSONAL, "reason": "expired"})).await?;
+    let by_key = run.api.post("/v1/replays", &json!({"idempotency_key": PERSONAL, "reason": "expired"})).await?;
+    let path = format!("/v1/replays/{}", by_key["id"].as_str().unwrap());
+    wait_for("the replay's end", DEADLINE, async || Ok(run.api.get(&path).await?["state"] == "done")).await?;
     let object = std::path::PathBuf::from(cluster.archive().objects().await?.remove(0));
     let [draft, damaged] = [".0123.draft", "0.jsonl.gz"].map(|name| object.with_file_name(name));
     std::fs::write(draft, PERSONAL)?;

@@ -73,7 +73,10 @@ async function disable(pair) {
 async function enable(pair, offerReplay) {
   const { replay } = await patch(pairPath(pair), { disabled: false });
   reload();
-  if (replay) await offerReplay(replay).catch((error) => notify('warn', `It is enabled, but what it missed may not have been sent: ${error.message}.`));
+  // No later reply has the offer, so it is kept until it has been answered.
+  const offer = () => offerReplay(replay).catch((error) => notify('warn', `It is enabled, but what it missed may not have been sent: ${error.message}.`,
+    [h('button', { 'data-action': 'again', onclick: () => { notify(); offer(); } }, 'Try again'), h('button.quiet', { onclick: () => notify() }, 'Dismiss')]));
+  if (replay) await offer();
 }
 
 async function removePair(pair) {

@@ -22,7 +22,13 @@ const underWay = new Set();
 
 export const latestResend = ({ replays }) => replays.find(({ state }) => state === 'succeeded') ?? replays.at(-1);
 
-/** A source has one replay at a time. */
+/** Counts that may lack something must not pass for all that there is. */
+function whole(counts) {
+  if (counts.problems.length > 0 || counts.unanswered?.length > 0) throw new ApiError(503, 'some of the kept events could not be read');
+  return counts;
+}
+
+/** A source has one replay, and one count, at a time. */
 async function start(filters, tries = TRIES) {
   try {
     return await post('replays', filters);
@@ -55,8 +61,9 @@ async function resend(job, endedAt) {
   notify('info', 'Resending…');
   // The later the start, the less of the archive is read. Only an outage puts a delivery there long before its end.
   for (const since of new Set([endedAt, job.created_at].map(before))) {
-    const { published, already_delivered: delivered, still_waiting: waiting } = await replay({ id: job.id, since });
-    if (published + delivered + waiting === 0) continue;
+    const counts = await replay({ id: job.id, since });
+    const { published, already_delivered: delivered, still_waiting: waiting } = counts;
+    if (published + delivered + waiting === 0 && whole(counts)) continue;
     // A list is not searched again by itself, so its row is told.
     job.replayed = delivered > 0 ? 'succeeded' : waiting > 0 ? 'awaiting-scheduling' : await outcome(job.id, replays.map(({ id }) => id));
     const [tone, words] = resent(job.replayed);
@@ -81,11 +88,12 @@ export function resendButton(job, endedAt) {
 
 export async function offerMissed(filters) {
   notify('info', 'It is enabled. Counting the events that it missed…');
-  const { matched } = await post('replays', { ...filters, dry_run: true });
+  const counts = await start({ ...filters, dry_run: true });
+  const { matched } = counts.matched > 0 ? counts : whole(counts);
   if (matched === 0) return notify('good', 'It is enabled, and has missed nothing.');
   notify();
   const text = `“${filters.destination}” is enabled again. If you do not send them now, you can resend each one under Deliveries.`;
   if (!await confirm(`Send the ${counted(matched, 'event')} that it missed?`, text, 'Send', 'Not now')) return undefined;
   notify('info', 'Resending…');
-  return notify('good', `${counted((await replay(filters)).published, 'event')} resent.`);
+  return notify('good', `${counted(whole(await replay(filters)).published, 'event')} resent.`);
 }

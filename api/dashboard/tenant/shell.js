@@ -4,6 +4,7 @@ import { ApiError, get } from '../api.js';
 import { h } from '../dom.js';
 import { sentence } from '../format.js';
 import { controls, logo, skipButton } from '../frame.js';
+import { notice } from '../parts.js';
 import { href } from '../route.js';
 import { caller, setCaller, token } from '../session.js';
 import * as deliveries from './deliveries.js';
@@ -35,7 +36,8 @@ export function topBar(view, _status, link) {
   ];
 }
 
-export const warnings = () => null;
+export const warnings = (_status, replies) =>
+  replies.some((reply) => reply?.unanswered?.length > 0) && notice('warn', 'A part of the service did not answer, so something may be missing here.');
 
 export function locked() {
   return h('div.card.prompt', { role: 'alert' },

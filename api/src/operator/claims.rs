@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use axum::http::StatusCode;
 use centrifuge_schemas::Name;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
 
@@ -40,10 +41,12 @@ pub struct SourcesTurn {
 
 impl SourcesTurn {
     /// `None` for an operator, who needs none.
-    pub(super) async fn take(&self, caller: &Caller) -> Result<Option<(Claim<'_, Name>, MutexGuard<'_, ()>)>, Problem> {
-        let Some(source) = caller.source() else { return Ok(None) };
-        let place =
-            self.waiting.claim(source.clone(), "another count for this source is under way; try again in a moment")?;
-        Ok(Some((place, self.turn.lock().await)))
+    pub(super) fn join(&self, caller: &Caller) -> Result<Option<Claim<'_, Name>>, Problem> {
+        let refusal = "another count for this source is under way; try again in a moment";
+        caller.source().map(|source| self.waiting.claim(source.clone(), refusal)).transpose()
+    }
+
+    pub(super) async fn take(&self, place: Option<&Claim<'_, Name>>) -> Option<MutexGuard<'_, ()>> {
+        OptionFuture::from(place.map(|_| self.turn.lock())).await
     }
 }

@@ -158,7 +158,7 @@ pub async fn show_stats(
         Grouping::Hour => GroupBy::Period(Duration::from_hours(1)),
         Grouping::Day => GroupBy::Period(Duration::from_hours(24)),
     });
-    let _turn = api.sources_turn.take(&caller).await?;
+    let place = api.sources_turn.join(&caller)?;
     // In the order in which a job passes them, so that one which ends meanwhile is never left out.
     let Waiting { groups: waiting, oldest_at, mut unanswered } = count_waiting(&api, &selector, group_by).await?;
     let pending = waiting.values().sum();
@@ -168,6 +168,7 @@ pub async fn show_stats(
     }
     let unanswered = Unanswered::for_caller(unanswered, &caller);
     let reach = finished::reach(&api).await.map_err(Problem::unavailable)?.for_caller(&caller);
+    let _turn = api.sources_turn.take(place.as_ref()).await;
     let query = CountQuery { selector, window: window.clone(), late_after, group_by, replaying: HashSet::new() };
     let (total, mut groups) = count_ended(&api, query, oldest_at).await.map_err(|problem| match caller.source() {
         // The cause has the size of everyone's history.

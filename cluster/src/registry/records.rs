@@ -64,12 +64,14 @@ impl Records {
         self.0.delete(key).await
     }
 
-    /// Deletes what may have a source's data: the replays that name it, and the destinations' health, which has their
-    /// last replies and is made again from what the Directors know.
+    /// Deletes what may have a source's data: the replays that name it, or have ended and name only a key; and the
+    /// destinations' health, which has their last replies and is made again from what the Directors know.
     pub async fn erase(&self, source: &str) -> Result<()> {
-        let names_it =
-            |replay: &Value| replay["request"]["source"].as_array().is_some_and(|names| names.contains(&source.into()));
-        for (name, _) in self.list(key::REPLAYS_KEY).await?.into_iter().filter(|(_, replay)| names_it(replay)) {
+        let concerns_it = |replay: &Value| match replay["request"]["source"].as_array() {
+            Some(names) if !names.is_empty() => names.contains(&source.into()),
+            _ => replay["state"] != "running" && replay["request"]["idempotency_key"].get(0).is_some(),
+        };
+        for (name, _) in self.list(key::REPLAYS_KEY).await?.into_iter().filter(|(_, replay)| concerns_it(replay)) {
             self.delete(&format!("{}{name}", key::REPLAYS_KEY)).await?;
         }
         self.delete(key::HEALTH_KEY).await

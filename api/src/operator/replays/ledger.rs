@@ -2,10 +2,11 @@
 //! and perhaps one that asks it to stop.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use centrifuge_cluster::registry::{REPLAYS_KEY, Records};
-use centrifuge_schemas::JobId;
+use centrifuge_schemas::{JobId, Timestamp};
 use centrifuge_storage::Result as Stored;
 
 use super::view::{Replay, ReplayState};
@@ -14,6 +15,8 @@ use crate::operator::broadcast::{CALL_TIMEOUT, Unanswered, within};
 use crate::problem::Problem;
 
 const KEPT: usize = 50;
+/// Whoever started a replay has this long to see its end, however many have come since.
+const KEPT_AT_LEAST: Duration = Duration::from_mins(1);
 
 pub struct Ledger(pub Records);
 
@@ -71,12 +74,11 @@ impl Ledger {
     pub async fn forget_oldest(&self) -> Result<(), Problem> {
         let (sources, operators): (Vec<_>, Vec<_>) =
             self.list().await?.into_iter().partition(|it| it.started_by.is_some());
-        for replay in sources
-            .iter()
-            .skip(KEPT)
-            .chain(operators.iter().skip(KEPT))
-            .filter(|replay| replay.state != ReplayState::Running)
-        {
+        let is_stale = |replay: &&Replay| {
+            replay.state != ReplayState::Running
+                && replay.ended_at.is_none_or(|at| at + KEPT_AT_LEAST <= Timestamp::now())
+        };
+        for replay in sources.iter().skip(KEPT).chain(operators.iter().skip(KEPT)).filter(is_stale) {
             ask(self.0.delete(&key("stop", replay.id))).await?;
             ask(self.0.delete(&key("kept", replay.id))).await?;
         }

@@ -73,8 +73,9 @@ pub async fn start_replay(State(api): Api, caller: Caller, body: Bytes) -> Resul
 }
 
 async fn dry_run(api: &Operator, caller: &Caller, options: &Options) -> Result<DryRun, Problem> {
-    let _turn = api.sources_turn.take(caller).await?;
+    let place = api.sources_turn.join(caller)?;
     let (unanswered, store, mut counts) = (flush(api).await, api.history.store.clone(), ReplayCounts::default());
+    let _turn = api.sources_turn.take(place.as_ref()).await;
     let run = timeout(DRY_RUN_TIMEOUT, from_archive(store, None, options, |event: Event| counts.follow(event))).await;
     let slow =
         || Problem::unavailable("counting takes too long; narrow it with since and until, or use `centrifuge replay`");

@@ -80,11 +80,11 @@ pub struct ReplayCounts {
 impl ReplayCounts {
     /// The archive's objects are everyone's.
     pub(super) fn for_caller(self, caller: &Caller) -> Self {
-        if caller.source().is_some() {
-            Self { objects_read: 0, objects: 0, problems: Vec::new(), ..self }
-        } else {
-            self
+        if caller.source().is_none() {
+            return self;
         }
+        let problem = self.problems.first().map(|_| "a part of the archive could not be used".to_owned());
+        Self { objects_read: 0, objects: 0, problems: Vec::from_iter(problem), ..self }
     }
 
     pub(super) fn follow(&mut self, event: Event) {
