@@ -38,6 +38,8 @@ pub(super) struct Log {
     pub continued_on: Option<String>,
     /// The keys that have changed since a follower last took these; `None` until one has.
     pub changed: Option<Vec<String>>,
+    /// The entries that have a value.
+    live: u64,
     last: Option<Change>,
 }
 
@@ -50,8 +52,8 @@ impl Log {
 
     /// `None` if it is gone, or was never begun.
     pub async fn open(store: Arc<dyn CatalogStore>, number: u64) -> Result<Option<Self>> {
-        let (origin, length, entries, continued_on, changed, last) = Default::default();
-        let mut log = Self { store, origin, number, length, entries, continued_on, changed, last };
+        let (origin, length, entries, continued_on, changed, live, last) = Default::default();
+        let mut log = Self { store, origin, number, length, entries, continued_on, changed, live, last };
         Ok((log.catch_up().await? && log.length > 0).then_some(log))
     }
 
@@ -73,7 +75,8 @@ impl Log {
             ORIGIN_KEY => self.origin = change.value.clone().unwrap_or_default(),
             CONTINUED_KEY => self.continued_on.clone_from(&change.value),
             key => {
-                Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone());
+                let before = Arc::make_mut(&mut self.entries).insert(key.to_owned(), change.value.clone()).flatten();
+                self.live = self.live + u64::from(change.value.is_some()) - u64::from(before.is_some());
                 self.changed.iter_mut().for_each(|changed| changed.push(key.to_owned()));
             }
         }
@@ -103,8 +106,7 @@ impl Log {
     }
 
     pub fn is_long(&self) -> bool {
-        self.length > COMPACTION_THRESHOLD
-            && self.length - COMPACTION_THRESHOLD > 2 * self.entries.values().flatten().count() as u64
+        self.length > COMPACTION_THRESHOLD + 2 * self.live
     }
 
     /// Ends it, unless another has written first.
