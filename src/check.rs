@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use centrifuge_cluster::sources::{Keyring, check_keys};
 use centrifuge_ingest::check_kafka;
 use centrifuge_schemas::{Timestamp, mask, parse};
 use centrifuge_storage::history::{History, Upkeep};
@@ -18,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::config::{Config, Source};
-use crate::serve::{https, storage};
+use crate::serve::{https, sources, storage};
 use crate::telemetry::collector;
 use crate::terminal::{escape, note, plural, say, table};
 
@@ -91,6 +92,13 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     // A trial starts at once, so whatever can fail comes first.
     let (servers, registry) = (storage::mysql_servers(config)?, storage::consul(config)?);
     let catalog = storage::catalog_server(config)?;
+    let keys = match &config.catalog_keys.0[..] {
+        [] => None,
+        given => {
+            let keys = Keyring(given.iter().cloned().chain(sources::key_file(config).await?).collect());
+            Some((keys, storage::sources_catalog(config)?))
+        }
+    };
     let store = config.archive.open()?;
     let mut trials = Vec::new();
     if let Some(tls) = config.access.tls.clone() {
@@ -116,6 +124,10 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     });
     if let Some(server) = catalog {
         trials.push(trial("catalog", server.name().to_owned(), plain(async move { server.check_catalog().await })));
+    }
+    if let Some((keys, log)) = keys {
+        let check = async move { check_keys(&log.load().await?, keys).map_err(anyhow::Error::msg) };
+        trials.push(trial("keys", "catalog.keys".to_owned(), plain(check)));
     }
     let location = store.location().to_owned();
     let history = Arc::new(History::new(store.clone(), config.history));

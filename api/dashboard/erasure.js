@@ -39,6 +39,7 @@ export function erasureCard(erasure) {
     : [STEPS[step], step === 'jobdbs' && left > 0 && `, with ${counted(left, 'JobDB')} to go`, '. It began ', when(erasure.started_at), '.'];
   return card('Erasure', null, h('div.body', { id: 'erasure' },
     h('p.line', badge(state), h('span', progress)),
+    state === 'done' && !erasure.found && h('p.notice.warn', 'Nothing was found under this name. Is it the exact one?'),
     h('p.muted', `${counted(erasure.archive_lines, 'archive line')} and ${counted(erasure.history_rows, 'history row')} erased; ${counted(erasure.objects_read, 'object')} read.`),
     error && notice('warn', `It waits, and goes on by itself once this is mended: ${error}`),
     erasure.problems.map((problem) => notice('warn', sentence(problem))),

@@ -55,6 +55,7 @@ pub(crate) async fn run(term: &Term) {
                     ready(compacted.clone()).and_then(|()| finish(term, erasure)).await
                 }
             };
+            erasure.found |= erasure.jobdbs_left + erasure.archive_lines + erasure.history_rows > 0;
             erasure.error = outcome.err().map(|error| error.to_string());
             let progress = erasure.clone();
             let saved = term.sources.edit(move |catalog| catalog.advance_erasure(&progress)).await;

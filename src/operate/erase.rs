@@ -91,6 +91,9 @@ fn describe(erasure: &Erasure) -> String {
         ErasureStep::Archive => format!("Reading the archive: {lines} erased, {read} read."),
         ErasureStep::History => format!("Reading the history: {rows} erased, {read} read."),
         ErasureStep::Catalog => "Writing the catalog anew.".to_owned(),
+        ErasureStep::Done if !erasure.found => {
+            format!("Found nothing of {:?}. Is that its exact name?", erasure.source)
+        }
         ErasureStep::Done => {
             format!("Erased {:?}: its waiting jobs, destinations and tokens, {lines} and {rows}.", erasure.source)
         }

@@ -199,6 +199,7 @@ impl Set {
 
     /// No error repeats a value.
     fn body(&self) -> Result<Value> {
+        ensure!(!self.pair.name.starts_with("url="), "the destination's name is missing; it comes after the source's");
         let mut body = Value::from(Map::new());
         if let Some(path) = &self.file {
             let mut bytes = Vec::new();
@@ -222,7 +223,11 @@ impl Set {
                 Some(header) if !body["headers"].is_string() => &mut body["headers"][header],
                 _ => &mut body[key],
             };
-            *slot = Some(value).filter(|value| !value.is_empty()).into();
+            *slot = if value.trim_start().starts_with('[') && !key.starts_with("headers.") {
+                serde_json::from_str(value).map_err(|error| anyhow::anyhow!("setting {number} is not JSON: {error}"))?
+            } else {
+                Some(value).filter(|value| !value.is_empty()).into()
+            };
         }
         Ok(body)
     }
@@ -260,7 +265,10 @@ fn pair_table(pairs: &[PairView]) -> String {
     let row = |view: &PairView| {
         vec![
             view.name.to_string(),
-            view.settings.url.clone().unwrap_or_else(|| "(shared)".to_owned()),
+            view.settings
+                .url
+                .clone()
+                .unwrap_or_else(|| format!("({})", view.unreadable.as_deref().unwrap_or("shared"))),
             or_none(Some(view.settings.types.join(",")).filter(|types| !types.is_empty())),
             label(view.health),
             count(view.queue.as_ref().map_or(0, |queue| queue.length)),

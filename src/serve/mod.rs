@@ -8,7 +8,7 @@ mod process;
 mod role;
 mod signals;
 mod slots;
-mod sources;
+pub mod sources;
 pub mod storage;
 mod tasks;
 mod wiring;

@@ -51,7 +51,7 @@ pub async fn follow(
 }
 
 /// It is made for a catalog in SQLite that has no `catalog.keys`. For as long as it is there, it counts as their last.
-async fn key_file(config: &Config) -> Result<Option<Key>> {
+pub async fn key_file(config: &Config) -> Result<Option<Key>> {
     let path = config.data_dir.join(format!("{}.catalog.key", config.cluster));
     let is_needed = !config.has_catalog_on_mysql() && config.catalog_keys.0.is_empty();
     let bytes = match std::fs::read(&path) {

@@ -118,6 +118,10 @@ async fn without_services_an_erasure_leaves_no_file_with_the_sources_data_and_na
     assert_mentions(&printed, &["1 archive line", "0.jsonl.gz cannot be read"]);
     std::fs::remove_file(damaged)?;
     assert_eq!(files()?, "");
+    assert_mentions(
+        &cluster.run(&["source", "erase", "leavr", "--yes", "--url", &run.api.url]).await?,
+        &["Found nothing"],
+    );
     assert_eq!(Vec::from_iter(cluster.archive().lines().await?.iter().map(|line| &line["payload_text"])), ["kept"]);
     Ok(())
 }

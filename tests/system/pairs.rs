@@ -210,6 +210,12 @@ async fn the_commands_make_test_rotate_and_remove_a_pair() -> Result<()> {
     let last = || endpoint.requests().pop().unwrap();
     let made =
         source(&["set", &format!("url={}", endpoint.url("/in")), "types=order.*", "headers.X-Key=${HOME}"]).await?;
+    assert_eq!(source(&["set", r#"types=["order.*", "a b"]"#]).await?["types"], json!(["order.*", "a b"]));
+    for (names, setting, cause) in [(["a ", "hook"], "types=a", "space"), (["a", "hook"], "types=a; b", "by itself")] {
+        let url = format!("url={}", endpoint.url("/"));
+        let set = ["source", "set", names[0], names[1], &url, setting, "--url", &run.api.url];
+        assert_mentions(&failure(&cluster, &set, 1).await?, &[cause]);
+    }
     assert_eq!(source(&["set", "rate_limit=5/s"]).await?.get("signing_secret"), None);
     assert_eq!(source(&["test"]).await?["reply"], "thanks");
     assert!(verifies(&made, &last()) && last().header("x-key") == Some("${HOME}"));
@@ -296,10 +302,22 @@ async fn pairs_move_from_sqlite_to_mysql_and_to_another_key_and_wait_while_their
     })
     .await?;
     assert_eq!(endpoint.calls(), 0);
-    cluster.configure(&format!("catalog.keys = [{NEW_KEY:?}, {CATALOG_KEY:?}]"))?;
+    assert_mentions(&failure(&cluster, &["check"], 1).await?, &["lacks the key of 1"]);
+    assert_mentions(&cluster.run(&["source", "show", "shop", "--url", &run.api.url]).await?, &["hook", "lacks"]);
+    cluster.configure(&format!("catalog.keys = [{CATALOG_KEY:?}]"))?;
     assert!(verifies(&made, &wait_body(&endpoint, "held").await?));
-    wait_status(&run, r#""pairs_under_older_keys":0"#).await?;
+    cluster.run(&["check"]).await?;
+
+    // Each of the next two drops the old key too early.
     cluster.configure(&format!("catalog.keys = [{NEW_KEY:?}]"))?;
+    wait_status(&run, "lacks the key of 1").await?;
+    let (old_first, rekeyed) =
+        (format!("catalog.keys = [{CATALOG_KEY:?}, {NEW_KEY:?}]"), r#""pairs_under_older_keys":0"#);
+    cluster.configure(&old_first)?;
+    wait_status(&run, rekeyed).await?;
+    cluster.configure(&format!("catalog.keys = [{NEW_KEY:?}]"))?;
+    wait_for("the pair to be under the new key", DEADLINE, async || cluster.run(&["check"]).await.map(|_| true))
+        .await?;
     run.restart().await?;
     submit(&run, event("a", "rotated")).await?;
     assert!(verifies(&made, &wait_body(&endpoint, "rotated").await?));

@@ -1,7 +1,7 @@
 // One pair in a list: its health, its settings and its last error.
 
 import { h } from '../dom.js';
-import { count } from '../format.js';
+import { count, sentence } from '../format.js';
 import { badge, facts, lastError, link, name, notice, when } from '../parts.js';
 import { isTenant } from '../session.js';
 
@@ -20,6 +20,7 @@ export function pairEntry(pair, buttons, extras = []) {
   const jobs = isTenant ? link('deliveries', { destination: pair.name }, 'Deliveries') : link('jobs', { source, destination: pair.name }, 'Jobs');
   return h('article.pair', { key: pair.name },
     h('div.heading', h('h3.line', name(pair.name), pair.health && pair.health !== 'unknown' && badge(pair.health), jobs), buttons),
+    pair.unreadable && notice('bad', `${sentence(pair.unreadable)}.`),
     trouble(pair),
     facts([
       ['URL', pair.url && h('code', pair.url)],

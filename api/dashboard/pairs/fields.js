@@ -28,7 +28,7 @@ export function pairFields(pair) {
   return [
     isNew && { name: 'name', label: 'Name', placeholder: 'such as orders', required: true },
     !pair.shared && url,
-    { name: 'types', label: 'Event types', value: textOf(pair.types), hint: 'With commas between them: order.paid, invoice.*. A * alone means all, and an empty field none.' },
+    { name: 'types', label: 'Event types', lines: 2, value: textOf(pair.types), hint: 'With commas between them: order.paid, invoice.*. A * alone means all, and an empty field none.' },
     {
       name: 'headers', label: 'Headers', lines: 2, placeholder: 'Authorization: Bearer …',
       value: Object.entries(pair.headers ?? {}).map(([name, value]) => `${name}: ${value}`).join('\n'),
@@ -74,7 +74,7 @@ export function changes(fields, values, pair) {
     if (name === 'headers') body.headers = readHeaders(text, pair);
     else if (name.startsWith('headers.')) body.headers = { ...body.headers, [name.slice('headers.'.length)]: headerValue(name, text) || null };
     else if (!text) body[name] = null;
-    else body[name] = LISTS.includes(name) ? text.split(',').map((item) => item.trim()).filter(Boolean) : text;
+    else body[name] = LISTS.includes(name) ? text.split(/[,;\n]/).map((item) => item.trim()).filter(Boolean) : text;
   }
   return body;
 }

@@ -96,9 +96,9 @@ pub(super) async fn find(api: &Operator, id: JobId, source: Option<&Name>) -> Re
         }
         (None, None, None, reach) => {
             let detail = format!(
-                "job {id} is in no JobDB, and not in the history. {}. A job that is not accepted yet may be in Kafka (see \
-                 the lag in `centrifuge status`) or in the rejects topic; one that was given up stays in the archive, for \
-                 `centrifuge replay --id`. The jobs of an event that was fanned out have its id as their idempotency key",
+                "job {id} is in no JobDB, and not in the history. If it is an event's id, `centrifuge jobs --key {id}` finds \
+                 its jobs. {}. A job that is not accepted yet may be in Kafka (see the lag in `centrifuge status`) or in the \
+                 rejects topic; one that was given up stays in the archive, for `centrifuge replay --id`",
                 reach.unwrap_or_default().describe()
             );
             Err(Problem::new(StatusCode::NOT_FOUND, detail))

@@ -91,7 +91,7 @@ pub async fn show_status(State(api): Api) -> Json<Status> {
         kafka_lag: total_lag(&partitions),
         partitions,
         pauses,
-        pairs_under_older_keys: api.sources.known().under_older_keys().count() as u64,
+        pairs_under_older_keys: api.sources.known().under_older_keys() as u64,
         leader,
         problems: api.manager.problems(),
         unanswered,

@@ -110,6 +110,8 @@ pub struct Erasure {
     pub step: ErasureStep,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// Whether anything of the source has been found so far. If not at the end, its name may be mistyped.
+    pub found: bool,
     /// The JobDBs that still have its jobs.
     pub jobdbs_left: u64,
     /// Of the archive and the history.
@@ -136,7 +138,7 @@ pub enum ErasureStep {
 
 impl Erasure {
     pub(super) fn new(source: Name, started_at: Timestamp) -> Self {
-        let (ended_at, jobdbs_left, objects_read, archive_lines, history_rows, after, error, problems) =
+        let (ended_at, found, jobdbs_left, objects_read, archive_lines, history_rows, after, error, problems) =
             Default::default();
         let step = ErasureStep::Jobdbs;
         Self {
@@ -144,6 +146,7 @@ impl Erasure {
             step,
             started_at,
             ended_at,
+            found,
             jobdbs_left,
             objects_read,
             archive_lines,

@@ -98,7 +98,7 @@ impl Follower {
             tokio::select! {
                 biased;
                 Ok(()) = self.keys.changed() => {
-                    self.known.write().keys = self.keys.borrow_and_update().clone();
+                    self.known.write().key_use.give(self.keys.borrow_and_update().clone());
                     reload = true;
                 }
                 1.. = inbox.recv_many(&mut requests, REQUESTS_AT_ONCE) => {}
@@ -159,7 +159,7 @@ impl Follower {
 
     async fn commit(&self, mut saved: Snapshot, edits: &mut [Box<dyn Edit>]) -> Result<()> {
         loop {
-            let (keys, mut changes) = (self.keys.borrow().clone(), Entries::new());
+            let (keys, mut changes) = (self.known.read().key_use.keys.clone(), Entries::new());
             for edit in &mut *edits {
                 let mut transaction =
                     Transaction { saved: &saved, earlier: &changes, changes: Entries::new(), keys: &keys };

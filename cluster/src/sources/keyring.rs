@@ -16,7 +16,7 @@ pub struct Key {
 }
 
 /// The start of a key's SHA-256.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct KeyId(u32);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,6 +51,18 @@ impl Key {
 pub struct Keyring(pub Vec<Key>);
 
 impl Keyring {
+    pub(super) fn has(&self, id: KeyId) -> bool {
+        self.0.iter().any(|key| key.id == id)
+    }
+
+    /// The keys to work with once `given` replaces these. One that `is_used` is kept. It stays first if the new first key
+    /// comes in the same step, because that may be a mistake, and no other process may have it.
+    pub(super) fn followed_by(&self, given: &Self, is_used: impl Fn(KeyId) -> bool) -> Self {
+        let kept = Vec::from_iter(self.0.iter().filter(|key| !given.has(key.id) && is_used(key.id)).cloned());
+        let is_prepared = given.0.first().is_some_and(|first| self.has(first.id));
+        Self(if is_prepared { [&given.0[..], &kept].concat() } else { [&kept[..], &given.0].concat() })
+    }
+
     /// Whether this has the key, and would not encrypt with it.
     pub(super) fn is_older(&self, id: KeyId) -> bool {
         self.0.iter().position(|key| key.id == id).is_some_and(|place| place > 0)
@@ -83,6 +95,16 @@ impl Keyring {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_that_is_dropped_while_in_use_is_kept() {
+        let [old, new] = [(); 2].map(|()| Key::parse(&Key::generate()).unwrap());
+        let ring = |keys: &[&Key]| Keyring(keys.iter().copied().cloned().collect());
+        let after = |before: &[&Key], is_used| ring(before).followed_by(&ring(&[&new]), |_| is_used);
+        assert!(after(&[&old, &new], true) == ring(&[&new, &old]));
+        assert!(after(&[&old], true) == ring(&[&old, &new]));
+        assert!(after(&[&new, &old], false) == ring(&[&new]));
+    }
 
     #[test]
     fn a_sealed_text_opens_only_with_its_key_and_under_its_name() {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entries::{Erasure, SourceToken, StoredPair, Subject, decode};
+use super::key_use::KeyUse;
 use super::keyring::{KeyId, Keyring};
 use super::transaction::REMOVED_FOR;
 
@@ -53,7 +54,9 @@ pub struct Known {
     seen: HashMap<String, Seen>,
     /// The keys whose values cannot be used, and why.
     unreadable: BTreeMap<String, String>,
-    pub(super) keys: Keyring,
+    pub(super) key_use: KeyUse,
+    /// What the subscribers were last told.
+    problem: Option<String>,
     delivers: bool,
     /// `None` while the log has not been begun, or not been read.
     pub(super) revision: Option<Revision>,
@@ -73,7 +76,8 @@ impl Known {
     pub(super) fn new(keys: Keyring, delivers: bool) -> Self {
         let (table, erasures, events, tokens, seen, unreadable) = Default::default();
         let (revision, recent, failure, asked_at, unsent, subscribers) = Default::default();
-        let is_behind = true;
+        let (is_behind, problem, mut key_use) = (true, None, KeyUse::default());
+        key_use.give(keys);
         Self {
             table,
             erasures,
@@ -81,7 +85,8 @@ impl Known {
             tokens,
             seen,
             unreadable,
-            keys,
+            key_use,
+            problem,
             delivers,
             revision,
             recent,
@@ -113,10 +118,15 @@ impl Known {
         self.tokens.get(&SourceToken::digest(text))
     }
 
-    /// The catalog's keys of the pairs that one of `catalog.keys` but the first has encrypted.
-    pub fn under_older_keys(&self) -> impl Iterator<Item = &String> {
-        let seen = self.seen.iter().take(if self.keys.0.len() > 1 { usize::MAX } else { 0 });
-        seen.filter(|(_, seen)| seen.sealed_by.is_some_and(|id| self.keys.is_older(id))).map(|(key, _)| key)
+    /// How many pairs are encrypted with a key other than the first of `catalog.keys`.
+    pub fn under_older_keys(&self) -> usize {
+        self.key_use.under_others()
+    }
+
+    /// The catalog's keys of the pairs that can be decrypted, and would now be encrypted with another key.
+    pub(super) fn to_rekey(&self) -> impl Iterator<Item = &String> {
+        let seen = self.seen.iter().take(if self.under_older_keys() > 0 { usize::MAX } else { 0 });
+        seen.filter(|(_, seen)| seen.sealed_by.is_some_and(|id| self.key_use.keys.is_older(id))).map(|(key, _)| key)
     }
 
     /// Some of the sources that have something to sweep.
@@ -137,19 +147,29 @@ impl Known {
     }
 
     fn update(&self, changes: Vec<SourceChange>) -> Update {
+        let held = self.hold().map(|cause| format!("jobs that name a destination wait: {cause}"));
+        Update { changes, hold: self.hold(), problem: held.or_else(|| self.problem.clone()) }
+    }
+
+    /// Returns whether it has changed.
+    fn find_problem(&mut self) -> bool {
         let unreadable = self.unreadable.first_key_value().map(|(key, cause)| {
             format!(
                 "cannot use {} of the catalog's entries, so their jobs wait; {key:?}: {cause}",
                 self.unreadable.len()
             )
         });
-        let held = self.hold().map(|cause| format!("jobs that name a destination wait: {cause}"));
-        Update { changes, hold: self.hold(), problem: held.or(unreadable) }
+        let found = unreadable.or_else(|| self.key_use.problem().filter(|_| self.delivers));
+        if let (None, Some(problem)) = (&self.problem, &found) {
+            tracing::error!("{problem}");
+        }
+        std::mem::replace(&mut self.problem, found) != self.problem
     }
 
     /// Ends a series of `set`s, and tells the subscribers.
     pub(super) fn publish(&mut self, is_behind: bool) {
-        if std::mem::replace(&mut self.is_behind, is_behind) || is_behind || !self.unsent.is_empty() {
+        let has_news = self.find_problem() || !self.unsent.is_empty();
+        if std::mem::replace(&mut self.is_behind, is_behind) || is_behind || has_news {
             let changes = std::mem::take(&mut self.unsent);
             let mut subscribers = std::mem::take(&mut self.subscribers);
             subscribers.retain(|subscriber| subscriber.send(self.update(changes.clone())).is_ok());
@@ -193,10 +213,11 @@ impl Known {
             return;
         }
         self.unreadable.remove(key);
-        match digest {
+        let replaced = match digest {
             Some(digest) => self.seen.insert(key.to_owned(), Seen { digest, sealed_by: None }),
             None => self.seen.remove(key),
         };
+        self.key_use.remove(replaced.and_then(|seen| seen.sealed_by));
         let taken = match (Subject::of(key), value.map(str::as_bytes)) {
             (Some(Subject::Pair(source, name)), Some(value)) => self.set_pair(key, value, source, name),
             (Some(Subject::Token(digest)), Some(value)) => {
@@ -229,9 +250,10 @@ impl Known {
         let stored = decode::<StoredPair>(key, value);
         if let Some((seen, stored)) = self.seen.get_mut(key).zip(stored.as_ref().ok()) {
             seen.sealed_by = stored.settings.as_ref().map(|sealed| sealed.key);
+            self.key_use.add(seen.sealed_by);
         }
         let open = |stored: &StoredPair| {
-            let text = if self.delivers { stored.open(key, &self.keys)? } else { None };
+            let text = if self.delivers { stored.open(key, &self.key_use.keys)? } else { None };
             let settings = text.map(|text| text.validate()).transpose();
             settings.map_err(|error| StorageError::Invalid(format!("this release cannot use its {}", error.key)))
         };

@@ -5,6 +5,7 @@
 
 mod entries;
 mod follower;
+mod key_use;
 mod keyring;
 mod known;
 mod notices;
@@ -24,6 +25,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::entries::{Erasure, ErasureStep, SourceRole, SourceToken};
 use self::follower::{Follower, POLL_INTERVAL, Request};
+pub use self::key_use::check_keys;
 pub use self::keyring::{Key, Keyring};
 pub use self::known::{Known, Update};
 use self::notices::Notices;
@@ -128,7 +130,7 @@ impl Sources {
     /// is passed over: the Directors report it.
     pub async fn rekey(&self) -> Result<usize> {
         const AT_ONCE: usize = 1_000;
-        let keys: Vec<String> = self.known().under_older_keys().take(AT_ONCE).cloned().collect();
+        let keys: Vec<String> = self.known().to_rekey().take(AT_ONCE).cloned().collect();
         if keys.is_empty() {
             return Ok(0);
         }

@@ -157,8 +157,10 @@ impl Transaction<'_> {
     /// Deletes the source's pairs, tokens and events, and leaves the tombstone. One that is running goes on.
     pub fn begin_erasure(&mut self, source: &Name, now: Timestamp) -> Result<Erasure> {
         let running = self.erasure(source)?.filter(|erasure| erasure.ended_at.is_none());
-        let erasure = running.unwrap_or_else(|| Erasure::new(source.clone(), now));
-        self.delete(self.keys_under(&source_prefix(source)));
+        let keys = self.keys_under(&source_prefix(source));
+        let erasure =
+            running.unwrap_or_else(|| Erasure { found: !keys.is_empty(), ..Erasure::new(source.clone(), now) });
+        self.delete(keys);
         let events = self.under::<PairEvent>(EVENTS)?.into_iter();
         self.delete(events.filter(|(_, event)| event.source == *source).map(|(key, _)| key));
         self.put(erasure_key(source), &erasure);

@@ -134,7 +134,10 @@ impl Edit<'_> {
     ) -> Result<(), Refusal> {
         let name = self.name;
         if self.editor == Editor::Source && has_url && (!own || (is_new && shared.is_some())) {
-            return Err(forbidden("url", format!("{name:?} is a shared destination; give your own another name")));
+            return Err(forbidden(
+                if is_new { "name" } else { "url" },
+                format!("{name:?} is a shared destination; give your own another name"),
+            ));
         }
         let cause = "this pair lies over a shared destination; to give it a url, remove it and make it again";
         ensure(own || !has_url, "url", cause)?;

@@ -27,6 +27,9 @@ pub struct TypePattern(Box<str>);
 
 impl TypePattern {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
+        if let Some(mark) = text.chars().find(|c| "\"[],;".contains(*c)) {
+            refuse!("{} has a {mark}; give each type by itself, such as order.paid", quoted(text));
+        }
         match text.strip_suffix('*') {
             Some("") => {}
             start => _ = event_type(start.unwrap_or(text))?,

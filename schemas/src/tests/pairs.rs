@@ -147,7 +147,7 @@ fn a_source_sets_only_its_headers_and_lower_limits_on_a_shared_destination() {
     let granted = put("crm", json!({"headers": {"X-Account": "7"}, "rate_limit": "20/s", "types": ["a"]}));
     let by_source = |old, body| edit(Editor::Source, true, "crm", old, body);
     for (old, body, key) in [
-        (None, json!({"url": "https://shop.example/"}), "url"),
+        (None, json!({"url": "https://shop.example/"}), "name"),
         (None, json!({"rate_limit": "11/s"}), "rate_limit"),
         (Some(&granted), json!({"rate_limit": "21/s"}), "rate_limit"),
         // Whether it has guessed the value makes no difference.

@@ -9,7 +9,7 @@ use centrifuge_cluster::sources::{Key, Transaction};
 use centrifuge_schemas::control::QueueQuery;
 use centrifuge_schemas::destination::Span;
 use centrifuge_schemas::limits::{CLOCK_SKEW, SOURCE_PAIRS};
-use centrifuge_schemas::pair::{Draft, Edit, Editor, Pair, PairEvent, PairEventKind, Refusal};
+use centrifuge_schemas::pair::{Draft, Edit, Editor, Pair, PairEvent, PairEventKind, PairText, Refusal};
 use centrifuge_schemas::{Name, Selector, Timestamp, keys};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -52,13 +52,21 @@ pub async fn list_pairs(
     Query(page): Query<PageQuery>,
 ) -> Result<Json<PairList>, Problem> {
     let (offset, limit, own) = (page.offset.unwrap_or(0), page_size(page.limit)?, source.clone());
+    let config = api.settings.borrow().clone();
+    let (shared, is_source) = (config.clone(), caller.source().is_some());
     let read = move |catalog: &mut Transaction| {
         let pairs = catalog.pairs(&own)?;
-        let page = pairs.iter().skip(offset).take(limit).filter_map(|pair| catalog.pair(&own, &pair.name).transpose());
-        Ok::<_, Problem>((page.collect::<Result<Vec<_>, _>>()?, pairs.len() as u64))
+        let view = |pair: &Pair| match catalog.pair(&own, &pair.name) {
+            Ok(draft) => draft.map(|draft| PairView::new(&draft, &shared)),
+            Err(error) => {
+                let cause = if is_source { "its settings cannot be read".to_owned() } else { error.to_string() };
+                let blank = Draft { pair: pair.clone(), text: PairText::default() };
+                Some(PairView { unreadable: Some(cause), ..PairView::new(&blank, &shared) })
+            }
+        };
+        Ok::<_, Problem>((Vec::from_iter(pairs.iter().skip(offset).take(limit).filter_map(view)), pairs.len() as u64))
     };
-    let ((drafts, total), config) = (api.sources.edit(read).await?, api.settings.borrow().clone());
-    let mut destinations: Vec<_> = drafts.iter().map(|draft| PairView::new(draft, &config)).collect();
+    let (mut destinations, total) = api.sources.edit(read).await?;
     let unanswered = Unanswered::for_caller(add_queues(&api, source, &mut destinations).await, &caller);
     let open = config.destinations.iter().filter(|(_, shared)| !shared.source_headers.is_empty());
     let open_destinations = open.map(|(name, shared)| (name.clone(), shared.source_headers.clone())).collect();
@@ -141,6 +149,9 @@ async fn set(
         let (old, now) = (catalog.pair(source, name)?, Timestamp::now());
         match old {
             None if !replaces => return Err(path.missing()),
+            None if [source, name].iter().any(|name| name.trim() != &***name) => {
+                return Err(Problem::bad_request(format!("a space begins or ends {source:?} or {name:?}; remove it")));
+            }
             None if catalog.pairs(source)?.len() >= SOURCE_PAIRS => {
                 return Err(Problem::conflict(format!(
                     "the source has {SOURCE_PAIRS} destinations, which is the limit"

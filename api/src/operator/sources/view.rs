@@ -42,7 +42,7 @@ pub enum PairHealth {
     Failing,
     /// Its latest attempt failed.
     Degraded,
-    /// It has had no attempt in the last minutes, or this reply has not asked.
+    /// Its queue is idle, or this reply has not asked.
     Unknown,
     Healthy,
 }
@@ -66,6 +66,9 @@ pub struct PairView {
     pub former_secrets_until: Option<Timestamp>,
     /// Only a GET has it, and only while a Director has the queue.
     pub queue: Option<QueueInfo>,
+    /// Only in a list: why its encrypted settings are missing here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
     /// Only in the reply that made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signing_secret: Option<String>,
@@ -118,6 +121,7 @@ impl PairView {
                 .max()
                 .filter(|until| *until > now),
             queue: None,
+            unreadable: None,
             signing_secret: None,
             replay: None,
         }
