@@ -24,6 +24,7 @@ mod job_view;
 mod jobdbs;
 mod listing;
 mod rates;
+mod reloads;
 mod snapshot;
 mod state;
 #[cfg(test)]

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::claims::{Claims, SourcesTurn};
 use super::counts::CountCache;
 use super::rates::RateHistory;
-use super::sources::change::Reloads;
+use super::reloads::Reloads;
 
 pub(crate) type Api = axum::extract::State<Arc<Operator>>;
 

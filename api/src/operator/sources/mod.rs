@@ -1,12 +1,12 @@
 //! A source's own destinations, its tokens, and its erasure.
 
-pub(crate) mod change;
 pub(crate) mod erasure;
 pub(crate) mod listing;
 pub(crate) mod pairs;
 pub(crate) mod test_event;
 pub(crate) mod tokens;
 
+mod change;
 mod path;
 mod view;
 
