@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::control::Verb;
 use centrifuge_schemas::limits::weight;
-use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Target, Timestamp, Transition};
+use centrifuge_schemas::{Job, Reason, State, StoredJob, Submission, Timestamp, Transition};
 use centrifuge_storage::jobdb::{JobSummary, Place};
 use prometheus_client::metrics::counter::Counter;
 
@@ -40,8 +40,7 @@ impl Intake {
 
     fn stamp(&mut self, job: Arc<Job>, scheduler: &Scheduler, offset: Offset, now: Timestamp) -> StoredJob {
         self.accepted_at = now.max(self.accepted_at + Duration::from_micros(1));
-        let pair = scheduler.sources().pair(&job.queue).and_then(|loaded| loaded.settings.as_ref());
-        let configured = Target::new(scheduler.settings(), &job.queue.destination, pair).timing().expire_after;
+        let configured = scheduler.expire_after(&job.queue);
         let created_at = offset.wall(self.accepted_at);
         StoredJob {
             created_at,

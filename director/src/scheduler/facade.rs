@@ -227,6 +227,10 @@ impl Scheduler {
         &self.rules.pairs.table
     }
 
+    pub fn expire_after(&self, queue: &QueueKey) -> Duration {
+        self.rules.pairs.expire_after(queue, &self.rules.settings)
+    }
+
     pub fn update_pairs(&mut self, update: Update, offset: Offset, now: Timestamp) {
         self.rules.update_pairs(update, offset, &mut self.queues, &mut self.turns, now);
     }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::control::Wait;
 use centrifuge_schemas::pair::{LoadedPair, SourceChange, SourceTable};
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Destination, QueueKey, Reason, Selector, Timestamp};
+use centrifuge_schemas::{Destination, QueueKey, Reason, Selector, Target, Timestamp};
 
 use super::departures::Exit;
 use super::queues::Queues;
@@ -17,6 +18,7 @@ use crate::clock::Offset;
 pub struct Pairs {
     pub table: SourceTable,
     pub have_had_limits: bool,
+    have_had_expiry: bool,
     pub problem: Option<String>,
     /// The table may lack a change, so no job goes to a destination that could have a pair.
     is_held: bool,
@@ -48,6 +50,8 @@ impl Pairs {
             match &change {
                 SourceChange::Pair(loaded) => {
                     touched.extend(queues.find(&loaded.pair.queue()));
+                    self.have_had_expiry |=
+                        loaded.settings.as_ref().is_some_and(|it| it.overrides.expire_after.is_some());
                     self.have_had_limits |= loaded.settings.as_ref().is_some_and(|settings| {
                         settings.rate.or(settings.lowered_rate).is_some() || settings.max_concurrency.is_some()
                     });
@@ -66,6 +70,16 @@ impl Pairs {
             self.table.apply(change);
         }
         touched
+    }
+
+    /// Every new job asks, and a pair is seldom in the processor's cache, so it is looked up only if it can matter.
+    pub fn expire_after(&self, key: &QueueKey, settings: &Settings) -> Duration {
+        let can_matter = self.have_had_expiry
+            || settings
+                .destination(&key.destination)
+                .is_some_and(|shared| shared.delivery.timing.expire_after != settings.delivery.timing.expire_after);
+        let pair = can_matter.then(|| self.table.pair(key)?.settings.as_ref()).flatten();
+        Target::new(settings, &key.destination, pair).timing().expire_after
     }
 
     pub fn standing(&self, key: &QueueKey, settings: &Settings) -> Standing {

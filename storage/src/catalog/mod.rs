@@ -106,16 +106,17 @@ impl Catalog {
     /// Like `write`, but false, with nothing written, if the catalog has changed since `seen`.
     pub async fn commit(&self, seen: &Snapshot, mut changes: Entries) -> Result<bool> {
         changes.retain(|key, value| seen.entries.get(key) != Some(value));
-        if changes.is_empty() {
-            return Ok(self.load().await?.revision == seen.revision);
-        }
-        Ok(self.append(seen.revision, changes).await?.is_some())
+        let is_current = self.load().await?.revision == seen.revision;
+        Ok(is_current && (changes.is_empty() || self.append(seen.revision, changes).await?.is_some()))
     }
 
-    /// The same, for changes that each change something. Returns the revision that they have made.
+    /// The same, right after a read, for changes that each change something. Returns the revision that they have made.
     pub async fn append(&self, seen: Option<Revision>, changes: Entries) -> Result<Option<Revision>> {
         let mut current = self.current.lock().await;
-        self.refresh(&mut current).await?;
+        // Otherwise the store itself refuses a position that has been taken since.
+        if current.as_ref().is_none_or(|log| log.continued_on.is_some() || log.is_long()) {
+            self.refresh(&mut current).await?;
+        }
         let Revision(number, length) = seen.unwrap_or(Revision(1, HEAD_CHANGES));
         let next = Revision(number, length + changes.len() as u64);
         let appended = match (&*current, self.stores.first()) {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::pair::{Disabled, DisabledBy, LoadedPair, Pair, PairSettings, SourceChange};
 use centrifuge_schemas::settings::{Limits, Rate};
-use centrifuge_schemas::{Reason, Timestamp};
+use centrifuge_schemas::{Overrides, Reason, Timestamp};
 
 use super::world::{CAPACITY, World, answer, busiest, expect, key};
 use crate::scheduler::Exit;
@@ -101,4 +101,13 @@ fn jobs_wait_while_a_change_is_known_to_be_missing() {
     tell(&mut world, Vec::new(), None);
     world.run(1.0);
     expect("its delivery", world.done_at(|_| true), 5.0..=5.1);
+}
+
+#[test]
+fn a_pairs_expiry_holds_for_its_queue_alone() {
+    let mut world = World::new(|_| answer(200, 1));
+    let (configured, short) = (world.scheduler.expire_after(&key(0, 0)), std::time::Duration::from_secs(7));
+    let overrides = Overrides { expire_after: Some(short), ..Overrides::default() };
+    set(&mut world, 1, Pair::default(), Some(PairSettings { overrides, ..own() }));
+    assert_eq!([0, 1].map(|source| world.scheduler.expire_after(&key(source, 0))), [configured, short]);
 }
