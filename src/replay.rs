@@ -84,6 +84,10 @@ pub async fn run(arguments: Arguments, source: &Source) -> Result<()> {
     } else if report.matched > 0 || report.failure.is_none() {
         print_text(&report, place.as_deref());
     }
+    if report.ordered > 0 {
+        let (jobs, verb) = (plural(report.ordered, "job"), if report.ordered == 1 { "has" } else { "have" });
+        note!("{jobs} {verb} an order key. A key's jobs go out in their first order, but may arrive after newer ones.");
+    }
     if let Some(archive) = archive.filter(|_| report.matched == 0 && report.failure.is_none()) {
         note!("Looked in {}, which has {} from that time.", escape(archive.location()), plural(report.total, "object"));
     }
@@ -186,6 +190,9 @@ fn print_json(report: &Report, dry_run: bool) {
     let mut summary = json!({"matched": report.matched, "published": report.published});
     for (name, jobs, ..) in left_out(report) {
         summary[name] = jobs.into();
+    }
+    if report.ordered > 0 {
+        summary["ordered"] = report.ordered.into();
     }
     say!("{summary}");
 }

@@ -47,7 +47,8 @@ export async function askAndReplay(filters) {
   const destinations = Object.keys(found.by_destination);
   const whose = [filters.source && ` from ${filters.source}`, ` to ${destinations.length > 3 ? counted(destinations.length, 'destination') : destinations.join(', ')}`,
     filters.since && `, since ${filters.since}`].filter(Boolean).join('');
-  const text = `${sentence(reasons)}${whose}. Mend the cause first, or they fail again. Each goes out again under its idempotency key, within its destination's limits.${leftOut(found)}${doubts}`;
+  const order = found.ordered > 0 ? ` Those with an order key (${count(found.ordered)}) go out in their first order, but may arrive after newer jobs of their keys.` : '';
+  const text = `${sentence(reasons)}${whose}. Mend the cause first, or they fail again. Each goes out again under its idempotency key, within its destination's limits.${order}${leftOut(found)}${doubts}`;
   if (!await confirm(`Replay ${counted(found.matched, 'job')}?`, text, 'Replay')) return undefined;
   const replay = await post('replays', filters);
   return follow({ ...replay, expected: found.matched })

@@ -1,11 +1,12 @@
 //! Hands new jobs to the Directors. An event, which has only a type, first becomes one job for each pair that wants it.
 
+use std::iter::Peekable;
 use std::sync::Arc;
 
 use centrifuge_schemas::Submission;
 
 use crate::sources::Sources;
-use crate::{Router, Untaken};
+use crate::{Receipt, Router, Untaken};
 
 /// A batch of events can be a hundred times as many jobs, so these go in parts that fit one call.
 const PART_JOBS: usize = 4_000;
@@ -20,17 +21,18 @@ pub struct FanOut {
 impl FanOut {
     /// An event that no pair wants goes as it is, and its Director archives it.
     pub async fn submit(&self, mut jobs: Vec<Submission>) -> Result<(), Untaken> {
-        let events: Vec<Submission> = jobs.extract_if(.., |job| job.job().is_event()).collect();
-        if events.is_empty() {
+        if !jobs.iter().any(|job| job.job().is_event()) {
             return self.router.submit(jobs).await;
         }
+        // An ordered job must not pass an event, which may become a job of its queue.
+        let events: Vec<Submission> = jobs.extract_if(.., |job| job.job().is_event() || job.slot().is_some()).collect();
         // The records were produced before now, so every change that was acknowledged before them is then known.
         if let Err(cause) = self.sources.refresh().await {
             let mut untaken = self.router.submit(jobs).await.err().map(|untaken| untaken.jobs).unwrap_or_default();
             untaken.extend(events);
             return Err(Untaken { jobs: untaken, cause });
         }
-        let mut events = events.into_iter();
+        let mut events = events.into_iter().peekable();
         loop {
             self.expand(&mut events, &mut jobs);
             let mut bytes = 0;
@@ -43,20 +45,40 @@ impl FanOut {
                 untaken.jobs.extend(jobs.into_iter().chain(events));
                 return Err(untaken);
             }
-            if jobs.is_empty() && events.as_slice().is_empty() {
+            if jobs.is_empty() && events.peek().is_none() {
                 return Ok(());
             }
         }
     }
 
-    /// Adds the jobs of as many events as make a part.
-    fn expand(&self, events: &mut impl Iterator<Item = Submission>, jobs: &mut Vec<Submission>) {
+    /// Puts ordered jobs that have their positions behind those of earlier calls, and sends them until they are durable.
+    /// After an error none is sent, and the same jobs must come before any later one.
+    pub async fn line_up(&self, jobs: &[Submission]) -> Result<Receipt, String> {
+        if jobs.iter().any(|job| job.job().is_event()) {
+            self.sources.refresh().await?;
+        }
+        let (mut jobs, mut receipt) = (jobs.iter().cloned().peekable(), Receipt::default());
+        while jobs.peek().is_some() {
+            self.router.lanes.room().await;
+            let mut part = Vec::new();
+            self.expand(&mut jobs, &mut part);
+            receipt.extend(self.router.lanes.push(part));
+        }
+        Ok(receipt)
+    }
+
+    /// Adds the jobs of as many events as make a part. A job that is no event stands for itself.
+    fn expand(&self, events: &mut Peekable<impl Iterator<Item = Submission>>, jobs: &mut Vec<Submission>) {
         let known = self.sources.known();
-        while jobs.len() < PART_JOBS
-            && let Some(event) = events.next()
-        {
+        // The jobs of one record stay together.
+        let position = |job: &Submission| job.job().order.as_ref().and_then(|order| order.position());
+        while let Some(event) = events.next_if(|event| {
+            jobs.len() < PART_JOBS || position(event).is_some_and(|at| jobs.last().and_then(position) == Some(at))
+        }) {
             let before = jobs.len();
-            jobs.extend(known.table.fan_out(event.job()).map(|job| Submission::New(Arc::new(job))));
+            if event.job().is_event() {
+                jobs.extend(known.table.fan_out(event.job()).map(|job| Submission::New(Arc::new(job))));
+            }
             if jobs.len() == before {
                 jobs.push(event);
             }

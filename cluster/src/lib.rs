@@ -8,13 +8,18 @@ pub mod sources;
 pub mod tls;
 
 mod fan_out;
+mod lanes;
 mod link;
+mod peers;
+mod rendezvous;
 mod router;
 mod tokens;
 mod tracer;
 
 pub use fan_out::FanOut;
+pub use lanes::Receipt;
 pub use link::{Dialer, Link, LinkError, ManagerStatus};
-pub use router::{Router, Untaken, home};
+pub use rendezvous::{home, slot_weight};
+pub use router::{Router, Untaken};
 pub use tokens::{Bearer, TokenRole, Tokens};
 pub use tracer::{AttemptSpan, Tracer};

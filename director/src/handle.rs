@@ -93,6 +93,17 @@ impl Director {
         answer.await.map_err(stopped)
     }
 
+    /// For a command that is answered by a commit.
+    async fn write(&self, command: impl FnOnce(Answer<Result<(), LinkError>>) -> Command) -> Result<(), LinkError> {
+        let (reply, answer) = oneshot::channel();
+        self.commands.send(command(reply)).await.map_err(stopped)?;
+        match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(LinkError::Failed("the Director has stopped".to_owned())),
+            Err(_) => Err(LinkError::Failed("the JobDB has not confirmed the write".to_owned())),
+        }
+    }
+
     async fn follow_pauses(&self) -> std::convert::Infallible {
         let mut reported = None;
         loop {
@@ -169,13 +180,7 @@ impl Link for Director {
         if !self.sources.known().erasures.is_empty() && jobs.iter().any(is_being_erased) {
             self.sources.refresh().await.map_err(LinkError::Refused)?;
         }
-        let (reply, answer) = oneshot::channel();
-        self.commands.send(Command::Submit(jobs, reply)).await.map_err(stopped)?;
-        match tokio::time::timeout(SUBMIT_TIMEOUT, answer).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(LinkError::Failed("the Director has stopped".to_owned())),
-            Err(_) => Err(LinkError::Failed("the JobDB has not confirmed the write".to_owned())),
-        }
+        self.write(|to| Command::Submit(jobs, to)).await
     }
 
     async fn control(&self, request: Request) -> Result<Reply, LinkError> {
@@ -191,6 +196,12 @@ impl Link for Director {
             Request::Retry(selector) => Reply::Jobs(self.ask(|to| Command::Retry(selector, to)).await? as u64),
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
             Request::Applied(action) => Reply::Jobs(self.ask(|to| Command::Applied(action, to)).await?),
+            Request::EarlierJob(queue, turn) => {
+                Reply::EarlierJob(self.ask(|to| Command::EarlierJob(queue, turn, to)).await?)
+            }
+            Request::KeepWatermarks(watermarks) => {
+                self.write(|to| Command::KeepWatermarks(watermarks, to)).await.map(|()| Reply::Done)?
+            }
             Request::Flush => self.flush().await.map(|()| Reply::Done)?,
             Request::ReloadPauses => self.reload_pauses().await.map(|()| Reply::Done)?,
             Request::ReloadSources => {

@@ -58,15 +58,16 @@ impl Publisher for TopicPublisher {
     }
 }
 
-/// The record has no key, so that one source's jobs spread over the partitions.
+/// Only an ordered job's record has a key, so that the others of one source spread over the partitions.
 async fn produce(producer: &Producer, topic: &Name, job: &Job) -> Outcome {
     let (headers, sent_at) = (raw_headers(job), Timestamp::now().as_micros() / 1000);
+    let key = job.order_key().map(|key| key.as_bytes());
     let record = || {
         let add = |all: OwnedHeaders, (key, value): &(String, _)| {
             all.insert(Header { key, value: Some(AsRef::<[u8]>::as_ref(value)) })
         };
         let headers = headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), add);
-        FutureRecord::to(topic).payload(&job.payload[..]).timestamp(sent_at).headers(headers)
+        FutureRecord { key, ..FutureRecord::to(topic).payload(&job.payload[..]).timestamp(sent_at).headers(headers) }
     };
     match producer.send(record).await {
         Ok(delivery) => {
@@ -74,9 +75,7 @@ async fn produce(producer: &Producer, topic: &Name, job: &Job) -> Outcome {
             let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), Some(&**value))).collect();
             let timestamp = delivery.timestamp.to_millis().filter(|at| *at > EARLIEST_APPEND_TIME).unwrap_or(sent_at);
             let (partition, offset, value) = (delivery.partition, delivery.offset, Some(&job.payload[..]));
-            Outcome::Published(
-                Record { topic, partition, offset, timestamp, key: None, value, headers: &headers }.job_id(),
-            )
+            Outcome::Published(Record { topic, partition, offset, timestamp, key, value, headers: &headers }.job_id())
         }
         Err(error) if is_too_large(&error) => Outcome::Refused(format!(
             "Kafka refuses it as too large (its body has {} bytes); raise max.message.bytes of the topic {topic:?}",

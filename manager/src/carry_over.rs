@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::Condition;
+use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::control::Request;
 use centrifuge_storage::Result;
 use centrifuge_storage::jobdb::JobDbServer;
@@ -24,7 +25,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub async fn carry_over(folder: &dyn JobDbServer, router: Router, sinks: &[Arc<dyn Sink>], stop: CancellationToken) {
     let (problems, events, moved): (Problems, _, _) = Default::default();
     let outlets = Outlets::new(sinks, problems.clone());
-    let drainer = Drainer { router, problems, events, outlets, session: None, moved, stop };
+    let drainer =
+        Drainer { router, problems, events, outlets, session: None, moved, wall_clock: Arc::new(Timestamp::now), stop };
     while !drainer.stop.is_cancelled() {
         if drainer.stop.run_until_cancelled(reload_pauses(&drainer.router)).await == Some(true) {
             match empty(&drainer, folder).await {

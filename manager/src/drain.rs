@@ -3,6 +3,7 @@
 //! It may be killed or frozen at any step. Once sealed, a JobDB gains no job; a job is marked `moved` only after a
 //! Director has it; and the JobDB is dropped only after a whole scan, begun after the seal, has found nothing live.
 //! None of that depends on still holding the lock. Jobs that cannot be decoded are set aside after that.
+//! Before the first job moves, and after the last, it writes the JobDB's `handover` for ordered jobs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use centrifuge_cluster::Router;
 use centrifuge_cluster::registry::Session;
 use centrifuge_schemas::control::Request;
+use centrifuge_schemas::order::Arrival;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
     Batch, Claim, Cursor, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Mark, Place, RowKey,
@@ -24,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::events::Events;
 use crate::export::{Export, commit};
+use crate::handover::Handing;
 use crate::outlets::Outlets;
 use crate::problems::{Problems, Subject};
 
@@ -58,6 +61,7 @@ pub(crate) struct Drainer {
     /// `None` for JobDBs that no other process can reach.
     pub session: Option<Arc<Session>>,
     pub moved: Counter,
+    pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub stop: CancellationToken,
 }
 
@@ -117,6 +121,7 @@ struct Offer {
 impl Drain {
     /// Leaves it without a live job. False if the term ends first.
     async fn empty(&mut self) -> Result<bool> {
+        let mut handing = Handing::begin(&*self.db, &mut self.writer).await?;
         while self.pass().await? {
             if self.drainer.stop.is_cancelled() {
                 return Ok(false);
@@ -126,6 +131,14 @@ impl Drain {
         if self.moved > 0 {
             let (jobdb, jobs) = (self.db.name(), if self.moved == 1 { "job" } else { "jobs" });
             self.drainer.events.record(format!("Moved {} waiting {jobs} from {jobdb} to the Directors", self.moved));
+        }
+        if let Some(handing) = &mut handing {
+            handing.end(&mut self.writer, (self.drainer.wall_clock)()).await?;
+            let watermarks = handing.handover.watermarks.clone();
+            if !watermarks.is_empty() {
+                let failed = |cause| StorageError::Unavailable(format!("no Director keeps its watermarks: {cause}"));
+                self.ask_any(Request::KeepWatermarks(watermarks)).await.map_err(failed)?;
+            }
         }
         self.set_aside().await.map(|()| true)
     }
@@ -178,20 +191,25 @@ impl Drain {
     /// Has a Director keep each damaged job's rows beside the archive.
     async fn set_aside(&mut self) -> Result<()> {
         note(&mut self.damaged, self.db.orphans().await?);
-        for damage in self.damaged.values() {
+        for damage in std::mem::take(&mut self.damaged).values() {
             let (jobdb, job) = (self.db.name().to_owned(), damage.key.to_string());
             let request = Request::SetAside { jobdb, job, rows: self.db.raw_rows(damage).await? };
-            let mut outcome = Err("no Director is running".to_owned());
-            for (_, link) in self.drainer.router.links() {
-                outcome = link.control(request.clone()).await.map_err(|error| error.to_string());
-                if outcome.is_ok() {
-                    break;
-                }
-            }
-            outcome
-                .map_err(|cause| StorageError::Unavailable(format!("{damage}; nor can it be set aside: {cause}")))?;
+            let failed = |cause| StorageError::Unavailable(format!("{damage}; nor can it be set aside: {cause}"));
+            self.ask_any(request).await.map_err(failed)?;
         }
         Ok(())
+    }
+
+    /// Asks one Director after another, until one has done it.
+    async fn ask_any(&mut self, request: Request) -> Result<(), String> {
+        let mut cause = "no Director is running".to_owned();
+        for (_, link) in self.drainer.router.links() {
+            match link.control(request.clone()).await {
+                Ok(_) => return Ok(()),
+                Err(error) => cause = error.to_string(),
+            }
+        }
+        Err(cause)
     }
 
     async fn mark_moved(&mut self, jobs: Vec<(JobId, u32)>) -> Result<()> {
@@ -256,6 +274,11 @@ async fn read_and_offer(drainer: Drainer, db: Arc<dyn JobDb>, ids: Vec<JobId>) -
     // Another drainer may have moved some since the scan.
     jobs.retain(|stored| stored.last().is_some_and(|last| last.state.is_live()));
     jobs.sort_by_key(|stored| stored.job.id);
+    // No Director can wait for a JobDB that it cannot read.
+    let arrival = drainer.session.as_ref().map_or(Arrival::Unknown, |_| Arrival::Drain(db.name().into()));
+    for stored in jobs.iter_mut().filter(|stored| stored.job.order.is_some()) {
+        Arc::make_mut(&mut stored.job).order.iter_mut().for_each(|order| order.arrival = arrival.clone());
+    }
     let jobs = jobs.into_iter().map(|stored| Submission::Moved(Arc::new(stored))).collect();
     Ok(Offer { damaged, ..offer(&drainer, db.name(), jobs, 0).await })
 }

@@ -7,6 +7,7 @@ mod drain;
 mod erasure;
 mod events;
 mod export;
+mod handover;
 mod history;
 mod liveness;
 mod manager;

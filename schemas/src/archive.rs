@@ -51,6 +51,9 @@ struct LineFields<'a> {
     /// Names the queue of a job that has no `destination`.
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<&'a Name>,
+    /// An ordered job's rank among those of its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sequence: Option<u64>,
     #[serde(flatten)]
     job: JsonForm<'a>,
 }
@@ -79,6 +82,7 @@ impl ObjectWriter {
             archived_at,
             origin: job.origin.as_ref().map(ToString::to_string),
             host: (!destination.is_named() && !job.is_event()).then_some(destination.name()),
+            sequence: job.order.as_ref().map(|order| order.sequence),
             job: JsonForm::new(&job),
         };
         serde_json::to_writer(&mut self.0, &line)?;
@@ -138,6 +142,8 @@ pub struct Line {
     pub last_status: Option<u16>,
     pub archived_at: Timestamp,
     pub replay_of: Option<JobId>,
+    #[serde(default)]
+    sequence: u64,
     /// Its place in the object, from 1.
     #[serde(skip)]
     pub number: u64,
@@ -148,7 +154,9 @@ pub struct Line {
 impl Line {
     /// The job as it was archived, under the id that it had then.
     pub fn job(&self) -> Result<Job, Damage> {
-        archived_job(&self.text, self.id).map_err(|Invalid(cause)| Damage::Line(self.number, cause))
+        let mut job = archived_job(&self.text, self.id).map_err(|Invalid(cause)| Damage::Line(self.number, cause))?;
+        job.order.iter_mut().for_each(|order| order.sequence = self.sequence);
+        Ok(job)
     }
 }
 

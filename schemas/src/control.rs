@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Name, QueueKey, Selector, State, Tally, Timestamp, Transition};
+use crate::order::{Turn, Watermarks};
+use crate::{JobId, Name, QueueKey, Selector, State, Tally, Timestamp, Transition};
 
 /// A live Director, as the registry lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -45,6 +46,10 @@ pub enum Request {
     ProposeShares(Shares),
     /// Every Director has taken the proposal with this epoch, so it may be used in full.
     ConfirmShares(u64),
+    /// Which job of this queue the one with this turn waits for.
+    EarlierJob(QueueKey, Turn),
+    /// Keeps those of a JobDB that is about to be dropped; the reply comes once they are durable.
+    KeepWatermarks(Watermarks),
     /// Keeps the rows of a job that cannot be decoded beside the archive; the reply comes once they are durable.
     SetAside {
         jobdb: String,
@@ -84,7 +89,17 @@ pub enum Reply {
     Destinations(Listing<DestinationInfo>),
     /// The jobs that a retry or cancel applied to.
     Jobs(u64),
+    EarlierJob(EarlierJob),
     Done,
+}
+
+/// What one Director knows of the jobs before one of a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlierJob {
+    /// The first of them that it has, with its sequence number.
+    pub first: Option<(u64, JobId)>,
+    /// It has the job itself, which waits for those in another JobDB.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -187,12 +202,14 @@ pub enum Wait {
     SlowEndpoint,
     RetryBudget,
     Backoff,
+    /// For an earlier job with the same `order_key`.
+    EarlierJob,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LastError {
     pub at: Timestamp,
-    pub job: crate::JobId,
+    pub job: JobId,
     pub status: Option<u16>,
     pub error: String,
     pub excerpt: Option<String>,
@@ -209,6 +226,12 @@ pub struct QueueInfo {
     pub retrying: u64,
     /// When the oldest waiting job was accepted.
     pub oldest_at: Option<Timestamp>,
+    /// Waiting jobs that are behind an earlier one with the same `order_key`.
+    #[serde(default)]
+    pub behind: u64,
+    /// A job that some of those wait for: as a rule, the one that was accepted first.
+    #[serde(default)]
+    pub waiting_for: Option<JobId>,
     pub waiting: Option<Wait>,
     /// When that wait ends, where it is known.
     pub waiting_until: Option<Timestamp>,

@@ -41,6 +41,18 @@ impl JobId {
         Timestamp::from_micros((KSUID_EPOCH + i64::from(u32::from_be_bytes([a, b, c, d]))) * 1_000_000)
     }
 
+    /// Its last 8 bytes, in which the jobs of one record differ.
+    pub fn digest(&self) -> u64 {
+        let [.., a, b, c, d, e, f, g, h] = self.0;
+        u64::from_be_bytes([a, b, c, d, e, f, g, h])
+    }
+
+    /// Another id, with the same time and the same place in Kafka.
+    pub fn with_digest(mut self, digest: u64) -> Self {
+        self.0[12..].copy_from_slice(&digest.to_be_bytes());
+        self
+    }
+
     /// The reverse of `to_ascii`. The history is full of ids, and `svix_ksuid` also truncates one that overflows.
     pub fn from_ascii(text: &[u8]) -> Result<Self, InvalidJobId> {
         let text: &[u8; 27] = text.try_into().map_err(|_| InvalidJobId)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
 
-use crate::{JobId, Name, QueueKey, Timestamp, TraceContext, Transition, limits, trace};
+use crate::order::{Order, Slot};
+use crate::{JobId, Name, QueueKey, State, Timestamp, TraceContext, Transition, limits, trace};
 
 const TRACESTATE: &str = "tracestate";
 
@@ -24,6 +25,7 @@ pub struct Job {
     /// Its `type`.
     pub event_type: Option<Name>,
     pub idempotency_key: Option<String>,
+    pub order: Option<Box<Order>>,
     pub trace: Option<TraceContext>,
     pub replay_of: Option<JobId>,
     pub overrides: Overrides,
@@ -83,6 +85,7 @@ impl Job {
             encoding: None,
             event_type: None,
             idempotency_key: None,
+            order: None,
             trace: None,
             replay_of: None,
             overrides: Overrides::default(),
@@ -100,6 +103,10 @@ impl Job {
         self.idempotency_key.clone().unwrap_or_else(|| self.id.to_string())
     }
 
+    pub fn order_key(&self) -> Option<&Name> {
+        self.order.as_ref().map(|order| &order.key)
+    }
+
     /// About the bytes that the job takes in memory. Batches, caches and JobDBs are bounded by it.
     pub fn size(&self) -> u32 {
         const FIXED: usize = size_of::<Job>() + 192;
@@ -108,7 +115,8 @@ impl Job {
         let texts = [&self.endpoint, &self.idempotency_key].into_iter().flatten().map(String::len);
         let names = self.queue.source.len()
             + self.queue.destination.name().len()
-            + self.event_type.as_deref().map_or(0, str::len);
+            + self.event_type.as_deref().map_or(0, str::len)
+            + self.order.as_ref().map_or(0, |order| size_of::<Order>() + order.key.len());
         u32::try_from(FIXED + names + self.payload.len() + headers.chain(texts).sum::<usize>()).unwrap_or(u32::MAX)
     }
 
@@ -191,6 +199,14 @@ impl Submission {
         match self {
             Self::New(job) => job,
             Self::Moved(stored) => &stored.job,
+        }
+    }
+
+    /// The slot whose holder must take it, if it has a turn to wait for. One that is given up has had its turn.
+    pub fn slot(&self) -> Option<Slot> {
+        match self {
+            Self::Moved(stored) if stored.last().is_some_and(|last| last.state == State::Archiving) => None,
+            _ => self.job().order.as_ref().map(|_| Slot::of(&self.job().queue)),
         }
     }
 }

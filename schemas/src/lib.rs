@@ -20,6 +20,7 @@ pub mod guard;
 pub mod keys;
 pub mod limits;
 pub mod mask;
+pub mod order;
 pub mod outcome;
 pub mod pair;
 pub mod parse;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// A job's body.
 pub const PAYLOAD_BYTES: usize = 10 << 20;
-/// A source, a destination or an idempotency key.
+/// A source, a destination, an idempotency key or an order key.
 pub const NAME_BYTES: usize = 255;
 /// A job's endpoint.
 pub const ENDPOINT_BYTES: usize = 8 << 10;
@@ -24,6 +24,8 @@ pub const LATEST_ATTEMPTS: u32 = 90;
 
 /// How far a Director's clock, which dates outcomes and the archive's lines, may be behind another process's.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(2);
+/// Attempts start only this long after the last successful commit began, so a fenced or cut-off Director stops by itself.
+pub const LEASE: Duration = Duration::from_secs(5);
 /// A source's pairs.
 pub const SOURCE_PAIRS: usize = 100;
 /// A source's tokens that have not expired.

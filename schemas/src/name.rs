@@ -4,6 +4,7 @@ use std::sync::Arc;
 use derive_more::{Deref, Display, From};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// The name of a source, destination or topic. It is users' text: log it with `?`, which escapes it.
 #[derive(
@@ -74,6 +75,13 @@ impl Destination {
 pub struct QueueKey {
     pub source: Name,
     pub destination: Destination,
+}
+
+impl QueueKey {
+    /// What places it among Directors and order slots. Every release must give the same.
+    pub fn digest(&self) -> u64 {
+        xxh3_64_with_seed(self.destination.name().as_bytes(), xxh3_64(self.source.as_bytes()))
+    }
 }
 
 /// The queues of a source, of a destination, or of both.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::order::Order;
 use crate::{
     Destination, Job, JobId, Name, Origin, QueueKey, Secrets, State, StoredJob, Timestamp, TraceContext, Transition,
 };
@@ -19,6 +20,7 @@ pub struct JobOutcome {
     pub event_type: Option<Name>,
     /// `None` when the id is the key.
     pub idempotency_key: Option<String>,
+    pub order_key: Option<Name>,
     pub created_at: Timestamp,
     pub replay_of: Option<JobId>,
     pub origin: Option<Origin>,
@@ -40,6 +42,7 @@ impl JobOutcome {
             destination: job.queue.destination.name().clone(),
             event_type: job.event_type.clone(),
             idempotency_key: job.idempotency_key.clone(),
+            order_key: job.order_key().cloned(),
             created_at,
             replay_of: job.replay_of,
             origin: job.origin.clone(),
@@ -61,6 +64,7 @@ impl JobOutcome {
         let job = Job {
             event_type: self.event_type,
             idempotency_key: self.idempotency_key,
+            order: self.order_key.map(Order::new),
             replay_of: self.replay_of,
             origin: self.origin,
             trace: self.trace_id.map(|trace_id| TraceContext { trace_id, span_id: 1, sampled: false }),

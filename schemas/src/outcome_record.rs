@@ -29,6 +29,7 @@ impl RecordWriter {
             Some(key) => self.value(key)?,
             None => self.json.extend_from_within(id),
         }
+        self.raw(r#","order_key":"#).value(&outcome.order_key)?;
         self.raw(r#","state":""#).raw(outcome.end.state.as_str());
         self.raw(r#"","reason":"#).value(&outcome.end.reason.map(Reason::as_str))?;
         self.raw(r#","attempts":"#).value(&outcome.end.attempt)?;

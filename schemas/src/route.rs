@@ -28,6 +28,9 @@ pub struct Route {
     /// Absent: the job's id.
     #[serde(default, deserialize_with = "FieldText::inner")]
     pub idempotency_key: Option<Field>,
+    /// Absent: its jobs go out in any order.
+    #[serde(default, deserialize_with = "FieldText::inner")]
+    pub order_key: Option<Field>,
     /// For records that state none.
     #[serde(default, deserialize_with = "MediaType::inner")]
     pub content_type: Option<String>,

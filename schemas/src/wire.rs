@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
+use crate::order::{Arrival, Order, Position};
 use crate::{
     Destination, Encoding, Job, JobId, Origin, Overrides, QueueKey, Reason, State, StoredJob, Submission, Timestamp,
     TraceContext, Transition,
@@ -25,6 +26,31 @@ fn micros(duration: Duration) -> u64 {
 
 fn job_id(bytes: &[u8]) -> Result<JobId, Malformed> {
     bytes.try_into().map_err(|_| Malformed("id"))
+}
+
+impl From<&Order> for proto::Order {
+    fn from(order: &Order) -> Self {
+        Self { key: order.key.to_string(), sequence: order.sequence }
+    }
+}
+
+impl proto::Order {
+    pub fn at(self, position: Option<proto::Position>) -> Box<Order> {
+        let arrival = position.map_or(Arrival::Unknown, Into::into);
+        Box::new(Order { key: self.key.into(), sequence: self.sequence, arrival })
+    }
+}
+
+impl From<Position> for proto::Position {
+    fn from(Position { stream, offset }: Position) -> Self {
+        Self { stream, offset }
+    }
+}
+
+impl From<proto::Position> for Arrival {
+    fn from(proto::Position { stream, offset }: proto::Position) -> Self {
+        Self::Stream(Position { stream, offset })
+    }
 }
 
 impl From<&Job> for proto::Spec {
@@ -47,6 +73,7 @@ impl From<&Job> for proto::Spec {
             expire_after: job.overrides.expire_after.map(micros),
             max_attempts: job.overrides.max_attempts,
             event_type: job.event_type.as_deref().map(str::to_owned),
+            order: job.order.as_deref().map(Into::into),
             origin: job.origin.as_ref().map(|origin| proto::Origin {
                 topic: origin.topic.to_string(),
                 partition: origin.partition,
@@ -81,6 +108,7 @@ impl proto::Spec {
             },
             origin: self.origin.map(origin),
             event_type: self.event_type.map(Into::into),
+            order: self.order.map(|order| order.at(None)),
             ..job
         })
     }
@@ -151,13 +179,23 @@ impl TryFrom<proto::Job> for Job {
         let queue = QueueKey { source: encoded.source.into(), destination };
         let mut job = Job::new(job_id(&encoded.id)?, queue, encoded.payload.into());
         job.idempotency_key = encoded.idempotency_key;
-        encoded.spec.unwrap_or_default().complete(job)
+        let mut job = encoded.spec.unwrap_or_default().complete(job)?;
+        if let Some(order) = &mut job.order {
+            let drain = encoded.drained_from.map(|jobdb| Arrival::Drain(jobdb.into()));
+            order.arrival = drain.or(encoded.position.map(Into::into)).unwrap_or_default();
+        }
+        Ok(job)
     }
 }
 
 impl From<&Submission> for proto::Job {
     fn from(submission: &Submission) -> Self {
         let mut encoded = Self::from(&**submission.job());
+        match submission.job().order.as_ref().map(|order| &order.arrival) {
+            Some(Arrival::Stream(position)) => encoded.position = Some((*position).into()),
+            Some(Arrival::Drain(jobdb)) => encoded.drained_from = Some(jobdb.to_string()),
+            Some(Arrival::Unknown) | None => {}
+        }
         if let Submission::Moved(stored) = submission {
             encoded.created_at = stored.created_at.as_micros();
             encoded.expire_at = stored.expire_at.as_micros();

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Only jobs with this key
     #[arg(long, value_name = "KEY", visible_alias = "key", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
+    /// Only jobs with this order key
+    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    order_key: Option<String>,
     /// How many to show
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=MAX_PAGE as u64))]
     limit: u64,
@@ -122,12 +125,15 @@ pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {
 }
 
 fn facts(job: &JobView) -> String {
+    let elsewhere = "earlier-job, which is on its way from another JobDB".to_owned();
     let mut rows = vec![
         ("Job", Some(job.id.to_string())),
         ("State", Some(state(job.state, job.reason))),
+        ("Waits for", job.waiting.map(|_| job.waiting_for.map_or(elsewhere, |id| format!("earlier-job {id}")))),
         ("Source", Some(job.source.to_string())),
         ("Destination", Some(job.destination.to_string())),
         ("Idempotency key", Some(job.idempotency_key.clone())),
+        ("Order key", job.order_key.as_ref().map(ToString::to_string)),
         ("Endpoint", job.endpoint.clone()),
         ("Method", job.method.clone()),
     ];

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::call::{self, Call};
 use super::format::{duration, label, last_error, or_none};
 use crate::config::Api;
-use crate::terminal::{count, table};
+use crate::terminal::{count, escape, plural, table};
 
 // Serialized, they are the request's query.
 #[derive(Args, Serialize)]
@@ -75,7 +75,14 @@ fn queue_table(queues: &[QueueView]) -> String {
         ]
     };
     let header = ["SOURCE", "DESTINATION", "PENDING", "IN FLIGHT", "OLDEST", "WAITS FOR", "LAST ERROR"];
-    table(&header, queues.iter().map(row).collect())
+    let behind = |QueueView { queue, .. }: &QueueView| {
+        let (source, destination, jobs) =
+            (escape(&queue.source), escape(&queue.destination), plural(queue.behind, "job"));
+        let example = queue.waiting_for.map(|id| format!(", such as {id}")).unwrap_or_default();
+        format!("\n{source} to {destination}: {jobs} behind earlier ones of their order keys{example}.")
+    };
+    let notes = String::from_iter(queues.iter().filter(|view| view.queue.behind > 0).map(behind));
+    table(&header, queues.iter().map(row).collect()) + if notes.is_empty() { "" } else { "\n" } + &notes
 }
 
 pub fn destination_table(destinations: &[DestinationView]) -> String {

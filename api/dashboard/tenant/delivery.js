@@ -21,12 +21,13 @@ function attempt({ state, attempt: number, at, status, error, excerpt: reply }) 
     excerpt(reply));
 }
 
-function timeline({ transitions, state, reason, attempts }) {
+function timeline({ transitions, state, reason, attempts, waiting, waiting_for: earlier }) {
   // The steps by which a delivery is given up may repeat its last reply.
   const ended = transitions.filter((step) => step.attempt > 0 && (step.status || step.error))
     .filter((step, index, all) => step.attempt !== all[index - 1]?.attempt);
   const due = transitions.at(-1)?.retry_at;
-  const next = state === 'executing' ? `Attempt ${attempts} is under way.` : due ? ['The next attempt is due ', when(due), '.'] : 'It waits for its turn.';
+  const own = state === 'executing' ? `Attempt ${attempts} is under way.` : due ? ['The next attempt is due ', when(due), '.'] : 'It waits for its turn.';
+  const next = waiting ? ['It waits for ', earlier ? link('delivery', { id: earlier }, 'an earlier delivery') : 'an earlier delivery', ' with the same order key.'] : own;
   return h('ol.timeline', ended.map(attempt), state !== 'succeeded' && h('li.plain', h('p.muted', REASONS[reason] ?? next)));
 }
 
@@ -42,6 +43,7 @@ export function draw({ job }) {
       ['Endpoint', job.destination && link('deliveries', { destination: job.destination }, name(job.destination))],
       ['Event type', job.type && h('code', job.type)],
       ['Event', h('code', job.idempotency_key)],
+      ['Order key', job.order_key && h('code', job.order_key)],
       ['Created', moment(job.created_at)],
       ['Resent from', job.replay_of && link('delivery', { id: job.replay_of }, 'An earlier delivery')],
     ]))),

@@ -56,6 +56,7 @@ function details(job) {
     ['Endpoint', code(job.endpoint)],
     ['Method', code(job.method)],
     ['Idempotency key', link('jobs', { idempotency_key: job.idempotency_key }, code(job.idempotency_key))],
+    ['Order key', job.order_key && link('jobs', { source: job.source, destination: job.destination, order_key: job.order_key }, code(job.order_key))],
     ['Payload', job.jobdb ? bytes(job.payload_bytes) : h('span.muted', job.reason ? 'In the archive' : 'Not kept')],
     ['Headers', job.headers.length > 0 && job.headers.map((header) => h('div', code(`${header.name}: ${header.value}`)))],
     ['Expires', !job.finished_at && when(job.expire_at)],
@@ -71,6 +72,11 @@ function replayNotice({ id, state }) {
   return notice(tone, h('b', words), ', as ', link('job', { id }, h('code', id)), '.');
 }
 
+function earlierJob({ waiting_for: id, order_key: key }) {
+  const which = id ? [': ', link('job', { id }, h('code', id))] : ', which is on its way from another JobDB';
+  return notice('info', h('b', 'It waits for an earlier job'), ' with the order key ', h('code', key), which, '.');
+}
+
 export function draw({ job, missing }, { id = '' }, { pauses }) {
   if (missing) {
     return [
@@ -84,6 +90,7 @@ export function draw({ job, missing }, { id = '' }, { pauses }) {
   return [
     heading([h('code', job.id), badge(job.state)], subtitle, trace, job.destination && may('operate') && [h('span.muted', 'Its queue:'), actionButtons(job, pauses)]),
     !job.finished_at && pauseNotice(job, pauses, 'Its queue is paused.'),
+    job.waiting === 'earlier-job' && earlierJob(job),
     job.replays.map(replayNotice),
     h('div.split', card('Timeline', null, h('ol.timeline', job.transitions.map(step))), card('Details', null, details(job))),
     job.reason && job.replays.every(({ state }) => GIVEN_UP.includes(state)) && replayCard({ id: job.id, since: job.created_at }),

@@ -15,10 +15,10 @@ export const searching = {};
 const REASONS_OF = { discarded: ['refused', 'blocked'], archived: ['expired', 'exhausted', 'overflow', 'cancelled', 'disabled'] };
 const REPLAYED = { succeeded: 'then delivered', discarded: 'replay discarded', archived: 'replay archived' };
 
-export async function load({ source, destination, state, idempotency_key: key, since, until, after }) {
+export async function load({ source, destination, state, idempotency_key: key, order_key: orderKey, since, until, after }) {
   let page;
   try {
-    page = await searchJobs({ source, destination, state, idempotency_key: key, since, until }, after);
+    page = await searchJobs({ source, destination, state, idempotency_key: key, order_key: orderKey, since, until }, after);
   } catch (error) {
     if (![400, 503].includes(error.status)) throw error;
     return { refusal: error.message };
@@ -41,6 +41,7 @@ function filters(params) {
   };
   const states = [h('option', { value: '' }, 'any'), JOB_STATES.map((state) => h('option', { value: state }, state))];
   return h('form.filters', { onsubmit }, field('Idempotency key', 'idempotency_key', null, 'input.search'), field('Source', 'source'), field('Destination', 'destination'),
+    field('Order key', 'order_key'),
     h('label', h('span', 'State'), h('select', { name: 'state', value: JOB_STATES.includes(params.state) ? params.state : '' }, states)),
     field('Since', 'since', '7d, or a date in UTC'), field('Until', 'until'), h('button.primary', 'Search'));
 }
@@ -61,7 +62,9 @@ const COLUMNS = [
   ['Outcome', outcome, 'wide'],
 ];
 
-function replay({ source, destination, state, idempotency_key: key, since, until }, jobs) {
+function replay({ source, destination, state, idempotency_key: key, order_key: orderKey, since, until }, jobs) {
+  // A replay cannot be kept to one order key.
+  if (orderKey) return null;
   if (key) {
     const [first] = jobs.filter((job) => job.reason).map((job) => job.created_at).sort();
     const isDone = jobs.some((job) => job.state === 'succeeded' && job.created_at > first);

@@ -21,6 +21,10 @@ export async function load(params) {
   return { page, summary };
 }
 
+function behind({ behind: jobs, waiting_for: id }) {
+  return h('div.muted.small', `${count(jobs)} behind `, id ? link('job', { id }, 'an earlier job') : 'an earlier job');
+}
+
 export function queueTable({ queues }, { pauses }, whenEmpty = 'No job is waiting.') {
   const columns = [
     ['Source', ({ source }) => link('queues', { source }, name(source))],
@@ -28,7 +32,7 @@ export function queueTable({ queues }, { pauses }, whenEmpty = 'No job is waitin
     ['Pending', ({ source, destination, length }) => link('jobs', { source, destination }, count(length)), 'number'],
     ['In flight', (row) => number(row.in_flight), 'number'],
     ['Oldest', (row) => (row.oldest_at ? duration(row.oldest_seconds) : null), 'number'],
-    ['Waits for', waitBadge],
+    ['Waits for', (row) => (row.behind > 0 ? [waitBadge(row), behind(row)] : waitBadge(row))],
     ['Last error', (row) => lastError(row.last_error), 'wide'],
     ['Actions', (row) => actionButtons(row, pauses), 'end'],
   ];

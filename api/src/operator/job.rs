@@ -6,12 +6,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use centrifuge_schemas::control::{Reply, Request, Wait};
 use centrifuge_schemas::{JobId, Name, Selector, State as JobState, StoredJob, Timestamp};
 use centrifuge_storage::history::SearchQuery;
 use centrifuge_storage::jobdb::{Damage, JobDb, read_around_damage};
 use centrifuge_storage::markers::{Replays, WAITING};
 
-use super::broadcast::{CALL_TIMEOUT, Unanswered, within};
+use super::broadcast::{CALL_TIMEOUT, Unanswered, add_unanswered, ask_all, within};
 use super::finished;
 use super::job_view::{JobView, ReplayOfJob};
 use super::jobdbs::{rank, read_each};
@@ -36,6 +37,7 @@ pub async fn show_job(State(api): Api, caller: Caller, Path(id): Path<String>) -
     if job.reason.is_some() || job.replay_of.is_some() {
         add_replays(&api, &mut job).await;
     }
+    add_earlier_job(&api, &mut job).await;
     job.unanswered = Unanswered::for_caller(job.unanswered, &caller);
     Ok(Json(match caller.source() {
         Some(_) => JobView { jobdb: None, origin: None, trace_id: None, ..job },
@@ -110,12 +112,25 @@ async fn find_finished(api: &Operator, id: JobId, source: Option<&Name>) -> Resu
     for window in [id.time()..id.time() + LIKELY_END, Timestamp::ZERO..Timestamp::NEVER] {
         let (selector, idempotency_key, state, after) =
             (Selector { source: source.cloned(), destination: None }, None, None, None);
-        let query = SearchQuery { id: Some(id), idempotency_key, selector, state, window, after, limit: 1 };
+        let query =
+            SearchQuery { id: Some(id), idempotency_key, order_key: None, selector, state, window, after, limit: 1 };
         if let Some(outcome) = finished::search(api, &query).await?.outcomes.pop() {
             return Ok(Some(JobView::of_outcome(outcome)));
         }
     }
     Ok(None)
+}
+
+/// Only the Directors know the lines of the keys.
+async fn add_earlier_job(api: &Operator, job: &mut JobView) {
+    let waits = matches!(job.state, JobState::AwaitingScheduling | JobState::AwaitingRetry | JobState::Executing);
+    let Some((queue, turn)) = job.turn.take().filter(|_| waits) else { return };
+    let expect = |reply| if let Reply::EarlierJob(earlier) = reply { Some(earlier) } else { None };
+    let (replies, unanswered) = ask_all(&api.router, &[], Request::EarlierJob(queue, turn), expect).await;
+    add_unanswered(&mut job.unanswered, unanswered);
+    job.waiting_for = replies.iter().filter_map(|earlier| earlier.first).min().map(|(_, id)| id);
+    job.waiting =
+        (job.waiting_for.is_some() || replies.iter().any(|earlier| earlier.is_held)).then_some(Wait::EarlierJob);
 }
 
 /// The markers name them. A JobDB knows of a replay's end some seconds before the markers do.

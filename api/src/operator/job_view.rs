@@ -1,6 +1,10 @@
 //! A job as the API shows it.
 
-use centrifuge_schemas::{JobId, JobOutcome, Name, Reason, Secrets, State, StoredJob, Timestamp, Transition, mask};
+use centrifuge_schemas::control::Wait;
+use centrifuge_schemas::order::Turn;
+use centrifuge_schemas::{
+    JobId, JobOutcome, Name, QueueKey, Reason, Secrets, State, StoredJob, Timestamp, Transition, mask,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -18,6 +22,16 @@ pub struct JobView {
     pub reason: Option<Reason>,
     pub attempts: u32,
     pub idempotency_key: String,
+    #[serde(default)]
+    pub order_key: Option<Name>,
+    /// `earlier-job` while an earlier job of its key has not finished.
+    #[serde(default)]
+    pub waiting: Option<Wait>,
+    /// The first unfinished job of its key. It is null while that is between Directors.
+    #[serde(default)]
+    pub waiting_for: Option<JobId>,
+    #[serde(skip)]
+    pub(super) turn: Option<(QueueKey, Turn)>,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     /// This and the next two say how its latest attempt ended.
@@ -76,6 +90,10 @@ impl JobView {
             reason: job.end.reason,
             attempts: job.end.attempt,
             idempotency_key: job.key(),
+            order_key: job.order_key.clone(),
+            waiting: None,
+            waiting_for: None,
+            turn: None,
             created_at: job.created_at,
             finished_at: job.end.state.is_finished().then_some(job.end.at),
             last_status: last.and_then(|step| step.status),
@@ -110,6 +128,7 @@ impl JobView {
         let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
         Some(Self {
             jobdb: Some(jobdb.to_owned()),
+            turn: job.order.as_ref().map(|order| (job.queue.clone(), order.turn(&job.queue))),
             expire_at: Some(stored.expire_at),
             endpoint: job.endpoint.as_deref().map(mask::url),
             method: job.method.as_ref().map(ToString::to_string),

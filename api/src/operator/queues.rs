@@ -70,6 +70,8 @@ fn add_queue(sum: &mut QueueInfo, part: QueueInfo) {
     sum.length += part.length;
     sum.in_flight += part.in_flight;
     sum.retrying += part.retrying;
+    sum.behind += part.behind;
+    sum.waiting_for = sum.waiting_for.into_iter().chain(part.waiting_for).min();
     sum.concurrency += part.concurrency;
     sum.failing |= part.failing;
     sum.succeeding = (sum.succeeding || part.succeeding) && !sum.failing;

@@ -44,6 +44,8 @@ pub struct JobQuery {
     /// For a job that brought none, its id.
     #[serde(deserialize_with = "optional")]
     idempotency_key: Option<String>,
+    #[serde(deserialize_with = "name")]
+    order_key: Option<String>,
     /// Jobs that finished at or after this or, if they have not, were accepted then: a date, a timestamp, or an age such
     /// as `2h`.
     #[serde(deserialize_with = "optional")]
@@ -88,6 +90,8 @@ pub struct JobRow {
     pub reason: Option<Reason>,
     pub attempts: u32,
     pub idempotency_key: String,
+    #[serde(default)]
+    pub order_key: Option<Name>,
     pub created_at: Timestamp,
     /// When it entered its state.
     pub updated_at: Timestamp,
@@ -102,7 +106,7 @@ pub struct JobRow {
 }
 
 impl From<JobSummary> for JobRow {
-    fn from(JobSummary { id, queue, idempotency_key, created_at, last, .. }: JobSummary) -> Self {
+    fn from(JobSummary { id, queue, idempotency_key, order, created_at, last, .. }: JobSummary) -> Self {
         Self {
             id,
             destination: queue.destination.name().clone(),
@@ -112,6 +116,7 @@ impl From<JobSummary> for JobRow {
             reason: last.reason,
             attempts: last.attempt,
             idempotency_key: idempotency_key.unwrap_or_else(|| id.to_string()),
+            order_key: order.map(|order| order.key),
             created_at,
             updated_at: last.at,
             status: last.status,
@@ -140,6 +145,7 @@ impl From<JobOutcome> for JobRow {
             retry_at: None,
             replayed: None,
             event_type: job.event_type,
+            order_key: job.order_key,
             source: job.source,
             destination: job.destination,
         }
@@ -160,11 +166,11 @@ pub async fn search_jobs(
     caller: Caller,
     Query(query): Query<JobQuery>,
 ) -> Result<Json<Jobs>, Problem> {
-    let JobQuery { source, destination, state, idempotency_key, since, until, after, limit } = query;
+    let JobQuery { source, destination, state, idempotency_key, order_key, since, until, after, limit } = query;
     let (limit, window) = (page_size(limit)?, window(since, until)?);
     let selector =
         Selector { source: caller.narrow(source.map(Name::from))?, destination: destination.map(Name::from) };
-    let mut query = SearchQuery { id: None, idempotency_key, selector, state, window, after, limit };
+    let mut query = SearchQuery { id: None, idempotency_key, order_key, selector, state, window, after, limit };
     loop {
         let mut found = search(&api, &query).await?;
         if caller.source().is_some() {
@@ -229,9 +235,16 @@ async fn add_replays(api: &Operator, jobs: &mut [JobRow]) -> Result<(), Unanswer
 }
 
 async fn fill_page(db: Arc<dyn JobDb>, query: &SearchQuery) -> Result<(Page, Vec<Damage>), StorageError> {
-    let SearchQuery { idempotency_key, selector, state, window, after, limit, .. } = query.clone();
-    let filter =
-        Filter { selector, state, idempotency_key, window: Some(window), newest_first: true, live_only: false };
+    let SearchQuery { idempotency_key, order_key, selector, state, window, after, limit, .. } = query.clone();
+    let filter = Filter {
+        selector,
+        state,
+        idempotency_key,
+        order_key,
+        window: Some(window),
+        newest_first: true,
+        live_only: false,
+    };
     let deadline = Instant::now() + SCAN_TIME;
     let mut page = db.scan(&filter, after, limit).await?;
     while page.next.is_some() && page.jobs.len() < limit && Instant::now() < deadline {

@@ -86,6 +86,7 @@ fn lag_is_unknown_since_the_first_sample_without_it() {
 fn summary(number: u8, state: State, second: u64) -> JobRow {
     JobRow::from(JobSummary {
         place: Default::default(),
+        order: None,
         id: id(number),
         queue: QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) },
         idempotency_key: None,
@@ -148,6 +149,8 @@ fn a_queue_on_two_directors_is_one_queue() {
         length,
         in_flight: 1,
         retrying: 0,
+        behind: 0,
+        waiting_for: None,
         oldest_at: Some(at(second)),
         waiting: Some(waiting),
         waiting_until: None,

@@ -10,6 +10,8 @@ use centrifuge_schemas::settings::{Settings, Timing};
 use centrifuge_schemas::{Job, Target, TraceContext};
 use http::{Method, StatusCode};
 
+use crate::JobDbLease;
+
 /// Makes attempts. It is a trait so that a simulation can stand in for the network.
 #[async_trait]
 pub trait Transport: Send + Sync {
@@ -26,6 +28,8 @@ pub struct Attempt {
     pub pair: Option<Arc<LoadedPair>>,
     /// What the endpoint gets as `traceparent`.
     pub trace: Option<TraceContext>,
+    /// For an ordered job: no byte of it may be sent once this has lapsed.
+    pub lease: Option<JobDbLease>,
 }
 
 impl Attempt {

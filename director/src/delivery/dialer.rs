@@ -28,6 +28,7 @@ use tokio_rustls::TlsConnector;
 use tower::BoxError;
 use url::{Host, Url};
 
+use super::guarded::{Guarded, NextLease};
 use super::lookups::Lookups;
 
 const REPLY_HEADERS: usize = 256;
@@ -57,6 +58,7 @@ pub struct Connection {
     pub sender: http1::SendRequest<Full<Bytes>>,
     pub address: IpAddr,
     pub retire_at: Instant,
+    pub next_lease: NextLease,
     driver: JoinHandle<()>,
 }
 
@@ -219,13 +221,14 @@ async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     address: IpAddr,
 ) -> Result<Connection, BoxError> {
+    let next_lease = NextLease::default();
     // A 200 with an untidy head is still a success, and must not be sent again.
     let (sender, driver) = http1::Builder::new()
         .ignore_invalid_headers_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .allow_spaces_after_header_name_in_responses(true)
         .max_headers(REPLY_HEADERS)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Guarded { stream, lease: next_lease.clone() }))
         .await?;
     let driver = tokio::spawn(async {
         // An error that comes before a reply has gone to its attempt.
@@ -233,5 +236,5 @@ async fn speak_http(
             tracing::debug!(%error, "a connection to an endpoint broke after a reply");
         }
     });
-    Ok(Connection { sender, address, retire_at: Instant::now() + rand::random_range(LIFETIME), driver })
+    Ok(Connection { sender, address, retire_at: Instant::now() + rand::random_range(LIFETIME), next_lease, driver })
 }

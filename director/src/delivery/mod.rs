@@ -4,6 +4,7 @@ mod attempt;
 mod connections;
 mod dialer;
 mod excerpt;
+mod guarded;
 mod location;
 mod lookups;
 mod reply;
@@ -65,7 +66,7 @@ impl HttpTransport {
         let deadline = started + timeout;
         let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));
         let mut asked = None;
-        let replied = timeout_at(deadline, self.exchange(&lease, request, deadline, &mut asked)).await;
+        let replied = timeout_at(deadline, self.exchange(attempt, &lease, request, deadline, &mut asked)).await;
         let replied = replied.map_err(timed_out).flatten();
         if let (Err(_), Some(address)) = (&replied, asked) {
             lease.dialer.note_silent(address);
@@ -85,6 +86,7 @@ impl HttpTransport {
     /// A request moves on from a used connection that turns out closed, but only if no byte of it was written.
     async fn exchange(
         &self,
+        attempt: &Attempt,
         lease: &Lease,
         mut request: Request<Full<Bytes>>,
         deadline: Instant,
@@ -97,6 +99,7 @@ impl HttpTransport {
                 None => reply::explain("cannot connect", &*error),
             })?;
             *asked = Some(connection.address);
+            connection.next_lease.lock().clone_from(&attempt.lease);
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(response) => return Ok((response, connection)),
                 Err(error) => error,

@@ -1,9 +1,10 @@
 //! Back-pressure: batches that are offered wait here until a commit may take them, or are refused.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
+use centrifuge_schemas::order::Slot;
 use centrifuge_schemas::{Submission, Timestamp, Transition};
 
 use super::answer::{Receipt, answer};
@@ -33,6 +34,8 @@ pub struct Pressure {
 pub struct Offer {
     pub jobs: Vec<Submission>,
     pub receipt: Receipt,
+    /// The order slots that the JobDB must hold.
+    pub slots: BTreeSet<Slot>,
     bytes: u64,
     priority: Priority,
     at: Timestamp,
@@ -51,7 +54,14 @@ impl Offer {
             _ if has_long_queue => Priority::LongQueue,
             _ => Priority::ShortQueues,
         };
-        Self { bytes: jobs.iter().map(size).sum(), jobs, receipt, priority, at: now }
+        Self {
+            bytes: jobs.iter().map(size).sum(),
+            slots: jobs.iter().filter_map(Submission::slot).collect(),
+            jobs,
+            receipt,
+            priority,
+            at: now,
+        }
     }
 }
 
@@ -62,6 +72,10 @@ impl Admission {
 
     pub fn has_offers(&self) -> bool {
         !self.offers.is_empty()
+    }
+
+    pub fn offered_slots(&self) -> BTreeSet<Slot> {
+        self.offers.iter().flat_map(|offer| &offer.slots).copied().collect()
     }
 
     pub fn offer(&mut self, offer: Offer, availability: Result<(), Refusal>) {
@@ -75,8 +89,15 @@ impl Admission {
         }
     }
 
-    /// Refuses the offers that have waited too long, or all if the Director takes no jobs.
-    pub fn expire(&mut self, availability: Result<(), Refusal>, pressure: Pressure, now: Timestamp) {
+    /// Refuses the offers that have waited too long, or all if the Director takes no jobs. `obstacle` says why the JobDB
+    /// lacks any of some slots.
+    pub fn expire(
+        &mut self,
+        availability: Result<(), Refusal>,
+        pressure: Pressure,
+        obstacle: impl Fn(&BTreeSet<Slot>) -> Option<String>,
+        now: Timestamp,
+    ) {
         for offer in std::mem::take(&mut self.offers) {
             let fits = self.quota.admits(offer.priority, offer.bytes, pressure.load);
             let refusal = match &availability {
@@ -85,6 +106,7 @@ impl Admission {
                     self.offers.push_back(offer);
                     continue;
                 }
+                Ok(()) if let Some(cause) = obstacle(&offer.slots) => ("order", cause),
                 Ok(()) if pressure.has_max_jobs => ("full", "the Director has director.max_jobs jobs".to_owned()),
                 Ok(()) if !fits => ("full", self.quota.refuse(offer.priority, offer.bytes, pressure.load, now)),
                 Ok(()) => busy(),
@@ -100,27 +122,28 @@ impl Admission {
     }
 
     /// The place of the first offer that may be written.
-    pub fn first_admissible(&self, pressure: Pressure) -> Option<usize> {
+    pub fn first_admissible(&self, pressure: Pressure, held: &BTreeSet<Slot>) -> Option<usize> {
         let behind = pressure.has_max_jobs || pressure.is_saturated;
         let admits = |offer: &Offer| !behind && self.quota.admits(offer.priority, offer.bytes, pressure.load);
-        self.offers.iter().position(|offer| offer.jobs.is_empty() || admits(offer))
+        self.offers.iter().position(|offer| offer.jobs.is_empty() || (admits(offer) && offer.slots.is_subset(held)))
     }
 
     /// The offers for one commit.
-    pub fn admit(&mut self, pressure: Pressure) -> impl Iterator<Item = Offer> {
+    pub fn admit(&mut self, pressure: Pressure, held: &BTreeSet<Slot>) -> Vec<Offer> {
         // A sender that has stopped waiting has given its jobs to another Director.
         self.offers.retain(|offer| !offer.receipt.is_closed());
         let (mut jobs, mut bytes) = (0, 0);
         std::iter::from_fn(move || {
-            let place = self.first_admissible(pressure).filter(|_| jobs < COMMIT_JOBS && bytes < COMMIT_BYTES)?;
+            let place = self.first_admissible(pressure, held).filter(|_| jobs < COMMIT_JOBS && bytes < COMMIT_BYTES)?;
             let offer = self.offers.remove(place)?;
             (jobs, bytes) = (jobs + offer.jobs.len(), bytes + offer.bytes);
             self.quota.admitted(offer.bytes);
             Some(offer)
         })
+        .collect()
     }
 
-    fn refuse(&self, offer: Offer, (reason, cause): Refusal) {
+    pub fn refuse(&self, offer: Offer, (reason, cause): Refusal) {
         self.metrics.refused(reason);
         answer(offer.receipt, Err(LinkError::Refused(cause)));
     }
@@ -152,7 +175,7 @@ mod tests {
     }
 
     fn admitted(admission: &mut Admission, pressure: Pressure) -> Vec<usize> {
-        admission.admit(pressure).map(|offer| offer.jobs.len()).collect()
+        admission.admit(pressure, &BTreeSet::new()).iter().map(|offer| offer.jobs.len()).collect()
     }
 
     #[test]
@@ -161,9 +184,9 @@ mod tests {
         let pressure = Pressure { load: Load { waiting: 1500, live: 1500 }, ..Pressure::default() };
         let (mut long, _short) = (offer(&mut admission, 1, true), offer(&mut admission, 2, false));
         assert_eq!(admitted(&mut admission, pressure), [2]);
-        admission.expire(Ok(()), pressure, NOW + MAX_WAIT);
+        admission.expire(Ok(()), pressure, |_| None, NOW + MAX_WAIT);
         assert!(long.try_recv().is_err());
-        admission.expire(Ok(()), pressure, NOW + MAX_WAIT * 2);
+        admission.expire(Ok(()), pressure, |_| None, NOW + MAX_WAIT * 2);
         assert!(long.try_recv().unwrap().unwrap_err().to_string().contains("director.max_bytes"));
     }
 

@@ -11,6 +11,7 @@ use super::cache::{Cache, Claim};
 use super::lifecycle::Lifecycle;
 use super::owned_jobdb::OwnedJobDb;
 use super::trails::Trails;
+use crate::JobDbLease;
 use crate::clock::Offset;
 use crate::delivery::{Attempt, Outcome};
 use crate::metrics::Metrics;
@@ -26,6 +27,7 @@ pub struct Launch {
     pub start: Start,
     pub job: Arc<Job>,
     pub pair: Option<Arc<LoadedPair>>,
+    pub lease: Option<JobDbLease>,
     /// An earlier attempt got a span, though the job is not sampled.
     pub has_spans: bool,
 }
@@ -138,7 +140,8 @@ impl Attempts {
         }
         let (start, has_spans) = (Start { at: now, ..start }, self.trails.is_traced(&job.id));
         jobdb.record(&start.entry, executing(&start, has_spans));
-        Some(Launch { start, job, pair: scheduler.pair(start.ticket), has_spans })
+        let lease = job.order.as_ref().map(|_| jobdb.lease.clone());
+        Some(Launch { start, job, pair: scheduler.pair(start.ticket), lease, has_spans })
     }
 
     pub fn finish(
@@ -246,7 +249,7 @@ mod tests {
     /// With the attempt that the scheduler chooses for one job.
     fn begin() -> (Attempts, Lifecycle, Scheduler, Start) {
         let (mut scheduler, mut starts) = (scheduler(), Vec::new());
-        scheduler.accept(&job(1).queue, entry(1), None, NOW);
+        scheduler.accept(&job(1).queue, entry(1), None, None, NOW);
         scheduler.poll(NOW, &mut starts);
         (Attempts::new(1 << 20, true, metrics()), jobdbs(), scheduler, starts[0])
     }

@@ -11,6 +11,7 @@ use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, QueueKey, StoredJo
 use centrifuge_storage::Result;
 use centrifuge_storage::jobdb::{
     Batch, Claim, Cursor, Damage, Description, Filter, FinishedPage, JobDb, JobDbWriter, JobRef, Mark, Page, Place,
+    Published,
 };
 use centrifuge_storage::sink::Sink;
 use prometheus_client::registry::Registry;
@@ -158,6 +159,10 @@ impl JobDb for Unused {
     }
 
     async fn mark(&self, _: Mark) -> Result<Cursor> {
+        unreachable!()
+    }
+
+    async fn handover(&self, _: Option<i64>) -> Result<Option<Published>> {
         unreachable!()
     }
 

@@ -13,9 +13,10 @@ use super::actions::Actions;
 use super::admission::Offer;
 use super::cache::Claim;
 use super::journal::Commit;
+use super::order::Slots;
 use super::owned_jobdb::OwnedJobDb;
 use crate::clock::Offset;
-use crate::scheduler::{Entry, RetryAt, Scheduler};
+use crate::scheduler::{Entry, Ordered, RetryAt, Scheduler};
 
 #[derive(Default)]
 pub struct Intake {
@@ -26,16 +27,26 @@ pub struct Intake {
 
 impl Intake {
     /// Adds an offer to a commit. New jobs get their times and their first transition; moved ones have theirs.
-    pub fn add(&mut self, offer: Offer, commit: &mut Commit, scheduler: &Scheduler) {
+    /// Returns how many ordered jobs were left out, as they have been stored before.
+    pub fn add(&mut self, offer: Offer, commit: &mut Commit, slots: &mut Slots, scheduler: &Scheduler) -> u64 {
         let (offset, now) = (commit.offset, commit.began);
         commit.receipts.push(offer.receipt);
-        for submission in offer.jobs {
+        let mut repeats = 0;
+        for mut submission in offer.jobs {
+            if let Submission::New(job) = &mut submission
+                && job.order.is_some()
+                && !slots.number(job, offset.wall(now))
+            {
+                repeats += 1;
+                continue;
+            }
             commit.moved.push(matches!(submission, Submission::Moved(_)));
             commit.batch.jobs.push(match submission {
                 Submission::New(job) => self.stamp(job, scheduler, offset, now),
                 Submission::Moved(stored) => Arc::unwrap_or_clone(stored),
             });
         }
+        repeats
     }
 
     fn stamp(&mut self, job: Arc<Job>, scheduler: &Scheduler, offset: Offset, now: Timestamp) -> StoredJob {
@@ -92,7 +103,12 @@ impl Intake {
             Some(Verb::Retry) => retry_at.map(|_| RetryAt { due: now, not_before: None }),
             None => retry_at.map(|due| RetryAt { due: deadline(due), not_before: job.last.not_before.map(deadline) }),
         };
-        let is_soon = scheduler.accept(&job.queue, entry, retry, now);
+        let ordered = job.order.as_ref().map(|order| {
+            let turn = order.turn(&job.queue);
+            jobdb.slots.watermarks.note(turn.key.slot(), None, job.id, turn.sequence);
+            Ordered { turn, is_held: jobdb.slots.is_blocked(turn.key) }
+        });
+        let is_soon = scheduler.accept(&job.queue, entry, retry, ordered, now);
         if job.last.error.is_some() {
             scheduler.recall_failure(&job.queue, &entry, &job.last);
         }
@@ -126,8 +142,8 @@ pub fn written(commit: &mut Commit, places: Vec<Option<Place>>) -> impl Iterator
     let jobs = std::mem::take(&mut commit.batch.jobs).into_iter().zip(std::mem::take(&mut commit.moved));
     jobs.zip(places).filter_map(|((StoredJob { job, created_at, expire_at, history }, moved), place)| {
         let (place, last) = (place?, history.last()?.clone());
-        let (id, queue, size) = (job.id, job.queue.clone(), job.size());
-        let summary = JobSummary { id, place, queue, idempotency_key: None, created_at, expire_at, size, last };
+        let (id, queue, order, size) = (job.id, job.queue.clone(), job.order.clone(), job.size());
+        let summary = JobSummary { id, place, queue, idempotency_key: None, order, created_at, expire_at, size, last };
         Some(Written { job, summary, moved, history })
     })
 }
@@ -144,7 +160,12 @@ mod tests {
     fn summaries(intake: &mut Intake, duplicates: &[usize]) -> Vec<JobSummary> {
         let mut commit = jobdb().journal.begin(Offset::default(), NOW).unwrap();
         let jobs = (0..3).map(|number| Submission::New(job(number))).collect();
-        intake.add(Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW), &mut commit, &scheduler());
+        intake.add(
+            Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW),
+            &mut commit,
+            &mut jobdb().slots,
+            &scheduler(),
+        );
         let places = (0..3).map(|position| (!duplicates.contains(&position)).then(Place::default)).collect();
         written(&mut commit, places).map(|job| job.summary).collect()
     }

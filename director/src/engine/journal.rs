@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::LinkError;
+use centrifuge_schemas::limits::LEASE;
 use centrifuge_schemas::{Timestamp, Transition};
 use centrifuge_storage::Result as Stored;
 use centrifuge_storage::jobdb::{Batch, Cursor, JobDbWriter, JobRef, Mark, Place};
@@ -16,8 +17,6 @@ use super::exporter::Finished;
 use super::outage::Outage;
 use crate::clock::Offset;
 
-/// Attempts start only this long after the last successful commit began, so a fenced or cut-off Director stops by itself.
-const LEASE: Duration = Duration::from_secs(5);
 /// An empty commit renews the lease. An idle Director needs none, but should notice an outage or a fence.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
@@ -137,7 +136,7 @@ impl Journal {
         self.began = now;
         self.tail.iter_mut().for_each(|(_, step)| offset.stamp(step));
         let (transitions, marks) = (std::mem::take(&mut self.tail), Vec::from_iter(std::mem::take(&mut self.marks)));
-        let batch = Batch { jobs: Vec::new(), transitions, marks, seal: self.seal };
+        let batch = Batch { jobs: Vec::new(), transitions, marks, handover: None, seal: self.seal };
         let (moved, receipts, for_archive) = (Vec::new(), Vec::new(), std::mem::take(&mut self.for_archive));
         let (jobdb, finished) = (self.jobdb.clone(), std::mem::take(&mut self.finished));
         Some(Box::new(Commit { jobdb, batch, moved, receipts, began: now, offset, finished, for_archive, writer }))

@@ -97,7 +97,11 @@ impl Lifecycle {
         let stuck = jobdb.journal.stalled_for(now).is_some_and(|stalled| stalled > MAX_STALL);
         let needs_space = quota.needs_cycle(live, total.saturating_sub(live), offer_lacks_disk);
         let damaged = jobdb.damage.is_some();
-        let due = ((is_old_or_large && mostly_finished) || needs_space || damaged || jobdb.has_erased)
+        let due = ((is_old_or_large && mostly_finished)
+            || needs_space
+            || damaged
+            || jobdb.has_erased
+            || jobdb.slots.needs_cycle(now))
             && quota.can_copy(live);
         let wanted = due || stuck || *jobdb.retiring.borrow();
         // The Manager of JobDBs on a disk is in this process.

@@ -5,7 +5,8 @@
 //!
 //! 1. The scheduler learns of new settings, pairs and members, and does its upkeep.
 //! 2. If a `tick` is due: the quota is brought up to date, `admission` refuses offers that have waited too long,
-//!    archivers and exporters start their writes, `lifecycle` releases and asks for JobDBs, and `status` is published.
+//!    archivers and exporters start their writes, `lifecycle` releases and asks for JobDBs, `order` takes and lets go of
+//!    order slots, and `status` is published.
 //! 3. While the journal has its lease, the scheduler chooses attempts, and `attempts` starts those that have a payload.
 //! 4. Jobs that were given up go to the journals, and prefetchers start their reads.
 //! 5. Journals begin the commits that are due. The active JobDB's takes the offers that `admission` lets in.
@@ -28,6 +29,7 @@ mod flush;
 mod intake;
 mod journal;
 mod lifecycle;
+mod order;
 mod outage;
 mod owned_jobdb;
 mod prefetcher;
@@ -45,6 +47,7 @@ use centrifuge_cluster::LinkError;
 use centrifuge_cluster::registry::{Owned, Ownership};
 use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::control::{ClosingJobDb, Demand, Member, Phase, Report};
+use centrifuge_schemas::limits::LEASE;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Tally, Timestamp};
 use centrifuge_storage::jobdb::{Page, Place};
@@ -72,6 +75,7 @@ use attempts::Attempts;
 use intake::{Intake, Written};
 use journal::Commit;
 use lifecycle::Lifecycle;
+use order::Order;
 use owned_jobdb::{OwnedJobDb, Stage};
 use quota::Load;
 use status::Status;
@@ -97,6 +101,7 @@ pub struct Engine {
     scheduler: Scheduler,
     attempts: Attempts,
     jobdbs: Lifecycle,
+    order: Order,
     status: Status,
     tasks: Tasks,
     options: DirectorOptions,
@@ -124,7 +129,7 @@ impl Engine {
         let mut members = fleet.watch_members();
         members.mark_changed();
         let scheduler = Scheduler::new(id, options.capacity(), settings.borrow_and_update().clone(), random.random());
-        let ownership = Arc::new(Ownership::join(fleet, member.clone()));
+        let ownership = Arc::new(Ownership::join(fleet.clone(), member.clone()));
         Self {
             admission: Admission::new(options.limits.max_bytes, metrics.clone()),
             intake: Intake::default(),
@@ -135,8 +140,9 @@ impl Engine {
                 metrics.clone(),
             ),
             jobdbs: Lifecycle::new(options.cycling.cycle_size, sinks, metrics.clone()),
+            order: Order::new(member.id.clone()),
             status: Status::new(member, readiness, metrics.clone()),
-            tasks: Tasks { running: JoinSet::new(), ownership, archive, transport, health, tracer },
+            tasks: Tasks { running: JoinSet::new(), fleet, ownership, archive, transport, health, tracer },
             clock: Clock::new(options.wall_clock.clone()),
             options,
             settings,
@@ -187,8 +193,23 @@ impl Engine {
             Command::Submit(mut jobs, receipt) => {
                 intake::drop_erased(&mut jobs, &self.scheduler, &self.metrics.erased);
                 let has_long_queue = self.scheduler.has_long_queue(jobs.iter().map(|job| &job.job().queue), now);
+                let offer = Offer::new(jobs, receipt, has_long_queue, now);
+                if self.jobdbs.active().is_some_and(|jobdb| !offer.slots.is_subset(jobdb.slots.held())) {
+                    self.tick_soon();
+                }
                 let availability = self.status.availability(&self.jobdbs, now);
-                self.admission.offer(Offer::new(jobs, receipt, has_long_queue, now), availability);
+                let availability = availability.and_then(|()| self.order.expects(&offer.slots, &self.jobdbs, now));
+                self.admission.offer(offer, availability);
+            }
+            Command::KeepWatermarks(watermarks, receipt) => {
+                match (self.status.availability(&self.jobdbs, now), self.jobdbs.owned.values_mut().next_back()) {
+                    (Ok(()), Some(jobdb)) => jobdb.slots.keep(&watermarks, receipt),
+                    (refusal, _) => answer(receipt, refusal.map_err(|(_, cause)| LinkError::Refused(cause))),
+                }
+            }
+            Command::EarlierJob(queue, turn, to) => {
+                let generations = Vec::from_iter(self.jobdbs.owned.keys().copied());
+                answer(to, self.scheduler.keys().earlier_job(&queue, turn, &generations));
             }
             Command::SetControls(controls, to) => {
                 self.scheduler.set_pauses(controls.pauses);
@@ -275,7 +296,19 @@ impl Engine {
                 jobdb.archiver.rescanned(&page);
                 self.write_out(false, now);
             }
-            Event::Fetched(generation, Err(error))
+            Event::Adopted(generation, Ok(handover)) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                if let Some(handover) = handover {
+                    jobdb.slots.adopt(handover, self.options.jobdb_folder.is_none(), now);
+                }
+                self.tasks.recover(jobdb, None);
+            }
+            Event::Looked(generation, found) => {
+                let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
+                self.order.looked(&mut jobdb.slots, found, &mut self.scheduler, self.random.random(), now);
+            }
+            Event::Adopted(generation, Err(error))
+            | Event::Fetched(generation, Err(error))
             | Event::Uploaded(generation, Err(error))
             | Event::Exported(generation, (_, Err(error)))
             | Event::Rescanned(generation, Err(error)) => self.lose(generation, &error, now),
@@ -318,7 +351,13 @@ impl Engine {
         for (_, step) in commit.batch.transitions.iter().filter(|(_, step)| !step.state.is_live()) {
             self.status.count_finished(step);
         }
+        jobdb.lease.renew(self.clock.instant(commit.began + LEASE));
+        let has_handover = commit.batch.handover.is_some();
         jobdb.committed(commit, now);
+        if has_handover {
+            self.order.published(generation, &mut self.jobdbs, &mut self.scheduler, now);
+            self.tick_soon();
+        }
         self.write_out(false, now);
     }
 
@@ -350,6 +389,7 @@ impl Engine {
             }
         }
         if page.next.is_none() {
+            jobdb.slots.recovered(&mut self.scheduler, now);
             self.tick_soon();
         }
     }
@@ -360,16 +400,23 @@ impl Engine {
         let jobdb = self.jobdbs.activate(owned, cycle_at, now);
         self.scheduler.begin(jobdb.generation);
         if jobdb.stage == Stage::Recovering {
-            self.tasks.recover(jobdb, None);
+            self.tasks.adopt(jobdb);
         }
+        self.order.activated(&mut self.jobdbs, now);
         self.tick_soon();
     }
 
     fn lose(&mut self, generation: Generation, error: &StorageError, now: Timestamp) {
         let Some(jobdb) = self.jobdbs.lose(generation, &mut self.scheduler, now) else { return };
         tracing::warn!(jobdb = jobdb.db.name(), %error, "lost the JobDB");
-        self.tasks.release(jobdb);
+        self.release(jobdb);
         self.tick_soon();
+    }
+
+    fn release(&mut self, jobdb: OwnedJobDb) {
+        self.scheduler.keys().forget(jobdb.generation);
+        jobdb.lease.renew(self.clock.instant(Timestamp::ZERO));
+        self.tasks.release(jobdb);
     }
 
     /// Does all that can be done now, and returns when to look again.
@@ -379,7 +426,10 @@ impl Engine {
         }
         self.take_pairs(now);
         if self.members.has_changed().unwrap_or(false) {
-            self.scheduler.set_members(&self.members.borrow_and_update(), now);
+            let members = self.members.borrow_and_update().clone();
+            self.scheduler.set_members(&members, now);
+            self.order.homes.set_members(&members);
+            self.tick_soon();
         }
         self.scheduler.upkeep(now);
         if now >= self.next_tick {
@@ -420,7 +470,11 @@ impl Engine {
     /// Begins the commits that are due, and returns when the next is.
     fn commit(&mut self, now: Timestamp) -> Option<Timestamp> {
         let pressure = self.pressure();
-        let has_offer = self.admission.first_admissible(pressure).is_some();
+        let has_offer = self
+            .jobdbs
+            .active()
+            .and_then(|jobdb| self.admission.first_admissible(pressure, jobdb.slots.held()))
+            .is_some();
         loop {
             let dues = self.jobdbs.owned.values_mut().filter_map(|jobdb| Some((jobdb.commit_due(has_offer)?, jobdb)));
             let (due, jobdb) = dues.min_by_key(|(due, _)| *due)?;
@@ -428,10 +482,20 @@ impl Engine {
                 return Some(due);
             }
             let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
+            jobdb.slots.prepare(&mut commit, jobdb.journal.progress().1, &mut self.scheduler);
             if jobdb.stage == Stage::Active {
-                for mut offer in self.admission.admit(pressure) {
+                for mut offer in self.admission.admit(pressure, jobdb.slots.held()) {
                     intake::drop_erased(&mut offer.jobs, &self.scheduler, &self.metrics.erased);
-                    self.intake.add(offer, &mut commit, &self.scheduler);
+                    if jobdb.slots.awaits(&offer.jobs) {
+                        self.metrics.duplicates.inc_by(self.intake.add(
+                            offer,
+                            &mut commit,
+                            &mut jobdb.slots,
+                            &self.scheduler,
+                        ));
+                    } else {
+                        self.admission.refuse(offer, ("order", "no key waits for these ordered jobs".to_owned()));
+                    }
                 }
             }
             self.tasks.commit(jobdb, commit);
@@ -441,22 +505,31 @@ impl Engine {
     fn tick(&mut self, now: Timestamp) {
         self.attempts.cache.sweep(now);
         self.update_quota(now);
-        self.admission.expire(self.status.availability(&self.jobdbs, now), self.pressure(), now);
+        let (availability, pressure) = (self.status.availability(&self.jobdbs, now), self.pressure());
+        self.admission.expire(availability, pressure, |slots| self.order.obstacle(slots, &self.jobdbs), now);
         self.write_out(false, now);
         // Recovery must know what was cancelled meanwhile.
         if self.status.knows_pauses {
-            self.jobdbs.wind_down(&mut self.scheduler, now).into_iter().for_each(|jobdb| self.tasks.release(jobdb));
+            self.jobdbs.wind_down(&mut self.scheduler, now).into_iter().for_each(|jobdb| self.release(jobdb));
             let lacks_disk = self.admission.lacks_disk(self.pressure().load.live);
             if let Some(want) = self.jobdbs.begin_take(&self.admission.quota, lacks_disk, now) {
                 self.tasks.take(want);
             }
+        }
+        if let Some(look) = self.order.step(&self.admission.offered_slots(), &mut self.jobdbs, &mut self.scheduler, now)
+            && let Some(jobdb) = self.jobdbs.active()
+        {
+            self.tasks.look(jobdb, look);
         }
         let (report, max_bytes) = (self.report(now), self.admission.quota.max_bytes());
         self.metrics.show(&report, max_bytes, self.scheduler.waiting_bytes(), self.scheduler.oldest_age(now));
         if let Some(member) = self.status.publish(&self.jobdbs, &self.scheduler, now) {
             self.tasks.ownership.announce(member);
         }
-        let settled = self.status.announced.accepting && self.jobdbs.owned.len() == 1 && !self.admission.has_offers();
+        let settled = self.status.announced.accepting
+            && self.jobdbs.owned.len() == 1
+            && !self.admission.has_offers()
+            && self.jobdbs.newest().is_some_and(|jobdb| !jobdb.slots.is_busy());
         self.next_tick = now + if settled && report.jobs.pending == 0 { IDLE_TICK } else { TICK };
     }
 
@@ -503,11 +576,12 @@ impl Engine {
     }
 
     fn report(&mut self, now: Timestamp) -> Report {
-        let Self { jobdbs, attempts, scheduler, .. } = self;
+        let Self { jobdbs, order, attempts, scheduler, .. } = self;
         let owned = || jobdbs.owned.values();
         let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
         let sinks = owned().flat_map(|jobdb| &jobdb.exporters).map(|exporter| &exporter.outage);
-        let outages = sinks.chain(outages).chain([&jobdbs.outage]).filter_map(|outage| outage.describe());
+        let outages =
+            sinks.chain(outages).chain([&jobdbs.outage, &order.outage]).filter_map(|outage| outage.describe());
         let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
         let closing =
             |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };

@@ -15,9 +15,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::archiver::{ArchiveWork, Archiver};
 use super::exporter::{ExportWork, Exporter};
 use super::journal::{Commit, Journal};
+use super::order::Slots;
 use super::outage::Outage;
 use super::prefetcher::Prefetcher;
 use super::upload::Uploaded;
+use crate::JobDbLease;
 use crate::clock::Offset;
 use crate::metrics::Metrics;
 use crate::scheduler::{Entry, Generation};
@@ -66,6 +68,9 @@ pub struct OwnedJobDb {
     pub db: Arc<dyn JobDb>,
     pub stage: Stage,
     pub journal: Journal,
+    /// The journal's, for attempts that have begun.
+    pub lease: JobDbLease,
+    pub slots: Slots,
     pub prefetcher: Prefetcher,
     pub archiver: Archiver,
     /// One for each sink.
@@ -107,6 +112,8 @@ impl OwnedJobDb {
             generation,
             stage: if owned.adopted { Stage::Recovering } else { Stage::Active },
             journal: Journal::new(name, owned.writer, metrics.commit_errors.clone()),
+            lease: JobDbLease::default(),
+            slots: Slots::new(generation, owned.adopted),
             prefetcher: Prefetcher::default(),
             archiver: Archiver::default(),
             read_outage: Outage::new(&format!("read the JobDB {name}"), Counter::default()),
@@ -173,6 +180,7 @@ impl OwnedJobDb {
     /// Takes a page of the recovery, before its jobs are counted.
     pub fn recovered(&mut self, page: &Page) {
         self.note_damage(&page.damaged);
+        self.slots.watermarks.merge(&page.watermarks);
         self.total_bytes += page.finished.accepted * FINISHED_BYTES;
         if page.next.is_none() {
             self.stage = Stage::Active;
@@ -199,11 +207,14 @@ impl OwnedJobDb {
 
     pub fn commit_due(&self, has_offer: bool) -> Option<Timestamp> {
         let is_flushing = matches!(self.stage, Stage::Flushing { .. });
-        let is_urgent = (has_offer && self.stage == Stage::Active) || (is_flushing && !self.journal.marks.is_empty());
+        let is_urgent = (has_offer && self.stage == Stage::Active)
+            || (is_flushing && !self.journal.marks.is_empty())
+            || self.slots.publisher.is_due;
         self.journal.due(is_urgent, is_flushing || self.archiver.awaits_commit(), self.live_jobs > 0)
     }
 
     pub fn committed(&mut self, commit: Commit, now: Timestamp) {
+        self.total_bytes += commit.batch.handover.as_ref().map_or(0, |handover| handover.size());
         for (_, step) in &commit.batch.transitions {
             self.total_bytes += step.size();
             if !step.state.is_live() {
@@ -261,7 +272,10 @@ impl OwnedJobDb {
     pub fn is_flushed(&self, waited: Duration) -> bool {
         let out_of_time = waited > if self.archiver.is_busy() { UPLOAD_GRACE } else { ARCHIVE_GRACE };
         let is_over = |exporter: &Exporter| exporter.is_done() || exporter.outage.is_present() || waited > EXPORT_GRACE;
-        (self.archiver.waiting == 0 || out_of_time) && self.exporters.iter().all(is_over) && self.journal.is_written()
+        (self.archiver.waiting == 0 || out_of_time)
+            && self.exporters.iter().all(is_over)
+            && self.journal.is_written()
+            && !self.slots.publisher.is_due
     }
 }
 

@@ -4,13 +4,14 @@ use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
-use centrifuge_cluster::registry::{Owned, Ownership, Want};
+use centrifuge_cluster::registry::{Fleet, Owned, Ownership, Want};
 use centrifuge_cluster::{AttemptSpan, Tracer};
+use centrifuge_schemas::order::Handover;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{JobId, State, Timestamp};
-use centrifuge_storage::Result as Stored;
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Cursor, Filter, JobRef, Page, Place, Space, read_around_damage};
+use centrifuge_storage::{Result as Stored, StorageError};
 use futures_util::FutureExt;
 use prometheus_client::metrics::counter::Counter;
 use tokio::task::JoinSet;
@@ -21,6 +22,7 @@ use super::attempts::{Attempted, Fetched, Launch};
 use super::export::Export;
 use super::exporter::ExportWork;
 use super::journal::Commit;
+use super::order::{Found, Look};
 use super::owned_jobdb::OwnedJobDb;
 use super::upload::{Upload, Uploaded};
 use crate::clock::Clock;
@@ -39,7 +41,10 @@ pub enum Event {
     /// With the exporter's position.
     Exported(Generation, (usize, Stored<Cursor>)),
     Rescanned(Generation, Stored<Page>),
+    /// The handover that an adopted JobDB has.
+    Adopted(Generation, Stored<Option<Arc<Handover>>>),
     Recovered(Generation, Stored<Page>),
+    Looked(Generation, Stored<Found>),
     Took(Stored<Option<Owned>>),
     Measured(Generation, Stored<Space>),
     Released,
@@ -47,6 +52,7 @@ pub enum Event {
 
 pub struct Tasks {
     pub running: JoinSet<Event>,
+    pub fleet: Fleet,
     pub ownership: Arc<Ownership>,
     pub archive: Arc<dyn Archive>,
     pub transport: Arc<dyn Transport>,
@@ -55,9 +61,14 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn deliver(&mut self, Launch { start, job, pair, has_spans }: Launch, settings: Arc<Settings>, now: Timestamp) {
+    pub fn deliver(
+        &mut self,
+        Launch { start, job, pair, lease, has_spans }: Launch,
+        settings: Arc<Settings>,
+        now: Timestamp,
+    ) {
         let trace = self.tracer.attempt_context(&job);
-        let attempt = Attempt { job, number: start.entry.attempts, settings, pair, trace };
+        let attempt = Attempt { job, number: start.entry.attempts, settings, pair, trace, lease };
         let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
         let health = attempt.pair.as_ref().map(|_| self.health.clone());
         let spawned = Instant::now();
@@ -117,6 +128,25 @@ impl Tasks {
     pub fn rescan(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {
         let filter = Filter { state: Some(State::Archiving), ..Filter::default() };
         self.spawn_on(jobdb, Event::Rescanned, scan(jobdb, filter, after, OBJECT_JOBS));
+    }
+
+    pub fn adopt(&mut self, jobdb: &OwnedJobDb) {
+        let (db, outage) = (jobdb.db.clone(), jobdb.read_outage.clone());
+        self.spawn_on(jobdb, Event::Adopted, async move {
+            match outage.retry(|| db.handover(None)).await {
+                // The recovery makes it anew, but for the watermarks that came from other JobDBs.
+                Err(error @ StorageError::Damaged(_)) => {
+                    tracing::error!(%error, "cannot read the JobDB's handover");
+                    Ok(Some(Arc::default()))
+                }
+                read => Ok(read?.map(|published| published.handover)),
+            }
+        });
+    }
+
+    pub fn look(&mut self, jobdb: &OwnedJobDb, look: Look) {
+        let (fleet, own) = (self.fleet.clone(), jobdb.db.name().to_owned());
+        self.spawn_on(jobdb, Event::Looked, async move { look.run(&fleet, &own).await });
     }
 
     pub fn recover(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use centrifuge_schemas::Timestamp;
 
-use super::backlog::Entry;
+use super::entry::Entry;
 use crate::delivery::{Failure, Outcome, Verdict};
 
 /// Names one open attempt.

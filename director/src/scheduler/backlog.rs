@@ -1,62 +1,14 @@
 //! The waiting jobs of one queue.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 
-use centrifuge_schemas::{JobId, Timestamp, limits};
-use centrifuge_storage::jobdb::{JobRef, Place};
+use centrifuge_schemas::Timestamp;
+use centrifuge_schemas::order::{KeyHash, Turn};
 
+use super::entry::{Entry, Generation, RetryAt};
 use super::heap::Heap;
+use super::lines::Lines;
 use super::tuning::Tuning;
-
-/// Which of a Director's JobDBs has a job. While it cycles it holds more than one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Generation(pub u32);
-
-/// All that a waiting job costs in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub id: JobId,
-    pub place: Place,
-    pub generation: Generation,
-    pub attempts: u32,
-    /// `Job::size`.
-    pub size: u32,
-    pub created_at: Timestamp,
-    pub expire_at: Timestamp,
-    /// When it was accepted, or its last attempt ended.
-    pub waiting_since: Timestamp,
-}
-
-impl Entry {
-    pub fn to_ref(self) -> JobRef {
-        JobRef { id: self.id, place: self.place }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        limits::weight(self.size, self.attempts).into()
-    }
-}
-
-/// When a job that has failed before may be tried again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RetryAt {
-    pub due: Timestamp,
-    /// Its `Retry-After`.
-    pub not_before: Option<Timestamp>,
-}
-
-/// The greatest is the oldest, which a heap then yields first.
-impl Ord for Entry {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.created_at.cmp(&self.created_at).then_with(|| other.id.cmp(&self.id))
-    }
-}
-
-impl PartialOrd for Entry {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Delayed {
@@ -73,6 +25,8 @@ pub struct Backlog {
     /// Retries whose backoff is over.
     due: Heap<Entry>,
     delayed: Heap<Delayed>,
+    /// While it has ordered jobs.
+    pub lines: Option<Box<Lines>>,
     bytes: u64,
     /// No job expires before this. It may be earlier than need be.
     first_expiry: Timestamp,
@@ -82,7 +36,16 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn len(&self) -> usize {
+        self.unblocked() + self.behind()
+    }
+
+    /// Those that wait for no other job.
+    pub fn unblocked(&self) -> usize {
         self.fresh.len() + self.retrying()
+    }
+
+    pub fn behind(&self) -> usize {
+        self.lines.as_ref().map_or(0, |lines| lines.behind())
     }
 
     pub fn bytes(&self) -> u64 {
@@ -111,9 +74,25 @@ impl Backlog {
         [self.fresh.peek(), self.due.peek(), delayed].into_iter().flatten().map(|entry| entry.created_at).min()
     }
 
-    pub fn push(&mut self, entry: Entry, retry: Option<RetryAt>) {
+    fn count(&mut self, entry: &Entry) {
         self.bytes += entry.bytes();
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
+    }
+
+    pub fn push_behind(&mut self, turn: Turn, entry: Entry, retry: Option<RetryAt>, is_held: bool) {
+        self.count(&entry);
+        self.lines.get_or_insert_default().push_behind(turn, entry, retry, is_held);
+    }
+
+    /// Takes the first job of a key's line, if its turn has come.
+    pub fn advance(&mut self, key: KeyHash, generation: Generation) -> Option<(Entry, Option<RetryAt>)> {
+        let next = self.lines.as_mut()?.advance(key, generation);
+        self.lines.take_if(|lines| lines.is_empty());
+        next.inspect(|(entry, _)| self.bytes -= entry.bytes())
+    }
+
+    pub fn push(&mut self, entry: Entry, retry: Option<RetryAt>) {
+        self.count(&entry);
         match retry {
             Some(RetryAt { due, not_before }) => {
                 self.delayed.push(Delayed { due: Reverse(due), entry, not_before: not_before.unwrap_or_default() });
@@ -171,6 +150,7 @@ impl Backlog {
             shed.push(*entry);
             true
         };
+        self.lines.iter_mut().for_each(|lines| lines.extract(&mut take));
         self.fresh.cut_tail(&mut take);
         self.delayed.cut_tail(|delayed| take(&delayed.entry));
         self.due.cut_tail(&mut take);
@@ -193,6 +173,7 @@ impl Backlog {
         self.fresh.retain(&mut keep);
         self.due.retain(&mut keep);
         self.delayed.retain(|delayed| keep(&delayed.entry));
+        self.lines.iter_mut().for_each(|lines| lines.extract(|entry| !keep(entry)));
         self.first_expiry = first_expiry;
         self.bytes -= bytes(&extracted);
         extracted

@@ -6,7 +6,7 @@ use centrifuge_schemas::settings::Timing;
 use centrifuge_schemas::{Reason, Timestamp};
 
 use super::attempt::{Attempt, Feedback};
-use super::backlog::RetryAt;
+use super::entry::RetryAt;
 use super::tuning::Tuning;
 use crate::delivery::Verdict;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use centrifuge_schemas::Reason;
 
-use super::backlog::{Entry, Generation};
+use super::entry::{Entry, Generation};
 use super::tuning::Tuning;
 
 /// Why a job has left.
@@ -19,15 +19,16 @@ pub enum Exit {
 
 #[derive(Debug, Default)]
 pub struct Departures {
-    leaving: VecDeque<(Exit, Vec<Entry>)>,
+    /// With their queue, which may have been forgotten since unless they are ordered.
+    leaving: VecDeque<(Exit, usize, Vec<Entry>)>,
     /// A job of one of these leaves as soon as it comes back from an attempt or a commit.
     forgotten: BTreeSet<Generation>,
 }
 
 impl Departures {
-    pub fn push(&mut self, exit: Exit, entries: Vec<Entry>) {
+    pub fn push(&mut self, exit: Exit, queue: usize, entries: Vec<Entry>) {
         if !entries.is_empty() {
-            self.leaving.push_back((exit, entries));
+            self.leaving.push_back((exit, queue, entries));
         }
     }
 
@@ -35,10 +36,10 @@ impl Departures {
         self.leaving.is_empty()
     }
 
-    pub fn pop(&mut self) -> Option<(Exit, Entry)> {
-        let (exit, entries) = self.leaving.front_mut()?;
-        let left = (*exit, entries.pop()?);
-        self.leaving.pop_front_if(|(_, entries)| entries.is_empty());
+    pub fn pop(&mut self) -> Option<(Exit, usize, Entry)> {
+        let (exit, queue, entries) = self.leaving.front_mut()?;
+        let left = (*exit, *queue, entries.pop()?);
+        self.leaving.pop_front_if(|(.., entries)| entries.is_empty());
         Some(left)
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use centrifuge_schemas::{Reason, Timestamp};
 
 use super::attempt::{Attempt, Feedback, Start, Ticket};
-use super::backlog::Generation;
 use super::checks::Candidate;
 use super::crowding::Crowding;
 use super::departures::Exit;
+use super::entry::Generation;
 use super::pool::Pool;
 use super::queue::Queue;
 use super::queues::Queues;
@@ -72,7 +72,7 @@ impl Dispatcher {
             candidate.check_line(resource).map_err(|at| candidate.turns.wake_at(turn, at)).ok()?;
             candidate.turns.serve(resource);
         }
-        let has_job = !candidate.queue.backlog.is_empty();
+        let has_job = candidate.queue.backlog.unblocked() > 0;
         queue.wait = if has_job { candidate.check().err() } else { None };
         if !has_job || queue.wait.is_some() {
             return None;
@@ -87,7 +87,11 @@ impl Dispatcher {
         let expired = entry.expire_at <= now;
         // An attempt that hangs would keep the old JobDB, and with it everyone's jobs there, from being drained.
         if expired || (queues.all[id].hang.hanging && entry.generation < self.newest) {
-            queues.departures.push(if expired { Exit::Archive(Reason::Expired) } else { Exit::Forgotten }, vec![entry]);
+            queues.departures.push(
+                if expired { Exit::Archive(Reason::Expired) } else { Exit::Forgotten },
+                id,
+                vec![entry],
+            );
             return None;
         }
         let (queue, destination) = queues.with_destination(id);

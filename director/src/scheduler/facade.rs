@@ -12,10 +12,11 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::attempt::{Start, Ticket};
-use super::backlog::{Entry, Generation, RetryAt};
 use super::backoff::{self, Next};
 use super::departures::Exit;
 use super::dispatcher::Dispatcher;
+use super::entry::{Entry, Generation, Ordered, RetryAt};
+use super::keys::Keys;
 use super::overflow::Overflow;
 use super::queues::Queues;
 use super::rules::Rules;
@@ -52,15 +53,30 @@ impl Scheduler {
     }
 
     /// Takes a job that is durable. Returns whether it is likely to start soon.
-    pub fn accept(&mut self, key: &QueueKey, entry: Entry, retry: Option<RetryAt>, now: Timestamp) -> bool {
+    pub fn accept(
+        &mut self,
+        key: &QueueKey,
+        entry: Entry,
+        retry: Option<RetryAt>,
+        ordered: Option<Ordered>,
+        now: Timestamp,
+    ) -> bool {
         let id =
             self.queues.find(key).unwrap_or_else(|| self.rules.add_queue(key, &mut self.queues, &mut self.turns, now));
         let queue = &mut self.queues.all[id];
         queue.active_at = now;
         queue.retry_after = queue.retry_after.max(retry.and_then(|retry| retry.not_before).unwrap_or_default());
         let soon = retry.is_none() && queue.is_short(now);
-        self.queues.push(id, entry, retry, &mut self.turns);
-        soon
+        let is_first = ordered.is_none_or(|ordered| self.queues.line_up(id, entry, retry, ordered));
+        if is_first {
+            self.queues.push(id, entry, retry, &mut self.turns);
+        }
+        soon && is_first
+    }
+
+    /// For what concerns the lines of order keys.
+    pub fn keys(&mut self) -> Keys<'_> {
+        Keys { queues: &mut self.queues, turns: &mut self.turns }
     }
 
     /// A job that it has just accepted had failed elsewhere, or before a restart.
@@ -103,6 +119,8 @@ impl Scheduler {
                 Some(retry),
                 &mut self.turns,
             );
+        } else {
+            self.queues.end(attempt.queue, &attempt.entry, &mut self.turns);
         }
         Some(next)
     }
@@ -124,8 +142,13 @@ impl Scheduler {
         !self.queues.departures.is_empty()
     }
 
+    /// A job that is given up must be in the journal before the next `poll`, which may start the next of its key.
     pub fn next_leaving(&mut self) -> Option<(Exit, Entry)> {
-        self.queues.departures.pop()
+        let (exit, queue, entry) = self.queues.departures.pop()?;
+        if exit != Exit::Forgotten {
+            self.queues.end(queue, &entry, &mut self.turns);
+        }
+        Some((exit, entry))
     }
 
     /// When `poll` or `upkeep` next has something to do, if no event comes first.
@@ -138,7 +161,7 @@ impl Scheduler {
     /// The jobs that follow an open attempt in its queue, when it is time to fetch their payloads.
     pub fn upcoming(&mut self, ticket: Ticket, now: Timestamp) -> Vec<Entry> {
         let Some(attempt) = self.dispatcher.pool.get(ticket) else { return Vec::new() };
-        self.queues.all[attempt.queue].upcoming(attempt.entry.attempts > 1, now)
+        self.queues.all[attempt.queue].upcoming(&attempt.entry, now)
     }
 
     /// Whether an open attempt's timing matters: its queue is paced, or has been stopped since it began.
@@ -162,11 +185,15 @@ impl Scheduler {
     pub fn turn_away_replay(&mut self, ticket: Ticket, first_sent: Timestamp, now: Timestamp) -> bool {
         let leaving = self.dispatcher.pool.get(ticket).and_then(|attempt| {
             let entry = Entry { attempts: attempt.entry.attempts - 1, ..attempt.entry };
-            Some((self.queues.all[attempt.queue].exit_for(&Entry { created_at: first_sent, ..entry })?, entry))
+            Some((
+                self.queues.all[attempt.queue].exit_for(&Entry { created_at: first_sent, ..entry })?,
+                attempt.queue,
+                entry,
+            ))
         });
-        let Some((exit, entry)) = leaving else { return false };
+        let Some((exit, queue, entry)) = leaving else { return false };
         self.abandon(ticket, now);
-        self.queues.departures.push(exit, vec![entry]);
+        self.queues.departures.push(exit, queue, vec![entry]);
         true
     }
 
@@ -188,6 +215,7 @@ impl Scheduler {
         for id in self.queues.select(selector) {
             let queue = &mut self.queues.all[id];
             queue.backlog.bring_forward(Timestamp::NEVER);
+            queue.backlog.lines.iter_mut().for_each(|lines| lines.end_backoffs());
             queue.retry_after = Timestamp::ZERO;
             jobs += queue.backlog.len();
             queue.wake(id, &mut self.turns);

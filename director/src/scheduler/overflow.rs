@@ -2,8 +2,9 @@
 
 use centrifuge_schemas::{QueueKey, Reason, Timestamp};
 
-use super::backlog::{Backlog, Entry};
+use super::backlog::Backlog;
 use super::departures::Exit;
+use super::entry::Entry;
 use super::queue::Queue;
 use super::queues::Queues;
 use super::tuning::Tuning;
@@ -61,7 +62,10 @@ fn shed_by((of_backlog, of_job): Measure, waiting: u64, room: u64, queues: &mut 
     if waiting <= room {
         return;
     }
-    let held = queues.all.iter().filter(|(_, queue)| !queue.backlog.is_empty() && queue.is_held(now));
+    let held = queues
+        .all
+        .iter()
+        .filter(|(_, queue)| !queue.backlog.is_empty() && (queue.is_held(now) || queue.is_held_by_order()));
     let mut lengths: Vec<(u64, usize)> = held.map(|(id, queue)| (of_backlog(&queue.backlog), id)).collect();
     let held: u64 = lengths.iter().map(|(length, _)| length).sum();
     let wanted = waiting - room + room / Tuning::SHED_EXTRA_ONE_IN;

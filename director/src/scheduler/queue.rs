@@ -7,9 +7,10 @@ use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::{JobId, QueueKey, Timestamp, Transition};
 
 use super::attempt::{Attempt, Feedback, RetryClass};
-use super::backlog::{Backlog, Entry};
+use super::backlog::Backlog;
 use super::concurrency::Concurrency;
 use super::departures::Exit;
+use super::entry::Entry;
 use super::groups::Group;
 use super::hanging::HangDetector;
 use super::learned_rate::LearnedRate;
@@ -79,7 +80,7 @@ impl Queue {
 
     /// Asks for a turn, if it has a job. `id` is its own.
     pub fn wake(&self, id: usize, turns: &mut Turns) {
-        if !self.backlog.is_empty() {
+        if self.backlog.unblocked() > 0 {
             turns.wake(Turn::Queue(id));
         }
     }
@@ -114,18 +115,31 @@ impl Queue {
         }
     }
 
+    /// Whether its jobs wait for earlier ones of their keys, rather than for a turn.
+    pub fn is_held_by_order(&self) -> bool {
+        self.backlog.behind() > 0
+            && self.backlog.unblocked() - self.backlog.retrying() <= self.concurrency.limit() as usize
+    }
+
     /// Whether a new job would start soon. Retries that wait hold back no first attempt.
     pub fn is_short(&self, now: Timestamp) -> bool {
         let short = Tuning::SHORT_QUEUE.max(2 * self.concurrency.limit() as usize);
         match self.wait {
-            Some(Wait::Backoff | Wait::RetryBudget) => self.backlog.len() - self.backlog.retrying() < short,
-            _ => !self.is_held(now) && self.backlog.len() < short,
+            Some(Wait::Backoff | Wait::RetryBudget) => self.backlog.unblocked() - self.backlog.retrying() < short,
+            _ => !self.is_held(now) && self.backlog.unblocked() < short,
         }
     }
 
-    /// The next first attempts or the next retries, if it is time to fetch their payloads.
-    pub fn upcoming(&mut self, retries: bool, now: Timestamp) -> Vec<Entry> {
+    /// The jobs that follow one that has started, in its key's line and in the queue, if it is time to fetch their
+    /// payloads.
+    pub fn upcoming(&mut self, started: &Entry, now: Timestamp) -> Vec<Entry> {
         let count = ((self.starts.rate(now) * Tuning::PREFETCH_SECONDS) as usize).min(Tuning::PREFETCH_JOBS);
+        let mut entries = self.upcoming_unblocked(started.attempts > 1, count);
+        entries.extend(self.backlog.lines.iter_mut().flat_map(|lines| lines.upcoming(started, count)));
+        entries
+    }
+
+    fn upcoming_unblocked(&mut self, retries: bool, count: usize) -> Vec<Entry> {
         let (countdown, half) = (&mut self.until_prefetch[usize::from(retries)], (count / 2) as u16);
         if *countdown > 0 {
             // A queue that has slowed down asks sooner, as the cache drops what waits for long.
@@ -202,6 +216,7 @@ impl Queue {
         let unhealthy = self.hang.hanging || self.learned_rate.is_active() || self.erred;
         let timeout = if unhealthy { Tuning::IDLE_TIMEOUT_UNHEALTHY } else { Tuning::IDLE_TIMEOUT };
         self.len() == 0
+            && self.backlog.lines.is_none()
             && (too_many || now.since(self.active_at) >= timeout)
             && self.check_rates(now).err().is_none_or(|(_, until)| until == Timestamp::NEVER)
     }

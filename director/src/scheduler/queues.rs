@@ -1,12 +1,14 @@
 //! Every queue and destination, and the count of the jobs that wait in them.
 
+use centrifuge_schemas::order::KeyHash;
 use centrifuge_schemas::{Destination, QueueKey, Selector, Timestamp};
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::backlog::{self, Backlog, Entry, RetryAt};
+use super::backlog::{self, Backlog};
 use super::departures::{Departures, Exit};
 use super::destination::DestinationState;
+use super::entry::{Entry, Generation, Ordered, RetryAt};
 use super::groups::Sources;
 use super::queue::Queue;
 use super::turns::{Turn, Turns};
@@ -93,15 +95,48 @@ impl Queues {
         self.destination_index.retain(|_, id| self.destinations.contains(*id));
     }
 
-    pub fn push(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, turns: &mut Turns) {
+    fn exit_for(&self, id: usize, entry: &Entry) -> Option<Exit> {
         let forgotten = self.departures.is_forgotten(entry.generation).then_some(Exit::Forgotten);
-        if let Some(exit) = forgotten.or_else(|| self.all[id].exit_for(&entry)) {
-            return self.departures.push(exit, vec![entry]);
+        forgotten.or_else(|| self.all[id].exit_for(entry))
+    }
+
+    pub fn push(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, turns: &mut Turns) {
+        if let Some(exit) = self.exit_for(id, &entry) {
+            return self.departures.push(exit, id, vec![entry]);
         }
         self.all[id].backlog.push(entry, retry);
         self.jobs += 1;
         self.bytes += entry.bytes();
         turns.wake(Turn::Queue(id));
+    }
+
+    /// Puts an ordered job in its key's line. Returns whether it is the first there, and must be `push`ed.
+    pub fn line_up(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, ordered: Ordered) -> bool {
+        let leaves = self.exit_for(id, &entry).is_some();
+        let lines = self.all[id].backlog.lines.get_or_insert_default();
+        if leaves || !(ordered.is_held || lines.has_line(ordered.turn.key, entry.generation)) {
+            lines.push_out(ordered.turn, &entry);
+            return true;
+        }
+        self.all[id].backlog.push_behind(ordered.turn, entry, retry, ordered.is_held);
+        self.jobs += 1;
+        self.bytes += entry.bytes();
+        false
+    }
+
+    /// A job has succeeded or is given up, so the next of its key may follow.
+    pub fn end(&mut self, id: usize, entry: &Entry, turns: &mut Turns) {
+        if let Some(key) = self.all.get_mut(id).and_then(|queue| queue.backlog.lines.as_mut()?.end(entry)) {
+            self.advance(id, key, entry.generation, turns);
+        }
+    }
+
+    pub fn advance(&mut self, id: usize, key: KeyHash, generation: Generation, turns: &mut Turns) {
+        if let Some((entry, retry)) = self.all[id].backlog.advance(key, generation) {
+            self.jobs -= 1;
+            self.bytes -= entry.bytes();
+            self.push(id, entry, retry, turns);
+        }
     }
 
     /// Takes the job that the queue starts next.
@@ -119,7 +154,7 @@ impl Queues {
         let count = entries.len();
         self.jobs -= count;
         self.bytes -= backlog::bytes(&entries);
-        self.departures.push(exit, entries);
+        self.departures.push(exit, id, entries);
         count
     }
 }

@@ -85,7 +85,12 @@ fn to_wall(offset: Offset, oldest_at: &mut Option<Timestamp>, last_error: &mut O
 }
 
 fn waiting(queue: &Queue) -> Option<Wait> {
-    if queue.paused { Some(Wait::Paused) } else { queue.wait.filter(|_| !queue.backlog.is_empty()) }
+    match (queue.backlog.unblocked(), queue.backlog.behind()) {
+        _ if queue.paused => Some(Wait::Paused),
+        (0, 0) => None,
+        (0, _) => Some(Wait::EarlierJob),
+        _ => queue.wait,
+    }
 }
 
 fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
@@ -103,6 +108,8 @@ fn describe(queue: &Queue, now: Timestamp) -> QueueInfo {
         length: queue.len() as u64,
         in_flight: queue.in_flight.into(),
         retrying: queue.backlog.retrying() as u64,
+        behind: queue.backlog.behind() as u64,
+        waiting_for: queue.backlog.lines.as_ref().and_then(|lines| lines.awaited()),
         oldest_at: queue.backlog.oldest(),
         waiting,
         waiting_until: waiting_until.filter(|until| *until < Timestamp::NEVER),

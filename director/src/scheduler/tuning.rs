@@ -207,6 +207,8 @@ impl Tuning {
     pub const LINE_BATCH: u32 = 16;
     /// Queues that a listing looks at in one go: a fraction of a millisecond.
     pub const SURVEY_SLICE: usize = 512;
+    /// And the lines of order keys that it looks at in a queue.
+    pub const SURVEY_LINES: usize = 64;
     /// Every queue is swept once in this many steps, so a job expires at most half a second late.
     pub const SWEEP_STEPS: usize = 20;
     pub const SWEEP_STEP: Duration = Duration::from_millis(25);

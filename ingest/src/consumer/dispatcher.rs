@@ -9,6 +9,7 @@ use centrifuge_schemas::Submission;
 use centrifuge_storage::retry::backoff;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
@@ -22,6 +23,7 @@ use crate::{KafkaOptions, batch};
 const RETRY: Range<Duration> = Duration::from_millis(10)..Duration::from_millis(500);
 /// A Director that is starting or cycling refuses for a moment, which is not worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(3);
+const ORDERED_WARN_AFTER: Duration = Duration::from_secs(10);
 /// How long a revoke or a stop waits for batches. The whole group's rebalance waits with it.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,17 +33,25 @@ pub struct Batch {
     pub read: Vec<(Partition, Range<i64>)>,
     /// For each of `read`, its last record.
     pub last_read: Vec<Landmark>,
-    pub jobs: Vec<Submission>,
-    pub job_bytes: usize,
-    /// Fewer than the jobs where a route has several destinations.
-    pub job_records: u64,
+    pub unordered: Jobs,
+    pub ordered: Jobs,
     pub rejects: Vec<Reject>,
     pub reject_bytes: usize,
 }
 
+#[derive(Default)]
+pub struct Jobs {
+    pub jobs: Vec<Submission>,
+    pub bytes: usize,
+    /// Fewer than the jobs where a route has several destinations.
+    pub records: u64,
+}
+
 impl Batch {
     pub fn is_full(&self) -> bool {
-        self.jobs.len() + self.rejects.len() >= batch::JOBS || self.job_bytes + self.reject_bytes >= batch::BYTES
+        let Self { unordered, ordered, .. } = self;
+        unordered.jobs.len() + ordered.jobs.len() + self.rejects.len() >= batch::JOBS
+            || unordered.bytes + ordered.bytes + self.reject_bytes >= batch::BYTES
     }
 }
 
@@ -54,6 +64,8 @@ pub struct Dispatcher {
     completed: Condvar,
     fan_out: FanOut,
     rejects: RejectsTopic,
+    /// Tells when the latest batch of ordered jobs is in the lanes.
+    last_lined_up: Mutex<Option<oneshot::Receiver<()>>>,
     /// Why the Directors have been refusing, once that has lasted.
     refusal: Mutex<Option<String>>,
     /// Why the rejects topic cannot be written, while that lasts.
@@ -71,6 +83,7 @@ impl Dispatcher {
             completed: Condvar::new(),
             fan_out,
             rejects: RejectsTopic::new(options),
+            last_lined_up: Mutex::default(),
             refusal: Mutex::default(),
             rejects_problem: Mutex::default(),
             rejects_warning: Throttle::default(),
@@ -83,11 +96,23 @@ impl Dispatcher {
         self.refusal.lock().clone().or_else(missing)
     }
 
+    /// Why some ordered jobs are not taken, once that has lasted longer than a failover.
+    pub fn ordered_problem(&self) -> Option<String> {
+        let cause = self.fan_out.router.ordered_trouble(ORDERED_WARN_AFTER)?;
+        Some(format!("no Director takes some ordered jobs, so their partitions' offsets stay behind: {cause}"))
+    }
+
     pub fn dispatch(self: &Arc<Self>, batch: Batch) {
         let (mut tracker, now) = (self.tracker.lock(), Instant::now());
-        if !batch.jobs.is_empty() {
-            let id = tracker.begin(BatchKind::Jobs, &batch.read, batch.job_bytes, now);
-            self.spawn(id, Arc::clone(self).submit(id, batch.jobs, batch.job_records));
+        if !batch.unordered.jobs.is_empty() {
+            let id = tracker.begin(BatchKind::Jobs, &batch.read, batch.unordered.bytes, now);
+            self.spawn(id, Arc::clone(self).submit(id, batch.unordered));
+        }
+        if !batch.ordered.jobs.is_empty() {
+            let id = tracker.begin(BatchKind::OrderedJobs, &batch.read, batch.ordered.bytes, now);
+            let (lined_up, next) = oneshot::channel();
+            let before = self.last_lined_up.lock().replace(next);
+            self.spawn(id, Arc::clone(self).submit_in_order(batch.ordered, before, lined_up));
         }
         if !batch.rejects.is_empty() {
             let id = tracker.begin(BatchKind::Rejects, &batch.read, batch.reject_bytes, now);
@@ -109,7 +134,7 @@ impl Dispatcher {
         });
     }
 
-    async fn submit(self: Arc<Self>, id: BatchId, mut jobs: Vec<Submission>, records: u64) {
+    async fn submit(self: Arc<Self>, id: BatchId, Jobs { mut jobs, records, .. }: Jobs) {
         let began = Instant::now();
         for pause in backoff(RETRY.start, RETRY.end) {
             let Err(untaken) = self.fan_out.submit(jobs).await else { break };
@@ -128,6 +153,36 @@ impl Dispatcher {
             }
         }
         self.metrics.accepted.inc_by(records);
+        self.note_refusal(None);
+    }
+
+    /// They go out even if their partition goes to another ingest: a gap would pass for stored once a later job is.
+    async fn submit_in_order(
+        self: Arc<Self>,
+        batch: Jobs,
+        before: Option<oneshot::Receiver<()>>,
+        lined_up: oneshot::Sender<()>,
+    ) {
+        if let Some(before) = before
+            && before.await.is_err()
+        {
+            // It was abandoned, and so is this.
+            return std::future::pending().await;
+        }
+        let began = Instant::now();
+        let receipt = loop {
+            match self.fan_out.line_up(&batch.jobs).await {
+                Ok(receipt) => break receipt,
+                Err(cause) if began.elapsed() >= WARN_AFTER => self.note_refusal(Some(cause)),
+                Err(_) => {}
+            }
+            tokio::time::sleep(RETRY.end).await;
+        };
+        drop(batch.jobs);
+        // The next batch may have been abandoned.
+        _ = lined_up.send(());
+        receipt.stored().await;
+        self.metrics.accepted.inc_by(batch.records);
         self.note_refusal(None);
     }
 

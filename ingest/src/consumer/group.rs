@@ -17,6 +17,7 @@ use super::dispatcher::{Batch, Dispatcher};
 use super::faults::{self, Faults};
 use super::handover::Handover;
 use super::offset_store::TopicOffsets;
+use super::pass::Pass;
 use super::rotation::Rotation;
 use super::tracker::Partition;
 use crate::kafka::{Context, Throttle, TopicId, TopicIds, topics};
@@ -104,11 +105,17 @@ impl Group {
 
     pub fn commit(&self, consumer: &GroupConsumer) {
         let _committing = self.committing.lock();
-        let offsets = self.dispatcher.tracker.lock().uncommitted();
+        let tracker = self.dispatcher.tracker.lock();
+        let offsets = tracker.uncommitted();
+        let passes = Vec::from_iter(offsets.iter().map(|(partition, _)| tracker.pass(partition)));
+        drop(tracker);
         if offsets.is_empty() {
             return;
         }
         let list = topics::list(offsets.iter().map(|((topic, id), offset)| (&**topic, *id, Offset::Offset(*offset))));
+        for (mut element, pass) in list.iter().flat_map(TopicPartitionList::elements).zip(passes) {
+            pass.inspect(|pass| element.set_metadata(pass.metadata()));
+        }
         match list.and_then(|list| consumer.commit(&list, CommitMode::Sync)) {
             Ok(()) => self.dispatcher.tracker.lock().note_committed(&offsets),
             Err(error) => {
@@ -168,6 +175,7 @@ impl Group {
             let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok())?;
             Some((partition.clone(), found.offset().to_raw().filter(|offset| *offset >= 0)?))
         };
+        let pass_of = |(topic, id): &Partition| Pass::from_metadata(committed.find_partition(topic, *id)?.metadata());
         let committed: BTreeMap<Partition, i64> = partitions.iter().filter_map(offset_of).collect();
         let ahead = self.handover.take_up(&committed);
         let ahead =
@@ -179,6 +187,7 @@ impl Group {
             let next = *ahead.get(partition).or(offset).unwrap_or(&0);
             if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(next)).ok()) {
                 tracker.resume_at(partition, *offset, next);
+                tracker.set_pass(partition, pass_of(partition));
             }
         }
     }

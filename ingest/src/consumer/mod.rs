@@ -8,6 +8,7 @@ mod handover;
 mod maintenance;
 mod metrics;
 mod offset_store;
+mod pass;
 mod reader;
 mod rejects;
 mod rotation;

@@ -114,11 +114,16 @@ impl Reader {
             match form::decode(&record, route.as_ref(), settings) {
                 Ok(Decoded::Tombstone) => drop(group.dispatcher.metrics.tombstones.inc()),
                 Ok(decoded) => {
-                    batch.job_records += 1;
+                    let pass = decoded.is_ordered().then(|| {
+                        group.dispatcher.tracker.lock().pass_at(&(topic.clone(), record.partition), record.offset)
+                    });
+                    let part = if pass.is_some() { &mut batch.ordered } else { &mut batch.unordered };
+                    part.records += 1;
                     for mut job in decoded.into_jobs() {
+                        pass.inspect(|pass| pass.place(&mut job, &record));
                         self.tracer.ingested(&mut job, began, Some(&self.group));
-                        batch.job_bytes += job.size() as usize;
-                        batch.jobs.push(Submission::New(Arc::new(job)));
+                        part.bytes += job.size() as usize;
+                        part.jobs.push(Submission::New(Arc::new(job)));
                     }
                 }
                 Err(cause) => {

@@ -7,6 +7,7 @@ use rdkafka::error::KafkaError;
 
 use super::group::GroupConsumer;
 use super::offset_store::OffsetStore;
+use super::pass::Pass;
 use super::tracker::Partition;
 use crate::Error;
 use crate::kafka::topics;
@@ -26,11 +27,16 @@ pub fn find(consumer: &GroupConsumer, store: &OffsetStore) -> Result<(), Error> 
 fn find_in(consumer: &GroupConsumer, store: &OffsetStore, topic: &str, ids: &[i32]) -> Result<(), Error> {
     let group = consumer.context();
     let failed = |error: KafkaError| Error(group.context.explain(&error));
-    let start = |id: i32, offset: i64| group.dispatcher.tracker.lock().start_at(&(topic.into(), id), offset);
+    let start = |id: i32, offset: i64, pass: Option<Pass>| {
+        let (partition, mut tracker) = ((topic.into(), id), group.dispatcher.tracker.lock());
+        tracker.start_at(&partition, offset);
+        tracker.set_pass(&partition, pass);
+    };
 
     let mut unknown = ids.to_vec();
-    for (_, id, offset) in topics::committed_in(consumer, topic, ids).map_err(failed)? {
-        start(id, offset);
+    let committed = topics::committed(consumer, ids.iter().map(|id| (topic, *id))).map_err(failed)?;
+    for (_, id, offset) in topics::offsets(&committed).map_err(failed)? {
+        start(id, offset, committed.find_partition(topic, id).and_then(|found| Pass::from_metadata(found.metadata())));
         unknown.retain(|other| *other != id);
     }
     if unknown.is_empty() {
@@ -45,11 +51,11 @@ fn find_in(consumer: &GroupConsumer, store: &OffsetStore, topic: &str, ids: &[i3
     if !saved.is_outdated_by(topic_id) {
         for (&partition, &offset) in saved.offsets.iter().filter(|(id, _)| unknown.contains(id)) {
             tracing::info!(topic, partition, offset, "Kafka has no offset; starting at the one saved in the catalog");
-            start(partition, offset);
+            start(partition, offset, saved.passes.get(&partition).copied());
         }
         unknown.retain(|id| !saved.offsets.contains_key(id));
     }
     let beginnings = topics::bounds(consumer, unknown.iter().map(|id| (topic, *id)), Offset::Beginning);
-    beginnings.map_err(failed)?.into_iter().for_each(|(_, id, offset)| start(id, offset));
+    beginnings.map_err(failed)?.into_iter().for_each(|(_, id, offset)| start(id, offset, None));
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use centrifuge_schemas::Name;
 
 use super::offset_store::{Behind, Landmark, TopicOffsets};
+use super::pass::Pass;
 use crate::kafka::TopicId;
 
 /// With this many batches under way, records collect in the prefetch queue, so the next batch is large.
@@ -17,6 +18,8 @@ const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 /// All batches under way, overdue ones included.
 const MAX_BATCHES: usize = 512;
 const MAX_BYTES: usize = 32 << 20;
+/// Further batches of ordered jobs join the last. While their slot has no holder, only their bytes stop the reading.
+const MAX_ORDERED_BATCHES: usize = 64;
 /// A batch that has been refused for this long is not waited for on a revoke or a stop.
 const REFUSED_TOO_LONG: Duration = Duration::from_secs(2);
 
@@ -26,6 +29,7 @@ pub type BatchId = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BatchKind {
     Jobs,
+    OrderedJobs,
     Rejects,
 }
 
@@ -46,6 +50,8 @@ struct InFlight {
     starts: Vec<(Partition, i64)>,
     bytes: usize,
     began: Instant,
+    /// How many batches it stands for.
+    parts: usize,
     refused_at: Option<Instant>,
 }
 
@@ -55,6 +61,9 @@ struct Position {
     next: Option<i64>,
     committed: Option<i64>,
     last_read: Option<Landmark>,
+    pass: Option<Pass>,
+    /// The offset of the last ordered record.
+    last_ordered: Option<i64>,
     topic_id: Option<TopicId>,
     /// The client is elsewhere, and must be moved to `next`.
     needs_seek: bool,
@@ -89,6 +98,25 @@ impl OffsetTracker {
         }
     }
 
+    /// Follows `resume_at` or `start_at`. Without a pass to go on with, one begins, and is committed at the next chance.
+    pub fn set_pass(&mut self, partition: &Partition, pass: Option<Pass>) {
+        if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.pass.is_none()) {
+            position.committed = position.committed.filter(|_| pass.is_some());
+            position.pass = pass.or_else(|| Some(Pass::begin()));
+        }
+    }
+
+    pub fn pass(&self, partition: &Partition) -> Option<Pass> {
+        self.partitions.get(partition)?.pass
+    }
+
+    /// That of an ordered record. If its offset has fallen, Kafka has given old offsets to new records.
+    pub fn pass_at(&mut self, partition: &Partition, offset: i64) -> Pass {
+        let Some(position) = self.partitions.get_mut(partition) else { return Pass::begin() };
+        let has_fallen = position.last_ordered.replace(offset).is_some_and(|last| last >= offset);
+        *position.pass.insert(position.pass.filter(|_| !has_fallen).unwrap_or_else(Pass::begin))
+    }
+
     /// The partitions whose start is not known yet.
     pub fn without_start(&self) -> Vec<Partition> {
         let without_start = self.partitions.iter().filter(|(_, position)| position.next.is_none());
@@ -120,7 +148,13 @@ impl OffsetTracker {
         let mut changed = false;
         for (_, position) in self.partitions.iter_mut().filter(|((name, _), _)| **name == *topic) {
             if position.topic_id.replace(id).is_some_and(|known| known != id) {
-                *position = Position { next: Some(0), needs_seek: true, topic_id: Some(id), ..Position::default() };
+                *position = Position {
+                    next: Some(0),
+                    needs_seek: true,
+                    topic_id: Some(id),
+                    pass: Some(Pass::begin()),
+                    ..Position::default()
+                };
                 changed = true;
             }
         }
@@ -180,9 +214,19 @@ impl OffsetTracker {
 
     /// Holds the offsets in `read` back until [`Self::complete`].
     pub fn begin(&mut self, kind: BatchKind, read: &[(Partition, Range<i64>)], bytes: usize, now: Instant) -> BatchId {
-        let starts = read.iter().map(|(partition, offsets)| (partition.clone(), offsets.start)).collect();
+        let mut starts = Vec::from_iter(read.iter().map(|(partition, offsets)| (partition.clone(), offsets.start)));
+        let mut ordered =
+            self.batches.iter_mut().filter(|(_, batch)| batch.kind == kind && kind == BatchKind::OrderedJobs);
+        if let Some((id, last)) = ordered.nth(MAX_ORDERED_BATCHES - 1) {
+            starts.retain(|(partition, start)| {
+                !last.starts.iter().any(|(other, first)| other == partition && first <= start)
+            });
+            last.starts.extend(starts);
+            (last.bytes, last.parts) = (last.bytes + bytes, last.parts + 1);
+            return *id;
+        }
         self.last_id += 1;
-        self.batches.insert(self.last_id, InFlight { kind, starts, bytes, began: now, refused_at: None });
+        self.batches.insert(self.last_id, InFlight { kind, starts, bytes, began: now, parts: 1, refused_at: None });
         self.last_id
     }
 
@@ -200,7 +244,10 @@ impl OffsetTracker {
     }
 
     pub fn complete(&mut self, batch: BatchId) {
-        self.batches.remove(&batch);
+        match self.batches.get_mut(&batch) {
+            Some(InFlight { parts: parts @ 2.., .. }) => *parts -= 1,
+            _ => drop(self.batches.remove(&batch)),
+        }
     }
 
     /// Notes that a batch must try again, and returns the partitions for which that is still wanted.
@@ -225,6 +272,7 @@ impl OffsetTracker {
             let saved = topics.entry(topic.clone()).or_default();
             saved.topic_id = saved.topic_id.or(position.topic_id);
             saved.offsets.insert(*id, safe);
+            saved.passes.extend(position.pass.map(|pass| (*id, pass)));
             let behind = position.committed.filter(|committed| *committed < safe).zip(position.last_read);
             saved.behind.extend(behind.map(|(committed, last_read)| (*id, Behind { committed, last_read })));
         }
@@ -265,12 +313,21 @@ impl OffsetTracker {
         if of(BatchKind::Jobs).any(|batch| batch.refused_at.is_some()) {
             return Some(Backpressure::NoDirector);
         }
-        if self.batches.len() >= MAX_BATCHES || bytes(BatchKind::Jobs) + bytes(BatchKind::Rejects) >= MAX_BYTES {
+        if self.batches.len() >= MAX_BATCHES
+            || self.batches.values().map(|batch| batch.bytes).sum::<usize>() >= MAX_BYTES
+        {
             let rejects = of(BatchKind::Rejects).count() > MAX_BATCHES / 2 || bytes(BatchKind::Rejects) > MAX_BYTES / 2;
             return Some(if rejects { Backpressure::RejectsTopic } else { Backpressure::SlowDirector });
         }
-        let oldest_in_pipeline = self.batches.values().rev().nth(PIPELINE_DEPTH - 1)?;
-        (oldest_in_pipeline.began + OVERDUE_AFTER).checked_duration_since(now).map(Backpressure::Pipeline)
+        // What is read at once makes a batch of each kind, so ordered jobs have a pipeline of their own.
+        let oldest_in_pipeline = |is_ordered: bool| {
+            let batches =
+                self.batches.values().rev().filter(|batch| (batch.kind == BatchKind::OrderedJobs) == is_ordered);
+            batches.map(|batch| batch.began).nth(PIPELINE_DEPTH - 1)
+        };
+        (oldest_in_pipeline(false).max(oldest_in_pipeline(true))? + OVERDUE_AFTER)
+            .checked_duration_since(now)
+            .map(Backpressure::Pipeline)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Replay from the archive: the objects of the hours asked for, one at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::exclusions::Exclusions;
 use super::marking::Marking;
+use super::ordered::{OrderedJobs, Rank};
 use super::run::Run;
 use super::{Event, Options, Report};
 use crate::{Error, Publisher};
@@ -50,17 +51,20 @@ async fn read_objects(
         run.report.total += 1;
     }
     let mut exclusions = find_exclusions(archive, options, run).await?;
-    let mut objects = Objects::new(archive, &run.window);
+    let (mut objects, mut ordered) = (Objects::new(archive, &run.window), OrderedJobs::default());
     loop {
         run.progress();
         run.check_stop()?;
-        let Some((key, object)) = objects.next().await? else { return Ok(()) };
+        let Some((key, object)) = objects.next().await? else { return offer_in_order(archive, ordered, run).await };
         match object {
             Ok(lines) => {
                 for line in lines {
-                    match line.and_then(|line| pick(&line, &mut exclusions, run)) {
-                        Ok(Some(job)) => run.offer(job).await?,
-                        Ok(None) => {}
+                    match line.and_then(|line| Ok((pick(&line, &mut exclusions, run)?, line))) {
+                        Ok((Some(job), line)) => match Rank::of(&line, &job).filter(|_| run.would_publish(&job)) {
+                            Some(rank) => ordered.add(rank, job.size(), &key),
+                            None => run.offer(job).await?,
+                        },
+                        Ok((None, _)) => {}
                         Err(damage) => run.problem(&format!("{key}: {damage}")),
                     }
                 }
@@ -70,6 +74,37 @@ async fn read_objects(
         run.report.read += 1;
         run.report.total = run.report.total.max(run.report.read);
     }
+}
+
+async fn offer_in_order(
+    archive: &Arc<dyn Archive>,
+    mut ordered: OrderedJobs,
+    run: &mut Run<'_, impl FnMut(Event)>,
+) -> Result<(), Error> {
+    while let Some(part) = ordered.next_part() {
+        let mut jobs = BTreeMap::new();
+        for (key, mut ids) in part {
+            run.check_stop()?;
+            // To go on without them would send later jobs of their keys first.
+            let unreadable = |cause: String| Error(format!("cannot read {key} again: {cause}"));
+            let object = retry(RETRIES, || archive.get(&key)).await.map_err(|error| unreadable(error.to_string()))?;
+            let lines = ObjectReader::new(object).map_err(|damage| unreadable(damage.to_string()))?;
+            // A line that is gone has been erased meanwhile, and any damage has been named.
+            for line in lines.flatten().filter(|line| ids.remove(&line.id)) {
+                let job = line.job().map_err(|damage| unreadable(damage.to_string()))?;
+                jobs.insert(Rank::of(&line, &job), as_replay(&line, job));
+            }
+        }
+        for job in jobs.into_values() {
+            run.offer(job).await?;
+        }
+    }
+    Ok(())
+}
+
+fn as_replay(line: &Line, job: Job) -> Job {
+    let first_id = line.replay_of.unwrap_or(line.id);
+    Job { id: first_id, replay_of: Some(first_id), ..job }
 }
 
 /// A reading of its own, because a cancel comes after the lines that it overrules. The next one names any damage.
@@ -111,7 +146,7 @@ fn pick(line: &Line, exclusions: &mut Exclusions, run: &mut Run<'_, impl FnMut(E
     run.seen.insert(first_id);
     *run.report.by_reason.entry(line.reason).or_default() += 1;
     *run.report.by_status.entry(line.last_status).or_default() += 1;
-    Ok(Some(Job { id: first_id, replay_of: Some(first_id), ..job }))
+    Ok(Some(as_replay(line, job)))
 }
 
 /// The objects in a window's hours, in order.

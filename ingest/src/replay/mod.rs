@@ -5,6 +5,7 @@ mod checkpoint;
 mod exclusions;
 mod filter;
 mod marking;
+mod ordered;
 mod rejected;
 mod report;
 mod run;

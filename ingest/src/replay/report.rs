@@ -17,6 +17,8 @@ pub enum Event<'a> {
 pub struct Report {
     /// Jobs that the filter picks, each counted once however often it and its replays were archived.
     pub matched: u64,
+    /// Those of them with an order key. They may arrive after newer jobs of their keys.
+    pub ordered: u64,
     /// Acknowledged in this run.
     pub published: u64,
     /// Matched, but the checkpoint has them from an earlier run.

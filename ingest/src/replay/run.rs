@@ -111,9 +111,15 @@ impl<'a, F: FnMut(Event)> Run<'a, F> {
         self.earlier.contains(first_id)
     }
 
+    /// Otherwise `offer` only counts it.
+    pub fn would_publish(&self, job: &Job) -> bool {
+        self.publisher.is_some() && !self.was_published(&job.id)
+    }
+
     /// Takes a job that the filter picks, and that this run had not seen.
     pub async fn offer(&mut self, mut job: Job) -> Result<(), Error> {
         self.report.matched += 1;
+        self.report.ordered += u64::from(job.order.is_some());
         *self.report.by_destination.entry(job.queue.destination.name().clone()).or_default() += 1;
         if self.earlier.remove(&job.id) {
             self.report.already_published += 1;

@@ -35,6 +35,7 @@ fn route(topic: &str, start: Start) -> Route {
         idempotency_key: None,
         content_type: None,
         event_type: None,
+        order_key: None,
     }
 }
 

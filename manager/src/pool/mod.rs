@@ -46,9 +46,9 @@ pub(crate) async fn run(term: Arc<Term>) {
 async fn follow_plan(term: &Arc<Term>, tasks: &mut JoinSet<Done>) {
     let mut views = term.fleet.watch();
     let mut plan = Plan::new(term.fleet.servers().len(), term.spares, Instant::now());
-    let Term { router, problems, events, session, metrics, over, .. } = Term::clone(term);
+    let Term { router, problems, events, session, metrics, wall_clock, over, .. } = Term::clone(term);
     let (outlets, session) = (Outlets::new(&term.sinks, problems.clone()), Some(session));
-    let drainer = Drainer { router, problems, events, outlets, session, moved: metrics.moved, stop: over };
+    let drainer = Drainer { router, problems, events, outlets, session, moved: metrics.moved, wall_clock, stop: over };
     loop {
         let marked = retiring(term, &term.retiring.borrow());
         plan.learn(facts(term, &views.borrow_and_update(), &marked), Instant::now());

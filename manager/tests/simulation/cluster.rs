@@ -206,6 +206,13 @@ impl Cluster {
         node
     }
 
+    /// One more, which may fail.
+    pub fn start_ingest(&mut self) -> (Arc<Process>, FanOut) {
+        let (node, fleet, client) = self.node("ingest", None);
+        let router = Router::new(fleet.watch_members(), client);
+        (node.process, FanOut { router, sources: self.fan_out.sources.clone() })
+    }
+
     pub fn start_manager(&mut self) -> Node {
         let (node, fleet, client) = self.node("manager", None);
         let options = ManagerOptions {
@@ -324,6 +331,7 @@ impl Cluster {
                 && cluster.managers.iter().all(|(node, manager)| !node.is_running() || manager.problems().is_empty())
         };
         self.until("the JobDBs are tidy", secs(900), tidy).await;
+        assert_eq!(self.ledger.keys.lock().violations(), [""; 0]);
         self.audit_outcomes().await;
         let (jobs, digest) = (self.ledger.count(|_| true), self.world.digest());
         let moved = self.ledger.count(|account| account.moves > 0);

@@ -8,10 +8,11 @@ use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use centrifuge_schemas::order::Slot;
 use centrifuge_schemas::{Job, JobId, JobOutcome, StoredJob};
 use centrifuge_storage::jobdb::{
     Batch, Claim, Cursor, Damage, Description, Filter, FinishedJob, FinishedPage, JobDb, JobDbServer, JobDbWriter,
-    JobRef, JobSummary, Mark, Page, Place,
+    JobRef, JobSummary, Mark, Page, Place, Published,
 };
 use centrifuge_storage::{Result, StorageError};
 use parking_lot::Mutex;
@@ -43,6 +44,7 @@ pub struct Contents {
     /// By the cursor of their commit.
     pub finished: BTreeMap<Cursor, Vec<FinishedJob>>,
     pub marks: BTreeMap<Mark, Cursor>,
+    pub handover: Option<Published>,
 }
 
 impl Contents {
@@ -170,6 +172,9 @@ impl JobDb for Handle {
             for (id, stored) in rows.by_ref().take(SCANNED.min(limit)) {
                 let last = stored.last().unwrap();
                 page.next = Some(*id);
+                if let Some(order) = &stored.job.order {
+                    page.watermarks.note(Slot::of(&stored.job.queue), order.position(), *id, order.sequence);
+                }
                 if filter.live_only && !last.state.is_live() {
                     page.finished.count(last.state, last.attempt);
                 } else if filter.selector.matches(&stored.job.queue) {
@@ -207,6 +212,10 @@ impl JobDb for Handle {
         self.client.with(&self.name, |db| Ok(db.marks.get(&mark).copied().unwrap_or_default())).await
     }
 
+    async fn handover(&self, after: Option<i64>) -> Result<Option<Published>> {
+        self.client.with(&self.name, |db| Ok(db.handover.clone().filter(|latest| Some(latest.version) > after))).await
+    }
+
     async fn orphans(&self) -> Result<Vec<Damage>> {
         self.client.with(&self.name, |_| Ok(Vec::new())).await
     }
@@ -232,6 +241,7 @@ fn summary(jobdb: &str, stored: &StoredJob) -> JobSummary {
         place: place(jobdb, stored.job.id),
         queue: stored.job.queue.clone(),
         idempotency_key: stored.job.idempotency_key.clone(),
+        order: stored.job.order.clone(),
         created_at: stored.created_at,
         expire_at: stored.expire_at,
         size: stored.job.size(),
@@ -285,6 +295,9 @@ fn apply(name: &str, db: &mut Contents, batch: &Batch, ledger: &Ledger) -> Vec<O
         }
     }
     db.marks.extend(batch.marks.iter().copied());
+    if let Some(handover) = batch.handover.clone() {
+        db.handover = Some(Published { version: db.commits, handover });
+    }
     let add = |stored: &StoredJob| {
         let Entry::Vacant(entry) = db.jobs.entry(stored.job.id) else { return None };
         if !JobOutcome::is_all_of(entry.insert(stored.clone())) {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use centrifuge_schemas::order::{Arrival, Order};
 use centrifuge_schemas::{Destination, Job, JobId, JobOutcome, Name, Origin, QueueKey, State, StoredJob, Timestamp};
 use parking_lot::Mutex;
 
+use crate::keys::Keys;
 use crate::world::{World, secs};
 
 pub const RETRY_AFTER: Duration = secs(12);
@@ -62,6 +64,7 @@ impl Account {
 pub struct Ledger {
     world: Arc<World>,
     pub accounts: Mutex<BTreeMap<JobId, Account>>,
+    pub keys: Mutex<Keys>,
     /// Until a fault is injected, nothing may happen twice.
     faultless: AtomicBool,
     held: AtomicBool,
@@ -73,6 +76,7 @@ impl Ledger {
         Arc::new(Self {
             world,
             accounts: Mutex::default(),
+            keys: Mutex::default(),
             faultless: AtomicBool::new(true),
             held: AtomicBool::new(false),
             with_pairs: Mutex::default(),
@@ -132,7 +136,8 @@ impl Ledger {
     fn with<T>(&self, job: &Job, entry: impl FnOnce(&mut Account) -> T) -> T {
         let mut accounts = self.accounts.lock();
         let account = accounts.get_mut(&job.id).expect("a job that nobody sent");
-        assert_eq!(*account.job, *job, "a job was altered");
+        let order = job.order_key().cloned().map(Order::new);
+        assert_eq!(*account.job, Job { order, ..job.clone() }, "a job was altered");
         entry(account)
     }
 
@@ -140,6 +145,7 @@ impl Ledger {
     pub fn attempted(&self, job: &Job, number: u32) -> u16 {
         let now = self.world.now();
         assert!(!(self.held.load(Ordering::Relaxed) && &*job.queue.source == HELD_SOURCE), "{} is paused", job.id);
+        self.keys.lock().began(job.id, self.is_strict());
         self.with(job, |account| {
             let Account { fate, attempts, .. } = account;
             if self.is_strict() {
@@ -176,7 +182,10 @@ impl Ledger {
         self.with(&stored.job, |account| {
             if let Some(before) = account.stored.replace(stored.clone()) {
                 account.moves += 1;
-                assert!(!self.is_strict() || before == *stored, "a move changed {before:#?} into {stored:#?}");
+                assert!(
+                    !self.is_strict() || unmoved(&before) == unmoved(stored),
+                    "a move changed {before:#?} into {stored:#?}"
+                );
             }
         });
     }
@@ -213,4 +222,11 @@ impl Ledger {
         let within = |(index, from): (usize, &Timestamp)| times.partition_point(|at| *at < *from + window) - index;
         times.iter().enumerate().map(within).max().unwrap_or(0)
     }
+}
+
+/// Without the way by which it came to its JobDB.
+fn unmoved(stored: &StoredJob) -> StoredJob {
+    let mut stored = stored.clone();
+    Arc::make_mut(&mut stored.job).order.iter_mut().for_each(|order| order.arrival = Arrival::Unknown);
+    stored
 }

@@ -1,17 +1,20 @@
 //! Ownership, cycling and draining on simulated time: real Directors, Managers and Routers over services in memory.
 //!
-//! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when an
-//! attempt lacks its pair's credentials or has another's, when a
-//! JobDB with a live job is dropped, when an outcome is missing or wrong, and, unless a fault was injected, when anything happens twice, early, or changes
-//! in a move.
+//! Beside what each test asserts, every run fails when a job is altered or never ends, when a paused job is sent, when
+//! an attempt lacks its pair's credentials or has another's, when a key skips a job or does not end on its last, when a
+//! JobDB with a live job is dropped, when an outcome is missing or wrong, and, unless a fault was injected, when
+//! anything happens twice, early, out of order, or changes in a move.
 
 mod catalog;
 mod chaos;
 mod cluster;
 mod consul;
 mod jobdb;
+mod keys;
 mod ledger;
+mod order;
 mod outside;
+mod partition;
 mod replay;
 mod sources;
 mod world;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use centrifuge_cluster::{Dialer, Link, LinkError};
-use centrifuge_director::{Attempt, Director, Outcome, Transport};
+use centrifuge_director::{Attempt, Director, Failure, Outcome, Transport};
 use centrifuge_schemas::archive::{ObjectReader, is_object};
 use centrifuge_schemas::control::{Member, Reply, Request};
 use centrifuge_schemas::{JobOutcome, Submission};
@@ -45,9 +45,12 @@ pub struct Client {
 impl Transport for Client {
     async fn deliver(&self, attempt: Attempt) -> Outcome {
         check_credentials(&attempt, self.outside.ledger.has_pairs(&attempt.job.queue.source));
-        let Attempt { job, number, .. } = attempt;
+        let Attempt { job, number, lease, .. } = attempt;
         let Process { world, id, .. } = &*self.process;
         self.process.io().await;
+        if lease.is_some_and(|lease| lease.has_lapsed()) {
+            return Outcome::from_failure(Failure::Connection, "the lease has lapsed".into());
+        }
         let status = self.outside.ledger.attempted(&job, number);
         world.note(format_args!("{id} gets {status} for attempt {number} at {}", job.id));
         let narrow = u32::from(**job.queue.destination.name() == Fate::Narrow.destination());
@@ -57,6 +60,7 @@ impl Transport for Client {
         }
         sleep(world.millis(5..200)).await;
         self.outside.narrow.lock().0 -= narrow;
+        self.outside.ledger.keys.lock().replied(job.id, !matches!(status, 429 | 503));
         self.process.io().await;
         let mut outcome = Outcome::from_status(status);
         if status == 429 {

@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue, Method};
 
 use super::field::Field;
 use crate::destination::check_overrides;
+use crate::order::Order;
 use crate::parse::{self, Invalid, quoted, refuse};
 use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits, pair};
 
@@ -20,6 +21,7 @@ pub struct JobBuilder {
     header_bytes: usize,
     encoding: Option<Encoding>,
     idempotency_key: Option<String>,
+    order_key: Option<Name>,
     trace: Option<TraceContext>,
     tracestate: Option<String>,
     replay_of: Option<JobId>,
@@ -42,6 +44,7 @@ impl JobBuilder {
             Field::Method => self.method = Some(parse::method(text)?),
             Field::Encoding => self.encoding = encoding(text)?,
             Field::IdempotencyKey => self.set_key(text)?,
+            Field::OrderKey => self.order_key = Some(name(text)?),
             Field::Traceparent => self.trace = TraceContext::parse(text),
             Field::Tracestate => self.tracestate = Some(text.to_owned()),
             Field::ReplayOf => self.replay_of = Some(text.parse::<JobId>().map_err(|e| Invalid(e.to_string()))?),
@@ -133,6 +136,7 @@ impl JobBuilder {
             payload,
             encoding: self.encoding,
             idempotency_key: self.idempotency_key,
+            order: self.order_key.map(Order::new),
             trace: self.trace,
             replay_of: self.replay_of,
             overrides: self.overrides,

@@ -16,6 +16,15 @@ pub enum Decoded {
 }
 
 impl Decoded {
+    /// The jobs of one record all have an order key, or none has.
+    pub fn is_ordered(&self) -> bool {
+        match self {
+            Self::Tombstone => false,
+            Self::One(job) => job.order.is_some(),
+            Self::Routed(jobs) => jobs.iter().any(|job| job.order.is_some()),
+        }
+    }
+
     pub fn into_jobs(self) -> impl Iterator<Item = Job> {
         let (one, many) = match self {
             Self::Tombstone => (None, Vec::new()),

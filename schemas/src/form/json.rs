@@ -151,7 +151,7 @@ pub fn string_or_integer(value: &str) -> Result<Cow<'_, str>, Invalid> {
 
 fn scalar(field: Field, value: &str) -> Result<Cow<'_, str>, Invalid> {
     match field {
-        Field::Source | Field::Destination | Field::IdempotencyKey => string_or_integer(value),
+        Field::Source | Field::Destination | Field::IdempotencyKey | Field::OrderKey => string_or_integer(value),
         Field::Endpoint | Field::Type | Field::Method | Field::Encoding | Field::Traceparent | Field::ReplayOf => {
             string(value)
         }

@@ -51,7 +51,7 @@ impl<'a> Record<'a> {
         })
     }
 
-    fn partition_hash(&self) -> u64 {
+    pub fn partition_hash(&self) -> u64 {
         xxh3_64_with_seed(self.topic.as_bytes(), self.partition.cast_unsigned().into())
     }
 

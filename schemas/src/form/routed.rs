@@ -11,10 +11,10 @@ use super::builder::JobBuilder;
 use super::field::Field;
 use super::record::{Record, header_text};
 use super::{cloudevents, json};
-use crate::Job;
 use crate::parse::{Invalid, refuse};
 use crate::route::{Field as Part, Route};
 use crate::settings::Settings;
+use crate::{Job, order};
 
 const JSON: &str = "application/json";
 
@@ -31,10 +31,14 @@ pub fn jobs(record: &Record, value: &[u8], route: &Route, settings: &Settings) -
         (Field::Source, &route.source),
         (Field::Type, &route.event_type),
         (Field::IdempotencyKey, &route.idempotency_key),
+        (Field::OrderKey, &route.order_key),
     ];
     for (field, part) in parts {
         let Some(part) = part else { continue };
-        let set = text_of(record, value, part).and_then(|text| builder.set(field, &text));
+        let set = bytes_of(record, value, part).and_then(|bytes| match field {
+            Field::OrderKey => builder.set(field, &order::key_text(&bytes)),
+            _ => builder.set(field, str::from_utf8(&bytes).map_err(|_| Invalid("is not UTF-8".to_owned()))?),
+        });
         set.map_err(|cause| cause.of(format_args!("{} ({part})", field.name())))?;
     }
     let (payload, digest) = (Bytes::copy_from_slice(value), record.digest());
@@ -88,15 +92,17 @@ fn document(value: &[u8]) -> Result<&str, Invalid> {
     }
 }
 
-fn text_of<'a>(record: &Record<'a>, value: &'a [u8], part: &Part) -> Result<Cow<'a, str>, Invalid> {
-    let utf8 = |bytes| str::from_utf8(bytes).map(Cow::Borrowed).map_err(|_| Invalid("is not UTF-8".to_owned()));
+fn bytes_of<'a>(record: &Record<'a>, value: &'a [u8], part: &Part) -> Result<Cow<'a, [u8]>, Invalid> {
     let found = match part {
-        Part::Key => record.key.map(utf8),
-        Part::Header(name) => record.header(name).map(utf8),
-        Part::Json(pointer) => follow(document(value)?, pointer).map(json::string_or_integer),
+        Part::Key => record.key.map(Cow::Borrowed),
+        Part::Header(name) => record.header(name).map(Cow::Borrowed),
+        Part::Json(pointer) => {
+            let text = follow(document(value)?, pointer).map(json::string_or_integer).transpose()?;
+            text.map(|text| text.into_owned().into_bytes().into())
+        }
     };
-    match found.transpose()? {
-        Some(text) if !text.is_empty() => Ok(text),
+    match found {
+        Some(bytes) if !bytes.is_empty() => Ok(bytes),
         _ => refuse!("the record has none"),
     }
 }

@@ -93,8 +93,5 @@ impl SourceTable {
 
 /// It keeps the start of the event's id, which has its time and its place in Kafka.
 fn id_for(event: JobId, destination: &str) -> JobId {
-    let mut id = *event.as_bytes();
-    let seed = xxh3_64_with_seed(&id, 0);
-    id[12..].copy_from_slice(&xxh3_64_with_seed(destination.as_bytes(), seed).to_be_bytes());
-    JobId::from_bytes(id)
+    event.with_digest(xxh3_64_with_seed(destination.as_bytes(), xxh3_64_with_seed(event.as_bytes(), 0)))
 }

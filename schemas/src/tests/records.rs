@@ -25,6 +25,7 @@ fn route(source: Option<&str>, key: Option<&str>) -> Route {
         idempotency_key: key.map(|part| part.parse().unwrap()),
         content_type: None,
         event_type: None,
+        order_key: None,
     }
 }
 

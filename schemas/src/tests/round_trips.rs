@@ -40,6 +40,7 @@ fn any_json(rng: &mut SmallRng) -> String {
         ("method", json!(text(rng, "puT"))),
         ("headers", json!({"Z": text(rng, value), "content-type": "a/b", "A_b": [text(rng, value), "", "1"]})),
         ("encoding", json!("gzip")),
+        ("order_key", json!(text(rng, ANY))),
         ("idempotency_key", json!(text(rng, "a.\"\\~"))),
         (
             "traceparent",

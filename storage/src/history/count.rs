@@ -268,6 +268,7 @@ mod tests {
             let created_at = at;
             JobOutcome {
                 event_type: None,
+                order_key: None,
                 id,
                 source,
                 destination,

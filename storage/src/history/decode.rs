@@ -78,6 +78,13 @@ impl Rows {
         Ok(())
     }
 
+    pub fn keep_order_key(&mut self, key: &str) -> Result<()> {
+        self.keep(self.parsed(Column::OrderKey, |text| Ok(text.data() == key.as_bytes()))?, |equal| {
+            equal == Some(true)
+        });
+        Ok(())
+    }
+
     pub fn keep_last(&mut self, count: usize) {
         self.chosen.drain(..self.len().saturating_sub(count));
     }
@@ -118,7 +125,8 @@ impl Rows {
         let (created, replays_of) = (self.times(Column::CreatedAt)?, self.replays_of()?);
         let (mut origins, trace_ids) = (self.parsed(Column::Origin, origin)?, self.parsed(Column::TraceId, trace_id)?);
         let mut replies = self.parsed(Column::LastReply, string)?;
-        let mut types = self.parsed(Column::Type, |text| Ok(text.as_utf8()?.into()))?;
+        let name = |text: &ByteArray| Ok(text.as_utf8()?.into());
+        let (mut types, mut order_keys) = (self.parsed(Column::Type, name)?, self.parsed(Column::OrderKey, name)?);
         let outcome = |(row, mut before): (usize, Vec<Transition>)| {
             if let Some(last) = before.iter_mut().rfind(|step| step.ends_attempt()) {
                 last.excerpt = replies[row].take();
@@ -129,6 +137,7 @@ impl Rows {
                 destination: destinations[row].as_utf8()?.into(),
                 idempotency_key: (keys[row].data() != ids[row].to_ascii()).then(|| string(&keys[row])).transpose()?,
                 event_type: types[row].take(),
+                order_key: order_keys[row].take(),
                 created_at: created[row],
                 replay_of: replays_of[row],
                 origin: origins[row].take(),

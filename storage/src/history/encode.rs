@@ -108,6 +108,7 @@ impl Table {
         self.of(Column::Origin).optional(outcome.origin.as_ref(), Values::origin);
         self.of(Column::TraceId).optional(outcome.trace_id.map(|id| format!("{id:032x}")), Values::text);
         self.of(Column::Type).optional(outcome.event_type.as_deref(), Values::text);
+        self.of(Column::OrderKey).optional(outcome.order_key.as_deref(), Values::text);
         for (index, step) in outcome.transitions().enumerate() {
             self.repetitions.push((index > 0).into());
             self.push_step(step, last.is_some_and(|last| std::ptr::eq(last, step)));

@@ -19,6 +19,7 @@ pub struct Footer {
     /// Decoded, it would take four times the memory, and thousands are cached.
     encoded: Bytes,
     pub rows: usize,
+    pub columns: usize,
     /// About the bytes that its rows take in memory.
     pub weight: usize,
     pub ids: RangeInclusive<JobId>,
@@ -54,6 +55,7 @@ impl Footer {
         let replayed = id_range(group, Column::ReplayOf).unwrap_or(ids.clone());
         Ok(Self {
             rows: usize::try_from(group.num_rows())?,
+            columns: group.num_columns(),
             weight: number(&metadata, WEIGHT_KEY)?,
             events: *ids.start().min(replayed.start())..=*ids.end().max(replayed.end()),
             finished: time_range(group, Column::FinishedAt).ok_or_else(|| invalid("it has no range of times"))?,

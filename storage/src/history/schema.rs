@@ -44,7 +44,8 @@ message outcome {
       }
     }
   }
-    optional binary type (STRING);
+  optional binary type (STRING);
+  optional binary order_key (STRING);
 }";
 
 pub static SCHEMA: LazyLock<SchemaDescriptor> =
@@ -79,8 +80,9 @@ pub enum Column {
     StepNotBefore,
     StepTraced,
     Type,
+    OrderKey,
 }
 
-pub const COLUMNS: usize = Column::Type as usize + 1;
+pub const COLUMNS: usize = Column::OrderKey as usize + 1;
 /// Every object has these. An optional column that follows them is null in an object that ends before it.
 pub const LEAST_COLUMNS: usize = Column::StepTraced as usize + 1;

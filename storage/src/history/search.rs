@@ -23,6 +23,7 @@ const SEARCH_TIME: Duration = Duration::from_secs(5);
 pub struct SearchQuery {
     pub id: Option<JobId>,
     pub idempotency_key: Option<String>,
+    pub order_key: Option<String>,
     pub selector: Selector,
     pub state: Option<State>,
     /// In which the jobs finished.
@@ -112,6 +113,11 @@ async fn search_object(history: &History, object: &Opened, query: &SearchQuery) 
     let may_match = match (query.id, &query.idempotency_key) {
         (Some(id), _) => history.may_have(object, Column::Id, &id.to_string()).await?,
         (None, Some(key)) => history.may_have(object, Column::Key, key).await?,
+        (None, None) if let Some(key) = query.order_key.clone() => {
+            let has_match = move |mut rows: Rows| rows.keep_order_key(&key).map(|()| rows.len() > 0);
+            object.1.columns > Column::OrderKey as usize
+                && history.read(object, Some(Column::OrderKey..=Column::OrderKey), has_match).await?
+        }
         (None, None) if query.selector == Selector::default() && query.state.is_none() => true,
         (None, None) => {
             let query = query.clone();
@@ -127,6 +133,7 @@ async fn search_object(history: &History, object: &Opened, query: &SearchQuery) 
         rows.keep_equal(Column::Id, query.id.map(|id| id.to_string()).as_deref())?;
         rows.keep_equal(Column::Key, query.idempotency_key.as_deref())?;
         narrow(&mut rows, &query)?;
+        query.order_key.iter().try_for_each(|key| rows.keep_order_key(key))?;
         rows.keep(rows.times(Column::FinishedAt)?, |at| query.window.contains(&at));
         if let Some(after) = query.after {
             rows.keep(rows.ids()?, |id| id < after);

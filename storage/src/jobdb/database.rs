@@ -13,10 +13,11 @@ use super::damage::Damage;
 use super::format::{Format, Metadata, Tables};
 use super::format_1::Format1;
 use super::format_2::Format2;
+use super::handovers;
 use super::outbox::{Cursor, FinishedPage, Mark};
 use super::place::JobRef;
 use super::scan::Scan;
-use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page};
+use super::traits::{Claim, Description, Filter, JobDb, JobDbWriter, Page, Published};
 use super::writer::{Commit, Writer};
 use crate::sql::pool::Pool;
 use crate::sql::session::{KEYS_PER_QUERY, Row, among, damaged, hex};
@@ -182,6 +183,10 @@ impl JobDb for Database {
 
     async fn mark(&self, mark: Mark) -> Result<Cursor> {
         named(&self.name, self.read_mark(mark).await)
+    }
+
+    async fn handover(&self, after: Option<i64>) -> Result<Option<Published>> {
+        named(&self.name, handovers::read(&self.tables, after).await)
     }
 
     async fn orphans(&self) -> Result<Vec<Damage>> {

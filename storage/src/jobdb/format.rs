@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::limits::{self, FIRST_ATTEMPTS, LATEST_ATTEMPTS};
+use centrifuge_schemas::order::Order;
 use centrifuge_schemas::wire::proto;
 use centrifuge_schemas::{Destination, Job, JobId, QueueKey, State, StoredJob, Timestamp, Transition};
 use serde_json::{Map, Value};
@@ -78,6 +79,7 @@ pub(super) struct Metadata {
     pub job: JobRef,
     pub queue: QueueKey,
     pub idempotency_key: Option<String>,
+    pub order: Option<Box<Order>>,
     pub created_at: Timestamp,
     expire_at: Timestamp,
     pub size: u32,
@@ -91,6 +93,7 @@ impl Metadata {
             job: JobRef { id: row.id(0)?, place },
             queue: QueueKey { source: name(row, 1)?.into(), destination },
             idempotency_key: row.optional_bytes(3)?.map(|_| name(row, 3).map(str::to_owned)).transpose()?,
+            order: summary.order.map(|order| order.at(summary.position)),
             created_at: Timestamp::from_micros(summary.created_at),
             expire_at: Timestamp::from_micros(summary.expire_at),
             size: Some(summary.size)
@@ -100,8 +103,8 @@ impl Metadata {
     }
 
     pub fn into_summary(self, last: Transition) -> JobSummary {
-        let Self { job: JobRef { id, place }, queue, idempotency_key, created_at, expire_at, size } = self;
-        JobSummary { id, place, queue, idempotency_key, created_at, expire_at, size, last }
+        let Self { job: JobRef { id, place }, queue, idempotency_key, order, created_at, expire_at, size } = self;
+        JobSummary { id, place, queue, idempotency_key, order, created_at, expire_at, size, last }
     }
 
     pub fn into_stored(self, job: Job, steps: Vec<Result<Transition>>) -> Result<StoredJob> {

@@ -33,7 +33,8 @@ impl Format for Format1 {
 
     fn metadata(&self, row: &dyn Row) -> Result<Metadata> {
         let (named, created_at, expire_at) = (number(row, 4)? != 0, number(row, 5)?, number(row, 6)?);
-        Metadata::new(row, Place::default(), proto::Summary { named, created_at, expire_at, size: small(row, 7)? })
+        let summary = proto::Summary { named, created_at, expire_at, size: small(row, 7)?, ..Default::default() };
+        Metadata::new(row, Place::default(), summary)
     }
 
     fn encode<'a>(

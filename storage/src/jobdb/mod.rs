@@ -6,6 +6,7 @@ mod database;
 mod format;
 mod format_1;
 mod format_2;
+mod handovers;
 mod mysql;
 mod names;
 mod outbox;
@@ -24,5 +25,5 @@ pub use self::place::{JobRef, Place};
 pub use self::space::Space;
 pub use self::sqlite::SqliteFolder;
 pub use self::traits::{
-    Batch, Claim, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page, read_around_damage,
+    Batch, Claim, Description, Filter, JobDb, JobDbServer, JobDbWriter, JobSummary, Page, Published, read_around_damage,
 };

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use centrifuge_schemas::order::Slot;
 use centrifuge_schemas::{JobId, Name, Transition};
 
 use super::damage::{Damage, RowKey};
@@ -61,13 +62,19 @@ impl Scan<'_> {
 
     /// Adds the window's jobs to the page until it is full, and moves `page.next` past what was looked at.
     async fn fill(&self, page: &mut Page, through: Option<JobId>, limit: usize) -> Result<()> {
-        let jobs = self.metadata(&self.range(page.next, through), &mut page.damaged).await?;
+        let mut jobs = self.metadata(&self.range(page.next, through), &mut page.damaged).await?;
+        if let Some(key) = &self.filter.order_key {
+            jobs.retain(|job| job.order.as_ref().is_some_and(|order| *order.key == **key));
+        }
         let mut latest = HashMap::new();
         for jobs in jobs.iter().map(|metadata| metadata.job).collect::<Vec<_>>().chunks(KEYS_PER_QUERY) {
             latest.extend(self.format.last_transitions(self.tables, jobs).await?);
         }
         for metadata in jobs {
             let id = metadata.job.id;
+            if let Some(order) = metadata.order.as_ref().filter(|_| self.filter.live_only) {
+                page.watermarks.note(Slot::of(&metadata.queue), order.position(), id, order.sequence);
+            }
             match latest.remove(&id).unwrap_or_else(|| Err(damaged("it has no transition"))) {
                 Ok(last) if self.wants(&metadata, &last) && page.jobs.len() == limit => return Ok(()),
                 Ok(last) if self.wants(&metadata, &last) => page.jobs.push(metadata.into_summary(last)),

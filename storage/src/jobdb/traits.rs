@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use centrifuge_schemas::order::{Handover, Order, Watermarks};
 use centrifuge_schemas::{Job, JobId, JobOutcome, QueueKey, Selector, State, StoredJob, Tally, Timestamp, Transition};
 
 use super::damage::{Damage, RowKey};
@@ -68,6 +69,9 @@ pub trait JobDb: Send + Sync {
     /// The start, if the mark was never set.
     async fn mark(&self, mark: Mark) -> Result<Cursor>;
 
+    /// Its latest handover, if it has one that is later than the version `after`.
+    async fn handover(&self, after: Option<i64>) -> Result<Option<Published>>;
+
     /// The jobs that no scan finds, because their rows are missing or name the wrong place. It reads every job's row.
     async fn orphans(&self) -> Result<Vec<Damage>>;
 
@@ -115,8 +119,17 @@ pub struct Batch {
     pub transitions: Vec<(JobRef, Transition)>,
     /// Each mark at most once. A JobDB of format 1 keeps none.
     pub marks: Vec<(Mark, Cursor)>,
+    pub handover: Option<Arc<Handover>>,
     /// Seals the JobDB. This writer can still commit.
     pub seal: bool,
+}
+
+/// A handover, as a JobDB has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Published {
+    /// Rises with each that the JobDB gets.
+    pub version: i64,
+    pub handover: Arc<Handover>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -127,6 +140,7 @@ pub struct Filter {
     pub state: Option<State>,
     /// Also matches the id of a job that has no key of its own.
     pub idempotency_key: Option<String>,
+    pub order_key: Option<String>,
     /// Only jobs that finished within this time or, if they have not, were accepted within it.
     pub window: Option<Range<Timestamp>>,
     /// Go in descending id order, so that `after` and `Page::next` mean "below this id".
@@ -140,6 +154,8 @@ pub struct Page {
     pub damaged: Vec<Damage>,
     /// With `live_only`, the finished jobs that this page passed over.
     pub finished: Tally,
+    /// With `live_only`, those of all jobs that this page passed over.
+    pub watermarks: Watermarks,
     /// Where the next page starts; `None` at the end.
     pub next: Option<JobId>,
 }
@@ -151,6 +167,7 @@ pub struct JobSummary {
     pub place: Place,
     pub queue: QueueKey,
     pub idempotency_key: Option<String>,
+    pub order: Option<Box<Order>>,
     pub created_at: Timestamp,
     pub expire_at: Timestamp,
     /// `Job::size`.

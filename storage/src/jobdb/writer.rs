@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use centrifuge_schemas::StoredJob;
 
 use super::format::{Format, Tables};
+use super::handovers;
 use super::outbox::{Cursor, Mark};
 use super::place::Place;
 use super::traits::{Batch, Claim, JobDbWriter};
@@ -131,12 +132,17 @@ impl Writer {
             let (mut inserts, places) = self.format.encode(&self.tables, first_key, &jobs, &batch.transitions)?;
             let values = [commit.number, commit.token, commit.sealed.into()].map(Value::Int).into();
             inserts.insert(0, Insert { table: &self.tables.commits, columns: &["number", "token", "sealed"], values });
-            if let Some(table) = self.tables.marks.as_ref().filter(|_| !batch.marks.is_empty()) {
+            if let Some(table) =
+                self.tables.marks.as_ref().filter(|_| !batch.marks.is_empty() || batch.handover.is_some())
+            {
                 let row = |(mark, cursor): &(Mark, Cursor)| {
                     let digits = Value::Bytes(cursor.0.to_string().into_bytes().into());
                     [Value::bytes(mark.name().as_bytes()), Value::Int(commit.number), digits]
                 };
-                let values = batch.marks.iter().flat_map(row).collect();
+                let mut values: Vec<_> = batch.marks.iter().flat_map(row).collect();
+                if let Some(handover) = &batch.handover {
+                    values.extend(handovers::rows(handover, commit.number)?);
+                }
                 inserts.push(Insert { table, columns: &["name", "commit_number", "content"], values });
             }
             match self.tables.pool.insert(&inserts).await {

@@ -31,6 +31,7 @@ fn outcome(number: u128, accepted: u64, finished: u64, state: State) -> JobOutco
     let reason = (state != State::Succeeded).then_some(Reason::Refused);
     JobOutcome {
         event_type: None,
+        order_key: None,
         id: JobId::new(at(accepted), number.to_be_bytes()),
         source: format!("shop-{}", number % 3).into(),
         destination: "crm".into(),
@@ -88,8 +89,8 @@ impl Store {
 }
 
 fn any() -> SearchQuery {
-    let (id, idempotency_key, selector, state, after) = Default::default();
-    SearchQuery { id, idempotency_key, selector, state, window: ALWAYS, after, limit: 7 }
+    let (id, idempotency_key, order_key, selector, state, after) = Default::default();
+    SearchQuery { id, idempotency_key, order_key, selector, state, window: ALWAYS, after, limit: 7 }
 }
 
 fn all_events() -> CountQuery {

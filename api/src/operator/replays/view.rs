@@ -64,6 +64,9 @@ pub struct ReplayCounts {
     /// Jobs to publish, as far as the archive has been read.
     pub matched: u64,
     pub published: u64,
+    /// The matched jobs that have an `order_key`. A key's go out in their first order, but may arrive after newer ones.
+    #[serde(default)]
+    pub ordered: u64,
     /// This and the next two count jobs that are left out: an earlier replay has delivered them,
     pub already_delivered: u64,
     /// or still has them waiting,
@@ -95,7 +98,7 @@ impl ReplayCounts {
             Event::Progress(report) => {
                 (self.matched, self.published, self.cancelled) = (report.matched, report.published, report.cancelled);
                 (self.already_delivered, self.still_waiting) = (report.already_delivered, report.still_waiting);
-                (self.objects_read, self.objects) = (report.read, report.total);
+                (self.objects_read, self.objects, self.ordered) = (report.read, report.total, report.ordered);
             }
         }
     }

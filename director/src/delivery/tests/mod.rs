@@ -103,7 +103,14 @@ async fn echo() -> (u16, mpsc::UnboundedReceiver<()>) {
 
 fn attempt(destination: Destination, endpoint: Option<String>, settings: &Arc<Settings>) -> Attempt {
     let job = Job::new(JobId::new(Timestamp::now(), [1; 16]), QueueKey { source: "a".into(), destination }, "".into());
-    Attempt { job: Arc::new(Job { endpoint, ..job }), number: 1, settings: settings.clone(), pair: None, trace: None }
+    Attempt {
+        job: Arc::new(Job { endpoint, ..job }),
+        number: 1,
+        settings: settings.clone(),
+        pair: None,
+        trace: None,
+        lease: None,
+    }
 }
 
 fn to_host(endpoint: String, settings: &Arc<Settings>) -> Attempt {

@@ -176,7 +176,7 @@ fn a_new_job_is_expected_to_start_soon_though_its_queue_has_retries_waiting() {
     world.run(10.0);
     let mut is_soon = || {
         let entry = world.entry(0, 0);
-        world.scheduler.accept(&key(0, 0), entry, None, world.now)
+        world.scheduler.accept(&key(0, 0), entry, None, None, world.now)
     };
     assert_eq!((0..1000).filter(|_| is_soon()).count(), Tuning::SHORT_QUEUE);
 }
@@ -270,7 +270,7 @@ fn a_sources_turns_do_not_grow_with_its_hosts() {
     let send = |world: &mut World, source, host| {
         let destination = Destination::Host(format!("h{host}.example.com").into());
         let entry = world.entry(source, host);
-        world.scheduler.accept(&QueueKey { destination, ..key(source, 0) }, entry, None, world.now);
+        world.scheduler.accept(&QueueKey { destination, ..key(source, 0) }, entry, None, None, world.now);
     };
     (1..=MANY).for_each(|host| send(&mut world, 1, host));
     world.run_with(2.0, 0.1, |world| send(world, 0, 0));

@@ -304,7 +304,7 @@ fn the_last_quarter_of_the_pool_is_for_first_attempts_and_small_jobs() {
 #[test]
 fn departures_come_out_once_each() {
     let mut departures = Departures::default();
-    [0, 2, 1].into_iter().for_each(|jobs| departures.push(Exit::Forgotten, vec![entry(1); jobs]));
+    [0, 2, 1].into_iter().for_each(|jobs| departures.push(Exit::Forgotten, 0, vec![entry(1); jobs]));
     assert_eq!(std::iter::from_fn(|| departures.pop()).count(), 3);
     assert!(departures.is_empty());
 }

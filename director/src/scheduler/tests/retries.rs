@@ -75,7 +75,7 @@ fn a_job_that_arrives_under_a_retry_after_keeps_it() {
     let mut world = World::new(|_| answer(200, 1));
     let (mut entry, at) = (world.entry(0, 0), world.now + Duration::from_secs(30));
     entry.attempts = 3;
-    world.scheduler.accept(&key(0, 0), entry, Some(RetryAt { due: at, not_before: Some(at) }), world.now);
+    world.scheduler.accept(&key(0, 0), entry, Some(RetryAt { due: at, not_before: Some(at) }), None, world.now);
     world.run(31.0);
     assert!(matches!(world.calls[..], [call] if call.at == 30.0 && call.attempt == 4));
 }
@@ -108,6 +108,7 @@ fn one_success_brings_no_retry_forward_while_others_are_due() {
         world.scheduler.accept(
             &key(0, 0),
             Entry { created_at: world.now + Duration::from_secs(1), ..entry },
+            None,
             None,
             world.now,
         );

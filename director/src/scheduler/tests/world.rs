@@ -143,7 +143,7 @@ impl World {
         let key = key(source, destination);
         for _ in 0..count {
             let entry = self.entry(source, destination);
-            self.scheduler.accept(&key, entry, None, self.now);
+            self.scheduler.accept(&key, entry, None, None, self.now);
         }
     }
 

@@ -69,6 +69,7 @@ impl Month {
         let key = format!("{:016x}{:016x}", roll(8), roll(9));
         JobOutcome {
             event_type: None,
+            order_key: None,
             id,
             // As among real tenants, a few send much and most send little.
             source: source(SOURCES.powf(roll(31) as f64 / u64::MAX as f64) as u64),

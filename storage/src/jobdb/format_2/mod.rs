@@ -2,7 +2,7 @@
 //! its bytes do.
 
 mod job_packs;
-mod pack;
+pub(super) mod pack;
 mod salvage;
 mod transition_packs;
 
@@ -114,6 +114,8 @@ fn job_row(stored: &StoredJob, place: Place) -> [Value<'_>; WRITTEN_ROW.len()] {
         created_at: stored.created_at.as_micros(),
         expire_at: stored.expire_at.as_micros(),
         size: job.size(),
+        order: job.order.as_deref().map(Into::into),
+        position: job.order.as_ref().and_then(|order| order.position()).map(Into::into),
     };
     [
         job.idempotency_key.as_ref().map_or(Value::Null, |key| Value::bytes(key.as_bytes())),

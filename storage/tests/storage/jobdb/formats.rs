@@ -57,8 +57,9 @@ async fn format_1_opens_only_to_be_drained(backend: &Backend) {
     let page = db.scan(&live, None, 10).await.unwrap();
     assert_eq!((page.jobs.len(), page.jobs[0].size, page.finished.succeeded), (1, 700, 1));
     let mut expected = [vec![full_job()], batch([2]).jobs].concat();
-    // Format 1 has no types.
+    // Format 1 has no types and no order.
     Arc::make_mut(&mut expected[0].job).event_type = None;
+    Arc::make_mut(&mut expected[0].job).order = None;
     expected[1].history.push(step(State::Succeeded, 1));
     let finished = db.finished(Cursor::default()..Cursor(1)).await.unwrap().jobs;
     assert_eq!(Vec::from_iter(finished.iter().map(|job| job.id)), [id(2)]);

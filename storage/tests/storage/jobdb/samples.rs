@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use centrifuge_schemas::order::Order;
 use centrifuge_schemas::{
     Destination, Encoding, Job, JobId, Origin, Overrides, QueueKey, Reason, State, StoredJob, Timestamp, TraceContext,
     Transition,
@@ -95,6 +96,7 @@ pub fn full_job() -> StoredJob {
             payload: Bytes::from_static(b"\0'\\\xff"),
             encoding: Some(Encoding::Gzip),
             idempotency_key: Some("key-1".into()),
+            order: Some(Box::new(Order { sequence: 17, ..*Order::new("customer 🔑".into()) })),
             trace: Some(TraceContext { trace_id: 7, span_id: 8, sampled: true }),
             replay_of: Some(id(99)),
             overrides: Overrides {

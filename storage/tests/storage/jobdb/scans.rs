@@ -50,6 +50,7 @@ fn expected(jobs: &[StoredJob], places: &[Option<Place>], filter: &Filter) -> (V
                 place: place.unwrap(),
                 queue,
                 idempotency_key,
+                order: job.order.clone(),
                 created_at,
                 expire_at,
                 size,

@@ -1,0 +1,167 @@
+//! Jobs with order keys, from a partition and from the intake, while the fleet changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use centrifuge_schemas::order::Order;
+use centrifuge_schemas::{Job, Submission};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::chaos;
+use crate::cluster::{Cluster, submit};
+use crate::ledger::{Account, Fate, Ledger};
+use crate::partition::Partition;
+use crate::replay::each_seed;
+use crate::world::{Mishap, secs};
+
+/// The ledger expects it in its key's order. Centrifuge is told the key only if the job `has_key`.
+fn job(ledger: &Ledger, source: u64, key: String, fate: Fate, has_key: bool) -> Arc<Job> {
+    let mut job = ledger.draft_job(format!("keyed-{source}").into(), fate, 0);
+    ledger.keys.lock().sent(job.id, (job.queue.clone(), key.as_str().into()));
+    job.order = has_key.then(|| Order::new(key.into()));
+    ledger.add(job, fate)
+}
+
+/// Keys get a few jobs in quick succession and then no more, so that many end right at a fault. It goes on until it
+/// is dropped. The intake's requests go through two processes by turns.
+pub fn traffic(cluster: &mut Cluster, partition: &Partition, has_keys: bool) -> [AbortOnDropHandle<()>; 2] {
+    let (world, ledger) = (cluster.world.clone(), cluster.ledger.clone());
+    let (clock, log) = (world.clone(), partition.log.clone());
+    let next = move |way: &str, round: u64| {
+        let key = round / 4 + world.pick(0..3);
+        let fate =
+            [Fate::Healthy, Fate::Flaky, Fate::Healthy, Fate::Refused, Fate::Healthy, Fate::Throttled, Fate::Paced]
+                [key as usize % 7];
+        job(&ledger, key % 23, format!("{way}-{key}"), fate, has_keys)
+    };
+    let (record, intakes) = (next.clone(), [(); 2].map(|()| cluster.start_ingest().1));
+    let produce = async move {
+        for round in 0.. {
+            log.produce(&record("kafka", round));
+            sleep(clock.millis(0..400)).await;
+        }
+    };
+    let post = async move {
+        for round in 0.. {
+            let jobs = Vec::from([(); 2].map(|()| Submission::New(next("intake", round * 2))));
+            // A request that has begun goes on when the traffic ends.
+            tokio::spawn(submit(intakes[round as usize % 2].clone(), jobs)).await.unwrap();
+            sleep(Duration::from_millis(500)).await;
+        }
+    };
+    [tokio::spawn(produce), tokio::spawn(post)].map(AbortOnDropHandle::new)
+}
+
+#[test]
+fn cycling_scaling_and_rebalances_keep_each_keys_order_and_repeat_nothing() {
+    each_seed("order::cycling_scaling_and_rebalances_keep_each_keys_order_and_repeat_nothing", 0..4, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let mut partition = Partition::new(&mut cluster);
+        let traffic = (traffic(&mut cluster, &partition, true), cluster.traffic(secs(2)));
+        for _ in 0..12 {
+            sleep(cluster.world.millis(0..6_000)).await;
+            match cluster.world.pick(0..4) {
+                0 => partition.rebalance(&mut cluster).await,
+                _ => chaos::operate(&mut cluster).await,
+            }
+        }
+        drop(traffic);
+        cluster.converge().await;
+        assert!(cluster.ledger.count(|account| account.job.order.is_some() && account.moves > 0) > 0);
+    });
+}
+
+#[test]
+fn the_check_fails_when_the_same_jobs_bring_no_keys() {
+    each_seed("order::the_check_fails_when_the_same_jobs_bring_no_keys", [0], async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let partition = Partition::new(&mut cluster);
+        let traffic = traffic(&mut cluster, &partition, false);
+        sleep(secs(30)).await;
+        drop(traffic);
+        cluster.until("all have ended", secs(900), |cluster| cluster.ledger.count(|it| !it.is_done()) == 0).await;
+        let violations = cluster.ledger.keys.lock().violations();
+        assert!(["began with", "ends on"].iter().all(|kind| violations.iter().any(|it| it.contains(kind))));
+    });
+}
+
+#[test]
+fn after_any_faults_each_key_has_skipped_no_job_and_ends_on_its_last() {
+    each_seed("order::after_any_faults_each_key_has_skipped_no_job_and_ends_on_its_last", 0..8, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let mut partition = Partition::new(&mut cluster);
+        let traffic = traffic(&mut cluster, &partition, true);
+        cluster.ledger.allow_duplicates();
+        for _ in 0..16 {
+            sleep(cluster.world.millis(0..10_000)).await;
+            let frozen = Mishap::Freeze(cluster.world.millis(500..40_000));
+            match cluster.world.pick(0..8) {
+                0 => partition.lose_reader(&mut cluster, Mishap::Kill),
+                1 => partition.lose_reader(&mut cluster, frozen),
+                2 => chaos::operate(&mut cluster).await,
+                _ => chaos::inject_fault(&mut cluster).await,
+            }
+            if cluster.running_managers().len() < 2 {
+                cluster.start_manager();
+            }
+        }
+        drop(traffic);
+        chaos::stop_faults(&mut cluster);
+        sleep(secs(45)).await;
+        cluster.converge().await;
+    });
+}
+
+/// The longest that a job of a new key waits for its attempt, beside keys that have backlogs in every slot.
+async fn longest_pause(cluster: &mut Cluster, during: impl AsyncFnOnce(&mut Cluster)) -> Duration {
+    let (ledger, partition) = (cluster.ledger.clone(), Partition::new(cluster));
+    for number in 0..120 {
+        partition.log.produce(&job(&ledger, number % 40, "backlog".into(), Fate::Throttled, true));
+    }
+    sleep(secs(2)).await;
+    let log = partition.log.clone();
+    let probes = AbortOnDropHandle::new(tokio::spawn(async move {
+        for number in 0.. {
+            log.produce(&job(&ledger, number % 40, format!("probe-{number}"), Fate::Healthy, true));
+            sleep(Duration::from_millis(100)).await;
+        }
+    }));
+    during(cluster).await;
+    drop(probes);
+    cluster.converge().await;
+    let accounts = cluster.ledger.accounts.lock();
+    let wait = |account: &Account| account.attempts[0].0.since(account.sent_at);
+    accounts.values().filter(|account| account.fate == Fate::Healthy).map(wait).max().unwrap()
+}
+
+#[test]
+fn a_cycle_or_a_scaling_step_pauses_an_idle_key_for_2_seconds_at_most() {
+    each_seed("order::a_cycle_or_a_scaling_step_pauses_an_idle_key_for_2_seconds_at_most", 0..2, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let operate = async |cluster: &mut Cluster| {
+            for _ in 0..8 {
+                chaos::operate(cluster).await;
+                sleep(secs(4)).await;
+            }
+        };
+        let pause = longest_pause(&mut cluster, operate).await;
+        assert!(pause <= secs(2), "{pause:?}");
+    });
+}
+
+#[test]
+fn a_killed_director_pauses_an_idle_key_for_10_seconds_at_most() {
+    each_seed("order::a_killed_director_pauses_an_idle_key_for_10_seconds_at_most", 0..2, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let kill = async |cluster: &mut Cluster| {
+            sleep(cluster.world.millis(0..6_000)).await;
+            cluster.ledger.allow_duplicates();
+            cluster.running_directors()[0].process.suffer(Mishap::Kill);
+            sleep(secs(15)).await;
+        };
+        // A job that was stored just before the kill is its key's backlog.
+        let pause = longest_pause(&mut cluster, kill).await;
+        assert!((secs(4)..=secs(10)).contains(&pause), "{pause:?}");
+    });
+}
