@@ -9,6 +9,7 @@ use centrifuge_storage::{Result, StorageError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::view::publish;
@@ -93,6 +94,11 @@ impl Ownership {
             None if want == Want::AdoptOrSpare => self.create(&offers).await,
             taken => Ok(taken),
         }
+    }
+
+    /// Whether nobody else can have claimed the JobDB since that time, which must be one at which it was still ours.
+    pub async fn has_kept(&self, name: &str, since: Instant) -> Result<bool> {
+        self.session.has_locked_since(name, since).await
     }
 
     /// Lets the JobDB go, to the drainer or to a starting Director.

@@ -41,6 +41,8 @@ struct State {
     wanted: BTreeMap<String, String>,
     /// With the time at which its latest successful renewal was sent.
     current: Option<(SessionId, Instant)>,
+    /// When the current one was known to exist.
+    opened_at: Option<Instant>,
     closed: bool,
 }
 
@@ -66,6 +68,15 @@ impl Session {
     /// `None` if it is taken.
     pub async fn lock_jobdb(&self, name: &str) -> Result<Option<Lock>> {
         self.lock(format!("{}{name}", key::JOBDBS)).await
+    }
+
+    /// Whether it has the JobDB's lock now, in a session that was open at that time.
+    pub async fn has_locked_since(&self, name: &str, since: Instant) -> Result<bool> {
+        let view = self.shared.fleet.look().await?;
+        let holder = view.entries.get(&format!("{}{name}", key::JOBDBS)).and_then(|entry| entry.session.as_ref());
+        let State { current, opened_at, .. } = &*self.shared.state.lock();
+        Ok(current.as_ref().is_some_and(|(session, _)| Some(session) == holder)
+            && opened_at.is_some_and(|at| at <= since))
     }
 
     /// Stands for election as the leading Manager, from now on.
@@ -184,7 +195,8 @@ impl Shared {
         mark_format(self.fleet.registry()).await?;
         let sent_at = Instant::now();
         let session = self.fleet.registry().open_session(&self.holder.id).await?;
-        self.state.lock().current = Some((session.clone(), sent_at));
+        let mut state = self.state.lock();
+        (state.current, state.opened_at) = (Some((session.clone(), sent_at)), Some(Instant::now()));
         Ok(session)
     }
 

@@ -49,6 +49,14 @@ impl Intake {
         repeats
     }
 
+    /// Adds the ordered jobs that the JobDB before may have failed to store. They have their numbers.
+    pub fn add_inherited(&mut self, commit: &mut Commit, slots: &mut Slots, scheduler: &Scheduler) {
+        for job in std::mem::take(&mut slots.inherited_jobs) {
+            commit.moved.push(false);
+            commit.batch.jobs.push(self.stamp(job, scheduler, commit.offset, commit.began));
+        }
+    }
+
     fn stamp(&mut self, job: Arc<Job>, scheduler: &Scheduler, offset: Offset, now: Timestamp) -> StoredJob {
         self.accepted_at = now.max(self.accepted_at + Duration::from_micros(1));
         let configured = scheduler.expire_after(&job.queue);

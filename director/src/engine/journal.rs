@@ -107,6 +107,11 @@ impl Journal {
         now < self.lease_until
     }
 
+    /// When the last commit that has passed began.
+    pub fn confirmed_at(&self) -> Timestamp {
+        self.lease_until - LEASE
+    }
+
     pub fn is_written(&self) -> bool {
         self.writer.is_some() && self.tail.is_empty() && self.marks.is_empty() && !self.seal
     }

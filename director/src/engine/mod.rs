@@ -75,7 +75,7 @@ use attempts::Attempts;
 use intake::{Intake, Written};
 use journal::Commit;
 use lifecycle::Lifecycle;
-use order::Order;
+use order::{Order, Question};
 use owned_jobdb::{OwnedJobDb, Stage};
 use quota::Load;
 use status::Status;
@@ -307,6 +307,11 @@ impl Engine {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 self.order.looked(&mut jobdb.slots, found, &mut self.scheduler, self.random.random(), now);
             }
+            Event::Kept(generation, Ok(true)) => {
+                self.order.kept(generation, &mut self.jobdbs, &mut self.scheduler, now)
+            }
+            Event::Kept(_, Ok(false)) => {}
+            Event::Kept(_, Err(error)) => self.order.outage.report(&error),
             Event::Adopted(generation, Err(error))
             | Event::Fetched(generation, Err(error))
             | Event::Uploaded(generation, Err(error))
@@ -402,7 +407,7 @@ impl Engine {
         if jobdb.stage == Stage::Recovering {
             self.tasks.adopt(jobdb);
         }
-        self.order.activated(&mut self.jobdbs, now);
+        self.order.activated(&mut self.jobdbs);
         self.tick_soon();
     }
 
@@ -483,6 +488,7 @@ impl Engine {
             }
             let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
             jobdb.slots.prepare(&mut commit, jobdb.journal.progress().1, &mut self.scheduler);
+            self.intake.add_inherited(&mut commit, &mut jobdb.slots, &self.scheduler);
             if jobdb.stage == Stage::Active {
                 for mut offer in self.admission.admit(pressure, jobdb.slots.held()) {
                     intake::drop_erased(&mut offer.jobs, &self.scheduler, &self.metrics.erased);
@@ -516,10 +522,12 @@ impl Engine {
                 self.tasks.take(want);
             }
         }
-        if let Some(look) = self.order.step(&self.admission.offered_slots(), &mut self.jobdbs, &mut self.scheduler, now)
-            && let Some(jobdb) = self.jobdbs.active()
-        {
-            self.tasks.look(jobdb, look);
+        match self.order.step(&self.admission.offered_slots(), &mut self.jobdbs, &mut self.scheduler, now) {
+            Some(Question::Look(look)) if let Some(jobdb) = self.jobdbs.active() => self.tasks.look(jobdb, look),
+            Some(Question::Lock(generation)) if let Some(jobdb) = self.jobdbs.get(generation) => {
+                self.tasks.check_lock(jobdb, self.clock.instant(jobdb.journal.confirmed_at()));
+            }
+            _ => {}
         }
         let (report, max_bytes) = (self.report(now), self.admission.quota.max_bytes());
         self.metrics.show(&report, max_bytes, self.scheduler.waiting_bytes(), self.scheduler.oldest_age(now));

@@ -275,7 +275,7 @@ impl OwnedJobDb {
         (self.archiver.waiting == 0 || out_of_time)
             && self.exporters.iter().all(is_over)
             && self.journal.is_written()
-            && !self.slots.publisher.is_due
+            && self.slots.has_let_go()
     }
 }
 

@@ -45,6 +45,8 @@ pub enum Event {
     Adopted(Generation, Stored<Option<Arc<Handover>>>),
     Recovered(Generation, Stored<Page>),
     Looked(Generation, Stored<Found>),
+    /// Whether its lock has been this Director's since its last commit.
+    Kept(Generation, Stored<bool>),
     Took(Stored<Option<Owned>>),
     Measured(Generation, Stored<Space>),
     Released,
@@ -147,6 +149,11 @@ impl Tasks {
     pub fn look(&mut self, jobdb: &OwnedJobDb, look: Look) {
         let (fleet, own) = (self.fleet.clone(), jobdb.db.name().to_owned());
         self.spawn_on(jobdb, Event::Looked, async move { look.run(&fleet, &own).await });
+    }
+
+    pub fn check_lock(&mut self, jobdb: &OwnedJobDb, since: Instant) {
+        let (ownership, name) = (self.ownership.clone(), jobdb.db.name().to_owned());
+        self.spawn_on(jobdb, Event::Kept, async move { ownership.has_kept(&name, since).await });
     }
 
     pub fn recover(&mut self, jobdb: &OwnedJobDb, after: Option<JobId>) {

@@ -29,6 +29,11 @@ impl Keys<'_> {
         keys
     }
 
+    /// The keys of a JobDB's jobs that have ended since the last call.
+    pub fn take_ended(&mut self, generation: Generation) -> Vec<KeyHash> {
+        self.queues.ended.extract_if(.., |(of, _)| *of == generation).map(|(_, key)| key).collect()
+    }
+
     /// Lets the held jobs of keys that are no longer blocked have their turns. Returns the slots that still have some.
     pub fn stop_holding(&mut self, generation: Generation, is_blocked: impl Fn(KeyHash) -> bool) -> BTreeSet<Slot> {
         let (mut slots, mut freed) = (BTreeSet::new(), Vec::new());
@@ -44,6 +49,7 @@ impl Keys<'_> {
 
     /// The generation's JobDB has been let go.
     pub fn forget(&mut self, generation: Generation) {
+        self.take_ended(generation);
         for (_, queue) in &mut self.queues.all {
             queue.backlog.lines.take_if(|lines| {
                 lines.forget(generation);

@@ -25,6 +25,8 @@ pub struct Queues {
     pub jobs: usize,
     pub bytes: u64,
     pub departures: Departures,
+    /// The keys of the jobs that have ended since their JobDB last began a commit.
+    pub ended: Vec<(Generation, KeyHash)>,
 }
 
 impl Queues {
@@ -127,6 +129,7 @@ impl Queues {
     /// A job has succeeded or is given up, so the next of its key may follow.
     pub fn end(&mut self, id: usize, entry: &Entry, turns: &mut Turns) {
         if let Some(key) = self.all.get_mut(id).and_then(|queue| queue.backlog.lines.as_mut()?.end(entry)) {
+            self.ended.push((entry.generation, key));
             self.advance(id, key, entry.generation, turns);
         }
     }

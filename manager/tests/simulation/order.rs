@@ -165,3 +165,27 @@ fn a_killed_director_pauses_an_idle_key_for_10_seconds_at_most() {
         assert!((secs(4)..=secs(10)).contains(&pause), "{pause:?}");
     });
 }
+
+#[test]
+fn new_keys_go_on_while_a_server_is_down() {
+    each_seed("order::new_keys_go_on_while_a_server_is_down", 0..4, async |seed| {
+        let mut cluster = chaos::fleet(seed).await;
+        let partition = Partition::new(&mut cluster);
+        let traffic = traffic(&mut cluster, &partition, true);
+        sleep(secs(10) + cluster.world.millis(0..6_000)).await;
+        cluster.ledger.allow_duplicates();
+        // The commit that meets the outage may have landed.
+        let server = &cluster.servers[seed as usize % 2];
+        server.lossy.begin(secs(1));
+        sleep(cluster.world.millis(0..1_000)).await;
+        server.outage.begin(secs(90));
+        sleep(secs(30)).await;
+        let from = cluster.world.now();
+        sleep(secs(50)).await;
+        let meanwhile = |it: &Account| (from..from + secs(40)).contains(&it.sent_at) && it.fate == Fate::Healthy;
+        assert!(cluster.ledger.count(meanwhile) > 50);
+        assert_eq!(cluster.ledger.count(|account| meanwhile(account) && !account.is_done()), 0);
+        drop(traffic);
+        cluster.converge().await;
+    });
+}

@@ -8,16 +8,16 @@
 //!    JobDBs' handovers again until they name none.
 //! 3. It lets a slot go by committing a handover without the claim, and with the slot's live keys. It goes on with
 //!    those jobs. Any that it was holding back can go on only in the slot's next holder, so it is then cycled.
-//! 4. In a cycle there is no survey: the new JobDB claims the slots before the old one lets them go.
+//! 4. In a cycle there is no survey; see `passing`.
 //! 5. A dead Director's JobDB keeps its claims until it is drained or adopted. Either fences it, and scans it.
 
 mod homes;
 mod others;
+mod passing;
 mod publisher;
 mod slots;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use centrifuge_schemas::Timestamp;
 use centrifuge_schemas::order::Slot;
@@ -26,6 +26,7 @@ use prometheus_client::metrics::counter::Counter;
 
 pub use self::homes::Homes;
 pub use self::others::{Found, Look};
+use self::passing::Passing;
 pub use self::slots::Slots;
 use super::admission::Refusal;
 use super::lifecycle::Lifecycle;
@@ -33,21 +34,18 @@ use super::outage::Outage;
 use super::owned_jobdb::Stage;
 use crate::scheduler::{Generation, Scheduler};
 
-/// Two commits pass the slots on in a cycle. If they take longer, the new JobDB takes them like any other.
-const PASSING_TIME: Duration = Duration::from_secs(2);
+/// What to find out.
+pub enum Question {
+    /// For the active JobDB.
+    Look(Look),
+    /// Whether this Director has kept a JobDB's lock since its last commit. `kept` follows if it has.
+    Lock(Generation),
+}
 
 pub struct Order {
     pub homes: Homes,
     pub outage: Outage,
     passing: Option<Passing>,
-}
-
-/// A cycle, while the slots go from the old JobDB to the new.
-#[derive(Clone, Copy)]
-struct Passing {
-    from: Generation,
-    to: Generation,
-    until: Timestamp,
 }
 
 impl Order {
@@ -73,15 +71,9 @@ impl Order {
     }
 
     /// The newest JobDB has just been activated.
-    pub fn activated(&mut self, jobdbs: &mut Lifecycle, now: Timestamp) {
+    pub fn activated(&mut self, jobdbs: &mut Lifecycle) {
         self.give_up_passing(jobdbs);
-        let mut newest_first = jobdbs.owned.values_mut().rev();
-        if let Some((new, old)) = newest_first.next().zip(newest_first.next())
-            && new.stage == Stage::Active
-            && new.slots.inherit(&old.slots)
-        {
-            self.passing = Some(Passing { from: old.generation, to: new.generation, until: now + PASSING_TIME });
-        }
+        self.passing = Passing::begin(jobdbs);
     }
 
     fn give_up_passing(&mut self, jobdbs: &mut Lifecycle) {
@@ -108,37 +100,43 @@ impl Order {
         }
     }
 
-    /// Moves each JobDB on, and returns what the active one must find out. `offered` are the slots of the jobs that wait.
+    /// The old JobDB of a cycle has had no other owner.
+    pub fn kept(&mut self, generation: Generation, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler, now: Timestamp) {
+        if let Some(passing) = self.passing.take_if(|it| it.from == generation && it.is_stalled(jobdbs, now))
+            && let Some(legacy) = jobdbs.get(passing.from).map(|old| old.slots.recall(&old.db, scheduler))
+            && let Some(new) = jobdbs.get(passing.to)
+        {
+            new.slots.succeed(legacy, scheduler, now);
+        }
+    }
+
+    /// Moves each JobDB on. `offered` are the slots of the jobs that wait to be admitted.
     pub fn step(
         &mut self,
         offered: &BTreeSet<Slot>,
         jobdbs: &mut Lifecycle,
         scheduler: &mut Scheduler,
         now: Timestamp,
-    ) -> Option<Look> {
-        let is_active = |generation| jobdbs.active().is_some_and(|jobdb| jobdb.generation == generation);
-        if self.passing.is_some_and(|it| now >= it.until || !is_active(it.to) || !jobdbs.owned.contains_key(&it.from)) {
+    ) -> Option<Question> {
+        if self.passing.is_some_and(|passing| !passing.is_possible(jobdbs)) {
             self.give_up_passing(jobdbs);
         }
-        let is_claimed = jobdbs.active().is_some_and(|jobdb| jobdb.slots.has_claimed_inheritance());
+        let waiting = self.passing.filter(|passing| !passing.is_claimed(jobdbs)).map(|passing| passing.from);
         let mut look = None;
         for jobdb in jobdbs.owned.values_mut() {
-            let (slots, generation) = (&mut jobdb.slots, jobdb.generation);
             match jobdb.stage {
                 Stage::Recovering => {}
-                Stage::Active => {
-                    slots.keep_only(|slot| self.homes.contains(slot));
-                    look = slots.step(offered, &self.homes, scheduler, now);
-                }
-                _ if self.passing.is_some_and(|passing| passing.from == generation && !is_claimed) => {}
-                stage => slots.retire(matches!(stage, Stage::Flushing { .. }), jobdb.damage.is_some(), now),
+                Stage::Active => look = jobdb.slots.step(offered, &self.homes, scheduler, now),
+                _ if waiting == Some(jobdb.generation) => {}
+                stage => jobdb.slots.retire(matches!(stage, Stage::Flushing { .. }), jobdb.damage.is_some(), now),
             }
-            slots.publisher.refresh(jobdb.journal.progress().1, now);
+            jobdb.slots.publisher.refresh(jobdb.journal.progress().1, now);
         }
         if jobdbs.active().is_none_or(|jobdb| !jobdb.slots.has_looked_lately(now)) {
             self.outage.clear();
         }
-        look
+        let check = |passing: &mut Passing| passing.begin_check(jobdbs, now).then_some(Question::Lock(passing.from));
+        look.map(Question::Look).or_else(|| self.passing.as_mut().and_then(check))
     }
 
     pub fn looked(

@@ -17,9 +17,11 @@ use crate::engine::answer::Receipt;
 use crate::engine::journal::Commit;
 use crate::scheduler::{Generation, Scheduler};
 
-/// Between two readings of the handovers that keys wait for. A survey that has not brought all that was wanted is
-/// followed by up to four times as long a pause, at random, so that two JobDBs do not keep each other out.
+/// Between two readings of the handovers that keys wait for. Surveys are up to four times as far apart, at random, so
+/// that two JobDBs do not keep each other out.
 const LOOK_PAUSE: Duration = Duration::from_millis(40);
+/// After a survey that has failed, as while a server is down.
+const FAILED_SURVEY_PAUSE: Duration = Duration::from_secs(1);
 /// How long jobs are held in a slot that it lacks before it is cycled. After a restart it may get the slot back.
 const STRANDED_TIME: Duration = Duration::from_secs(3);
 
@@ -45,6 +47,8 @@ struct Claim {
 pub struct Legacy {
     others: Others,
     watermarks: Watermarks,
+    /// New jobs that it may or may not have stored. The watermarks cover them, so the next must store them too.
+    in_doubt: Vec<Arc<Job>>,
 }
 
 pub struct Slots {
@@ -57,6 +61,14 @@ pub struct Slots {
     others: Others,
     /// `None` while a look is under way.
     look_at: Option<Timestamp>,
+    survey_at: Timestamp,
+    /// A survey has just passed, so others can take the slots that it lets go.
+    may_let_go: bool,
+    /// The keys of which the latest commit has a job or an end, and its new ordered jobs.
+    latest_keys: Vec<KeyHash>,
+    latest_jobs: Vec<Arc<Job>>,
+    /// For the next commit.
+    pub inherited_jobs: Vec<Arc<Job>>,
     /// A drain has brought jobs of a JobDB that `others` lacks.
     has_stranger: bool,
     rival: Option<String>,
@@ -82,6 +94,11 @@ impl Slots {
             watermarks: Watermarks::default(),
             others: Others::new(),
             look_at: Some(Timestamp::ZERO),
+            survey_at: Timestamp::ZERO,
+            may_let_go: false,
+            latest_keys: Vec::new(),
+            latest_jobs: Vec::new(),
+            inherited_jobs: Vec::new(),
             has_stranger: false,
             rival: None,
             stranded: None,
@@ -116,6 +133,10 @@ impl Slots {
         self.look_at.is_none_or(|at| now.since(at) < STRANDED_TIME)
     }
 
+    pub fn has_let_go(&self) -> bool {
+        self.held.is_empty() && !self.publisher.is_due
+    }
+
     pub fn needs_cycle(&self, now: Timestamp) -> bool {
         self.stranded.as_ref().is_some_and(|(_, since)| now.since(*since) >= STRANDED_TIME)
     }
@@ -142,15 +163,17 @@ impl Slots {
         }
         order.sequence = self.watermarks.next_sequence(wall);
         self.watermarks.note(slot, order.position(), id, order.sequence);
+        self.latest_jobs.push(job.clone());
         true
     }
 
     /// Whether the drained jobs among these are awaited. One that is not comes from a Manager that was frozen, and
     /// would follow later jobs of its key; or else from a JobDB that the next survey finds.
     pub fn awaits(&mut self, jobs: &[Submission]) -> bool {
-        let is_awaited = |job: &Job| match job.order.as_deref().map(|order| (order, &order.arrival)) {
+        let mut is_awaited = |job: &Job| match job.order.as_deref().map(|order| (order, &order.arrival)) {
             Some((order, Arrival::Drain(name))) => {
-                self.others.get(&**name).is_some_and(|other| other.handover.has_key(order.turn(&job.queue).key))
+                let key = *self.latest_keys.push_mut(order.turn(&job.queue).key);
+                self.others.get(&**name).is_some_and(|other| other.handover.has_key(key))
             }
             _ => true,
         };
@@ -166,7 +189,7 @@ impl Slots {
         self.publisher.is_due = true;
     }
 
-    pub fn keep_only(&mut self, is_wanted: impl Fn(Slot) -> bool) {
+    fn keep_only(&mut self, is_wanted: impl Fn(Slot) -> bool) {
         self.leaving = self.held.iter().copied().filter(|slot| !is_wanted(*slot)).collect();
         self.publisher.is_due |= !self.leaving.is_empty();
     }
@@ -187,8 +210,9 @@ impl Slots {
     }
 
     /// Claims the slots of the JobDB before it. False if that has none.
-    pub fn inherit(&mut self, old: &Self) -> bool {
-        let slots = &old.held - &old.leaving;
+    pub fn inherit(&mut self, old: &mut Self) -> bool {
+        let slots = if self.is_complete { old.held.clone() } else { BTreeSet::new() };
+        old.leaving.clear();
         self.publisher.is_due = !slots.is_empty();
         if self.publisher.is_due {
             self.taking = Taking::Inheriting(Claim { slots, is_committed: false });
@@ -200,12 +224,12 @@ impl Slots {
         matches!(self.taking, Taking::Inheriting(Claim { is_committed: true, .. }))
     }
 
-    /// The JobDB before it has let the slots go, which also shows that they were still its own.
     pub fn succeed(&mut self, legacy: Legacy, scheduler: &mut Scheduler, now: Timestamp) {
         let Taking::Inheriting(Claim { slots, is_committed: true }) = &self.taking else { return self.withdraw() };
         self.held.extend(slots);
         self.watermarks.merge(&legacy.watermarks);
-        (self.others, self.taking) = (legacy.others, Taking::Nothing);
+        (self.others, self.inherited_jobs, self.taking) = (legacy.others, legacy.in_doubt, Taking::Nothing);
+        self.publisher.is_due |= !self.inherited_jobs.is_empty();
         self.stop_holding(scheduler, now);
     }
 
@@ -220,36 +244,47 @@ impl Slots {
         if self.shared_until.take_if(|until| *until <= now).is_some() {
             self.stop_holding(scheduler, now);
         }
+        if take(&mut self.may_let_go) {
+            self.keep_only(|slot| homes.contains(slot));
+        }
         self.look_at.filter(|at| *at <= now)?;
         let mut needed = offered.iter().chain(self.stranded.iter().flat_map(|(slots, _)| slots));
         let lacks_some = needed.any(|slot| homes.contains(*slot) && !self.held.contains(slot));
+        let has_surplus = self.held.difference(homes.all()).any(|slot| !self.leaving.contains(slot));
+        let needs_survey = lacks_some || has_surplus || self.has_stranger;
         let look = match &mut self.taking {
             Taking::Claiming(Claim { slots, is_committed: true }) => {
                 self.taking = Taking::Confirming(take(slots));
                 Look::Survey(self.others.clone())
             }
-            Taking::Nothing if lacks_some || self.has_stranger => {
-                (self.taking, self.has_stranger) = (Taking::Considering(homes.all() - &self.held), false);
+            Taking::Nothing if needs_survey && now >= self.survey_at => {
+                let wanted = if lacks_some { homes.all() - &self.held } else { BTreeSet::new() };
+                (self.taking, self.has_stranger) = (Taking::Considering(wanted), false);
                 Look::Survey(self.others.clone())
             }
-            Taking::Nothing => return self.follow(),
+            Taking::Nothing => {
+                let is_awaited = |other: &Other| self.held.iter().any(|slot| other.handover.has_keys_in(*slot));
+                let has_awaited = self.others.values().any(is_awaited);
+                self.others.retain(|_, other| is_awaited(other) || (needs_survey && !has_awaited));
+                has_awaited.then(|| Look::Follow(self.others.clone()))?
+            }
             _ => return None,
         };
         self.look_at = None;
         Some(look)
     }
 
-    fn follow(&mut self) -> Option<Look> {
-        self.rival = None;
-        self.others.retain(|_, other| self.held.iter().any(|slot| other.handover.has_keys_in(*slot)));
-        self.look_at.take_if(|_| !self.others.is_empty()).map(|_| Look::Follow(self.others.clone()))
-    }
-
     /// `jitter` is from `0..1`.
     pub fn looked(&mut self, found: Option<Found>, scheduler: &mut Scheduler, jitter: f64, now: Timestamp) {
-        let is_survey = matches!(self.taking, Taking::Considering(_) | Taking::Confirming(_));
-        self.look_at = Some(now + LOOK_PAUSE.mul_f64(if is_survey { 1.0 + 3.0 * jitter } else { 1.0 }));
-        let Some(found) = found else { return self.withdraw() };
+        self.look_at = Some(now + LOOK_PAUSE);
+        let Some(mut found) = found else {
+            self.survey_at = now + FAILED_SURVEY_PAUSE;
+            return self.withdraw();
+        };
+        // One that still claims what this one holds is from before its server went down, and names none of those keys.
+        for (name, other) in found.others.iter_mut().filter(|(_, it)| !it.handover.claimed.is_disjoint(&self.held)) {
+            self.others.get(name).inspect(|known| other.clone_from(known));
+        }
         let is_same =
             |(name, known): (&String, &Other)| found.others.get(name).is_some_and(|it| it.version == known.version);
         let mut has_changed = !self.others.iter().all(is_same);
@@ -257,6 +292,7 @@ impl Slots {
         if let Taking::Considering(wanted) | Taking::Confirming(wanted) = &self.taking {
             let slots = BTreeSet::from_iter(wanted.iter().copied().filter(|slot| !found.claimed.contains_key(slot)));
             self.rival = wanted.iter().find_map(|slot| found.claimed.get(slot)).cloned();
+            (self.survey_at, self.may_let_go) = (now + LOOK_PAUSE.mul_f64(1.0 + 3.0 * jitter), true);
             match take(&mut self.taking) {
                 Taking::Confirming(claimed) => {
                     self.publisher.is_due |= slots != claimed;
@@ -285,6 +321,8 @@ impl Slots {
 
     /// Comes before the commit takes any job, and when the scheduler has those of all earlier ones.
     pub fn prepare(&mut self, commit: &mut Commit, transitions: u64, scheduler: &mut Scheduler) {
+        (self.latest_keys, self.latest_jobs) =
+            (scheduler.keys().take_ended(self.generation), self.inherited_jobs.clone());
         if !self.publisher.is_due {
             return;
         }
@@ -315,10 +353,22 @@ impl Slots {
         if let Taking::Claiming(claim) | Taking::Inheriting(claim) = &mut self.taking {
             claim.is_committed |= claim.slots.is_subset(&handover.claimed);
         }
-        handover.claimed.is_empty().then(|| {
-            let mut others = self.others.clone();
-            others.insert(db.name().to_owned(), Other { db: db.clone(), version: None, handover });
-            Legacy { others, watermarks: self.watermarks.clone() }
-        })
+        handover.claimed.is_empty().then(|| self.legacy(db, handover, Vec::new()))
+    }
+
+    /// What it leaves while a commit hangs: every key is live whose end may not have been written.
+    pub fn recall(&mut self, db: &Arc<dyn JobDb>, scheduler: &mut Scheduler) -> Legacy {
+        let mut live_keys = scheduler.keys().live(self.generation, &BTreeSet::new());
+        live_keys.extend(scheduler.keys().take_ended(self.generation).iter().chain(&self.latest_keys));
+        live_keys.extend(self.latest_jobs.iter().filter_map(|job| Some(job.order.as_ref()?.turn(&job.queue).key)));
+        live_keys.sort_unstable();
+        live_keys.dedup();
+        self.legacy(db, Arc::new(Handover { live_keys, ..Handover::default() }), self.latest_jobs.clone())
+    }
+
+    fn legacy(&self, db: &Arc<dyn JobDb>, handover: Arc<Handover>, in_doubt: Vec<Arc<Job>>) -> Legacy {
+        let mut others = self.others.clone();
+        others.insert(db.name().to_owned(), Other { db: db.clone(), version: None, handover });
+        Legacy { others, watermarks: self.watermarks.clone(), in_doubt }
     }
 }
