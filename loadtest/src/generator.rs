@@ -114,7 +114,9 @@ impl Generator {
             sent.len() - 1
         };
         let queue = self.traffic.queue(number as u64);
-        let mut record = BaseRecord::with_opaque_to(&self.topic, number).key(&queue.source);
+        let order_key = self.traffic.order_key(number as u64).map(|key| key.to_string());
+        let mut record =
+            BaseRecord::with_opaque_to(&self.topic, number).key(order_key.as_ref().unwrap_or(&queue.source));
         value.clear();
         match self.traffic.form() {
             Form::Json => self.traffic.write_json(number as u64, &queue, value),

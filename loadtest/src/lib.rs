@@ -35,7 +35,7 @@ mod traffic;
 mod wait;
 
 pub use archive::Archive;
-pub use audit::{Audit, Verdict};
+pub use audit::{Audit, OrderVerdict, Verdict};
 pub use cluster::Cluster;
 pub use delay::Delay;
 pub use endpoint::{Arrival, Endpoint, EndpointOptions, Reply, Request, Signatures};

@@ -54,6 +54,7 @@ pub struct Traffic {
     content: Content,
     queue_of: Arc<dyn Fn(u64) -> Queue + Send + Sync>,
     address_of: Arc<dyn Fn(u64) -> Address + Send + Sync>,
+    key_of: Arc<dyn Fn(u64) -> Option<u64> + Send + Sync>,
 }
 
 /// Bodies are padded with pieces of this, which is far cheaper than making random bytes for each.
@@ -69,8 +70,8 @@ pub(crate) fn scramble(number: u64) -> u64 {
 
 impl Traffic {
     pub fn new(size: usize, queue_of: impl Fn(u64) -> Queue + Send + Sync + 'static) -> Self {
-        let address_of = Arc::new(|_| Address::Destination);
-        Self { size, form: Form::Json, content: Content::Random, queue_of: Arc::new(queue_of), address_of }
+        let (address_of, key_of) = (Arc::new(|_| Address::Destination), Arc::new(|_| None));
+        Self { size, form: Form::Json, content: Content::Random, queue_of: Arc::new(queue_of), address_of, key_of }
     }
 
     /// Sources `s0`, `s1` and so on take turns, all to one destination.
@@ -89,6 +90,15 @@ impl Traffic {
 
     pub(crate) fn addressed(self, address_of: impl Fn(u64) -> Address + Send + Sync + 'static) -> Self {
         Self { address_of: Arc::new(address_of), ..self }
+    }
+
+    /// Gives jobs in the JSON form an order key. Those of one key must have one queue.
+    pub fn ordered(self, key_of: impl Fn(u64) -> Option<u64> + Send + Sync + 'static) -> Self {
+        Self { key_of: Arc::new(key_of), ..self }
+    }
+
+    pub fn order_key(&self, number: u64) -> Option<u64> {
+        (self.key_of)(number)
     }
 
     pub fn form(&self) -> Form {
@@ -133,6 +143,9 @@ impl Traffic {
             Address::Type(kind) => write!(out, r#"{{"source":"{source}","type":"{kind}","#),
         };
         head.expect("a Vec takes all");
+        if let Some(key) = self.order_key(number) {
+            write!(out, r#""order_key":"key-{key}","#).expect("a Vec takes all");
+        }
         out.extend_from_slice(br#""payload":"#);
         self.write_body(number, queue, out);
         out.push(b'}');

@@ -30,6 +30,7 @@ mod listener;
 mod moving;
 mod mysql;
 mod oncall;
+mod order;
 mod pairs;
 mod records;
 mod replay;

@@ -29,6 +29,8 @@ const MAX_STALL: Duration = Duration::from_secs(10);
 const MANAGER_SEEN: Duration = Duration::from_millis(100);
 /// JobDBs owned at once: the active one, and those whose attempts hang or whose server is down.
 const MAX_JOBDBS: usize = 4;
+/// A dead Director's order slots go on only once its JobDB has been read through, so one that holds any is kept small.
+const MAX_JOBS_WITH_ORDER: u64 = 500_000;
 
 pub struct Lifecycle {
     /// The active JobDB, and those on their way out.
@@ -91,7 +93,8 @@ impl Lifecycle {
     fn want(&self, quota: &Quota, offer_lacks_disk: bool, now: Timestamp) -> Option<Want> {
         let Some(jobdb) = self.active() else { return Some(Want::AdoptOrSpare) };
         let (live, total) = (jobdb.live_bytes, jobdb.total_bytes);
-        let is_old_or_large = now >= jobdb.cycle_at || total >= self.cycle_size;
+        let is_slow_to_read = !jobdb.slots.held().is_empty() && jobdb.total_jobs >= MAX_JOBS_WITH_ORDER;
+        let is_old_or_large = now >= jobdb.cycle_at || total >= self.cycle_size || is_slow_to_read;
         // Otherwise a backlog would be copied again and again.
         let mostly_finished = live * 2 <= total;
         let stuck = jobdb.journal.stalled_for(now).is_some_and(|stalled| stalled > MAX_STALL);

@@ -84,6 +84,7 @@ pub struct OwnedJobDb {
     /// With their histories, by `weight`.
     pub live_bytes: u64,
     pub total_bytes: u64,
+    pub total_jobs: u64,
     /// It was adopted, so `total_bytes` is a guess until its file has been measured.
     unmeasured: bool,
     /// The first thing in it that could not be read, as a problem. The drainer deals with that, so it is cycled.
@@ -123,6 +124,7 @@ impl OwnedJobDb {
             live_jobs: 0,
             live_bytes: 0,
             total_bytes: 0,
+            total_jobs: 0,
             unmeasured: owned.adopted,
             damage: None,
             has_erased: false,
@@ -139,6 +141,7 @@ impl OwnedJobDb {
     pub fn count_job(&mut self, size: u32, attempts: u32) {
         let bytes = u64::from(weight(size, attempts));
         self.live_jobs += 1;
+        self.total_jobs += 1;
         self.live_bytes += bytes;
         self.total_bytes += bytes + TRANSITION_BYTES;
     }
@@ -182,6 +185,7 @@ impl OwnedJobDb {
         self.note_damage(&page.damaged);
         self.slots.watermarks.merge(&page.watermarks);
         self.total_bytes += page.finished.accepted * FINISHED_BYTES;
+        self.total_jobs += page.finished.accepted;
         if page.next.is_none() {
             self.stage = Stage::Active;
             let jobs = self.live_jobs + page.jobs.len() as u64;

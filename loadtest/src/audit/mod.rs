@@ -1,5 +1,6 @@
 //! Accounts for every job from outside: what was produced, against what endpoints, the archive and the rejects hold.
 
+mod order;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use foldhash::HashSet;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::order::OrderVerdict;
 use crate::traffic::identify;
 use crate::{Archive, Arrival, Form, Record, Traffic};
 

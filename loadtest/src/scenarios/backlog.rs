@@ -19,6 +19,7 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     match part.name {
         "million" => million(harness, part).await,
         "interleaved" => interleaved(harness, part).await,
+        "keys" => keys(harness, part).await,
         "lookup" => lookup(harness, part).await,
         "compressed" => compressed(harness, part).await,
         _ => payload(harness, part).await,
@@ -26,8 +27,8 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
 }
 
 async fn million(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
-    let small = Costs::measure(harness, part, harness.count(100_000), SOURCES).await?;
-    small.judge(part);
+    let small = Costs::measure(harness, part, harness.count(100_000), Traffic::spread(SOURCES, "down", KIB)).await?;
+    small.judge(part, 400.0);
     let large = beside_baseline(harness, part, SOURCES).await?;
     part.judge("recovery per job, large backlog over small", large.recovery / small.recovery, "", Target::AtMost(1.5));
     part.judge("drain per job, large backlog over small", large.drain / small.drain, "", Target::AtMost(1.5));
@@ -39,15 +40,23 @@ async fn interleaved(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     beside_baseline(harness, part, harness.count(100_000)).await.map(drop)
 }
 
+/// Each job has an order key of its own.
+async fn keys(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
+    let traffic = Traffic::spread(SOURCES, "down", KIB).ordered(Some);
+    Costs::measure(harness, part, harness.count(1_000_000), traffic).await?.judge(part, 500.0);
+    Ok(())
+}
+
 /// A million jobs.
 async fn beside_baseline(harness: &Harness<'_>, part: &mut Part, sources: u64) -> Result<Costs> {
-    let own = Costs::measure(harness, part, harness.count(1_000_000), sources).await?;
-    own.judge(part);
+    let traffic = Traffic::spread(sources, "down", KIB);
+    let own = Costs::measure(harness, part, harness.count(1_000_000), traffic.clone()).await?;
+    own.judge(part, 400.0);
     let Some(baseline) = harness.baseline() else {
         part.say("recovery and drain are not compared with an earlier build, as there is no --baseline");
         return Ok(own);
     };
-    let earlier = Costs::measure(&baseline, part, own.jobs, sources).await?;
+    let earlier = Costs::measure(&baseline, part, own.jobs, traffic).await?;
     part.note("baseline: peak memory", earlier.memory.into_iter().fold(0.0, f64::max), "MiB");
     for (name, own, earlier) in [("recovery", own.recovery, earlier.recovery), ("drain", own.drain, earlier.drain)] {
         part.note(format!("baseline: {name} for each"), earlier, "µs");
@@ -67,10 +76,10 @@ struct Costs {
 }
 
 impl Costs {
-    async fn measure(harness: &Harness<'_>, part: &Part, jobs: u64, sources: u64) -> Result<Self> {
+    async fn measure(harness: &Harness<'_>, part: &Part, jobs: u64, traffic: Traffic) -> Result<Self> {
         // What any restart takes would otherwise weigh more on each job of a small backlog.
-        let restart = Backlog::fill(harness, 1, 1, KIB).await?.kill_and_recover().await?;
-        let mut backlog = Backlog::fill(harness, jobs, sources, KIB).await?;
+        let restart = Backlog::fill(harness, 1, traffic.clone()).await?.kill_and_recover().await?;
+        let mut backlog = Backlog::fill(harness, jobs, traffic).await?;
         let filled = backlog.peak_memory()?;
         let recovery = (backlog.kill_and_recover().await? - restart) * 1e6 / jobs as f64;
         // One that is lost in the noise of a restart meets no target.
@@ -80,12 +89,12 @@ impl Costs {
         Ok(Self { jobs, memory: [filled, recovered, backlog.peak_memory()?], recovery, drain })
     }
 
-    fn judge(&self, part: &mut Part) {
+    fn judge(&self, part: &mut Part, most_mib: f64) {
         let Self { jobs, memory, recovery, drain } = *self;
         for (when, peak) in
             ["while they come and wait", "while recovering", "by the end of the drain"].iter().zip(memory)
         {
-            part.judge(format!("{jobs} jobs: peak memory {when}"), peak, "MiB", Target::AtMost(400.0));
+            part.judge(format!("{jobs} jobs: peak memory {when}"), peak, "MiB", Target::AtMost(most_mib));
         }
         part.note(format!("{jobs} jobs: recovery for each"), recovery, "µs");
         part.note(format!("{jobs} jobs: drain for each"), drain, "µs");
@@ -130,7 +139,7 @@ async fn payload(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let jobs = harness.count(150_000);
     let mut peaks = Vec::new();
     for kib in [1, 10] {
-        let backlog = Backlog::fill(harness, jobs, SOURCES, kib * KIB).await?;
+        let backlog = Backlog::fill(harness, jobs, Traffic::spread(SOURCES, "down", kib * KIB)).await?;
         backlog.deliver(part).await?;
         let peak = backlog.peak_memory()?;
         part.note(format!("{jobs} jobs of {kib} KiB: peak memory, drain included"), peak, "MiB");
@@ -178,12 +187,11 @@ struct Backlog {
 }
 
 impl Backlog {
-    async fn fill(harness: &Harness<'_>, jobs: u64, sources: u64, size: usize) -> Result<Self> {
+    async fn fill(harness: &Harness<'_>, jobs: u64, traffic: Traffic) -> Result<Self> {
         let endpoint = measure::endpoint(1, |_| Reply::status(503))?;
         let mut cluster = harness.mysql_cluster(4).await?;
         cluster.add_destination("down", &endpoint.url("/"), "")?;
         let run = cluster.start(Role::Run).await?;
-        let traffic = Traffic::spread(sources, "down", size);
         cluster.generator(&traffic)?.burst(jobs).await?;
         cluster.offsets()?.wait_caught_up(secs(900)).await?;
         Ok(Self { run, cluster, endpoint, traffic, jobs })

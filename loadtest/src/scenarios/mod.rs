@@ -11,6 +11,7 @@ mod history;
 mod limits;
 mod measure;
 mod noisy_neighbour;
+mod order;
 mod outage;
 mod outcomes;
 mod pairs;
@@ -50,12 +51,14 @@ pub enum Scenario {
     Outage,
     /// Limits across a fleet whose Directors come and go
     Limits,
-    /// A million waiting jobs [parts: million, interleaved, lookup, payload, compressed]
+    /// A million waiting jobs [parts: million, interleaved, keys, lookup, payload, compressed]
     Backlog,
     /// Ten million finished jobs; five minutes without a sink [parts: month, tenth, s3-down, kafka-down]
     History,
     /// 88,000 pairs with their own credentials, which keep changing [parts: speed, fresh, catalog-down]
     Tenants,
+    /// Jobs with order keys [parts: isolation, speed, one-key, scaling, failover]
+    Order,
     /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
     /// outcomes, network, directors, slow, latency, idle]
     Throughput,
@@ -71,9 +74,10 @@ impl Scenario {
             Self::Queues => &["speed", "isolation"],
             Self::Outage => &["one", "many", "one-weak", "many-weak"],
             Self::Limits => &["limits"],
-            Self::Backlog => &["million", "interleaved", "lookup", "payload", "compressed"],
+            Self::Backlog => &["million", "interleaved", "keys", "lookup", "payload", "compressed"],
             Self::History => &["month", "tenth", "s3-down", "kafka-down"],
             Self::Tenants => &["speed", "fresh", "catalog-down"],
+            Self::Order => &["isolation", "speed", "one-key", "scaling", "failover"],
             Self::Throughput => &[
                 "speed",
                 "peer",
@@ -109,6 +113,7 @@ impl Scenario {
             Self::Backlog => harness.each(together, backlog::run).await,
             Self::History => history::run(&harness).await,
             Self::Tenants => harness.each(together, tenants::run).await,
+            Self::Order => harness.each(together, order::run).await,
             Self::Throughput => throughput::run(&harness).await?,
         };
         let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

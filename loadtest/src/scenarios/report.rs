@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Settings;
 use super::measure::Spread;
-use crate::Verdict;
+use crate::{OrderVerdict, Verdict};
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -115,6 +115,17 @@ impl Part {
     pub(super) fn audit(&mut self, verdict: &Verdict) {
         self.audit_allowing(verdict, |_| false);
         self.expect_none("duplicates", verdict.duplicates.len());
+    }
+
+    pub(super) fn audit_order(&mut self, verdict: &OrderVerdict, has_faults: bool) {
+        self.note("order keys", verdict.keys as f64, "");
+        self.note("their jobs", verdict.jobs as f64, "");
+        self.expect_none("requests before an earlier job of their key had ended", verdict.early);
+        self.expect_none("keys that do not end on their last job", verdict.stale);
+        match has_faults {
+            true => self.note("times that a key was rewound", verdict.inversions as f64, ""),
+            false => self.expect_none("inversions", verdict.inversions),
+        }
     }
 
     pub(super) fn audit_allowing(&mut self, verdict: &Verdict, undeliverable: impl Fn(u64) -> bool) {

@@ -65,5 +65,5 @@ fn its_bounds_are_the_parsers() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 9);
+    assert_eq!(checked, 10);
 }

@@ -5,6 +5,7 @@ mod files;
 mod json;
 mod json_schema;
 mod mask;
+mod order;
 mod outcomes;
 mod pairs;
 mod records;

@@ -202,3 +202,18 @@ async fn replies_of_every_shape_leave_the_connection_usable() {
     };
     tokio::join!(serve, deliver);
 }
+
+#[tokio::test]
+async fn no_request_is_written_once_its_jobdbs_lease_has_lapsed() {
+    let ((port, _closings), settings) = (echo().await, Arc::new(allowing_loopback()));
+    let (transport, lease) = (HttpTransport::new(1024), crate::JobDbLease::default());
+    let attempt = Attempt { lease: Some(lease.clone()), ..to_host(format!("http://127.0.0.1:{port}"), &settings) };
+    // On a new connection, and on one that has been used.
+    for _ in 0..2 {
+        lease.renew(Instant::now());
+        let outcome = transport.deliver(attempt.clone()).await;
+        assert!(outcome.verdict == Verdict::Retry && outcome.error.as_ref().unwrap().contains("not sent"), "{outcome:?}");
+        lease.renew(Instant::now() + Duration::from_secs(600));
+        assert_eq!(transport.deliver(attempt.clone()).await.status, Some(401));
+    }
+}

@@ -2,6 +2,7 @@
 
 mod isolation;
 mod limits;
+mod order;
 mod outage;
 mod pairs;
 mod parts;

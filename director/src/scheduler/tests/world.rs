@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_schemas::control::{Member, QueueInfo, QueueQuery};
+use centrifuge_schemas::order::{KeyHash, Turn};
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Settings, Timing};
 use centrifuge_schemas::{Destination, JobId, QueueKey, Reason, Timestamp};
 
-use crate::scheduler::{Capacity, Entry, Exit, Generation, Next, QueueSurvey, Scheduler, Start, Survey};
+use crate::scheduler::{Capacity, Entry, Exit, Generation, Next, Ordered, QueueSurvey, Scheduler, Start, Survey};
 use crate::{Failure, Outcome};
 
 pub const CAPACITY: Capacity = Capacity { slots: 8192, bytes: 64 << 20, window: 256, jobs: 5_000_000 };
@@ -144,6 +145,15 @@ impl World {
         for _ in 0..count {
             let entry = self.entry(source, destination);
             self.scheduler.accept(&key, entry, None, None, self.now);
+        }
+    }
+
+    /// Jobs of source 0 to destination 0, whose sequence numbers are their own.
+    pub fn produce_ordered(&mut self, order_key: &str, count: usize, is_held: bool) {
+        for _ in 0..count {
+            let turn = Turn { key: KeyHash::of(&key(0, 0), order_key), sequence: self.jobs.len() as u64 };
+            let entry = self.entry(0, 0);
+            self.scheduler.accept(&key(0, 0), entry, None, Some(Ordered { turn, is_held }), self.now);
         }
     }
 

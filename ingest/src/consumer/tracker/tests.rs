@@ -146,3 +146,31 @@ fn refused_jobs_stop_reading_but_refused_rejects_only_hold_the_offset() {
     tracker.complete(jobs);
     assert_eq!((tracker.backpressure(now), tracker.safe(&partition(0))), (None, Some(3)));
 }
+
+#[test]
+fn ordered_jobs_that_nobody_takes_hold_their_offsets_but_not_the_reading() {
+    let (mut tracker, now) = (tracker(), Instant::now());
+    let mut begin = |offset: i64| {
+        let id = offset as usize / 1_000;
+        tracker.advance(&partition(id), offset + 1);
+        tracker.begin(BatchKind::OrderedJobs, &[(partition(id), offset..offset + 1)], 100, now)
+    };
+    let batches = Vec::from_iter((0..2_000).map(&mut begin));
+    assert_eq!(tracker.backpressure(now + OVERDUE_AFTER * 2), None);
+    batches[..1_999].iter().for_each(|batch| tracker.complete(*batch));
+    assert!(tracker.safe(&partition(0)) < Some(1_000) && tracker.safe(&partition(1)) == Some(1_000));
+    tracker.complete(batches[1_999]);
+    assert_eq!([0, 1].map(|id| tracker.safe(&partition(id))), [Some(1_000), Some(2_000)]);
+}
+
+#[test]
+fn a_pass_goes_on_until_an_offset_falls_and_a_new_one_is_committed_at_once() {
+    let (mut tracker, pass) = (tracker(), Pass::from_metadata("centrifuge pass 17"));
+    for (id, pass) in [(0, pass), (1, None)] {
+        tracker.resume_at(&partition(id), 10, 10);
+        tracker.set_pass(&partition(id), pass);
+    }
+    assert_eq!(tracker.uncommitted(), [(partition(1), 10)]);
+    let passes = [10, 12, 11].map(|offset| Some(tracker.pass_at(&partition(0), offset)));
+    assert!(passes[0] == pass && passes[1] == pass && passes[2] != pass && passes[2] == tracker.pass(&partition(0)));
+}

@@ -20,7 +20,7 @@ use super::measure::{self, settle};
 use super::pairs::Pairs;
 use super::{Harness, Part, Target, outcomes};
 use crate::traffic::scramble;
-use crate::{Cluster, Endpoint, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
+use crate::{Cluster, Endpoint, OrderVerdict, Queue, Reply, Request, Stack, Traffic, Verdict, millis, secs};
 use pair_traffic::PairTraffic;
 use route::Route;
 use schedule::Event;
@@ -29,6 +29,7 @@ use supervisor::Supervisor;
 
 /// The source that is paused until every fault is over.
 const PAUSED: &str = "paused";
+const SLOW: Duration = millis(300);
 
 /// What becomes of a job.
 #[derive(PartialEq)]
@@ -60,14 +61,26 @@ fn is_undeliverable(job: u64) -> bool {
     matches!(lot_of(job), Lot::Refused | Lot::Expires | Lot::Invalid)
 }
 
+/// Of each thousand jobs, 400 have 102 keys of their own, so that keys end at every moment. A few more have twenty
+/// keys that last.
+fn key_of(job: u64) -> Option<u64> {
+    const LASTING: u64 = 20;
+    match job % 5 {
+        _ if matches!(lot_of(job), Lot::Invalid | Lot::Expires | Lot::Paused) => None,
+        0 | 1 => Some(LASTING + job / 1_000 * 102 + job % 1_000 / 5 % 102),
+        _ => (job % 100 == 2).then_some(job / 100 % LASTING),
+    }
+}
+
 fn traffic() -> Traffic {
-    Traffic::new(500, |job| match lot_of(job) {
+    let traffic = Traffic::new(500, |job| match lot_of(job) {
         // A name over the limit sends the record to the rejects topic.
         Lot::Invalid => Queue::new("x".repeat(300), "api"),
         Lot::Expires => Queue::new(format!("s{}", job % 10), "dead"),
         Lot::Paused => Queue::new(PAUSED, "api"),
-        _ => Queue::new(format!("s{}", job % 200), "api"),
-    })
+        _ => Queue::new(format!("s{}", key_of(job).unwrap_or(job) % 200), "api"),
+    });
+    traffic.ordered(key_of)
 }
 
 fn script(request: &Request) -> Reply {
@@ -76,7 +89,7 @@ fn script(request: &Request) -> Reply {
         Some(Lot::Expires) => Reply::status(503),
         Some(Lot::FailsOnce) if request.attempt() == 1 => Reply::status(500),
         Some(Lot::CutOffOnce) if request.attempt() == 1 => Reply::close(),
-        Some(Lot::Slow) => Reply::ok().after(millis(300)),
+        Some(Lot::Slow) => Reply::ok().after(SLOW),
         _ => Reply::ok(),
     }
 }
@@ -102,8 +115,8 @@ async fn faults(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
 }
 
 async fn calm(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
-    let verdict =
-        endure(harness, part, &harness.stack, &schedule::without_faults(), harness.span(40).max(secs(20))).await?;
+    let events = schedule::without_faults().repeat(harness.count(8) as usize);
+    let verdict = endure(harness, part, &harness.stack, &events, harness.span(334).max(secs(20))).await?;
     part.expect_none("duplicates", verdict.duplicates.len());
     Ok(())
 }
@@ -184,6 +197,8 @@ async fn endure(
     supervisor
         .tend_during(outcomes::audit(part, &cluster, &manager, (&traffic, &endpoint), &["api", "dead"]))
         .await??;
+    let delay = |job| if lot_of(job) == Lot::Slow { SLOW } else { Duration::ZERO };
+    part.audit_order(&OrderVerdict::new(&traffic, jobs, &endpoint.arrivals(), delay), has_faults);
     if has_faults {
         duplicates::report(part, &applied, &endpoint.arrivals());
     }

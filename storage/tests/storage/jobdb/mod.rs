@@ -2,6 +2,7 @@ mod backend;
 mod faults;
 mod formats;
 mod lifecycle;
+mod order;
 mod outbox;
 mod proxy;
 mod samples;
