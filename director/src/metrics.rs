@@ -69,7 +69,7 @@ impl Metrics {
         let r = registry;
         let metrics = Self {
             accepted: add(r, "jobs_accepted", "New jobs made durable", Counter::default()),
-            duplicates: add(r, "jobs_duplicate", "Jobs that the JobDB already had", Counter::default()),
+            duplicates: add(r, "jobs_duplicate", "Jobs that had been stored before", Counter::default()),
             erased: add(r, "jobs_erased", "Jobs of erased sources that were dropped as they came", Counter::default()),
             succeeded: add(r, "jobs_succeeded", "Jobs delivered", Counter::default()),
             given_up: add(r, "jobs_archived", "Jobs that the archive has taken, by reason", Family::default()),
