@@ -80,6 +80,13 @@ impl Traffic {
         Self::new(size, move |number| Queue::new(format!("s{}", number % sources), &destination))
     }
 
+    /// Order keys take turns, each with one of the sources, all to one destination.
+    pub fn keyed(keys: u64, sources: u64, destination: &str, size: usize) -> Self {
+        let destination = destination.to_owned();
+        let queue_of = move |number| Queue::new(format!("s{}", number % keys % sources), &destination);
+        Self::new(size, queue_of).ordered(move |number| Some(number % keys))
+    }
+
     pub fn in_form(self, form: Form) -> Self {
         Self { form, ..self }
     }

@@ -18,11 +18,6 @@ fn arrived(endpoint: &Endpoint) -> Vec<String> {
     endpoint.requests().iter().map(text).collect()
 }
 
-fn traffic(keys: u64) -> Traffic {
-    Traffic::new(100, move |job| Queue::new(format!("s{}", job % keys % 20), "crm"))
-        .ordered(move |job| Some(job % keys))
-}
-
 /// Early requests, inversions and stale keys.
 fn faults(traffic: &Traffic, jobs: u64, endpoint: &Endpoint) -> [usize; 3] {
     let OrderVerdict { early, inversions, stale, .. } =
@@ -196,7 +191,9 @@ async fn order_holds_while_a_fleet_cycles_scales_and_rebalances() -> Result<()> 
     cluster.configure("jobdb.cycle_after = '3s'")?;
     let endpoint = busy_crm(&mut cluster, flaky)?;
     let mut fleet = fixture::Fleet::start(&cluster, 2).await?;
-    let (traffic, more) = (traffic(101), async || endpoint.wait_delivered(endpoint.delivered() + 300, DEADLINE).await);
+    let (traffic, more) = (Traffic::keyed(101, 20, "crm", 100), async || {
+        endpoint.wait_delivered(endpoint.delivered() + 300, DEADLINE).await
+    });
     let generator = cluster.generator(&traffic)?;
     let paced = generator.pace(150.0);
     more().await?;

@@ -61,5 +61,8 @@ fn any_bytes_make_a_key_and_other_bytes_another() {
 fn a_keys_hash_is_stored_so_it_never_changes() {
     let queue = QueueKey { source: "shop".into(), destination: Destination::Named("crm".into()) };
     let hash = KeyHash::of(&queue, "17");
-    assert_eq!((serde_json::to_string(&hash).unwrap().as_str(), hash.slot()), ("14447174297963535187", Slot::of(&queue)));
+    assert_eq!(
+        (serde_json::to_string(&hash).unwrap().as_str(), hash.slot()),
+        ("14447174297963535187", Slot::of(&queue))
+    );
 }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::scenarios::measure::{self, Latencies, median, settle};
 use crate::scenarios::{Harness, Part, Target};
-use crate::{OrderVerdict, Reply, Role, secs};
+use crate::{OrderVerdict, Reply, Role, Traffic, secs};
 
 const KEYS: u64 = 10_000;
 
@@ -20,7 +20,7 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let mut cluster = harness.mysql_cluster(1).await?;
     cluster.add_destination("api", &endpoint.url("/"), "")?;
     let _run = cluster.start(Role::Run).await?;
-    let (traffic, rate, offsets) = (super::traffic(KEYS, 1), harness.rate(2_000), cluster.offsets()?);
+    let (traffic, rate, offsets) = (Traffic::keyed(KEYS, 1, "api", 500), harness.rate(2_000), cluster.offsets()?);
     let generator = cluster.generator(&traffic)?;
     let paced = generator.pace(rate);
     endpoint.wait_delivered(rate as u64 * 5, secs(60)).await?;

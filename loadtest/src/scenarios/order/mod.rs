@@ -8,7 +8,6 @@ mod speed;
 use anyhow::Result;
 
 use super::{Harness, Part};
-use crate::{Queue, Traffic};
 
 pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     match part.name {
@@ -18,10 +17,4 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
         "scaling" => pauses::scaling(harness, part).await,
         _ => pauses::failover(harness, part).await,
     }
-}
-
-/// The keys take turns, and each has one of the sources.
-fn traffic(keys: u64, sources: u64) -> Traffic {
-    Traffic::new(500, move |job| Queue::new(format!("s{}", job % keys % sources), "api"))
-        .ordered(move |job| Some(job % keys))
 }

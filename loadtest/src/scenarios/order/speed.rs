@@ -9,7 +9,7 @@ use crate::scenarios::{Harness, Part, Target};
 use crate::{Endpoint, OrderVerdict, Reply, Role, Traffic, millis, secs};
 
 pub async fn many_keys(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
-    let (jobs, ordered) = (harness.count(500_000), super::traffic(harness.count(100_000), 100));
+    let (jobs, ordered) = (harness.count(500_000), Traffic::keyed(harness.count(100_000), 100, "api", 500));
     let traffics = [ordered.clone().ordered(|_| None), ordered];
     let mut rounds = Vec::new();
     for round in 0..harness.settings.rounds.unwrap_or(5) as usize {
@@ -25,7 +25,7 @@ pub async fn many_keys(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
 }
 
 pub async fn one_key(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
-    let traffic = super::traffic(1, 1);
+    let traffic = Traffic::keyed(1, 1, "api", 500);
     for (delay, jobs) in [(millis(1), 4_000), (Duration::ZERO, 100_000)] {
         let (jobs, mut rounds) = (harness.count(jobs), Vec::new());
         for _ in 0..harness.settings.rounds.unwrap_or(5) {
