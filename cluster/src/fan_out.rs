@@ -6,7 +6,7 @@ use std::sync::Arc;
 use centrifuge_schemas::Submission;
 
 use crate::sources::Sources;
-use crate::{Receipt, Router, Untaken};
+use crate::{Pending, Router, Untaken};
 
 /// A batch of events can be a hundred times as many jobs, so these go in parts that fit one call.
 const PART_JOBS: usize = 4_000;
@@ -53,18 +53,18 @@ impl FanOut {
 
     /// Puts ordered jobs that have their positions behind those of earlier calls, and sends them until they are durable.
     /// After an error none is sent, and the same jobs must come before any later one.
-    pub async fn line_up(&self, jobs: &[Submission]) -> Result<Receipt, String> {
+    pub async fn line_up(&self, jobs: &[Submission]) -> Result<Pending, String> {
         if jobs.iter().any(|job| job.job().is_event()) {
             self.sources.refresh().await?;
         }
-        let (mut jobs, mut receipt) = (jobs.iter().cloned().peekable(), Receipt::default());
+        let (mut jobs, mut pending) = (jobs.iter().cloned().peekable(), Pending::default());
         while jobs.peek().is_some() {
             self.router.lanes.room().await;
             let mut part = Vec::new();
             self.expand(&mut jobs, &mut part);
-            receipt.extend(self.router.lanes.push(part));
+            pending.extend(self.router.lanes.push(part));
         }
-        Ok(receipt)
+        Ok(pending)
     }
 
     /// Adds the jobs of as many events as make a part. A job that is no event stands for itself.

@@ -1,7 +1,7 @@
 //! Takes ordered jobs to the Directors that hold their slots, in order: each slot has a lane, with one call at a time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use centrifuge_schemas::Submission;
 use centrifuge_schemas::order::{Arrival, Position, Slot};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::peers::{Peer, Peers};
 use crate::rendezvous::slot_weight;
@@ -17,8 +17,8 @@ use crate::rendezvous::slot_weight;
 /// A call takes no further jobs once it has this much.
 const CALL_JOBS: usize = 4_000;
 const CALL_BYTES: usize = 4 << 20;
-/// Events fan out to many jobs, so the bytes that a reader has under way do not bound these.
-const MAX_JOBS: usize = 200_000;
+/// No more is lined up from Kafka while this much waits.
+const MAX_BYTES: usize = 32 << 20;
 /// The pause after a call that has failed grows by the first, up to the second.
 const PAUSE: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 
@@ -47,7 +47,7 @@ struct LaneId {
 struct Lane {
     parts: VecDeque<Part>,
     /// In its parts.
-    jobs: usize,
+    bytes: usize,
     is_sending: bool,
     /// The id of the Director that took its last call.
     holder: Option<String>,
@@ -63,12 +63,12 @@ struct Part {
     bytes: usize,
     stored: Option<oneshot::Sender<()>>,
     /// Its stream is read again after a fault, when a later job's watermark would pass for its own.
-    is_indispensable: bool,
+    is_from_kafka: bool,
 }
 
 /// Tells when jobs that are in the lanes are durable.
 #[derive(Default)]
-pub struct Receipt(Vec<oneshot::Receiver<()>>);
+pub struct Pending(Vec<(Slot, oneshot::Receiver<()>)>);
 
 #[derive(Default)]
 struct Call {
@@ -78,18 +78,29 @@ struct Call {
     bytes: usize,
 }
 
-impl Receipt {
+impl Pending {
     pub(crate) fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
     /// It never returns if the process ends first.
     pub async fn stored(self) {
-        for part in self.0 {
+        for (_, part) in self.0 {
             if part.await.is_err() {
                 std::future::pending().await
             }
         }
+    }
+
+    /// The slots whose jobs are not all durable by then.
+    pub(crate) async fn missing_at(self, deadline: Instant) -> BTreeSet<Slot> {
+        let mut missing = BTreeSet::new();
+        for (slot, part) in self.0 {
+            if !matches!(timeout_at(deadline, part).await, Ok(Ok(()))) {
+                missing.insert(slot);
+            }
+        }
+        missing
     }
 }
 
@@ -100,8 +111,8 @@ impl Lanes {
     }
 
     /// The jobs must have slots. Those that bring a position are sent until they are stored; the others, until the
-    /// receipt is dropped.
-    pub fn push(&self, mut jobs: Vec<Submission>) -> Receipt {
+    /// pending is dropped.
+    pub fn push(&self, mut jobs: Vec<Submission>) -> Pending {
         let position = |job: &Submission| job.job().order.as_ref().and_then(|order| order.position());
         for siblings in jobs.chunk_by_mut(|one, other| position(one).is_some() && position(one) == position(other)) {
             siblings.sort_by_key(|job| job.job().id.digest());
@@ -109,8 +120,8 @@ impl Lanes {
         let (mut state, mut parts) = (self.state.lock(), BTreeMap::<LaneId, Vec<Part>>::new());
         for mut job in jobs {
             let (slot, is_drain) = (Slot::of(&job.job().queue), matches!(job, Submission::Moved(_)));
-            let is_indispensable = position(&job).is_some();
-            if !is_indispensable
+            let is_from_kafka = position(&job).is_some();
+            if !is_from_kafka
                 && let Submission::New(job) = &mut job
                 && let Some(order) = &mut Arc::make_mut(job).order
             {
@@ -120,25 +131,25 @@ impl Lanes {
             let parts = parts.entry(LaneId { slot, is_drain }).or_default();
             let mut part = parts.pop_if(|part| part.bytes < CALL_BYTES).unwrap_or_default();
             part.bytes += job.job().size() as usize;
-            part.is_indispensable |= is_indispensable;
+            part.is_from_kafka |= is_from_kafka;
             part.jobs.push(job);
             parts.push(part);
         }
-        let mut receipt = Receipt::default();
+        let mut pending = Pending::default();
         for (id, part) in parts.into_iter().flat_map(|(id, parts)| parts.into_iter().map(move |part| (id, part))) {
             let (stored, awaited) = oneshot::channel();
             let lane = state.lanes.entry(id).or_default();
-            lane.jobs += part.jobs.len();
+            lane.bytes += part.bytes;
             lane.parts.push_back(Part { stored: Some(stored), ..part });
-            receipt.0.push(awaited);
+            pending.0.push((id.slot, awaited));
         }
         self.send_all(&mut state);
-        receipt
+        pending
     }
 
     /// Waits while the lanes are full.
     pub async fn room(&self) {
-        while self.state.lock().lanes.values().map(|lane| lane.jobs).sum::<usize>() >= MAX_JOBS {
+        while self.state.lock().lanes.values().map(|lane| lane.bytes).sum::<usize>() >= MAX_BYTES {
             sleep(PAUSE[0]).await;
         }
     }
@@ -155,19 +166,23 @@ impl Lanes {
         let directors = self.peers.accepting();
         if !directors.iter().map(|peer| &peer.id).eq(&state.directors) {
             state.directors = directors.iter().map(|peer| peer.id.clone()).collect();
-            state.lanes.values_mut().for_each(|lane| (lane.holder, lane.failures) = (None, 0));
+            for lane in state.lanes.values_mut() {
+                lane.holder.take_if(|id| !state.directors.contains(id));
+                lane.failures = 0;
+            }
         }
-        // Lanes that look for their holder go apart from those that have found it, which must not wait with them.
-        let mut calls = BTreeMap::<(Option<usize>, bool, bool), Vec<Call>>::new();
+        // A call is taken whole or not at all. So lanes that have found their holder go apart from those that look for
+        // it, and one that has failed goes alone.
+        let mut calls = BTreeMap::<(Option<usize>, bool, bool, Option<Slot>), Vec<Call>>::new();
         for (id, lane) in state.lanes.iter_mut().filter(|(_, lane)| !lane.is_sending) {
-            lane.parts.retain(|part| part.is_indispensable || part.stored.as_ref().is_some_and(|to| !to.is_closed()));
-            lane.jobs = lane.parts.iter().map(|part| part.jobs.len()).sum();
+            lane.parts.retain(|part| part.is_from_kafka || part.stored.as_ref().is_some_and(|to| !to.is_closed()));
+            lane.bytes = lane.parts.iter().map(|part| part.bytes).sum();
             if lane.parts.is_empty() {
                 lane.trouble = None;
                 continue;
             }
-            let calls =
-                calls.entry((lane.target(id.slot, &directors), lane.holder.is_some(), id.is_drain)).or_default();
+            let (target, alone) = (lane.target(id.slot, &directors), lane.trouble.as_ref().map(|_| id.slot));
+            let calls = calls.entry((target, lane.holder.is_some(), id.is_drain, alone)).or_default();
             let mut call = calls.pop_if(|call| !call.is_full()).unwrap_or_default();
             call.add(*id, lane);
             calls.push(call);
@@ -206,7 +221,7 @@ impl Lanes {
         let mut state = self.state.lock();
         let fail = |(id, _): &(LaneId, usize)| {
             let lane = state.lanes.entry(*id).or_default();
-            if lane.detour().is_none() {
+            if lane.detour().is_none() || lane.trouble.is_none() {
                 let since = lane.trouble.as_ref().map_or_else(Instant::now, |(since, _)| *since);
                 lane.trouble = Some((since, cause.to_owned()));
             }
@@ -239,8 +254,9 @@ impl Call {
     }
 
     fn add(&mut self, id: LaneId, lane: &mut Lane) {
-        let mut parts = 0;
-        while let Some(part) = lane.parts.get(parts).filter(|_| !self.is_full()) {
+        // One part is enough to find out whether the trouble is over.
+        let (mut parts, most) = (0, if lane.trouble.is_some() { 1 } else { usize::MAX });
+        while let Some(part) = lane.parts.get(parts).filter(|_| !self.is_full() && parts < most) {
             self.jobs.extend_from_slice(&part.jobs);
             (self.bytes, parts) = (self.bytes + part.bytes, parts + 1);
         }

@@ -17,7 +17,7 @@ mod tokens;
 mod tracer;
 
 pub use fan_out::FanOut;
-pub use lanes::Receipt;
+pub use lanes::Pending;
 pub use link::{Dialer, Link, LinkError, ManagerStatus};
 pub use rendezvous::{home, slot_weight};
 pub use router::{Router, Untaken};

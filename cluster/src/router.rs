@@ -7,7 +7,7 @@ use centrifuge_schemas::Submission;
 use centrifuge_schemas::control::Member;
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
 use crate::lanes::Lanes;
 use crate::peers::{Peer, Peers};
@@ -55,15 +55,17 @@ impl Router {
         if ordered.is_empty() {
             return self.submit_anywhere(jobs).await;
         }
-        let stored = timeout(ORDERED_TIMEOUT, self.lanes.push(ordered.clone()).stored());
-        match tokio::join!(biased; stored, self.submit_anywhere(jobs)) {
-            (Ok(()), others) => others,
-            (Err(_), others) => {
-                let jobs = others.err().into_iter().flat_map(|untaken| untaken.jobs).chain(ordered).collect();
-                let cause = self.lanes.trouble(Duration::ZERO).unwrap_or_else(|| "none has answered in time".into());
-                Err(Untaken { jobs, cause })
-            }
+        let missing = self.lanes.push(ordered.clone()).missing_at(Instant::now() + ORDERED_TIMEOUT);
+        let (missing, others) = tokio::join!(biased; missing, self.submit_anywhere(jobs));
+        if missing.is_empty() {
+            return others;
         }
+        let ordered = ordered.into_iter().filter(|job| job.slot().is_some_and(|slot| missing.contains(&slot)));
+        let jobs = others.err().into_iter().flat_map(|untaken| untaken.jobs).chain(ordered).collect();
+        Err(Untaken {
+            jobs,
+            cause: self.lanes.trouble(Duration::ZERO).unwrap_or_else(|| "none has answered in time".into()),
+        })
     }
 
     /// Offers each job to its queue's home, and then to the next Director in its order, until one has it durably.

@@ -196,8 +196,8 @@ impl Link for Director {
             Request::Retry(selector) => Reply::Jobs(self.ask(|to| Command::Retry(selector, to)).await? as u64),
             Request::Cancel(selector) => Reply::Jobs(self.cancel(selector).await?),
             Request::Applied(action) => Reply::Jobs(self.ask(|to| Command::Applied(action, to)).await?),
-            Request::EarlierJob(queue, turn) => {
-                Reply::EarlierJob(self.ask(|to| Command::EarlierJob(queue, turn, to)).await?)
+            Request::EarlierJob(queue, rank) => {
+                Reply::EarlierJob(self.ask(|to| Command::EarlierJob(queue, rank, to)).await?)
             }
             Request::KeepWatermarks(watermarks) => {
                 self.write(|to| Command::KeepWatermarks(watermarks, to)).await.map(|()| Reply::Done)?

@@ -15,7 +15,7 @@ use centrifuge_schemas::control::Request;
 use centrifuge_schemas::order::Arrival;
 use centrifuge_schemas::{JobId, State, Submission, Timestamp, Transition, limits};
 use centrifuge_storage::jobdb::{
-    Batch, Claim, Cursor, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, JobSummary, Mark, Place, RowKey,
+    Batch, Claim, Cursor, Damage, Filter, JobDb, JobDbServer, JobDbWriter, JobRef, Mark, Place, RowKey,
     read_around_damage,
 };
 use centrifuge_storage::{Result, StorageError};
@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::events::Events;
 use crate::export::{Export, commit};
-use crate::handover::Handing;
+use crate::handover::DrainHandover;
 use crate::outlets::Outlets;
 use crate::problems::{Problems, Subject};
 
@@ -121,7 +121,7 @@ struct Offer {
 impl Drain {
     /// Leaves it without a live job. False if the term ends first.
     async fn empty(&mut self) -> Result<bool> {
-        let mut handing = Handing::begin(&*self.db, &mut self.writer).await?;
+        let mut handover = DrainHandover::begin(&*self.db, &mut self.writer).await?;
         while self.pass().await? {
             if self.drainer.stop.is_cancelled() {
                 return Ok(false);
@@ -132,9 +132,9 @@ impl Drain {
             let (jobdb, jobs) = (self.db.name(), if self.moved == 1 { "job" } else { "jobs" });
             self.drainer.events.record(format!("Moved {} waiting {jobs} from {jobdb} to the Directors", self.moved));
         }
-        if let Some(handing) = &mut handing {
-            handing.end(&mut self.writer, (self.drainer.wall_clock)()).await?;
-            let watermarks = handing.handover.watermarks.clone();
+        if let Some(handover) = &mut handover {
+            handover.end(&mut self.writer, (self.drainer.wall_clock)()).await?;
+            let watermarks = handover.latest.watermarks.clone();
             if !watermarks.is_empty() {
                 let failed = |cause| StorageError::Unavailable(format!("no Director keeps its watermarks: {cause}"));
                 self.ask_any(Request::KeepWatermarks(watermarks)).await.map_err(failed)?;
@@ -228,10 +228,12 @@ impl Drain {
     }
 }
 
-/// The live jobs of a JobDB, in batches.
+/// The live jobs of a JobDB, in batches. Ordered ones come last: they may have to wait for a holder of their slot.
 #[derive(Default)]
 struct Scan {
-    page: VecDeque<JobSummary>,
+    /// Each with its weight.
+    page: VecDeque<(JobRef, u32)>,
+    ordered: Vec<(JobRef, u32)>,
     after: Option<JobId>,
     last_page: bool,
     found_live: bool,
@@ -239,27 +241,35 @@ struct Scan {
 
 impl Scan {
     fn is_done(&self) -> bool {
-        self.last_page && self.page.is_empty()
+        self.last_page && self.page.is_empty() && self.ordered.is_empty()
     }
 
     /// Reads one page at most, so the batch may be empty though more follow.
     async fn next_batch(&mut self, db: &dyn JobDb, damaged: &mut Damaged) -> Result<Vec<JobRef>> {
-        if self.page.is_empty() {
+        if self.page.is_empty() && self.last_page {
+            self.page = std::mem::take(&mut self.ordered).into();
+        } else if self.page.is_empty() {
             let mut page = db.scan(&Filter { live_only: true, ..Filter::default() }, self.after, PAGE_JOBS).await?;
             (self.after, self.last_page) = (page.next, page.next.is_none());
             note(damaged, page.damaged);
             page.jobs.retain(|job| damaged.is_empty() || !damaged.contains_key(&job.id.into()));
             self.found_live |= !page.jobs.is_empty();
             page.jobs.sort_by_key(|job| job.place);
-            self.page = page.jobs.into();
+            for job in page.jobs {
+                let weighed = (job.to_ref(), limits::weight(job.size, job.last.attempt));
+                match job.order.is_some() && job.last.state != State::Archiving {
+                    true => self.ordered.push(weighed),
+                    false => self.page.push_back(weighed),
+                }
+            }
         }
         let (mut jobs, mut bytes) = (Vec::new(), 0);
-        while let Some(job) = self.page.front() {
-            bytes += u64::from(limits::weight(job.size, job.last.attempt));
+        while let Some(&(job, weight)) = self.page.front() {
+            bytes += u64::from(weight);
             if jobs.len() == BATCH_JOBS || (bytes > BATCH_BYTES && !jobs.is_empty()) {
                 break;
             }
-            jobs.push(job.to_ref());
+            jobs.push(job);
             self.page.pop_front();
         }
         Ok(jobs)

@@ -14,12 +14,12 @@ use crate::export::commit;
 
 const PAGE_JOBS: usize = 8_192;
 
-pub(crate) struct Handing {
-    pub handover: Arc<Handover>,
+pub(crate) struct DrainHandover {
+    pub latest: Arc<Handover>,
     sealed_at: Instant,
 }
 
-impl Handing {
+impl DrainHandover {
     /// Frees the order slots of a JobDB that has just been sealed. `None` if it has never had to do with ordered jobs.
     pub async fn begin(db: &dyn JobDb, writer: &mut Box<dyn JobDbWriter>) -> Result<Option<Self>> {
         let sealed_at = Instant::now();
@@ -36,12 +36,12 @@ impl Handing {
             handover = Arc::new(scanned(db, Arc::unwrap_or_clone(handover)).await?);
             publish(writer, &handover).await?;
         }
-        Ok(Some(Self { handover, sealed_at }))
+        Ok(Some(Self { latest: handover, sealed_at }))
     }
 
     /// Lets the keys go on, once the JobDB has no live job and its former owner's lease is over.
     pub async fn end(&mut self, writer: &mut Box<dyn JobDbWriter>, now: Timestamp) -> Result<()> {
-        let handover = Arc::make_mut(&mut self.handover);
+        let handover = Arc::make_mut(&mut self.latest);
         handover.watermarks.forget_silent_streams(now);
         if handover.live_keys.is_empty() {
             return Ok(());
@@ -49,7 +49,7 @@ impl Handing {
             sleep_until(self.sealed_at + LEASE).await;
         }
         (handover.live_keys, handover.at_rest) = (Vec::new(), true);
-        publish(writer, &self.handover).await
+        publish(writer, &self.latest).await
     }
 }
 
@@ -59,7 +59,7 @@ async fn scanned(db: &dyn JobDb, mut handover: Handover) -> Result<Handover> {
         let page = db.scan(&filter, after, PAGE_JOBS).await?;
         handover.watermarks.merge(&page.watermarks);
         let waiting = page.jobs.iter().filter(|job| job.last.state != State::Archiving);
-        handover.live_keys.extend(waiting.filter_map(|job| Some(job.order.as_ref()?.turn(&job.queue).key)));
+        handover.live_keys.extend(waiting.filter_map(|job| Some(job.order.as_ref()?.rank(&job.queue).key)));
         after = page.next;
         if after.is_none() {
             handover.live_keys.sort_unstable();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::order::{Turn, Watermarks};
+use crate::order::{Rank, Watermarks};
 use crate::{JobId, Name, QueueKey, Selector, State, Tally, Timestamp, Transition};
 
 /// A live Director, as the registry lists it.
@@ -46,8 +46,8 @@ pub enum Request {
     ProposeShares(Shares),
     /// Every Director has taken the proposal with this epoch, so it may be used in full.
     ConfirmShares(u64),
-    /// Which job of this queue the one with this turn waits for.
-    EarlierJob(QueueKey, Turn),
+    /// Which job of this queue the one with this rank waits for.
+    EarlierJob(QueueKey, Rank),
     /// Keeps those of a JobDB that is about to be dropped; the reply comes once they are durable.
     KeepWatermarks(Watermarks),
     /// Keeps the rows of a job that cannot be decoded beside the archive; the reply comes once they are durable.
@@ -99,7 +99,7 @@ pub struct EarlierJob {
     /// The first of them that it has, with its sequence number.
     pub first: Option<(u64, JobId)>,
     /// It has the job itself, which waits for those in another JobDB.
-    pub is_held: bool,
+    pub is_blocked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
 
-use crate::order::{Order, Slot};
+use crate::order::{KeyHash, Order, Slot};
 use crate::{JobId, Name, QueueKey, State, Timestamp, TraceContext, Transition, limits, trace};
 
 const TRACESTATE: &str = "tracestate";
@@ -105,6 +105,10 @@ impl Job {
 
     pub fn order_key(&self) -> Option<&Name> {
         self.order.as_ref().map(|order| &order.key)
+    }
+
+    pub fn key_hash(&self) -> Option<KeyHash> {
+        self.order_key().map(|key| KeyHash::of(&self.queue, key))
     }
 
     /// About the bytes that the job takes in memory. Batches, caches and JobDBs are bounded by it.

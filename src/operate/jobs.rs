@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "KEY", visible_alias = "key", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
     /// Only jobs with this order key
-    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     order_key: Option<String>,
     /// How many to show
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=MAX_PAGE as u64))]
@@ -99,7 +99,15 @@ fn job_table(jobs: &[JobRow]) -> String {
             shorten(outcome(job.status, job.error.as_deref(), job.reply.as_deref())),
         ]
     };
-    table(&["JOB", "SOURCE", "DESTINATION", "STATE", "ATTEMPTS", "ACCEPTED", "OUTCOME"], jobs.iter().map(row).collect())
+    let mut header = vec!["JOB", "SOURCE", "DESTINATION", "STATE", "ATTEMPTS", "ACCEPTED", "OUTCOME"];
+    let mut rows = Vec::from_iter(jobs.iter().map(row));
+    if jobs.iter().any(|job| job.order_key.is_some()) {
+        header.insert(3, "ORDER KEY");
+        for (row, job) in rows.iter_mut().zip(jobs) {
+            row.insert(3, shorten(job.order_key.as_deref().unwrap_or("-").to_owned()));
+        }
+    }
+    table(&header, rows)
 }
 
 pub async fn show(id: JobId, call: &Call, api: &Api) -> Result<()> {

@@ -78,8 +78,9 @@ fn queue_table(queues: &[QueueView]) -> String {
     let behind = |QueueView { queue, .. }: &QueueView| {
         let (source, destination, jobs) =
             (escape(&queue.source), escape(&queue.destination), plural(queue.behind, "job"));
-        let example = queue.waiting_for.map(|id| format!(", such as {id}")).unwrap_or_default();
-        format!("\n{source} to {destination}: {jobs} behind earlier ones of their order keys{example}.")
+        let example =
+            queue.waiting_for.map(|id| format!(" One job that holds others back is {id}.")).unwrap_or_default();
+        format!("\n{source} to {destination}: {jobs} waiting for an earlier job of the same order key.{example}")
     };
     let notes = String::from_iter(queues.iter().filter(|view| view.queue.behind > 0).map(behind));
     table(&header, queues.iter().map(row).collect()) + if notes.is_empty() { "" } else { "\n" } + &notes

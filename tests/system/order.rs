@@ -6,7 +6,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use crate::browser::Browser;
+use crate::browser::{Browser, ENTER};
 use crate::fixture::{self, *};
 
 fn keyed(body: &str, key: &str) -> Value {
@@ -47,7 +47,10 @@ async fn a_failing_job_holds_back_its_key_alone_through_a_kill_and_the_others_na
     let queue = &run.api.get("/v1/queues").await?["queues"][0];
     assert_eq!((&queue["behind"], &queue["waiting_for"]), (&json!(2), &json!(ids[0])));
     assert_mentions(&cluster.run(&["job", &last, "--url", &run.api.url]).await?, &["earlier-job", &ids[0], "<a>"]);
-    assert_mentions(&cluster.run(&["queues", "--url", &run.api.url]).await?, &["2 jobs behind", &ids[0]]);
+    assert_mentions(
+        &cluster.run(&["queues", "--url", &run.api.url]).await?,
+        &["2 jobs waiting for an earlier job", &ids[0]],
+    );
 
     let browser = Browser::start().await?;
     browser.open(&format!("{}/#/job?id={last}", run.api.url)).await?;
@@ -108,9 +111,32 @@ async fn a_replay_sends_a_keys_jobs_in_their_first_order_and_says_that_they_are_
     let printed = failure(&cluster, &["replay", "--reason", "expired,cancelled", "--again"], 0).await?;
     assert_mentions(&printed, &["40 published", &cluster.topic()]);
     assert!(is_in_order().await?);
-    let request = json!({"reason": "expired,cancelled", "since": "1h", "again": true, "dry_run": true});
-    assert_eq!(run.api.post("/v1/replays", &request).await?["ordered"], 40);
+    for (key, found) in [(17, 40), (1, 0)] {
+        let request = json!({"reason": "expired,cancelled", "order_key": key, "again": true, "dry_run": true});
+        assert_eq!(run.api.post("/v1/replays", &request).await?["ordered"], found);
+    }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_tenant_is_asked_before_it_resends_an_ordered_event() -> Result<()> {
+    let mut cluster = local().await?;
+    allow_pairs(&mut cluster)?;
+    cluster.configure("api.token = 'a-token-for-the-operator'")?;
+    let (run, endpoint) = (cluster.start(Role::Run).await?, Endpoint::start(|_| Reply::status(400))?);
+    put_pair(&run, "shop", "crm", json!({"url": endpoint.url("/")})).await?;
+    wait_state(&run, &submit(&run, keyed("old", "17")).await?, "discarded").await?;
+    endpoint.set_script(|_| Reply::ok());
+
+    let browser = Browser::start().await?;
+    browser.open(&format!("{}/#token={}", run.api.url, source_token(&run, "shop", "edit").await?)).await?;
+    browser.click("nav a[href*=deliveries]").await?;
+    browser.click("[data-action=resend]").await?;
+    browser.wait_text("dialog[open]", &["Resend it out of order?", "same order key"]).await?;
+    assert_eq!(endpoint.calls(), 1);
+    browser.press(ENTER).await?;
+    browser.wait_text("body", &["Resent and delivered"]).await?;
+    browser.quit().await
 }
 
 /// As Kafka's tools do, or with the metadata that is there, which is how a fault leaves it.

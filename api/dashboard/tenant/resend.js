@@ -55,7 +55,10 @@ async function outcome(id, earlier) {
   }
 }
 
+const LATE = 'Later events with the same order key may have been delivered already. An endpoint that keeps only the latest state would then go back to an older one.';
+
 async function resend(job, endedAt) {
+  if (job.order_key && !await confirm('Resend it out of order?', LATE, 'Resend')) return undefined;
   const [{ destinations }, { replays }] = await Promise.all([listPairs(caller.source), get(`jobs/${job.id}`)]);
   if (destinations.some((pair) => pair.name === job.destination && pair.disabled)) return notify('warn', `“${job.destination}” is disabled. Enable it first, under Endpoints.`);
   notify('info', 'Resending…');
@@ -89,10 +92,10 @@ export function resendButton(job, endedAt) {
 export async function offerMissed(filters) {
   notify('info', 'It is enabled. Counting the events that it missed…');
   const counts = await start({ ...filters, dry_run: true });
-  const { matched } = counts.matched > 0 ? counts : whole(counts);
+  const { matched, ordered } = counts.matched > 0 ? counts : whole(counts);
   if (matched === 0) return notify('good', 'It is enabled, and has missed nothing.');
   notify();
-  const text = `“${filters.destination}” is enabled again. If you do not send them now, you can resend each one under Deliveries.`;
+  const text = `“${filters.destination}” is enabled again. If you do not send them now, you can resend each one under Deliveries.${ordered > 0 ? ` ${LATE}` : ''}`;
   if (!await confirm(`Send the ${counted(matched, 'event')} that it missed?`, text, 'Send', 'Not now')) return undefined;
   notify('info', 'Resending…');
   return notify('good', `${counted(whole(await replay(filters)).published, 'event')} resent.`);

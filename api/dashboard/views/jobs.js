@@ -62,16 +62,19 @@ const COLUMNS = [
   ['Outcome', outcome, 'wide'],
 ];
 
+function columns(jobs) {
+  const orderKey = ({ source, destination, order_key: key }) => key && link('jobs', { source, destination, order_key: key }, name(key));
+  return jobs.some((job) => job.order_key) ? COLUMNS.toSpliced(2, 0, ['Order key', orderKey]) : COLUMNS;
+}
+
 function replay({ source, destination, state, idempotency_key: key, order_key: orderKey, since, until }, jobs) {
-  // A replay cannot be kept to one order key.
-  if (orderKey) return null;
   if (key) {
     const [first] = jobs.filter((job) => job.reason).map((job) => job.created_at).sort();
     const isDone = jobs.some((job) => job.state === 'succeeded' && job.created_at > first);
     return (first || jobs.length === 0) && !isDone && replayCard({ source, destination, idempotency_key: key.trim(), since: first });
   }
   const reason = state ? REASONS_OF[state] : FAILURES;
-  return reason && replayCard({ source, destination, reason, since: since || '24h', until });
+  return reason && replayCard({ source, destination, order_key: orderKey, reason, since: since || '24h', until });
 }
 
 function whenEmpty({ next, history_since: since, retain_seconds: retain }, { state }) {
@@ -85,7 +88,7 @@ export function draw({ page, refusal }, params) {
   if (!page) return [heading('Jobs', refusal ? 'No answer' : 'Searching…'), card(null, null, filters(params), h('p.empty', refusal ? `${sentence(refusal)}.` : 'Searching…'))];
   return [
     heading('Jobs', h('span', { title: moment(page.at) }, `${counted(page.jobs.length, 'job')}, newest first, searched `, when(page.at))),
-    card(null, null, filters(params), table(COLUMNS, page.jobs, (job) => job.id, whenEmpty(page, params)), searchPager(page, params)),
+    card(null, null, filters(params), table(columns(page.jobs), page.jobs, (job) => job.id, whenEmpty(page, params)), searchPager(page, params)),
     replay(params, page.jobs),
   ];
 }

@@ -104,7 +104,8 @@ impl Intake {
         // Ids that ascend within a request are the cheapest to insert.
         let mut unique = rand::random::<u128>() >> 1;
         let mut jobs = JobFile::new(&text).flatten().map(|mut job| {
-            unique += 1;
+            // Fan-out replaces the lower half.
+            unique += 1 << 64;
             job.id = JobId::new(began, unique.to_be_bytes());
             job.continue_trace(traceparent, Some(&tracestate));
             self.tracer.ingested(&mut job, began, None);

@@ -124,13 +124,13 @@ async fn find_finished(api: &Operator, id: JobId, source: Option<&Name>) -> Resu
 /// Only the Directors know the lines of the keys.
 async fn add_earlier_job(api: &Operator, job: &mut JobView) {
     let waits = matches!(job.state, JobState::AwaitingScheduling | JobState::AwaitingRetry | JobState::Executing);
-    let Some((queue, turn)) = job.turn.take().filter(|_| waits) else { return };
+    let Some((queue, rank)) = job.rank.take().filter(|_| waits) else { return };
     let expect = |reply| if let Reply::EarlierJob(earlier) = reply { Some(earlier) } else { None };
-    let (replies, unanswered) = ask_all(&api.router, &[], Request::EarlierJob(queue, turn), expect).await;
+    let (replies, unanswered) = ask_all(&api.router, &[], Request::EarlierJob(queue, rank), expect).await;
     add_unanswered(&mut job.unanswered, unanswered);
     job.waiting_for = replies.iter().filter_map(|earlier| earlier.first).min().map(|(_, id)| id);
     job.waiting =
-        (job.waiting_for.is_some() || replies.iter().any(|earlier| earlier.is_held)).then_some(Wait::EarlierJob);
+        (job.waiting_for.is_some() || replies.iter().any(|earlier| earlier.is_blocked)).then_some(Wait::EarlierJob);
 }
 
 /// The markers name them. A JobDB knows of a replay's end some seconds before the markers do.

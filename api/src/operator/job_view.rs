@@ -1,7 +1,7 @@
 //! A job as the API shows it.
 
 use centrifuge_schemas::control::Wait;
-use centrifuge_schemas::order::Turn;
+use centrifuge_schemas::order::Rank;
 use centrifuge_schemas::{
     JobId, JobOutcome, Name, QueueKey, Reason, Secrets, State, StoredJob, Timestamp, Transition, mask,
 };
@@ -31,7 +31,7 @@ pub struct JobView {
     #[serde(default)]
     pub waiting_for: Option<JobId>,
     #[serde(skip)]
-    pub(super) turn: Option<(QueueKey, Turn)>,
+    pub(super) rank: Option<(QueueKey, Rank)>,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     /// This and the next two say how its latest attempt ended.
@@ -93,7 +93,7 @@ impl JobView {
             order_key: job.order_key.clone(),
             waiting: None,
             waiting_for: None,
-            turn: None,
+            rank: None,
             created_at: job.created_at,
             finished_at: job.end.state.is_finished().then_some(job.end.at),
             last_status: last.and_then(|step| step.status),
@@ -128,7 +128,7 @@ impl JobView {
         let header = |(name, value): &(_, _)| HeaderView { value: mask::header(name, value), name: name.to_string() };
         Some(Self {
             jobdb: Some(jobdb.to_owned()),
-            turn: job.order.as_ref().map(|order| (job.queue.clone(), order.turn(&job.queue))),
+            rank: job.order.as_ref().map(|order| (job.queue.clone(), order.rank(&job.queue))),
             expire_at: Some(stored.expire_at),
             endpoint: job.endpoint.as_deref().map(mask::url),
             method: job.method.as_ref().map(ToString::to_string),

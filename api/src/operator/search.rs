@@ -65,7 +65,7 @@ pub struct JobQuery {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Jobs {
-    /// Newest first, by the time in their ids.
+    /// Newest first, by the time in their ids. A page of one order key's jobs is sorted by when they were accepted.
     pub jobs: Vec<JobRow>,
     /// Pass it as `after` to go on. A page may be short or empty though more follow; the search is over when this is null.
     pub next: Option<JobId>,
@@ -180,6 +180,9 @@ pub async fn search_jobs(
                 continue;
             }
             found.damaged.clear();
+        }
+        if query.order_key.is_some() {
+            found.jobs.sort_by_key(|job| Reverse(job.created_at));
         }
         let (reach, unanswered) = (found.reach.for_caller(&caller), Unanswered::for_caller(found.unanswered, &caller));
         return Ok(Json(Jobs { reach, unanswered, ..found }));

@@ -71,6 +71,8 @@ pub enum Failure {
     Blocked,
     /// The settings do not allow a request to be made.
     Config,
+    /// Nothing was sent. It tells nothing of the endpoint, and the job goes back to its queue.
+    Lease,
 }
 
 impl Failure {
@@ -82,6 +84,7 @@ impl Failure {
             Self::Tls => "tls",
             Self::Blocked => "blocked",
             Self::Config => "config",
+            Self::Lease => "lease",
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::JobDbLease;
 
-/// That of the request which is about to be written, if it has one.
+/// That of the request which is about to be written, if it has one. It stays there if no byte is written.
 pub type NextLease = Arc<Mutex<Option<JobDbLease>>>;
 
 pub struct Guarded<S> {
@@ -20,12 +20,9 @@ pub struct Guarded<S> {
 
 impl<S> Guarded<S> {
     fn check(&self) -> io::Result<()> {
-        match self.lease.lock().take() {
-            Some(lease) if lease.has_lapsed() => {
-                Err(io::Error::other("not sent, as another Director may have taken over the job meanwhile"))
-            }
-            _ => Ok(()),
-        }
+        let mut lease = self.lease.lock();
+        lease.take_if(|lease| !lease.has_lapsed());
+        lease.as_ref().map_or(Ok(()), |_| Err(io::Error::other("the JobDB's lease has lapsed")))
     }
 }
 

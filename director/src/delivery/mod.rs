@@ -27,6 +27,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use attempt::{Attempt, Failure, Outcome, Transport, Verdict};
 
+use crate::JobDbLease;
 use connections::{Connections, Lease};
 use dialer::Connection;
 use lookups::Lookups;
@@ -104,6 +105,12 @@ impl HttpTransport {
                 Ok(response) => return Ok((response, connection)),
                 Err(error) => error,
             };
+            if connection.next_lease.lock().as_ref().is_some_and(JobDbLease::has_lapsed) {
+                return Err(Outcome::from_failure(
+                    Failure::Lease,
+                    "not sent, as the JobDB may have another owner".into(),
+                ));
+            }
             let unsent = error.take_message().filter(|_| !is_new);
             request = unsent.ok_or_else(|| reply::explain("the connection failed", &error.into_error()))?;
         }

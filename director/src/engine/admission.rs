@@ -79,8 +79,10 @@ impl Admission {
     }
 
     pub fn offer(&mut self, offer: Offer, availability: Result<(), Refusal>) {
-        // Offers that wait for room leave the others their places.
-        let ahead = self.offers.iter().filter(|other| other.priority <= offer.priority);
+        // Offers that wait for room, or for order slots, leave the others their places.
+        let is_ahead =
+            |other: &&Offer| other.priority <= offer.priority && other.slots.is_empty() == offer.slots.is_empty();
+        let ahead = self.offers.iter().filter(is_ahead);
         let (offers, bytes) = ahead.fold((0, 0), |(offers, bytes), other| (offers + 1, bytes + other.bytes));
         match availability {
             Err(refusal) => self.refuse(offer, refusal),
@@ -112,6 +114,16 @@ impl Admission {
                 Ok(()) => busy(),
             };
             self.refuse(offer, refusal);
+        }
+    }
+
+    /// Refuses the offers that wait for slots which the Director no longer expects to hold.
+    pub fn refuse_unexpected(&mut self, mut expects: impl FnMut(&BTreeSet<Slot>) -> Result<(), Refusal>) {
+        for offer in std::mem::take(&mut self.offers) {
+            match expects(&offer.slots) {
+                Ok(()) => self.offers.push_back(offer),
+                Err(refusal) => self.refuse(offer, refusal),
+            }
         }
     }
 

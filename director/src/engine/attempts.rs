@@ -13,7 +13,7 @@ use super::owned_jobdb::OwnedJobDb;
 use super::trails::Trails;
 use crate::JobDbLease;
 use crate::clock::Offset;
-use crate::delivery::{Attempt, Outcome};
+use crate::delivery::{Attempt, Failure, Outcome};
 use crate::metrics::Metrics;
 use crate::scheduler::{Exit, Next, Scheduler, Start};
 
@@ -153,6 +153,10 @@ impl Attempts {
         now: Timestamp,
     ) {
         let Attempted { start: start @ Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
+        if outcome.failure == Some(Failure::Lease) {
+            self.trails.forget(&entry.id);
+            return scheduler.cut_off(ticket, now);
+        }
         let Some(next) = scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
         let destination = &attempt.job.queue.destination;
         self.made += 1;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use centrifuge_cluster::registry::Controls;
 use centrifuge_schemas::control::{Action, Demand, DestinationInfo, EarlierJob, Listing, QueueInfo, Report, Shares};
-use centrifuge_schemas::order::{Turn, Watermarks};
+use centrifuge_schemas::order::{Rank, Watermarks};
 use centrifuge_schemas::{QueueKey, Selector, Submission};
 
 use super::answer::{Answer, Receipt};
@@ -32,7 +32,7 @@ pub enum Command {
     /// The answer is what is left of it, to send again.
     Flush(Flush, Answer<Option<Flush>>),
     Applied(Action, Answer<u64>),
-    EarlierJob(QueueKey, Turn, Answer<EarlierJob>),
+    EarlierJob(QueueKey, Rank, Answer<EarlierJob>),
     KeepWatermarks(Watermarks, Receipt),
     ProposeShares(Shares, Answer<()>),
     ConfirmShares(u64, Answer<bool>),

@@ -13,7 +13,7 @@ use super::actions::Actions;
 use super::admission::Offer;
 use super::cache::Claim;
 use super::journal::Commit;
-use super::order::Slots;
+use super::order::sequencer::Sequencer;
 use super::owned_jobdb::OwnedJobDb;
 use crate::clock::Offset;
 use crate::scheduler::{Entry, Ordered, RetryAt, Scheduler};
@@ -28,14 +28,14 @@ pub struct Intake {
 impl Intake {
     /// Adds an offer to a commit. New jobs get their times and their first transition; moved ones have theirs.
     /// Returns how many ordered jobs were left out, as they have been stored before.
-    pub fn add(&mut self, offer: Offer, commit: &mut Commit, slots: &mut Slots, scheduler: &Scheduler) -> u64 {
+    pub fn add(&mut self, offer: Offer, commit: &mut Commit, sequencer: &mut Sequencer, scheduler: &Scheduler) -> u64 {
         let (offset, now) = (commit.offset, commit.began);
         commit.receipts.push(offer.receipt);
         let mut repeats = 0;
         for mut submission in offer.jobs {
             if let Submission::New(job) = &mut submission
                 && job.order.is_some()
-                && !slots.number(job, offset.wall(now))
+                && !sequencer.number(job, offset.wall(now))
             {
                 repeats += 1;
                 continue;
@@ -50,8 +50,8 @@ impl Intake {
     }
 
     /// Adds the ordered jobs that the JobDB before may have failed to store. They have their numbers.
-    pub fn add_inherited(&mut self, commit: &mut Commit, slots: &mut Slots, scheduler: &Scheduler) {
-        for job in std::mem::take(&mut slots.inherited_jobs) {
+    pub fn add_inherited(&mut self, jobs: Vec<Arc<Job>>, commit: &mut Commit, scheduler: &Scheduler) {
+        for job in jobs {
             commit.moved.push(false);
             commit.batch.jobs.push(self.stamp(job, scheduler, commit.offset, commit.began));
         }
@@ -112,9 +112,9 @@ impl Intake {
             None => retry_at.map(|due| RetryAt { due: deadline(due), not_before: job.last.not_before.map(deadline) }),
         };
         let ordered = job.order.as_ref().map(|order| {
-            let turn = order.turn(&job.queue);
-            jobdb.slots.watermarks.note(turn.key.slot(), None, job.id, turn.sequence);
-            Ordered { turn, is_held: jobdb.slots.is_blocked(turn.key) }
+            let rank = order.rank(&job.queue);
+            jobdb.order.sequencer.watermarks.note(rank.key.slot(), None, job.id, rank.sequence);
+            Ordered { rank, is_blocked: jobdb.order.is_blocked(rank.key) }
         });
         let is_soon = scheduler.accept(&job.queue, entry, retry, ordered, now);
         if job.last.error.is_some() {
@@ -171,7 +171,7 @@ mod tests {
         intake.add(
             Offer::new(jobs, tokio::sync::oneshot::channel().0, false, NOW),
             &mut commit,
-            &mut jobdb().slots,
+            &mut Sequencer::default(),
             &scheduler(),
         );
         let places = (0..3).map(|position| (!duplicates.contains(&position)).then(Place::default)).collect();

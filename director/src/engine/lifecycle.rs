@@ -93,7 +93,7 @@ impl Lifecycle {
     fn want(&self, quota: &Quota, offer_lacks_disk: bool, now: Timestamp) -> Option<Want> {
         let Some(jobdb) = self.active() else { return Some(Want::AdoptOrSpare) };
         let (live, total) = (jobdb.live_bytes, jobdb.total_bytes);
-        let is_slow_to_read = !jobdb.slots.held().is_empty() && jobdb.total_jobs >= MAX_JOBS_WITH_ORDER;
+        let is_slow_to_read = !jobdb.order.slots().is_empty() && jobdb.total_jobs >= MAX_JOBS_WITH_ORDER;
         let is_old_or_large = now >= jobdb.cycle_at || total >= self.cycle_size || is_slow_to_read;
         // Otherwise a backlog would be copied again and again.
         let mostly_finished = live * 2 <= total;
@@ -104,7 +104,7 @@ impl Lifecycle {
             || needs_space
             || damaged
             || jobdb.has_erased
-            || jobdb.slots.needs_cycle(now))
+            || jobdb.order.needs_cycle(now))
             && quota.can_copy(live);
         let wanted = due || stuck || *jobdb.retiring.borrow();
         // The Manager of JobDBs on a disk is in this process.
@@ -148,6 +148,10 @@ impl Lifecycle {
             // While a hanging attempt keeps the JobDB here anyway, the other queues go on with its jobs.
             let wind_down = if has_slow { MAX_WIND_DOWN } else { WIND_DOWN };
             match jobdb.stage {
+                // Its last ordered jobs are still being written.
+                Stage::WindingDown { .. } if !jobdb.order.slots().is_empty() && jobdb.journal.has_lease(now) => {
+                    jobdb.stage = Stage::WindingDown { since: now };
+                }
                 Stage::WindingDown { since } if now.since(since) >= wind_down => close(jobdb, scheduler, now),
                 Stage::Closing if !has_open => jobdb.stage = Stage::Flushing { since: now },
                 Stage::Flushing { since } if jobdb.is_flushed(now.since(since)) && !scheduler.has_leaving() => {
@@ -188,7 +192,8 @@ impl Lifecycle {
         scheduler.begin(Generation(self.generations + 1));
         for jobdb in self.owned.values_mut() {
             let (_, has_slow) = scheduler.open_attempts(jobdb.generation);
-            if has_slow && jobdb.stage.delivers() {
+            // An ordered job that has only just come would otherwise pause its key until the drain.
+            if (has_slow || !jobdb.order.slots().is_empty()) && jobdb.stage.delivers() {
                 jobdb.stage = Stage::WindingDown { since: now };
             } else {
                 close(jobdb, scheduler, now);

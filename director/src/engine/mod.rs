@@ -75,7 +75,7 @@ use attempts::Attempts;
 use intake::{Intake, Written};
 use journal::Commit;
 use lifecycle::Lifecycle;
-use order::{Order, Question};
+use order::slots::{OrderSlots, Question};
 use owned_jobdb::{OwnedJobDb, Stage};
 use quota::Load;
 use status::Status;
@@ -101,7 +101,7 @@ pub struct Engine {
     scheduler: Scheduler,
     attempts: Attempts,
     jobdbs: Lifecycle,
-    order: Order,
+    slots: OrderSlots,
     status: Status,
     tasks: Tasks,
     options: DirectorOptions,
@@ -140,7 +140,7 @@ impl Engine {
                 metrics.clone(),
             ),
             jobdbs: Lifecycle::new(options.cycling.cycle_size, sinks, metrics.clone()),
-            order: Order::new(member.id.clone()),
+            slots: OrderSlots::new(member.id.clone()),
             status: Status::new(member, readiness, metrics.clone()),
             tasks: Tasks { running: JoinSet::new(), fleet, ownership, archive, transport, health, tracer },
             clock: Clock::new(options.wall_clock.clone()),
@@ -194,22 +194,22 @@ impl Engine {
                 intake::drop_erased(&mut jobs, &self.scheduler, &self.metrics.erased);
                 let has_long_queue = self.scheduler.has_long_queue(jobs.iter().map(|job| &job.job().queue), now);
                 let offer = Offer::new(jobs, receipt, has_long_queue, now);
-                if self.jobdbs.active().is_some_and(|jobdb| !offer.slots.is_subset(jobdb.slots.held())) {
+                if self.jobdbs.active().is_some_and(|jobdb| !offer.slots.is_subset(jobdb.order.slots())) {
                     self.tick_soon();
                 }
                 let availability = self.status.availability(&self.jobdbs, now);
-                let availability = availability.and_then(|()| self.order.expects(&offer.slots, &self.jobdbs, now));
+                let availability = availability.and_then(|()| self.slots.expects(&offer.slots, &self.jobdbs, now));
                 self.admission.offer(offer, availability);
             }
             Command::KeepWatermarks(watermarks, receipt) => {
                 match (self.status.availability(&self.jobdbs, now), self.jobdbs.owned.values_mut().next_back()) {
-                    (Ok(()), Some(jobdb)) => jobdb.slots.keep(&watermarks, receipt),
+                    (Ok(()), Some(jobdb)) => jobdb.order.keep(&watermarks, receipt),
                     (refusal, _) => answer(receipt, refusal.map_err(|(_, cause)| LinkError::Refused(cause))),
                 }
             }
-            Command::EarlierJob(queue, turn, to) => {
+            Command::EarlierJob(queue, rank, to) => {
                 let generations = Vec::from_iter(self.jobdbs.owned.keys().copied());
-                answer(to, self.scheduler.keys().earlier_job(&queue, turn, &generations));
+                answer(to, self.scheduler.keys().earlier_job(&queue, rank, &generations));
             }
             Command::SetControls(controls, to) => {
                 self.scheduler.set_pauses(controls.pauses);
@@ -299,19 +299,19 @@ impl Engine {
             Event::Adopted(generation, Ok(handover)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 if let Some(handover) = handover {
-                    jobdb.slots.adopt(handover, self.options.jobdb_folder.is_none(), now);
+                    jobdb.order.adopt(handover, self.options.jobdb_folder.is_none(), now);
                 }
                 self.tasks.recover(jobdb, None);
             }
-            Event::Looked(generation, found) => {
+            Event::Answered(generation, found) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
-                self.order.looked(&mut jobdb.slots, found, &mut self.scheduler, self.random.random(), now);
+                self.slots.answered(&mut jobdb.order, found, &mut self.scheduler, self.random.random(), now);
             }
             Event::Kept(generation, Ok(true)) => {
-                self.order.kept(generation, &mut self.jobdbs, &mut self.scheduler, now)
+                self.slots.kept(generation, &mut self.jobdbs, &mut self.scheduler, now)
             }
             Event::Kept(_, Ok(false)) => {}
-            Event::Kept(_, Err(error)) => self.order.outage.report(&error),
+            Event::Kept(_, Err(error)) => self.slots.outage.report(&error),
             Event::Adopted(generation, Err(error))
             | Event::Fetched(generation, Err(error))
             | Event::Uploaded(generation, Err(error))
@@ -360,7 +360,7 @@ impl Engine {
         let has_handover = commit.batch.handover.is_some();
         jobdb.committed(commit, now);
         if has_handover {
-            self.order.published(generation, &mut self.jobdbs, &mut self.scheduler, now);
+            self.slots.published(generation, &mut self.jobdbs, &mut self.scheduler, now);
             self.tick_soon();
         }
         self.write_out(false, now);
@@ -394,7 +394,7 @@ impl Engine {
             }
         }
         if page.next.is_none() {
-            jobdb.slots.recovered(&mut self.scheduler, now);
+            jobdb.order.recovered(&mut self.scheduler, now);
             self.tick_soon();
         }
     }
@@ -407,7 +407,7 @@ impl Engine {
         if jobdb.stage == Stage::Recovering {
             self.tasks.adopt(jobdb);
         }
-        self.order.activated(&mut self.jobdbs);
+        self.slots.activated(&mut self.jobdbs);
         self.tick_soon();
     }
 
@@ -433,7 +433,7 @@ impl Engine {
         if self.members.has_changed().unwrap_or(false) {
             let members = self.members.borrow_and_update().clone();
             self.scheduler.set_members(&members, now);
-            self.order.homes.set_members(&members);
+            self.slots.homes.set_members(&members);
             self.tick_soon();
         }
         self.scheduler.upkeep(now);
@@ -478,7 +478,7 @@ impl Engine {
         let has_offer = self
             .jobdbs
             .active()
-            .and_then(|jobdb| self.admission.first_admissible(pressure, jobdb.slots.held()))
+            .and_then(|jobdb| self.admission.first_admissible(pressure, jobdb.order.slots()))
             .is_some();
         loop {
             let dues = self.jobdbs.owned.values_mut().filter_map(|jobdb| Some((jobdb.commit_due(has_offer)?, jobdb)));
@@ -487,16 +487,16 @@ impl Engine {
                 return Some(due);
             }
             let mut commit = jobdb.journal.begin(self.clock.offset(), now)?;
-            jobdb.slots.prepare(&mut commit, jobdb.journal.progress().1, &mut self.scheduler);
-            self.intake.add_inherited(&mut commit, &mut jobdb.slots, &self.scheduler);
+            let inherited = jobdb.order.prepare(&mut commit, jobdb.journal.progress().1, &mut self.scheduler);
+            self.intake.add_inherited(inherited, &mut commit, &self.scheduler);
             if jobdb.stage == Stage::Active {
-                for mut offer in self.admission.admit(pressure, jobdb.slots.held()) {
+                for mut offer in self.admission.admit(pressure, jobdb.order.slots()) {
                     intake::drop_erased(&mut offer.jobs, &self.scheduler, &self.metrics.erased);
-                    if jobdb.slots.awaits(&offer.jobs) {
+                    if jobdb.order.admit_drained(&offer.jobs) {
                         self.metrics.duplicates.inc_by(self.intake.add(
                             offer,
                             &mut commit,
-                            &mut jobdb.slots,
+                            &mut jobdb.order.sequencer,
                             &self.scheduler,
                         ));
                     } else {
@@ -511,8 +511,9 @@ impl Engine {
     fn tick(&mut self, now: Timestamp) {
         self.attempts.cache.sweep(now);
         self.update_quota(now);
+        self.admission.refuse_unexpected(|slots| self.slots.expects(slots, &self.jobdbs, now));
         let (availability, pressure) = (self.status.availability(&self.jobdbs, now), self.pressure());
-        self.admission.expire(availability, pressure, |slots| self.order.obstacle(slots, &self.jobdbs), now);
+        self.admission.expire(availability, pressure, |slots| self.slots.obstacle(slots, &self.jobdbs), now);
         self.write_out(false, now);
         // Recovery must know what was cancelled meanwhile.
         if self.status.knows_pauses {
@@ -522,8 +523,8 @@ impl Engine {
                 self.tasks.take(want);
             }
         }
-        match self.order.step(&self.admission.offered_slots(), &mut self.jobdbs, &mut self.scheduler, now) {
-            Some(Question::Look(look)) if let Some(jobdb) = self.jobdbs.active() => self.tasks.look(jobdb, look),
+        match self.slots.step(&self.admission.offered_slots(), &mut self.jobdbs, &mut self.scheduler, now) {
+            Some(Question::Handovers(query)) if let Some(jobdb) = self.jobdbs.active() => self.tasks.ask(jobdb, query),
             Some(Question::Lock(generation)) if let Some(jobdb) = self.jobdbs.get(generation) => {
                 self.tasks.check_lock(jobdb, self.clock.instant(jobdb.journal.confirmed_at()));
             }
@@ -537,7 +538,7 @@ impl Engine {
         let settled = self.status.announced.accepting
             && self.jobdbs.owned.len() == 1
             && !self.admission.has_offers()
-            && self.jobdbs.newest().is_some_and(|jobdb| !jobdb.slots.is_busy());
+            && self.jobdbs.newest().is_some_and(|jobdb| !jobdb.order.is_busy());
         self.next_tick = now + if settled && report.jobs.pending == 0 { IDLE_TICK } else { TICK };
     }
 
@@ -584,12 +585,12 @@ impl Engine {
     }
 
     fn report(&mut self, now: Timestamp) -> Report {
-        let Self { jobdbs, order, attempts, scheduler, .. } = self;
+        let Self { jobdbs, slots, attempts, scheduler, .. } = self;
         let owned = || jobdbs.owned.values();
         let outages = owned().flat_map(|jobdb| [&jobdb.journal.outage, &jobdb.read_outage, &jobdb.archive_outage]);
         let sinks = owned().flat_map(|jobdb| &jobdb.exporters).map(|exporter| &exporter.outage);
         let outages =
-            sinks.chain(outages).chain([&jobdbs.outage, &order.outage]).filter_map(|outage| outage.describe());
+            sinks.chain(outages).chain([&jobdbs.outage, &slots.outage]).filter_map(|outage| outage.describe());
         let damage = owned().filter_map(|jobdb| jobdb.damage.clone());
         let closing =
             |jobdb: &OwnedJobDb| ClosingJobDb { name: jobdb.db.name().to_owned(), queued: jobdb.stage.delivers() };

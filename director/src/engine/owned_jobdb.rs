@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::archiver::{ArchiveWork, Archiver};
 use super::exporter::{ExportWork, Exporter};
 use super::journal::{Commit, Journal};
-use super::order::Slots;
+use super::order::holder::Holder;
 use super::outage::Outage;
 use super::prefetcher::Prefetcher;
 use super::upload::Uploaded;
@@ -70,7 +70,7 @@ pub struct OwnedJobDb {
     pub journal: Journal,
     /// The journal's, for attempts that have begun.
     pub lease: JobDbLease,
-    pub slots: Slots,
+    pub order: Holder,
     pub prefetcher: Prefetcher,
     pub archiver: Archiver,
     /// One for each sink.
@@ -114,7 +114,7 @@ impl OwnedJobDb {
             stage: if owned.adopted { Stage::Recovering } else { Stage::Active },
             journal: Journal::new(name, owned.writer, metrics.commit_errors.clone()),
             lease: JobDbLease::default(),
-            slots: Slots::new(generation, owned.adopted),
+            order: Holder::new(generation, owned.adopted),
             prefetcher: Prefetcher::default(),
             archiver: Archiver::default(),
             read_outage: Outage::new(&format!("read the JobDB {name}"), Counter::default()),
@@ -183,7 +183,7 @@ impl OwnedJobDb {
     /// Takes a page of the recovery, before its jobs are counted.
     pub fn recovered(&mut self, page: &Page) {
         self.note_damage(&page.damaged);
-        self.slots.watermarks.merge(&page.watermarks);
+        self.order.sequencer.watermarks.merge(&page.watermarks);
         self.total_bytes += page.finished.accepted * FINISHED_BYTES;
         self.total_jobs += page.finished.accepted;
         if page.next.is_none() {
@@ -213,7 +213,7 @@ impl OwnedJobDb {
         let is_flushing = matches!(self.stage, Stage::Flushing { .. });
         let is_urgent = (has_offer && self.stage == Stage::Active)
             || (is_flushing && !self.journal.marks.is_empty())
-            || self.slots.publisher.is_due;
+            || self.order.writer.is_due();
         self.journal.due(is_urgent, is_flushing || self.archiver.awaits_commit(), self.live_jobs > 0)
     }
 
@@ -279,7 +279,7 @@ impl OwnedJobDb {
         (self.archiver.waiting == 0 || out_of_time)
             && self.exporters.iter().all(is_over)
             && self.journal.is_written()
-            && self.slots.has_let_go()
+            && self.order.has_let_go()
     }
 }
 

@@ -22,7 +22,7 @@ use super::attempts::{Attempted, Fetched, Launch};
 use super::export::Export;
 use super::exporter::ExportWork;
 use super::journal::Commit;
-use super::order::{Found, Look};
+use super::order::survey::{Findings, Query};
 use super::owned_jobdb::OwnedJobDb;
 use super::upload::{Upload, Uploaded};
 use crate::clock::Clock;
@@ -44,7 +44,7 @@ pub enum Event {
     /// The handover that an adopted JobDB has.
     Adopted(Generation, Stored<Option<Arc<Handover>>>),
     Recovered(Generation, Stored<Page>),
-    Looked(Generation, Stored<Found>),
+    Answered(Generation, Stored<Findings>),
     /// Whether its lock has been this Director's since its last commit.
     Kept(Generation, Stored<bool>),
     Took(Stored<Option<Owned>>),
@@ -80,7 +80,9 @@ impl Tasks {
             let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
                 delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
-            health.inspect(|health| health.attempted(&attempt, &outcome));
+            health
+                .filter(|_| outcome.failure != Some(Failure::Lease))
+                .inspect(|health| health.attempted(&attempt, &outcome));
             let traced = tracer.attempted(&AttemptSpan {
                 job: &attempt.job,
                 trace: attempt.trace,
@@ -146,9 +148,9 @@ impl Tasks {
         });
     }
 
-    pub fn look(&mut self, jobdb: &OwnedJobDb, look: Look) {
+    pub fn ask(&mut self, jobdb: &OwnedJobDb, query: Query) {
         let (fleet, own) = (self.fleet.clone(), jobdb.db.name().to_owned());
-        self.spawn_on(jobdb, Event::Looked, async move { look.run(&fleet, &own).await });
+        self.spawn_on(jobdb, Event::Answered, async move { query.run(&fleet, &own).await });
     }
 
     pub fn check_lock(&mut self, jobdb: &OwnedJobDb, since: Instant) {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use centrifuge_schemas::Timestamp;
-use centrifuge_schemas::order::{KeyHash, Turn};
+use centrifuge_schemas::order::{KeyHash, Rank};
 
 use super::entry::{Entry, Generation, RetryAt};
 use super::heap::Heap;
@@ -36,11 +36,11 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn len(&self) -> usize {
-        self.unblocked() + self.behind()
+        self.ready() + self.behind()
     }
 
     /// Those that wait for no other job.
-    pub fn unblocked(&self) -> usize {
+    pub fn ready(&self) -> usize {
         self.fresh.len() + self.retrying()
     }
 
@@ -68,8 +68,12 @@ impl Backlog {
         self.delayed.peek().map(|delayed| delayed.due.0)
     }
 
-    /// Among delayed jobs only the next one due is looked at, to keep this cheap on a million.
     pub fn oldest(&self) -> Option<Timestamp> {
+        self.oldest_ready().into_iter().chain(self.lines.as_ref().and_then(|lines| lines.oldest())).min()
+    }
+
+    /// Among delayed jobs only the next one due is looked at, to keep this cheap on a million.
+    pub fn oldest_ready(&self) -> Option<Timestamp> {
         let delayed = self.delayed.peek().map(|delayed| &delayed.entry);
         [self.fresh.peek(), self.due.peek(), delayed].into_iter().flatten().map(|entry| entry.created_at).min()
     }
@@ -79,9 +83,9 @@ impl Backlog {
         self.first_expiry = if self.is_empty() { entry.expire_at } else { self.first_expiry.min(entry.expire_at) };
     }
 
-    pub fn push_behind(&mut self, turn: Turn, entry: Entry, retry: Option<RetryAt>, is_held: bool) {
+    pub fn push_behind(&mut self, rank: Rank, entry: Entry, retry: Option<RetryAt>, is_blocked: bool) {
         self.count(&entry);
-        self.lines.get_or_insert_default().push_behind(turn, entry, retry, is_held);
+        self.lines.get_or_insert_default().push_behind(rank, entry, retry, is_blocked);
     }
 
     /// Takes the first job of a key's line, if its turn has come.
@@ -150,7 +154,7 @@ impl Backlog {
             shed.push(*entry);
             true
         };
-        self.lines.iter_mut().for_each(|lines| lines.extract(&mut take));
+        self.lines.iter_mut().for_each(|lines| lines.cut_tails(&mut take));
         self.fresh.cut_tail(&mut take);
         self.delayed.cut_tail(|delayed| take(&delayed.entry));
         self.due.cut_tail(&mut take);

@@ -72,7 +72,7 @@ impl Dispatcher {
             candidate.check_line(resource).map_err(|at| candidate.turns.wake_at(turn, at)).ok()?;
             candidate.turns.serve(resource);
         }
-        let has_job = candidate.queue.backlog.unblocked() > 0;
+        let has_job = candidate.queue.backlog.ready() > 0;
         queue.wait = if has_job { candidate.check().err() } else { None };
         if !has_job || queue.wait.is_some() {
             return None;

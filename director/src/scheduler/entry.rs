@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use centrifuge_schemas::order::Turn;
+use centrifuge_schemas::order::Rank;
 use centrifuge_schemas::{JobId, Timestamp, limits};
 use centrifuge_storage::jobdb::{JobRef, Place};
 
@@ -46,9 +46,9 @@ pub struct RetryAt {
 /// Where a job with an order key stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ordered {
-    pub turn: Turn,
-    /// It waits until `Keys::stop_holding`, as another JobDB may have an earlier job of its key.
-    pub is_held: bool,
+    pub rank: Rank,
+    /// It waits until `Keys::unblock`, as another JobDB may have an earlier job of its key.
+    pub is_blocked: bool,
 }
 
 /// The greatest is the oldest, which a heap then yields first.

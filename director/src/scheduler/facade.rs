@@ -133,6 +133,13 @@ impl Scheduler {
         }
     }
 
+    /// The same for one whose start is written down. It keeps its number, as after a crash.
+    pub fn cut_off(&mut self, ticket: Ticket, now: Timestamp) {
+        if let Some((attempt, _)) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
+            self.queues.push(attempt.queue, attempt.entry, None, &mut self.turns);
+        }
+    }
+
     /// Drops an open attempt's job without an outcome.
     pub fn abandon(&mut self, ticket: Ticket, now: Timestamp) {
         self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use centrifuge_schemas::QueueKey;
 use centrifuge_schemas::control::EarlierJob;
-use centrifuge_schemas::order::{KeyHash, Slot, Turn};
+use centrifuge_schemas::order::{KeyHash, Rank, Slot};
 
 use super::entry::Generation;
 use super::queues::Queues;
@@ -16,7 +16,7 @@ pub struct Keys<'a> {
 }
 
 impl Keys<'_> {
-    /// The keys that have unfinished jobs in a JobDB, sorted, but for those of some slots.
+    /// The keys that have unfinished jobs in a JobDB, but for those of some slots. With repeats, and in no order.
     pub fn live(&self, generation: Generation, except: &BTreeSet<Slot>) -> Vec<KeyHash> {
         let mut keys = Vec::new();
         for (_, queue) in &self.queues.all {
@@ -24,8 +24,6 @@ impl Keys<'_> {
                 keys.extend(lines.keys(generation));
             }
         }
-        keys.sort_unstable();
-        keys.dedup();
         keys
     }
 
@@ -34,14 +32,14 @@ impl Keys<'_> {
         self.queues.ended.extract_if(.., |(of, _)| *of == generation).map(|(_, key)| key).collect()
     }
 
-    /// Lets the held jobs of keys that are no longer blocked have their turns. Returns the slots that still have some.
-    pub fn stop_holding(&mut self, generation: Generation, is_blocked: impl Fn(KeyHash) -> bool) -> BTreeSet<Slot> {
+    /// Lets the jobs of keys that are no longer blocked have their turns. Returns the slots that still have some.
+    pub fn unblock(&mut self, generation: Generation, is_blocked: impl Fn(KeyHash) -> bool) -> BTreeSet<Slot> {
         let (mut slots, mut freed) = (BTreeSet::new(), Vec::new());
         for (id, queue) in &mut self.queues.all {
             let Some(lines) = &mut queue.backlog.lines else { continue };
-            let (keys, still_held) = lines.stop_holding(generation, &is_blocked);
+            let (keys, still_blocked) = lines.unblock(generation, &is_blocked);
             freed.extend(keys.into_iter().map(|key| (id, key)));
-            slots.extend(still_held.map(KeyHash::slot));
+            slots.extend(still_blocked.map(KeyHash::slot));
         }
         freed.into_iter().for_each(|(id, key)| self.queues.advance(id, key, generation, self.turns));
         slots
@@ -58,8 +56,8 @@ impl Keys<'_> {
         }
     }
 
-    pub fn earlier_job(&self, queue: &QueueKey, turn: Turn, generations: &[Generation]) -> EarlierJob {
+    pub fn earlier_job(&self, queue: &QueueKey, rank: Rank, generations: &[Generation]) -> EarlierJob {
         let lines = self.queues.find(queue).and_then(|id| self.queues.all[id].backlog.lines.as_ref());
-        lines.map(|lines| lines.earlier_job(turn, generations)).unwrap_or_default()
+        lines.map(|lines| lines.earlier_job(rank, generations)).unwrap_or_default()
     }
 }

@@ -1,27 +1,28 @@
 //! The lines of one queue's order keys. Of each key in each JobDB, only the first job is out: among the queue's other
 //! waiting jobs, in an attempt, or leaving. The rest stand behind it here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::RangeInclusive;
 
-use centrifuge_schemas::JobId;
 use centrifuge_schemas::control::EarlierJob;
-use centrifuge_schemas::order::{KeyHash, Turn};
+use centrifuge_schemas::order::{KeyHash, Rank};
+use centrifuge_schemas::{JobId, Timestamp};
 
 use super::entry::{Entry, Generation, RetryAt};
 use super::tuning::Tuning;
 
 /// With the sequence number.
-type Rank = (KeyHash, Generation, u64);
+type Index = (KeyHash, Generation, u64);
 
 #[derive(Debug, Default)]
 pub struct Lines {
-    behind: BTreeMap<Rank, Behind>,
+    behind: BTreeMap<Index, Behind>,
     /// A job is out until its end is in the journal, or else for as long as its JobDB is here.
-    out: BTreeMap<Rank, JobId>,
-    turns: BTreeMap<(Generation, JobId), Turn>,
+    out: BTreeMap<Index, JobId>,
+    ranks: BTreeMap<(Generation, JobId), Rank>,
     /// Of `behind`.
-    held: usize,
+    blocked: usize,
 }
 
 #[derive(Debug)]
@@ -29,12 +30,12 @@ struct Behind {
     entry: Entry,
     retry: Option<Box<RetryAt>>,
     /// Another JobDB may have an earlier job of its key.
-    is_held: bool,
+    is_blocked: bool,
     /// Its payload was asked for, with more that follow.
     is_fetched: bool,
 }
 
-fn line(key: KeyHash, generation: Generation) -> RangeInclusive<Rank> {
+fn line(key: KeyHash, generation: Generation) -> RangeInclusive<Index> {
     (key, generation, 0)..=(key, generation, u64::MAX)
 }
 
@@ -53,73 +54,94 @@ impl Lines {
     }
 
     /// JobDBs that never met, as after a move from SQLite, may have given two jobs one number.
-    fn free_rank(&self, Turn { key, mut sequence }: Turn, generation: Generation) -> Rank {
+    fn free_index(&self, Rank { key, mut sequence }: Rank, generation: Generation) -> Index {
         while [(key, generation, sequence)].iter().any(|at| self.behind.contains_key(at) || self.out.contains_key(at)) {
             sequence = sequence.wrapping_add(1);
         }
         (key, generation, sequence)
     }
 
-    pub fn push_behind(&mut self, turn: Turn, entry: Entry, retry: Option<RetryAt>, is_held: bool) {
-        let behind = Behind { entry, retry: retry.map(Box::new), is_held, is_fetched: false };
-        self.behind.insert(self.free_rank(turn, entry.generation), behind);
-        self.held += usize::from(is_held);
+    pub fn push_behind(&mut self, rank: Rank, entry: Entry, retry: Option<RetryAt>, is_blocked: bool) {
+        let behind = Behind { entry, retry: retry.map(Box::new), is_blocked, is_fetched: false };
+        self.behind.insert(self.free_index(rank, entry.generation), behind);
+        self.blocked += usize::from(is_blocked);
     }
 
-    pub fn push_out(&mut self, turn: Turn, entry: &Entry) {
-        self.note_out(self.free_rank(turn, entry.generation), entry.id);
+    pub fn push_out(&mut self, rank: Rank, entry: &Entry) {
+        self.note_out(self.free_index(rank, entry.generation), entry.id);
     }
 
-    fn note_out(&mut self, rank @ (key, generation, sequence): Rank, id: JobId) {
-        self.out.insert(rank, id);
-        self.turns.insert((generation, id), Turn { key, sequence });
+    fn note_out(&mut self, index @ (key, generation, sequence): Index, id: JobId) {
+        self.out.insert(index, id);
+        self.ranks.insert((generation, id), Rank { key, sequence });
     }
 
     /// A job's end is in the journal. Returns its key, if it has one.
     pub fn end(&mut self, entry: &Entry) -> Option<KeyHash> {
-        let Turn { key, sequence } = self.turns.remove(&(entry.generation, entry.id))?;
+        let Rank { key, sequence } = self.ranks.remove(&(entry.generation, entry.id))?;
         self.out.remove(&(key, entry.generation, sequence));
         Some(key)
     }
 
     /// Lets out the first job of a key, if its turn has come.
     pub fn advance(&mut self, key: KeyHash, generation: Generation) -> Option<(Entry, Option<RetryAt>)> {
-        let (&rank, first) = self.behind.range(line(key, generation)).next()?;
-        if first.is_held || self.out.range(line(key, generation)).next().is_some() {
+        let (&index, first) = self.behind.range(line(key, generation)).next()?;
+        if first.is_blocked || self.out.range(line(key, generation)).next().is_some() {
             return None;
         }
-        let Behind { entry, retry, .. } = self.behind.remove(&rank)?;
-        self.note_out(rank, entry.id);
+        let Behind { entry, retry, .. } = self.behind.remove(&index)?;
+        self.note_out(index, entry.id);
         Some((entry, retry.map(|retry| *retry)))
     }
 
-    /// Returns the keys that it has stopped holding, and one that it still holds.
-    pub fn stop_holding(
+    /// Returns the keys that it has unblocked, and one that is still blocked.
+    pub fn unblock(
         &mut self,
         generation: Generation,
         is_blocked: impl Fn(KeyHash) -> bool,
     ) -> (Vec<KeyHash>, Option<KeyHash>) {
-        let (mut freed, mut still_held, held) = (Vec::new(), None, self.held);
-        for (&(key, of, _), job) in self.behind.iter_mut().filter(|(_, job)| job.is_held).take(held) {
-            if of != generation || still_held == Some(key) {
+        let (mut freed, mut still_blocked, blocked) = (Vec::new(), None, self.blocked);
+        for (&(key, of, _), job) in self.behind.iter_mut().filter(|(_, job)| job.is_blocked).take(blocked) {
+            if of != generation || still_blocked == Some(key) {
                 continue;
             } else if freed.last() != Some(&key) && is_blocked(key) {
-                still_held = Some(key);
+                still_blocked = Some(key);
                 continue;
             }
             freed.extend((freed.last() != Some(&key)).then_some(key));
-            (job.is_held, self.held) = (false, self.held - 1);
+            (job.is_blocked, self.blocked) = (false, self.blocked - 1);
         }
-        (freed, still_held)
+        (freed, still_blocked)
     }
 
-    /// Takes the jobs that `unwanted` picks, the last of each line first. They count as out until they have ended.
+    /// Takes the jobs that `unwanted` picks.
     pub fn extract(&mut self, mut unwanted: impl FnMut(&Entry) -> bool) {
-        let ranks = Vec::from_iter(self.behind.iter().rev().filter(|(_, job)| unwanted(&job.entry)).map(|(at, _)| *at));
-        for rank in ranks {
-            let Some(Behind { entry, is_held, .. }) = self.behind.remove(&rank) else { continue };
-            self.held -= usize::from(is_held);
-            self.note_out(rank, entry.id);
+        let picked = Vec::from_iter(self.behind.iter().filter(|(_, job)| unwanted(&job.entry)).map(|(at, _)| *at));
+        picked.into_iter().for_each(|index| self.send_out(index));
+    }
+
+    /// Takes the last job of the longest line, for as long as `take` wants it.
+    pub fn cut_tails(&mut self, mut take: impl FnMut(&Entry) -> bool) {
+        let mut lengths = Vec::<(usize, KeyHash, Generation)>::new();
+        for &(key, generation, _) in self.behind.keys() {
+            let same = lengths.pop_if(|(_, other, of)| (*other, *of) == (key, generation));
+            lengths.push((same.map_or(1, |(length, ..)| length + 1), key, generation));
+        }
+        let mut longest = BinaryHeap::from(lengths);
+        while let Some((length, key, generation)) = longest.pop()
+            && let Some((&index, last)) = self.behind.range(line(key, generation)).next_back()
+            && take(&last.entry)
+        {
+            self.send_out(index);
+            longest.extend((length > 1).then_some((length - 1, key, generation)));
+        }
+    }
+
+    /// It counts as out until it has ended.
+    fn send_out(&mut self, index: Index) {
+        if let Some(Behind { entry, is_blocked, .. }) = self.behind.remove(&index) {
+            self.blocked -= usize::from(is_blocked);
+            self.note_out(index, entry.id);
         }
     }
 
@@ -129,9 +151,9 @@ impl Lines {
 
     /// The jobs that follow one that is out, if it is time to fetch their payloads. The queue's keys share `count`.
     pub fn upcoming(&mut self, entry: &Entry, count: usize) -> Vec<Entry> {
-        let Some(turn) = self.turns.get(&(entry.generation, entry.id)) else { return Vec::new() };
+        let Some(rank) = self.ranks.get(&(entry.generation, entry.id)) else { return Vec::new() };
         let depth = (count / self.out.len()).max(1);
-        let mut following = self.behind.range_mut(line(turn.key, entry.generation)).map(|(_, job)| job).peekable();
+        let mut following = self.behind.range_mut(line(rank.key, entry.generation)).map(|(_, job)| job).peekable();
         if following.peek().is_none_or(|next| next.is_fetched) {
             return Vec::new();
         }
@@ -150,29 +172,38 @@ impl Lines {
     /// The generation's JobDB has been let go, and its waiting jobs were forgotten before.
     pub fn forget(&mut self, generation: Generation) {
         self.out.retain(|(_, of, _), _| *of != generation);
-        self.turns.retain(|(of, _), _| *of != generation);
+        self.ranks.retain(|(of, _), _| *of != generation);
     }
 
-    pub fn earlier_job(&self, Turn { key, sequence }: Turn, generations: &[Generation]) -> EarlierJob {
+    pub fn earlier_job(&self, Rank { key, sequence }: Rank, generations: &[Generation]) -> EarlierJob {
         let firsts = generations.iter().flat_map(|generation| {
-            let out = self.out.range(line(key, *generation)).next().map(|(rank, id)| (rank.2, *id));
-            let behind = self.behind.range(line(key, *generation)).next().map(|(rank, job)| (rank.2, job.entry.id));
+            let out = self.out.range(line(key, *generation)).next().map(|(index, id)| (index.2, *id));
+            let behind = self.behind.range(line(key, *generation)).next().map(|(index, job)| (index.2, job.entry.id));
             out.into_iter().chain(behind)
         });
-        let is_held =
-            |generation: &Generation| self.behind.get(&(key, *generation, sequence)).is_some_and(|job| job.is_held);
+        let is_blocked =
+            |generation: &Generation| self.behind.get(&(key, *generation, sequence)).is_some_and(|job| job.is_blocked);
         EarlierJob {
             first: firsts.min().filter(|(first, _)| *first < sequence),
-            is_held: generations.iter().any(is_held),
+            is_blocked: generations.iter().any(is_blocked),
         }
     }
 
-    /// Of the first few lines that have a job out and others behind it, the job that was accepted first.
+    /// The first job that is behind, in each of the first few lines. It keeps a listing cheap on a million.
+    fn sample(&self) -> impl Iterator<Item = (&Index, &Behind)> {
+        let after = |&(key, generation, _): &Index| {
+            self.behind.range((Excluded((key, generation, u64::MAX)), Unbounded)).next()
+        };
+        std::iter::successors(self.behind.first_key_value(), move |(index, _)| after(index)).take(Tuning::SURVEY_LINES)
+    }
+
+    pub fn oldest(&self) -> Option<Timestamp> {
+        self.sample().map(|(_, job)| job.entry.created_at).min()
+    }
+
+    /// Of the jobs that others wait for, the one that was accepted first.
     pub fn awaited(&self) -> Option<JobId> {
-        let after = |&(key, generation, _): &Rank| self.behind.range((key, generation, u64::MAX)..).next();
-        let firsts = std::iter::successors(self.behind.first_key_value(), |(rank, _)| after(rank));
-        let heads =
-            firsts.take(Tuning::SURVEY_LINES).filter_map(|((key, of, _), _)| self.out.range(line(*key, *of)).next());
+        let heads = self.sample().filter_map(|((key, of, _), _)| self.out.range(line(*key, *of)).next());
         heads.min_by_key(|((.., sequence), _)| *sequence).map(|(_, id)| *id)
     }
 }

@@ -6,8 +6,8 @@
 //! 1. Report what has happened, in any order: `accept` for a new job, `finish` for an attempt that has ended, and the
 //!    methods that change settings, pairs, pauses, shares and generations.
 //! 2. Call `upkeep`, also while no attempt may start.
-//! 3. If attempts may start, call `poll`. Answer each [`Start`] once, then or later: with `finish`, `put_back` or
-//!    `abandon`.
+//! 3. If attempts may start, call `poll`. Answer each [`Start`] once, then or later: with `finish`, `put_back`,
+//!    `cut_off` or `abandon`.
 //! 4. Take the jobs that have left without an attempt from `next_leaving`, as fast as they can be written down.
 //! 5. Sleep until the next event or `next_deadline`, and begin again. The time must never go back.
 //!

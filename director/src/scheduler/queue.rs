@@ -80,7 +80,7 @@ impl Queue {
 
     /// Asks for a turn, if it has a job. `id` is its own.
     pub fn wake(&self, id: usize, turns: &mut Turns) {
-        if self.backlog.unblocked() > 0 {
+        if self.backlog.ready() > 0 {
             turns.wake(Turn::Queue(id));
         }
     }
@@ -109,7 +109,7 @@ impl Queue {
         match self.wait {
             None => unhealthy,
             Some(Wait::Concurrency) => {
-                unhealthy || self.backlog.oldest().is_some_and(|at| now.since(at) > Tuning::HELD_AFTER)
+                unhealthy || self.backlog.oldest_ready().is_some_and(|at| now.since(at) > Tuning::HELD_AFTER)
             }
             Some(_) => true,
         }
@@ -117,16 +117,15 @@ impl Queue {
 
     /// Whether its jobs wait for earlier ones of their keys, rather than for a turn.
     pub fn is_held_by_order(&self) -> bool {
-        self.backlog.behind() > 0
-            && self.backlog.unblocked() - self.backlog.retrying() <= self.concurrency.limit() as usize
+        self.backlog.behind() > 0 && self.backlog.ready() - self.backlog.retrying() <= self.concurrency.limit() as usize
     }
 
     /// Whether a new job would start soon. Retries that wait hold back no first attempt.
     pub fn is_short(&self, now: Timestamp) -> bool {
         let short = Tuning::SHORT_QUEUE.max(2 * self.concurrency.limit() as usize);
         match self.wait {
-            Some(Wait::Backoff | Wait::RetryBudget) => self.backlog.unblocked() - self.backlog.retrying() < short,
-            _ => !self.is_held(now) && self.backlog.unblocked() < short,
+            Some(Wait::Backoff | Wait::RetryBudget) => self.backlog.ready() - self.backlog.retrying() < short,
+            _ => !self.is_held(now) && self.backlog.ready() < short,
         }
     }
 
@@ -134,12 +133,12 @@ impl Queue {
     /// payloads.
     pub fn upcoming(&mut self, started: &Entry, now: Timestamp) -> Vec<Entry> {
         let count = ((self.starts.rate(now) * Tuning::PREFETCH_SECONDS) as usize).min(Tuning::PREFETCH_JOBS);
-        let mut entries = self.upcoming_unblocked(started.attempts > 1, count);
+        let mut entries = self.upcoming_ready(started.attempts > 1, count);
         entries.extend(self.backlog.lines.iter_mut().flat_map(|lines| lines.upcoming(started, count)));
         entries
     }
 
-    fn upcoming_unblocked(&mut self, retries: bool, count: usize) -> Vec<Entry> {
+    fn upcoming_ready(&mut self, retries: bool, count: usize) -> Vec<Entry> {
         let (countdown, half) = (&mut self.until_prefetch[usize::from(retries)], (count / 2) as u16);
         if *countdown > 0 {
             // A queue that has slowed down asks sooner, as the cache drops what waits for long.

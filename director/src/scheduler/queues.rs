@@ -116,11 +116,11 @@ impl Queues {
     pub fn line_up(&mut self, id: usize, entry: Entry, retry: Option<RetryAt>, ordered: Ordered) -> bool {
         let leaves = self.exit_for(id, &entry).is_some();
         let lines = self.all[id].backlog.lines.get_or_insert_default();
-        if leaves || !(ordered.is_held || lines.has_line(ordered.turn.key, entry.generation)) {
-            lines.push_out(ordered.turn, &entry);
+        if leaves || !(ordered.is_blocked || lines.has_line(ordered.rank.key, entry.generation)) {
+            lines.push_out(ordered.rank, &entry);
             return true;
         }
-        self.all[id].backlog.push_behind(ordered.turn, entry, retry, ordered.is_held);
+        self.all[id].backlog.push_behind(ordered.rank, entry, retry, ordered.is_blocked);
         self.jobs += 1;
         self.bytes += entry.bytes();
         false

@@ -85,7 +85,7 @@ fn to_wall(offset: Offset, oldest_at: &mut Option<Timestamp>, last_error: &mut O
 }
 
 fn waiting(queue: &Queue) -> Option<Wait> {
-    match (queue.backlog.unblocked(), queue.backlog.behind()) {
+    match (queue.backlog.ready(), queue.backlog.behind()) {
         _ if queue.paused => Some(Wait::Paused),
         (0, 0) => None,
         (0, _) => Some(Wait::EarlierJob),

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::metrics::Metrics;
 use super::offset_store::Landmark;
 use super::rejects::{Reject, RejectsTopic};
-use super::tracker::{Backpressure, BatchId, BatchKind, OffsetTracker, Partition};
+use super::tracker::{Backpressure, BatchId, BatchKind, OffsetTracker, Partition, REFUSED_TOO_LONG};
 use crate::kafka::Throttle;
 use crate::{KafkaOptions, batch};
 
@@ -71,6 +71,7 @@ pub struct Dispatcher {
     /// Why the rejects topic cannot be written, while that lasts.
     pub rejects_problem: Mutex<Option<String>>,
     rejects_warning: Throttle,
+    ordered_warning: Throttle,
 }
 
 impl Dispatcher {
@@ -87,6 +88,7 @@ impl Dispatcher {
             refusal: Mutex::default(),
             rejects_problem: Mutex::default(),
             rejects_warning: Throttle::default(),
+            ordered_warning: Throttle::default(),
         }
     }
 
@@ -99,7 +101,11 @@ impl Dispatcher {
     /// Why some ordered jobs are not taken, once that has lasted longer than a failover.
     pub fn ordered_problem(&self) -> Option<String> {
         let cause = self.fan_out.router.ordered_trouble(ORDERED_WARN_AFTER)?;
-        Some(format!("no Director takes some ordered jobs, so their partitions' offsets stay behind: {cause}"))
+        let problem = format!("no Director takes some ordered jobs, so their partitions' offsets stay behind: {cause}");
+        if self.ordered_warning.due() {
+            tracing::warn!("{problem}");
+        }
+        Some(problem)
     }
 
     pub fn dispatch(self: &Arc<Self>, batch: Batch) {
@@ -112,7 +118,7 @@ impl Dispatcher {
             let id = tracker.begin(BatchKind::OrderedJobs, &batch.read, batch.ordered.bytes, now);
             let (lined_up, next) = oneshot::channel();
             let before = self.last_lined_up.lock().replace(next);
-            self.spawn(id, Arc::clone(self).submit_in_order(batch.ordered, before, lined_up));
+            self.spawn(id, Arc::clone(self).submit_in_order(id, batch.ordered, before, lined_up));
         }
         if !batch.rejects.is_empty() {
             let id = tracker.begin(BatchKind::Rejects, &batch.read, batch.reject_bytes, now);
@@ -159,6 +165,7 @@ impl Dispatcher {
     /// They go out even if their partition goes to another ingest: a gap would pass for stored once a later job is.
     async fn submit_in_order(
         self: Arc<Self>,
+        id: BatchId,
         batch: Jobs,
         before: Option<oneshot::Receiver<()>>,
         lined_up: oneshot::Sender<()>,
@@ -170,18 +177,20 @@ impl Dispatcher {
             return std::future::pending().await;
         }
         let began = Instant::now();
-        let receipt = loop {
+        let pending = loop {
             match self.fan_out.line_up(&batch.jobs).await {
-                Ok(receipt) => break receipt,
+                Ok(pending) => break pending,
                 Err(cause) if began.elapsed() >= WARN_AFTER => self.note_refusal(Some(cause)),
                 Err(_) => {}
             }
             tokio::time::sleep(RETRY.end).await;
         };
         drop(batch.jobs);
+        self.tracker.lock().lined_up(id, batch.bytes);
+        self.completed.notify_all();
         // The next batch may have been abandoned.
         _ = lined_up.send(());
-        receipt.stored().await;
+        pending.stored().await;
         self.metrics.accepted.inc_by(batch.records);
         self.note_refusal(None);
     }
@@ -242,7 +251,8 @@ impl Dispatcher {
     /// Blocks while batches with records of these partitions may still complete.
     pub fn settle(&self, partitions: &[Partition]) {
         let (mut tracker, deadline) = (self.tracker.lock(), Instant::now() + SETTLE_TIMEOUT);
-        while Instant::now() < deadline && tracker.awaits(partitions, Instant::now()) {
+        let are_lanes_stuck = || self.fan_out.router.ordered_trouble(REFUSED_TOO_LONG).is_some();
+        while Instant::now() < deadline && tracker.awaits(partitions, are_lanes_stuck(), Instant::now()) {
             self.completed.wait_for(&mut tracker, RETRY.end);
         }
     }

@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 32 << 20;
 /// Further batches of ordered jobs join the last. While their slot has no holder, only their bytes stop the reading.
 const MAX_ORDERED_BATCHES: usize = 64;
 /// A batch that has been refused for this long is not waited for on a revoke or a stop.
-const REFUSED_TOO_LONG: Duration = Duration::from_secs(2);
+pub const REFUSED_TOO_LONG: Duration = Duration::from_secs(2);
 
 pub type Partition = (Name, i32);
 pub type BatchId = u64;
@@ -243,6 +243,11 @@ impl OffsetTracker {
         }
     }
 
+    /// So many bytes of a batch of ordered jobs are in the lanes now, which have a bound of their own.
+    pub fn lined_up(&mut self, batch: BatchId, bytes: usize) {
+        self.batches.entry(batch).and_modify(|batch| batch.bytes -= bytes);
+    }
+
     pub fn complete(&mut self, batch: BatchId) {
         match self.batches.get_mut(&batch) {
             Some(InFlight { parts: parts @ 2.., .. }) => *parts -= 1,
@@ -301,9 +306,10 @@ impl OffsetTracker {
     }
 
     /// Whether a batch that may yet complete has records of one of these partitions.
-    pub fn awaits(&self, partitions: &[Partition], now: Instant) -> bool {
+    pub fn awaits(&self, partitions: &[Partition], are_lanes_stuck: bool, now: Instant) -> bool {
         let awaited =
             self.batches.values().filter(|batch| batch.refused_at.is_none_or(|at| now < at + REFUSED_TOO_LONG));
+        let awaited = awaited.filter(|batch| !(are_lanes_stuck && batch.kind == BatchKind::OrderedJobs));
         awaited.flat_map(|batch| &batch.starts).any(|(partition, _)| partitions.contains(partition))
     }
 

@@ -38,6 +38,10 @@ pub struct Filter {
     #[arg(value_parser = |key: &str| key.trim().parse::<String>())]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<String>,
+    /// With this order key
+    #[arg(long = "order-key", value_name = "KEY", allow_negative_numbers = true)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order_keys: Vec<Name>,
 }
 
 fn allows<T: PartialEq>(wanted: &[T], value: Option<&T>) -> bool {
@@ -78,5 +82,6 @@ impl Filter {
             && allows(&self.destinations, Some(job.queue.destination.name()))
             && (job.event_type.as_deref() != Some(TEST_EVENT_TYPE) || !self.ids.is_empty())
             && (self.keys.is_empty() || self.keys.contains(&job.key()))
+            && allows(&self.order_keys, job.order_key())
     }
 }

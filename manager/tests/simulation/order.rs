@@ -1,5 +1,6 @@
 //! Jobs with order keys, from a partition and from the intake, while the fleet changes.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -162,7 +163,7 @@ fn a_killed_director_pauses_an_idle_key_for_10_seconds_at_most() {
         };
         // A job that was stored just before the kill is its key's backlog.
         let pause = longest_pause(&mut cluster, kill).await;
-        assert!((secs(4)..=secs(10)).contains(&pause), "{pause:?}");
+        assert!((secs(2)..=secs(10)).contains(&pause), "{pause:?}");
     });
 }
 
@@ -186,6 +187,64 @@ fn new_keys_go_on_while_a_server_is_down() {
         assert!(cluster.ledger.count(meanwhile) > 50);
         assert_eq!(cluster.ledger.count(|account| meanwhile(account) && !account.is_done()), 0);
         drop(traffic);
+        cluster.converge().await;
+    });
+}
+
+#[test]
+fn a_jobdb_that_is_adopted_a_page_at_a_time_keeps_its_keys_blocked() {
+    each_seed("order::a_jobdb_that_is_adopted_a_page_at_a_time_keeps_its_keys_blocked", [0], async |seed| {
+        let mut cluster = Cluster::new(seed, secs(3_600));
+        cluster.start_manager();
+        let leaving = cluster.start_director(None);
+        let send = async |cluster: &Cluster| {
+            let jobs =
+                (0..20).map(|key| Submission::New(job(&cluster.ledger, key, "key".into(), Fate::Throttled, true)));
+            submit(cluster.fan_out.clone(), jobs.collect()).await;
+        };
+        // These are on the earlier pages, and go out while the later ones are read.
+        cluster.send(repeat_n(Fate::Paced, 2_000)).await;
+        send(&cluster).await;
+        cluster.start_director(None);
+        sleep(secs(2)).await;
+        leaving.stop.cancel();
+        leaving.process.dead.cancelled().await;
+        send(&cluster).await;
+        cluster.start_director(Some(leaving.address));
+        sleep(secs(1)).await;
+        assert!(cluster.ledger.count(|account| account.job.order.is_some() && !account.attempts.is_empty()) <= 20);
+        cluster.converge().await;
+    });
+}
+
+#[test]
+fn slots_that_nobody_may_take_hold_up_no_other_slot_and_no_job_without_a_key() {
+    each_seed("order::slots_that_nobody_may_take_hold_up_no_other_slot_and_no_job_without_a_key", [0], async |seed| {
+        let mut cluster = Cluster::new(seed, secs(3_600));
+        // Every JobDB is made on the other server.
+        cluster.retiring.send_replace([cluster.servers[1].name.clone()].into());
+        cluster.start_manager();
+        sleep(secs(2)).await;
+        let [leaving, _] = [(); 2].map(|()| cluster.start_director(None));
+        let partition = Partition::new(&mut cluster);
+        let produce = |cluster: &Cluster, key: &str, fate| {
+            (0..40).for_each(|source| partition.log.produce(&job(&cluster.ledger, source, key.into(), fate, true)));
+        };
+        sleep(secs(2)).await;
+        for _ in 0..8 {
+            produce(&cluster, "stuck", Fate::Throttled);
+            produce(&cluster, "early", Fate::Healthy);
+            cluster.send(repeat_n(Fate::Throttled, 40)).await;
+            sleep(secs(1)).await;
+        }
+        cluster.servers[1].outage.begin(secs(200));
+        leaving.stop.cancel();
+        sleep(secs(3)).await;
+        produce(&cluster, "late", Fate::Healthy);
+        sleep(secs(180)).await;
+        assert_eq!(cluster.ledger.count(|account| account.job.order.is_none() && !account.is_done()), 0);
+        let late = cluster.ledger.count(|account| account.fate == Fate::Healthy && !account.is_done());
+        assert!((5..35).contains(&late), "{late} of 40 wait");
         cluster.converge().await;
     });
 }

@@ -49,7 +49,7 @@ impl Transport for Client {
         let Process { world, id, .. } = &*self.process;
         self.process.io().await;
         if lease.is_some_and(|lease| lease.has_lapsed()) {
-            return Outcome::from_failure(Failure::Connection, "the lease has lapsed".into());
+            return Outcome::from_failure(Failure::Lease, "the lease has lapsed".into());
         }
         let status = self.outside.ledger.attempted(&job, number);
         world.note(format_args!("{id} gets {status} for attempt {number} at {}", job.id));

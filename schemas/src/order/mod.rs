@@ -35,7 +35,7 @@ pub enum Arrival {
     Drain(Name),
 }
 
-/// A *stream* is a Kafka partition, or all that one process takes over HTTP. The jobs of one record share a position,
+/// A *stream* is one pass over a Kafka partition, or all that one process takes over HTTP. The jobs of one record share a position,
 /// and are stored in the order of their ids' digests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -52,8 +52,8 @@ impl Order {
         if let Arrival::Stream(position) = self.arrival { Some(position) } else { None }
     }
 
-    pub fn turn(&self, queue: &QueueKey) -> Turn {
-        Turn { key: KeyHash::of(queue, &self.key), sequence: self.sequence }
+    pub fn rank(&self, queue: &QueueKey) -> Rank {
+        Rank { key: KeyHash::of(queue, &self.key), sequence: self.sequence }
     }
 }
 
@@ -109,7 +109,7 @@ impl KeyHash {
 
 /// A job's place in its key's line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Turn {
+pub struct Rank {
     pub key: KeyHash,
     pub sequence: u64,
 }

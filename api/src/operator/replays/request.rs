@@ -20,7 +20,7 @@ pub struct ReplayRequest {
     since: Option<String>,
     /// Archived before this.
     until: Option<String>,
-    /// This and the next five each take one value or a list.
+    /// This and the next six each take one value or a list.
     #[serde(deserialize_with = "values")]
     source: Vec<String>,
     #[serde(deserialize_with = "values")]
@@ -33,6 +33,8 @@ pub struct ReplayRequest {
     id: Vec<String>,
     #[serde(deserialize_with = "values")]
     idempotency_key: Vec<String>,
+    #[serde(deserialize_with = "values")]
+    order_key: Vec<String>,
     /// Needed when there is no filter.
     all: bool,
     /// Also the jobs that an earlier replay has delivered, or still has waiting.
@@ -112,6 +114,7 @@ impl ReplayRequest {
             statuses: parsed("http_status", &self.http_status)?.iter().map(status).collect::<Result<_, _>>()?,
             ids: parsed("id", &self.id)?,
             keys: self.idempotency_key.iter().map(|key| key.trim().to_owned()).collect(),
+            order_keys: names(&self.order_key),
         };
         let rate = self.rate.as_deref().map(parse::rate).transpose().map_err(keys::at("rate"))?;
         Ok(Options { filter, rate, again: self.again, ..Options::default() })

@@ -212,10 +212,7 @@ async fn no_request_is_written_once_its_jobdbs_lease_has_lapsed() {
     for _ in 0..2 {
         lease.renew(Instant::now());
         let outcome = transport.deliver(attempt.clone()).await;
-        assert!(
-            outcome.verdict == Verdict::Retry && outcome.error.as_ref().unwrap().contains("not sent"),
-            "{outcome:?}"
-        );
+        assert_eq!(outcome.failure, Some(Failure::Lease));
         lease.renew(Instant::now() + Duration::from_secs(600));
         assert_eq!(transport.deliver(attempt.clone()).await.status, Some(401));
     }

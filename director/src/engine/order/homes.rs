@@ -37,7 +37,7 @@ impl Homes {
         }
     }
 
-    pub fn contains(&self, slot: Slot) -> bool {
+    fn contains(&self, slot: Slot) -> bool {
         self.slots.contains(&slot)
     }
 

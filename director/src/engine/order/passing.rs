@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use centrifuge_schemas::Timestamp;
 
+use super::claims::Step;
 use crate::engine::lifecycle::Lifecycle;
+use crate::engine::owned_jobdb::Stage;
 use crate::scheduler::Generation;
 
 const CHECK_PAUSE: Duration = Duration::from_secs(1);
@@ -25,11 +27,13 @@ impl Passing {
     pub fn begin(jobdbs: &mut Lifecycle) -> Option<Self> {
         let mut newest_first = jobdbs.owned.values_mut().rev();
         let (new, old) = newest_first.next().zip(newest_first.next())?;
-        new.slots.inherit(&mut old.slots).then_some(Self {
-            from: old.generation,
-            to: new.generation,
-            check_at: Timestamp::ZERO,
-        })
+        // Without watermarks it has had no ordered job for a day, and holding slots makes a JobDB cycle sooner.
+        if new.stage != Stage::Active || old.order.slots().is_empty() || old.order.sequencer.watermarks.is_empty() {
+            return None;
+        }
+        new.order.claims.inherit(&mut old.order.claims);
+        new.order.writer.request();
+        Some(Self { from: old.generation, to: new.generation, check_at: Timestamp::ZERO })
     }
 
     pub fn is_possible(&self, jobdbs: &Lifecycle) -> bool {
@@ -37,7 +41,7 @@ impl Passing {
     }
 
     pub fn is_claimed(&self, jobdbs: &Lifecycle) -> bool {
-        jobdbs.owned.get(&self.to).is_some_and(|new| new.slots.has_claimed_inheritance())
+        jobdbs.owned.get(&self.to).is_some_and(|new| new.order.claims.step() == Step::Inheriting { is_committed: true })
     }
 
     pub fn is_stalled(&self, jobdbs: &Lifecycle, now: Timestamp) -> bool {

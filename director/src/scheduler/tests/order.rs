@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use centrifuge_schemas::control::Wait;
-use centrifuge_schemas::order::{KeyHash, Slot, Turn};
+use centrifuge_schemas::order::{KeyHash, Rank, Slot};
 use centrifuge_schemas::settings::Limits;
 use centrifuge_schemas::{Reason, Selector};
 
@@ -31,7 +31,7 @@ fn a_job_that_fails_holds_back_only_its_key_until_it_succeeds_or_is_given_up() {
     world.produce(0, 0, 3);
     world.run(0.2);
     assert_eq!((calls(&world, 0..3), calls(&world, 3..6), calls(&world, 6..9).len()), (vec![0], vec![3, 4, 5], 3));
-    let (queue, third) = (world.longest(), Turn { key: hash("stuck"), sequence: 2 });
+    let (queue, third) = (world.longest(), Rank { key: hash("stuck"), sequence: 2 });
     let first = world.scheduler.keys().earlier_job(&key(0, 0), third, &[Generation(0)]).first.unwrap();
     assert_eq!((queue.length, queue.behind, queue.waiting_for, first.0), (3, 2, Some(first.1), 0));
     world.run(60.0);
@@ -66,16 +66,17 @@ fn a_cancel_takes_the_whole_line_and_the_key_then_goes_on() {
 }
 
 #[test]
-fn held_jobs_wait_whatever_ends_before_them_and_forgotten_keys_stay_live() {
+fn blocked_jobs_wait_whatever_ends_before_them_and_forgotten_keys_stay_live() {
     let mut world = World::new(|_| answer(200, 10));
     world.produce_ordered("one", 1, false);
     world.produce_ordered("one", 2, true);
     world.produce_ordered("two", 1, true);
     world.run(5.0);
     assert_eq!((calls(&world, 0..4), world.longest().waiting), (vec![0], Some(Wait::EarlierJob)));
-    let still_held = world.scheduler.keys().stop_holding(Generation(0), |key| key == hash("two"));
+    assert!(world.scheduler.oldest_age(world.now) > Duration::from_secs(4) && world.longest().oldest_at.is_some());
+    let still_blocked = world.scheduler.keys().unblock(Generation(0), |key| key == hash("two"));
     world.run(5.0);
-    assert_eq!((calls(&world, 0..4), still_held), (vec![0, 1, 2], [Slot::of(&key(0, 0))].into()));
+    assert_eq!((calls(&world, 0..4), still_blocked), (vec![0, 1, 2], [Slot::of(&key(0, 0))].into()));
     world.scheduler.forget(Generation(0));
     world.run(5.0);
     assert_eq!(world.scheduler.keys().live(Generation(0), &BTreeSet::new()), [hash("two")]);
@@ -84,11 +85,12 @@ fn held_jobs_wait_whatever_ends_before_them_and_forgotten_keys_stay_live() {
 }
 
 #[test]
-fn a_slow_key_overflows_from_its_end() {
+fn the_longest_line_overflows_from_its_end() {
     let mut world = World::with(Limits::default(), Capacity { jobs: 100, ..CAPACITY }, |_| answer(200, 500));
-    world.produce_ordered("key", 150, false);
+    world.produce_ordered("long", 150, false);
+    (0..8).for_each(|key| world.produce_ordered(&key.to_string(), 5, false));
     world.run(120.0);
     let delivered = calls(&world, 0..150);
-    assert!((50..=101).contains(&delivered.len()) && delivered.iter().copied().eq(0..delivered.len()));
-    assert_eq!(world.archived(0, Reason::Overflow), 150 - delivered.len());
+    assert!((10..=70).contains(&delivered.len()) && delivered.iter().copied().eq(0..delivered.len()));
+    assert_eq!((world.archived(0, Reason::Overflow), calls(&world, 150..190).len()), (150 - delivered.len(), 40));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_schemas::control::{Member, QueueInfo, QueueQuery};
-use centrifuge_schemas::order::{KeyHash, Turn};
+use centrifuge_schemas::order::{KeyHash, Rank};
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Settings, Timing};
 use centrifuge_schemas::{Destination, JobId, QueueKey, Reason, Timestamp};
 
@@ -149,11 +149,11 @@ impl World {
     }
 
     /// Jobs of source 0 to destination 0, whose sequence numbers are their own.
-    pub fn produce_ordered(&mut self, order_key: &str, count: usize, is_held: bool) {
+    pub fn produce_ordered(&mut self, order_key: &str, count: usize, is_blocked: bool) {
         for _ in 0..count {
-            let turn = Turn { key: KeyHash::of(&key(0, 0), order_key), sequence: self.jobs.len() as u64 };
+            let rank = Rank { key: KeyHash::of(&key(0, 0), order_key), sequence: self.jobs.len() as u64 };
             let entry = self.entry(0, 0);
-            self.scheduler.accept(&key(0, 0), entry, None, Some(Ordered { turn, is_held }), self.now);
+            self.scheduler.accept(&key(0, 0), entry, None, Some(Ordered { rank, is_blocked }), self.now);
         }
     }
 

@@ -142,7 +142,9 @@ fn refused_jobs_stop_reading_but_refused_rejects_only_hold_the_offset() {
     assert_eq!(tracker.backpressure(now), None);
     tracker.refuse(jobs, now);
     assert_eq!(tracker.backpressure(now), Some(Backpressure::NoDirector));
-    assert!(tracker.awaits(&[partition(0)], now) && !tracker.awaits(&[partition(0)], now + REFUSED_TOO_LONG));
+    assert!(
+        tracker.awaits(&[partition(0)], false, now) && !tracker.awaits(&[partition(0)], false, now + REFUSED_TOO_LONG)
+    );
     tracker.complete(jobs);
     assert_eq!((tracker.backpressure(now), tracker.safe(&partition(0))), (None, Some(3)));
 }

@@ -26,7 +26,7 @@ pub struct Other {
 }
 
 /// What to find out. Each has the handovers that are known, which are not read again.
-pub enum Look {
+pub enum Query {
     /// Those of all JobDBs.
     Survey(Others),
     /// Only these.
@@ -34,7 +34,7 @@ pub enum Look {
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct Findings {
     pub others: Others,
     /// Of a survey: each slot that some JobDB claimed while it ran, with that JobDB's name.
     pub claimed: BTreeMap<Slot, String>,
@@ -43,14 +43,14 @@ pub struct Found {
     failure: Option<StorageError>,
 }
 
-impl Found {
+impl Findings {
     pub fn failure(&self) -> Option<&StorageError> {
         self.failure.as_ref()
     }
 }
 
-impl Look {
-    pub async fn run(self, fleet: &Fleet, own: &str) -> Result<Found> {
+impl Query {
+    pub async fn run(self, fleet: &Fleet, own: &str) -> Result<Findings> {
         match self {
             Self::Survey(known) => survey(fleet, own, known).await,
             Self::Follow(known) => Ok(follow(known).await),
@@ -71,9 +71,9 @@ async fn read(db: &Arc<dyn JobDb>, known: Option<&Other>) -> Result<Option<Other
     }
 }
 
-async fn follow(known: Others) -> Found {
+async fn follow(known: Others) -> Findings {
     let reads = join_all(known.values().map(|other| read(&other.db, Some(other)))).await;
-    let mut found = Found::default();
+    let mut found = Findings::default();
     for ((name, before), latest) in known.into_iter().zip(reads) {
         let latest = latest.map_err(|error| found.failure = Some(error)).unwrap_or(Some(before));
         found.others.extend(latest.map(|other| (name, other)));
@@ -83,8 +83,8 @@ async fn follow(known: Others) -> Found {
 
 /// JobDBs are not read at one instant, and slots and watermarks pass from old ones to new ones meanwhile. So it goes
 /// round until two rounds have met the same JobDBs, and counts what either has seen.
-async fn survey(fleet: &Fleet, own: &str, known: Others) -> Result<Found> {
-    let (mut found, mut before) = (Found { others: known, ..Found::default() }, None);
+async fn survey(fleet: &Fleet, own: &str, known: Others) -> Result<Findings> {
+    let (mut found, mut before) = (Findings { others: known, ..Findings::default() }, None);
     loop {
         let mut readers = fleet.open_jobdbs().await;
         if let Some(silent) = readers.unreachable.pop() {
