@@ -56,7 +56,7 @@ async fn a_failing_job_holds_back_its_key_alone_through_a_kill_and_the_others_na
     browser.open(&format!("{}/#/job?id={last}", run.api.url)).await?;
     browser.wait_text("main", &["It waits for an earlier job with the order key <a>", &ids[0]]).await?;
     browser.click(".facts a[href*=order_key]").await?;
-    browser.wait_text("main", &["4 jobs", "Awaiting retry"]).await?;
+    browser.wait_text("main", &["4 jobs", "Archived"]).await?;
     browser.resize(390, 800).await?;
     browser.open(&format!("{}/#/queues", run.api.url)).await?;
     browser.wait_text("tbody", &["2 behind an earlier job"]).await?;

@@ -30,7 +30,7 @@ const MANAGER_SEEN: Duration = Duration::from_millis(100);
 /// JobDBs owned at once: the active one, and those whose attempts hang or whose server is down.
 const MAX_JOBDBS: usize = 4;
 /// A dead Director's order slots go on only once its JobDB has been read through, so one that holds any is kept small.
-const MAX_JOBS_WITH_ORDER: u64 = 500_000;
+const MAX_JOBS_WITH_ORDER: u64 = 250_000;
 
 pub struct Lifecycle {
     /// The active JobDB, and those on their way out.

@@ -7,7 +7,7 @@ use centrifuge_schemas::{JobId, Timestamp, limits};
 use centrifuge_storage::jobdb::{JobRef, Place};
 
 /// Which of a Director's JobDBs has a job. While it cycles it holds more than one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Generation(pub u32);
 
 /// All that a waiting job costs in memory.

@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 use centrifuge_schemas::control::EarlierJob;
 use centrifuge_schemas::order::{KeyHash, Rank};
 use centrifuge_schemas::{JobId, Timestamp};
+use centrifuge_storage::jobdb::Place;
+use foldhash::HashMap;
 
 use super::entry::{Entry, Generation, RetryAt};
 use super::tuning::Tuning;
@@ -18,9 +20,10 @@ type Index = (KeyHash, Generation, u64);
 #[derive(Debug, Default)]
 pub struct Lines {
     behind: BTreeMap<Index, Behind>,
-    /// A job is out until its end is in the journal, or else for as long as its JobDB is here.
-    out: BTreeMap<Index, JobId>,
-    ranks: BTreeMap<(Generation, JobId), Rank>,
+    /// A job is out until its end is in the journal, or else for as long as its JobDB is here. With its sequence number.
+    out: BTreeMap<(KeyHash, Generation, JobId), u64>,
+    /// Of the jobs that are out. A place takes less room than an id.
+    keys: HashMap<(Generation, Place), KeyHash>,
     /// Of `behind`.
     blocked: usize,
 }
@@ -48,49 +51,49 @@ impl Lines {
         self.behind.len()
     }
 
-    pub fn has_line(&self, key: KeyHash, generation: Generation) -> bool {
-        self.out.range(line(key, generation)).next().is_some()
-            || self.behind.range(line(key, generation)).next().is_some()
+    /// The sequence numbers and ids of a line's jobs that are out.
+    fn out_of(&self, key: KeyHash, generation: Generation) -> impl Iterator<Item = (u64, JobId)> {
+        let [first, last] = [0, u8::MAX].map(|byte| (key, generation, JobId::from_bytes([byte; 20])));
+        self.out.range(first..=last).map(|((.., id), sequence)| (*sequence, *id))
     }
 
-    /// JobDBs that never met, as after a move from SQLite, may have given two jobs one number.
-    fn free_index(&self, Rank { key, mut sequence }: Rank, generation: Generation) -> Index {
-        while [(key, generation, sequence)].iter().any(|at| self.behind.contains_key(at) || self.out.contains_key(at)) {
-            sequence = sequence.wrapping_add(1);
-        }
-        (key, generation, sequence)
+    pub fn has_line(&self, key: KeyHash, generation: Generation) -> bool {
+        self.out_of(key, generation).next().is_some() || self.behind.range(line(key, generation)).next().is_some()
     }
 
     pub fn push_behind(&mut self, rank: Rank, entry: Entry, retry: Option<RetryAt>, is_blocked: bool) {
-        let behind = Behind { entry, retry: retry.map(Box::new), is_blocked, is_fetched: false };
-        self.behind.insert(self.free_index(rank, entry.generation), behind);
+        let mut index = (rank.key, entry.generation, rank.sequence);
+        // JobDBs that never met, as after a move from SQLite, may have given two jobs one number.
+        while self.behind.contains_key(&index) {
+            index.2 = index.2.wrapping_add(1);
+        }
+        self.behind.insert(index, Behind { entry, retry: retry.map(Box::new), is_blocked, is_fetched: false });
         self.blocked += usize::from(is_blocked);
     }
 
-    pub fn push_out(&mut self, rank: Rank, entry: &Entry) {
-        self.note_out(self.free_index(rank, entry.generation), entry.id);
-    }
-
-    fn note_out(&mut self, index @ (key, generation, sequence): Index, id: JobId) {
-        self.out.insert(index, id);
-        self.ranks.insert((generation, id), Rank { key, sequence });
+    pub fn push_out(&mut self, Rank { key, sequence }: Rank, entry: &Entry) {
+        self.out.insert((key, entry.generation, entry.id), sequence);
+        self.keys.insert((entry.generation, entry.place), key);
     }
 
     /// A job's end is in the journal. Returns its key, if it has one.
     pub fn end(&mut self, entry: &Entry) -> Option<KeyHash> {
-        let Rank { key, sequence } = self.ranks.remove(&(entry.generation, entry.id))?;
-        self.out.remove(&(key, entry.generation, sequence));
+        let key = self.keys.remove(&(entry.generation, entry.place))?;
+        self.out.remove(&(key, entry.generation, entry.id));
+        if self.keys.capacity() > 4 * self.keys.len().max(Tuning::SHORT_QUEUE) {
+            self.keys.shrink_to_fit();
+        }
         Some(key)
     }
 
     /// Lets out the first job of a key, if its turn has come.
     pub fn advance(&mut self, key: KeyHash, generation: Generation) -> Option<(Entry, Option<RetryAt>)> {
         let (&index, first) = self.behind.range(line(key, generation)).next()?;
-        if first.is_blocked || self.out.range(line(key, generation)).next().is_some() {
+        if first.is_blocked || self.out_of(key, generation).next().is_some() {
             return None;
         }
         let Behind { entry, retry, .. } = self.behind.remove(&index)?;
-        self.note_out(index, entry.id);
+        self.push_out(Rank { key: index.0, sequence: index.2 }, &entry);
         Some((entry, retry.map(|retry| *retry)))
     }
 
@@ -141,7 +144,7 @@ impl Lines {
     fn send_out(&mut self, index: Index) {
         if let Some(Behind { entry, is_blocked, .. }) = self.behind.remove(&index) {
             self.blocked -= usize::from(is_blocked);
-            self.note_out(index, entry.id);
+            self.push_out(Rank { key: index.0, sequence: index.2 }, &entry);
         }
     }
 
@@ -151,9 +154,9 @@ impl Lines {
 
     /// The jobs that follow one that is out, if it is time to fetch their payloads. The queue's keys share `count`.
     pub fn upcoming(&mut self, entry: &Entry, count: usize) -> Vec<Entry> {
-        let Some(rank) = self.ranks.get(&(entry.generation, entry.id)) else { return Vec::new() };
+        let Some(&key) = self.keys.get(&(entry.generation, entry.place)) else { return Vec::new() };
         let depth = (count / self.out.len()).max(1);
-        let mut following = self.behind.range_mut(line(rank.key, entry.generation)).map(|(_, job)| job).peekable();
+        let mut following = self.behind.range_mut(line(key, entry.generation)).map(|(_, job)| job).peekable();
         if following.peek().is_none_or(|next| next.is_fetched) {
             return Vec::new();
         }
@@ -166,18 +169,24 @@ impl Lines {
 
     /// With repeats, and in no order.
     pub fn keys(&self, generation: Generation) -> impl Iterator<Item = KeyHash> {
-        self.out.keys().chain(self.behind.keys()).filter(move |(_, of, _)| *of == generation).map(|(key, ..)| *key)
+        let behind = self.behind.keys().map(|(key, of, _)| (*key, *of));
+        self.out
+            .keys()
+            .map(|(key, of, _)| (*key, *of))
+            .chain(behind)
+            .filter(move |(_, of)| *of == generation)
+            .map(|(key, _)| key)
     }
 
     /// The generation's JobDB has been let go, and its waiting jobs were forgotten before.
     pub fn forget(&mut self, generation: Generation) {
         self.out.retain(|(_, of, _), _| *of != generation);
-        self.ranks.retain(|(of, _), _| *of != generation);
+        self.keys.retain(|(of, _), _| *of != generation);
     }
 
     pub fn earlier_job(&self, Rank { key, sequence }: Rank, generations: &[Generation]) -> EarlierJob {
         let firsts = generations.iter().flat_map(|generation| {
-            let out = self.out.range(line(key, *generation)).next().map(|(index, id)| (index.2, *id));
+            let out = self.out_of(key, *generation).min();
             let behind = self.behind.range(line(key, *generation)).next().map(|(index, job)| (index.2, job.entry.id));
             out.into_iter().chain(behind)
         });
@@ -203,7 +212,7 @@ impl Lines {
 
     /// Of the jobs that others wait for, the one that was accepted first.
     pub fn awaited(&self) -> Option<JobId> {
-        let heads = self.sample().filter_map(|((key, of, _), _)| self.out.range(line(*key, *of)).next());
-        heads.min_by_key(|((.., sequence), _)| *sequence).map(|(_, id)| *id)
+        let heads = self.sample().filter_map(|((key, of, _), _)| self.out_of(*key, *of).next());
+        heads.min().map(|(_, id)| id)
     }
 }

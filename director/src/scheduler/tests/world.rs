@@ -130,7 +130,7 @@ impl World {
         let (now, generation, expire_at) = (self.now, self.generation, self.now + self.timing.expire_after);
         Entry {
             id,
-            place: Default::default(),
+            place: centrifuge_storage::jobdb::Place(self.jobs.len() as i64),
             generation,
             attempts: 0,
             size: self.size,

@@ -112,7 +112,7 @@ pub async fn scaling(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
 pub async fn failover(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let trial = Trial::new(harness, "").await?;
     let mut fleet = Fleet::start(&trial.cluster, 1, 2, 1).await?;
-    let filling = trial.generator.burst(harness.count(850_000)).await?;
+    let filling = trial.generator.burst(harness.count(420_000)).await?;
     settle(&[&trial.endpoint], filling.filter(|job| kind(*job) != Kind::Stuck).count() as u64).await;
     let paced = trial.generator.pace(harness.rate(2_000));
     sleep(secs(5)).await;
