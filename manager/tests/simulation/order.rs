@@ -180,6 +180,9 @@ fn new_keys_go_on_while_a_server_is_down() {
         server.lossy.begin(secs(1));
         sleep(cluster.world.millis(0..1_000)).await;
         server.outage.begin(secs(90));
+        (0..40).for_each(|source| {
+            partition.log.produce(&job(&cluster.ledger, source, "in doubt".into(), Fate::Flaky, true))
+        });
         sleep(secs(30)).await;
         let from = cluster.world.now();
         sleep(secs(50)).await;
@@ -187,6 +190,11 @@ fn new_keys_go_on_while_a_server_is_down() {
         assert!(cluster.ledger.count(meanwhile) > 50);
         assert_eq!(cluster.ledger.count(|account| meanwhile(account) && !account.is_done()), 0);
         drop(traffic);
+        // Nobody is left to write the commits that have hung.
+        if seed >= 2 {
+            cluster.running_directors().iter().for_each(|director| director.process.suffer(Mishap::Kill));
+            chaos::stop_faults(&mut cluster);
+        }
         cluster.converge().await;
     });
 }
@@ -226,9 +234,10 @@ fn slots_that_nobody_may_take_hold_up_no_other_slot_and_no_job_without_a_key() {
         cluster.start_manager();
         sleep(secs(2)).await;
         let [leaving, _] = [(); 2].map(|()| cluster.start_director(None));
-        let partition = Partition::new(&mut cluster);
+        let mut partition = Partition::new(&mut cluster);
+        let log = partition.log.clone();
         let produce = |cluster: &Cluster, key: &str, fate| {
-            (0..40).for_each(|source| partition.log.produce(&job(&cluster.ledger, source, key.into(), fate, true)));
+            (0..40).for_each(|source| log.produce(&job(&cluster.ledger, source, key.into(), fate, true)));
         };
         sleep(secs(2)).await;
         for _ in 0..8 {
@@ -237,6 +246,8 @@ fn slots_that_nobody_may_take_hold_up_no_other_slot_and_no_job_without_a_key() {
             cluster.send(repeat_n(Fate::Throttled, 40)).await;
             sleep(secs(1)).await;
         }
+        // The new reader does not know who holds which slot.
+        partition.rebalance(&mut cluster).await;
         cluster.servers[1].outage.begin(secs(200));
         leaving.stop.cancel();
         sleep(secs(3)).await;
