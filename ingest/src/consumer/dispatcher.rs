@@ -35,6 +35,8 @@ pub struct Batch {
     pub last_read: Vec<Landmark>,
     pub unordered: Jobs,
     pub ordered: Jobs,
+    /// Each partition's first ordered record. Only those offsets wait for the ordered jobs.
+    pub ordered_from: Vec<(Partition, Range<i64>)>,
     pub rejects: Vec<Reject>,
     pub reject_bytes: usize,
 }
@@ -115,7 +117,7 @@ impl Dispatcher {
             self.spawn(id, Arc::clone(self).submit(id, batch.unordered));
         }
         if !batch.ordered.jobs.is_empty() {
-            let id = tracker.begin(BatchKind::OrderedJobs, &batch.read, batch.ordered.bytes, now);
+            let id = tracker.begin(BatchKind::OrderedJobs, &batch.ordered_from, batch.ordered.bytes, now);
             let (lined_up, next) = oneshot::channel();
             let before = self.last_lined_up.lock().replace(next);
             self.spawn(id, Arc::clone(self).submit_in_order(id, batch.ordered, before, lined_up));

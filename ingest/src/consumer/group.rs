@@ -17,7 +17,7 @@ use super::dispatcher::{Batch, Dispatcher};
 use super::faults::{self, Faults};
 use super::handover::Handover;
 use super::offset_store::TopicOffsets;
-use super::pass::Pass;
+use super::pass::Progress;
 use super::rotation::Rotation;
 use super::tracker::Partition;
 use crate::kafka::{Context, Throttle, TopicId, TopicIds, topics};
@@ -107,17 +107,24 @@ impl Group {
         let _committing = self.committing.lock();
         let tracker = self.dispatcher.tracker.lock();
         let offsets = tracker.uncommitted();
-        let passes = Vec::from_iter(offsets.iter().map(|(partition, _)| tracker.pass(partition)));
+        let progress = Vec::from_iter(offsets.iter().map(|(partition, _)| tracker.progress(partition)));
         drop(tracker);
         if offsets.is_empty() {
             return;
         }
         let list = topics::list(offsets.iter().map(|((topic, id), offset)| (&**topic, *id, Offset::Offset(*offset))));
-        for (mut element, pass) in list.iter().flat_map(TopicPartitionList::elements).zip(passes) {
-            pass.inspect(|pass| element.set_metadata(pass.metadata()));
+        for (mut element, progress) in list.iter().flat_map(TopicPartitionList::elements).zip(&progress) {
+            progress.inspect(|progress| element.set_metadata(progress.metadata()));
         }
         match list.and_then(|list| consumer.commit(&list, CommitMode::Sync)) {
-            Ok(()) => self.dispatcher.tracker.lock().note_committed(&offsets),
+            Ok(()) => {
+                let mut tracker = self.dispatcher.tracker.lock();
+                tracker.note_committed(&offsets);
+                offsets
+                    .iter()
+                    .zip(progress)
+                    .for_each(|((partition, _), progress)| tracker.note_committed_progress(partition, progress));
+            }
             Err(error) => {
                 self.dispatcher.metrics.commit_failures.inc();
                 if self.commit_warning.due() {
@@ -175,7 +182,8 @@ impl Group {
             let found = committed.find_partition(topic, *id).filter(|found| found.error().is_ok())?;
             Some((partition.clone(), found.offset().to_raw().filter(|offset| *offset >= 0)?))
         };
-        let pass_of = |(topic, id): &Partition| Pass::from_metadata(committed.find_partition(topic, *id)?.metadata());
+        let progress_of =
+            |(topic, id): &Partition| Progress::from_metadata(committed.find_partition(topic, *id)?.metadata());
         let committed: BTreeMap<Partition, i64> = partitions.iter().filter_map(offset_of).collect();
         let ahead = self.handover.take_up(&committed);
         let ahead =
@@ -187,7 +195,7 @@ impl Group {
             let next = *ahead.get(partition).or(offset).unwrap_or(&0);
             if let Some((offset, ())) = offset.zip(element.set_offset(Offset::Offset(next)).ok()) {
                 tracker.resume_at(partition, *offset, next);
-                tracker.set_pass(partition, pass_of(partition));
+                tracker.set_progress(partition, progress_of(partition));
             }
         }
     }

@@ -9,7 +9,7 @@ use centrifuge_storage::catalog::{Catalog, Snapshot};
 use centrifuge_storage::retry::within;
 use serde::{Deserialize, Serialize};
 
-use super::pass::Pass;
+use super::pass::Progress;
 use crate::Error;
 use crate::kafka::TopicId;
 
@@ -26,7 +26,7 @@ pub struct TopicOffsets {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub behind: BTreeMap<i32, Behind>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub passes: BTreeMap<i32, Pass>,
+    pub progress: BTreeMap<i32, Progress>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,13 +63,13 @@ impl TopicOffsets {
             *self = Self::default();
         }
         self.behind.retain(|id, _| !newer.offsets.contains_key(id));
-        self.passes.retain(|id, _| !newer.offsets.contains_key(id));
+        self.progress.retain(|id, _| !newer.offsets.contains_key(id));
         self.topic_id = newer.topic_id.or(self.topic_id);
         match self.topic_id {
             Some(_) => {
                 self.offsets.extend(newer.offsets);
                 self.behind.extend(newer.behind);
-                self.passes.extend(newer.passes);
+                self.progress.extend(newer.progress);
             }
             // Nothing would tell that the topic was made again, and an old offset would skip its first records.
             None => self.offsets.retain(|id, _| !newer.offsets.contains_key(id)),

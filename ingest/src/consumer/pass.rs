@@ -8,7 +8,33 @@ use centrifuge_schemas::order::{Arrival, Position};
 use centrifuge_schemas::{Job, Timestamp};
 use serde::{Deserialize, Serialize};
 
-const PREFIX: &str = "centrifuge pass ";
+/// What is committed with an offset, as its metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    #[serde(rename = "centrifuge_pass")]
+    pub pass: Pass,
+    /// It is there while ordered jobs hold the offset back, so that the next reader repeats none of the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unordered: Option<Stored>,
+}
+
+/// The records before an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    pub before: i64,
+    /// None of them has a later one. A broker that has lost records gives their offsets to newer ones.
+    pub timestamp: i64,
+}
+
+impl Progress {
+    pub fn from_metadata(metadata: &str) -> Option<Self> {
+        serde_json::from_str(metadata).ok()
+    }
+
+    pub fn metadata(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
 
 /// When it began, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,14 +43,6 @@ pub struct Pass(i64);
 impl Pass {
     pub fn begin() -> Self {
         Self(Timestamp::now().as_micros())
-    }
-
-    pub fn from_metadata(metadata: &str) -> Option<Self> {
-        metadata.strip_prefix(PREFIX)?.parse().ok().map(Self)
-    }
-
-    pub fn metadata(self) -> String {
-        format!("{PREFIX}{}", self.0)
     }
 
     /// Gives an ordered job its position. If an earlier pass may have read its record, it gets another id too: a JobDB

@@ -114,9 +114,15 @@ impl Reader {
             match form::decode(&record, route.as_ref(), settings) {
                 Ok(Decoded::Tombstone) => drop(group.dispatcher.metrics.tombstones.inc()),
                 Ok(decoded) => {
-                    let pass = decoded.is_ordered().then(|| {
-                        group.dispatcher.tracker.lock().pass_at(&(topic.clone(), record.partition), record.offset)
-                    });
+                    let (partition, mut tracker) = ((topic.clone(), record.partition), group.dispatcher.tracker.lock());
+                    let pass = decoded.is_ordered().then(|| tracker.pass_at(&partition, record.offset));
+                    if pass.is_none() && !tracker.is_new(&partition, record.offset, record.timestamp) {
+                        return;
+                    }
+                    drop(tracker);
+                    if pass.is_some() && !batch.ordered_from.iter().any(|(other, _)| *other == partition) {
+                        batch.ordered_from.push((partition, record.offset..record.offset + 1));
+                    }
                     let part = if pass.is_some() { &mut batch.ordered } else { &mut batch.unordered };
                     part.records += 1;
                     for mut job in decoded.into_jobs() {

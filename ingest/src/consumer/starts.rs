@@ -7,7 +7,7 @@ use rdkafka::error::KafkaError;
 
 use super::group::GroupConsumer;
 use super::offset_store::OffsetStore;
-use super::pass::Pass;
+use super::pass::Progress;
 use super::tracker::Partition;
 use crate::Error;
 use crate::kafka::topics;
@@ -27,16 +27,20 @@ pub fn find(consumer: &GroupConsumer, store: &OffsetStore) -> Result<(), Error> 
 fn find_in(consumer: &GroupConsumer, store: &OffsetStore, topic: &str, ids: &[i32]) -> Result<(), Error> {
     let group = consumer.context();
     let failed = |error: KafkaError| Error(group.context.explain(&error));
-    let start = |id: i32, offset: i64, pass: Option<Pass>| {
+    let start = |id: i32, offset: i64, progress: Option<Progress>| {
         let (partition, mut tracker) = ((topic.into(), id), group.dispatcher.tracker.lock());
         tracker.start_at(&partition, offset);
-        tracker.set_pass(&partition, pass);
+        tracker.set_progress(&partition, progress);
     };
 
     let mut unknown = ids.to_vec();
     let committed = topics::committed(consumer, ids.iter().map(|id| (topic, *id))).map_err(failed)?;
     for (_, id, offset) in topics::offsets(&committed).map_err(failed)? {
-        start(id, offset, committed.find_partition(topic, id).and_then(|found| Pass::from_metadata(found.metadata())));
+        start(
+            id,
+            offset,
+            committed.find_partition(topic, id).and_then(|found| Progress::from_metadata(found.metadata())),
+        );
         unknown.retain(|other| *other != id);
     }
     if unknown.is_empty() {
@@ -51,7 +55,7 @@ fn find_in(consumer: &GroupConsumer, store: &OffsetStore, topic: &str, ids: &[i3
     if !saved.is_outdated_by(topic_id) {
         for (&partition, &offset) in saved.offsets.iter().filter(|(id, _)| unknown.contains(id)) {
             tracing::info!(topic, partition, offset, "Kafka has no offset; starting at the one saved in the catalog");
-            start(partition, offset, saved.passes.get(&partition).copied());
+            start(partition, offset, saved.progress.get(&partition).copied());
         }
         unknown.retain(|id| !saved.offsets.contains_key(id));
     }

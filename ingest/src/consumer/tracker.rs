@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use centrifuge_schemas::Name;
 
 use super::offset_store::{Behind, Landmark, TopicOffsets};
-use super::pass::Pass;
+use super::pass::{Pass, Progress, Stored};
 use crate::kafka::TopicId;
 
 /// With this many batches under way, records collect in the prefetch queue, so the next batch is large.
@@ -64,6 +64,12 @@ struct Position {
     pass: Option<Pass>,
     /// The offset of the last ordered record.
     last_ordered: Option<i64>,
+    /// The unordered records that earlier readers have stored.
+    stored_earlier: Option<Stored>,
+    /// The latest timestamp of an unordered record.
+    newest_unordered: Option<i64>,
+    /// `Stored::before`, as it was last committed.
+    committed_unordered: Option<i64>,
     topic_id: Option<TopicId>,
     /// The client is elsewhere, and must be moved to `next`.
     needs_seek: bool,
@@ -99,15 +105,28 @@ impl OffsetTracker {
     }
 
     /// Follows `resume_at` or `start_at`. Without a pass to go on with, one begins, and is committed at the next chance.
-    pub fn set_pass(&mut self, partition: &Partition, pass: Option<Pass>) {
+    pub fn set_progress(&mut self, partition: &Partition, progress: Option<Progress>) {
         if let Some(position) = self.partitions.get_mut(partition).filter(|position| position.pass.is_none()) {
-            position.committed = position.committed.filter(|_| pass.is_some());
-            position.pass = pass.or_else(|| Some(Pass::begin()));
+            position.committed = position.committed.filter(|_| progress.is_some());
+            position.pass = Some(progress.map_or_else(Pass::begin, |progress| progress.pass));
+            position.stored_earlier = progress.and_then(|progress| progress.unordered);
         }
     }
 
-    pub fn pass(&self, partition: &Partition) -> Option<Pass> {
-        self.partitions.get(partition)?.pass
+    /// What goes with the safe offset.
+    pub fn progress(&self, partition: &Partition) -> Option<Progress> {
+        let (position, safe) = (self.partitions.get(partition)?, self.safe(partition)?);
+        let before = self.safe_of(partition, |kind| kind != BatchKind::OrderedJobs)?;
+        let own = position.newest_unordered.map(|timestamp| Stored { before, timestamp });
+        let furthest = own.into_iter().chain(position.stored_earlier).max_by_key(|stored| stored.before);
+        Some(Progress { pass: position.pass?, unordered: furthest.filter(|stored| stored.before > safe) })
+    }
+
+    /// Notes an unordered record. False if an earlier reader has stored its jobs.
+    pub fn is_new(&mut self, partition: &Partition, offset: i64, timestamp: i64) -> bool {
+        let Some(position) = self.partitions.get_mut(partition) else { return true };
+        position.newest_unordered = position.newest_unordered.max(Some(timestamp));
+        position.stored_earlier.is_none_or(|stored| offset >= stored.before || timestamp > stored.timestamp)
     }
 
     /// That of an ordered record. If its offset has fallen, Kafka has given old offsets to new records.
@@ -264,7 +283,11 @@ impl OffsetTracker {
 
     /// The offset before which every record of the partition is safe; `None` until its start is known.
     pub fn safe(&self, partition: &Partition) -> Option<i64> {
-        let starts = self.batches.values().flat_map(|batch| &batch.starts);
+        self.safe_of(partition, |_| true)
+    }
+
+    fn safe_of(&self, partition: &Partition, counts: impl Fn(BatchKind) -> bool) -> Option<i64> {
+        let starts = self.batches.values().filter(|batch| counts(batch.kind)).flat_map(|batch| &batch.starts);
         let open = starts.filter(|(other, _)| other == partition).map(|(_, start)| *start);
         Some(open.fold(self.partitions.get(partition)?.next?, i64::min))
     }
@@ -277,7 +300,7 @@ impl OffsetTracker {
             let saved = topics.entry(topic.clone()).or_default();
             saved.topic_id = saved.topic_id.or(position.topic_id);
             saved.offsets.insert(*id, safe);
-            saved.passes.extend(position.pass.map(|pass| (*id, pass)));
+            saved.progress.extend(self.progress(partition).map(|progress| (*id, progress)));
             let behind = position.committed.filter(|committed| *committed < safe).zip(position.last_read);
             saved.behind.extend(behind.map(|(committed, last_read)| (*id, Behind { committed, last_read })));
         }
@@ -286,15 +309,31 @@ impl OffsetTracker {
 
     pub fn uncommitted(&self) -> Vec<(Partition, i64)> {
         let moved = |(partition, position): (&Partition, &Position)| {
-            self.safe(partition).filter(|safe| Some(*safe) != position.committed).map(|safe| (partition.clone(), safe))
+            let has_progress = self.unordered_before(partition) > position.committed_unordered;
+            self.safe(partition)
+                .filter(|safe| Some(*safe) != position.committed || has_progress)
+                .map(|safe| (partition.clone(), safe))
         };
         self.partitions.iter().filter_map(moved).collect()
     }
 
     /// How far the safe offsets are ahead of the group's, in all.
     pub fn uncommitted_records(&self) -> i64 {
-        let ahead = |(partition, position): (&Partition, &Position)| Some(self.safe(partition)? - position.committed?);
+        let ahead = |(partition, position): (&Partition, &Position)| {
+            let committed = position.committed?.max(position.committed_unordered.unwrap_or(0));
+            Some(self.unordered_before(partition).or(self.safe(partition))? - committed)
+        };
         self.partitions.iter().filter_map(ahead).sum()
+    }
+
+    fn unordered_before(&self, partition: &Partition) -> Option<i64> {
+        Some(self.progress(partition)?.unordered?.before)
+    }
+
+    pub fn note_committed_progress(&mut self, partition: &Partition, progress: Option<Progress>) {
+        if let Some(position) = self.partitions.get_mut(partition) {
+            position.committed_unordered = progress.and_then(|progress| Some(progress.unordered?.before));
+        }
     }
 
     pub fn note_committed(&mut self, offsets: &[(Partition, i64)]) {

@@ -167,12 +167,43 @@ fn ordered_jobs_that_nobody_takes_hold_their_offsets_but_not_the_reading() {
 
 #[test]
 fn a_pass_goes_on_until_an_offset_falls_and_a_new_one_is_committed_at_once() {
-    let (mut tracker, pass) = (tracker(), Pass::from_metadata("centrifuge pass 17"));
-    for (id, pass) in [(0, pass), (1, None)] {
+    let (mut tracker, progress) = (tracker(), Progress::from_metadata(r#"{"centrifuge_pass":17}"#));
+    let pass = progress.map(|progress| progress.pass);
+    for (id, progress) in [(0, progress), (1, None)] {
         tracker.resume_at(&partition(id), 10, 10);
-        tracker.set_pass(&partition(id), pass);
+        tracker.set_progress(&partition(id), progress);
     }
     assert_eq!(tracker.uncommitted(), [(partition(1), 10)]);
     let passes = [10, 12, 11].map(|offset| Some(tracker.pass_at(&partition(0), offset)));
-    assert!(passes[0] == pass && passes[1] == pass && passes[2] != pass && passes[2] == tracker.pass(&partition(0)));
+    assert!(
+        passes[0] == pass
+            && passes[1] == pass
+            && passes[2] != pass
+            && passes[2] == tracker.progress(&partition(0)).map(|progress| progress.pass)
+    );
+}
+
+#[test]
+fn the_next_reader_skips_the_unordered_records_that_were_stored_behind_an_ordered_one() {
+    let (mut first, mut next, now, at) = (tracker(), tracker(), Instant::now(), partition(0));
+    first.resume_at(&at, 0, 0);
+    first.set_progress(&at, None);
+    let ordered = first.begin(BatchKind::OrderedJobs, &[(at.clone(), 0..1)], 1, now);
+    first.advance(&at, 1);
+    assert_eq!(first.progress(&at).unwrap().unordered, None, "a route's records may all be ordered today only");
+    first.note_committed(&first.uncommitted());
+    assert!((1..20).all(|offset| first.is_new(&at, offset, 500)));
+    let (stored, _open) = (read(&mut first, 0, 1..10, 1, now), read(&mut first, 0, 10..20, 1, now));
+    first.complete(stored);
+    assert_eq!((first.uncommitted(), first.uncommitted_records()), (vec![(at.clone(), 0)], 10));
+    first.note_committed_progress(&at, first.progress(&at));
+    assert_eq!((first.uncommitted(), first.uncommitted_records()), (Vec::new(), 0));
+
+    next.resume_at(&at, 0, 0);
+    next.set_progress(&at, Progress::from_metadata(&first.progress(&at).unwrap().metadata()));
+    let records = [(9, 500), (9, 501), (10, 500)];
+    assert_eq!(records.map(|(offset, timestamp)| next.is_new(&at, offset, timestamp)), [false, true, true]);
+    assert_eq!(next.progress(&at), first.progress(&at));
+    first.complete(ordered);
+    assert_eq!(first.progress(&at).unwrap().unordered, None);
 }
