@@ -47,6 +47,8 @@ pub(crate) enum Ending {
     Dropped,
     /// Someone else has it, it has changed since the survey, or the term is over.
     Left,
+    /// Its order slots are free, and its jobs wait for a drain.
+    Sealed,
     /// It has no live job, but outcomes for a sink that is down.
     Waiting,
 }
@@ -63,6 +65,11 @@ pub(crate) struct Drainer {
     pub moved: Counter,
     pub wall_clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub stop: CancellationToken,
+}
+
+pub(crate) async fn seal(server: &dyn JobDbServer, name: &str) -> Result<Ending> {
+    let db = server.open(name).await?;
+    DrainHandover::begin(&*db, &mut db.claim(Claim::Seal).await?).await.map(|_| Ending::Sealed)
 }
 
 pub(crate) async fn drain(drainer: &Drainer, server: &dyn JobDbServer, name: &str) -> Result<Ending> {
@@ -114,6 +121,8 @@ struct Offer {
     /// Each with its attempts so far.
     taken: Vec<(JobId, u32)>,
     refused: Vec<Submission>,
+    /// Why any were refused.
+    cause: String,
     refusals: u32,
     damaged: Vec<Damage>,
 }
@@ -165,10 +174,14 @@ impl Drain {
             }
             let Some(joined) = offers.join_next().await else { break };
             match joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-                Ok(Offer { taken, refused, refusals, damaged }) => {
+                Ok(Offer { taken, refused, cause, refusals, damaged }) => {
                     note(&mut self.damaged, damaged);
                     self.mark_moved(taken).await?;
-                    if going && !refused.is_empty() {
+                    if refused.iter().any(|job| job.slot().is_some()) {
+                        // They have waited long for a holder of their slot. Another JobDB gets its turn meanwhile.
+                        failure =
+                            Some(StorageError::Unavailable(format!("no Director takes its ordered jobs: {cause}")));
+                    } else if going && !refused.is_empty() {
                         offers.spawn(offer_again(self.drainer.clone(), self.db.clone(), refused, refusals));
                     }
                 }
@@ -306,7 +319,7 @@ async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: 
     let mut taken: Vec<_> = jobs.iter().map(|job| (job.job().id, attempts(job))).collect();
     let Err(untaken) = drainer.router.submit(jobs).await else {
         drainer.problems.set(Subject::Drain(jobdb.to_owned()), None);
-        return Offer { taken, refused: Vec::new(), refusals, damaged: Vec::new() };
+        return Offer { taken, refused: Vec::new(), cause: String::new(), refusals, damaged: Vec::new() };
     };
     if refusals >= TOLERATED_REFUSALS {
         let problem = format!("the jobs of {jobdb} wait for a Director to take them: {}", untaken.cause);
@@ -314,5 +327,11 @@ async fn offer(drainer: &Drainer, jobdb: &str, jobs: Vec<Submission>, refusals: 
     }
     let refused: BTreeSet<_> = untaken.jobs.iter().map(|job| job.job().id).collect();
     taken.retain(|(id, _)| !refused.contains(id));
-    Offer { taken, refused: untaken.jobs, refusals: refusals.saturating_add(1), damaged: Vec::new() }
+    Offer {
+        taken,
+        refused: untaken.jobs,
+        cause: untaken.cause,
+        refusals: refusals.saturating_add(1),
+        damaged: Vec::new(),
+    }
 }

@@ -114,15 +114,16 @@ async fn publish_retiring(term: &Term) {
 
 async fn perform(term: Arc<Term>, drainer: Drainer, task: Task, locks: BTreeMap<String, Holder>) -> Done {
     let servers = term.fleet.servers();
+    let only_seals = matches!(task, Task::Seal(..));
     match task {
         Task::Survey(server) => Done::Survey(server, Condition::survey(&*servers[server], &locks).await),
         Task::Create(server) => Done::Create(server, servers[server].create().await),
-        Task::Dispose(server, name, condition) => {
+        Task::Dispose(server, name, condition) | Task::Seal(server, name, condition) => {
             let lock = match term.session.lock_jobdb(&name).await {
                 Ok(Some(lock)) => lock,
                 other => return Done::Dispose(server, name, other.map(|_| Ending::Left), None),
             };
-            let ending = dispose(&term, &drainer, &*servers[server], &name, condition).await;
+            let ending = dispose(&term, &drainer, &*servers[server], &name, condition, only_seals).await;
             if ending == Ok(Ending::Waiting) {
                 return Done::Dispose(server, name, ending, Some(lock));
             }
@@ -139,11 +140,13 @@ async fn dispose(
     server: &dyn JobDbServer,
     name: &str,
     expected: Condition,
+    only_seals: bool,
 ) -> Result<Ending> {
     match Condition::of(server, name).await {
         Condition::Unreadable(error) => Err(error),
         found if found != expected || !term.session.leads() => Ok(Ending::Left),
         Condition::Incomplete => server.remove(name).await.map(|()| Ending::Dropped),
+        _ if only_seals => drain::seal(server, name).await,
         _ => drain::drain(drainer, server, name).await,
     }
 }
@@ -187,7 +190,7 @@ fn record(term: &Term, outlets: &Outlets, plan: &mut Plan, done: Done) {
         }
         Done::Waited => {}
         Done::Dispose(server, name, ending, _) => {
-            let remains = plan.disposed(server, &name, now);
+            let remains = plan.disposed(server, &name, ending == Ok(Ending::Sealed), now);
             term.metrics.dropped.inc_by(u64::from(ending == Ok(Ending::Dropped)));
             // Fenced or missing: another drainer has taken over, or has finished.
             let failure =

@@ -20,6 +20,8 @@ pub(super) const SETTLE_TIME: Duration = Duration::from_secs(10);
 pub(super) const INCOMPLETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds the Manager's memory and connections, and leaves room for small drains beside large ones.
 pub(super) const DRAINS_PER_SERVER: usize = 8;
+/// Of JobDBs that wait for a drain. The drains that run may be waiting for their order slots.
+const SEALS_PER_SERVER: usize = 2;
 
 /// Servers are given by their position.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,8 @@ pub(super) enum Task {
     Survey(usize),
     Create(usize),
     Dispose(usize, String, Condition),
+    /// Only the first step of a drain, which frees its order slots.
+    Seal(usize, String, Condition),
 }
 
 /// What the registry says.
@@ -51,6 +55,9 @@ struct Server {
     /// One survey or creation at a time, so that a survey never misses a spare that was already counted.
     running: Option<Task>,
     disposing: BTreeSet<String>,
+    sealing: BTreeSet<String>,
+    /// Those that a `Task::Seal` has succeeded for.
+    sealed: BTreeSet<String>,
     survey_at: Instant,
     create_at: Instant,
 }
@@ -70,7 +77,8 @@ impl Known {
 
 impl Server {
     fn idle(&self) -> impl Iterator<Item = (&String, &Known)> {
-        self.jobdbs.iter().filter(|(name, _)| self.reachable == Some(true) && !self.disposing.contains(*name))
+        let is_busy = |name: &String| self.disposing.contains(name) || self.sealing.contains(name);
+        self.jobdbs.iter().filter(move |(name, _)| self.reachable == Some(true) && !is_busy(name))
     }
 
     fn spares(&self) -> impl Iterator<Item = (&String, &Known)> {
@@ -89,6 +97,8 @@ impl Plan {
             jobdbs: BTreeMap::new(),
             running: None,
             disposing: BTreeSet::new(),
+            sealing: BTreeSet::new(),
+            sealed: BTreeSet::new(),
             survey_at: now,
             create_at: now,
         };
@@ -136,6 +146,7 @@ impl Plan {
             };
             server.jobdbs.insert(name, known);
         }
+        server.sealed.retain(|name| server.jobdbs.contains_key(name));
         before.into_keys().collect()
     }
 
@@ -157,9 +168,12 @@ impl Plan {
         self.servers[server].create_at <= now
     }
 
-    /// A disposal has ended, however it went. False if a survey has already found the JobDB gone.
-    pub fn disposed(&mut self, server: usize, name: &str, now: Instant) -> bool {
+    /// A disposal or a seal has ended. False if a survey has already found the JobDB gone.
+    pub fn disposed(&mut self, server: usize, name: &str, has_succeeded: bool, now: Instant) -> bool {
         let server = &mut self.servers[server];
+        if server.sealing.remove(name) && has_succeeded {
+            server.sealed.insert(name.to_owned());
+        }
         server.disposing.remove(name);
         server.survey_at = now;
         let Some(known) = server.jobdbs.get_mut(name) else { return false };
@@ -183,6 +197,12 @@ impl Plan {
             } else if server.disposing.len() < DRAINS_PER_SERVER {
                 server.disposing.insert(name.clone());
                 tasks.push(Task::Dispose(index, name, condition));
+            } else if matches!(condition, Condition::Used | Condition::Sealed)
+                && server.sealing.len() < SEALS_PER_SERVER
+                && !server.sealed.contains(&name)
+            {
+                server.sealing.insert(name.clone());
+                tasks.push(Task::Seal(index, name, condition));
             }
         }
         // Creation comes before surveys: when locks change all the time, a survey is always due.

@@ -116,3 +116,23 @@ fn a_busy_server_does_not_use_up_another_servers_drains() {
     assert_eq!(started.len(), DRAINS_PER_SERVER + 1);
     assert!(started.contains(&"other".to_owned()));
 }
+
+#[test]
+fn a_jobdb_that_waits_for_a_drain_is_sealed_meanwhile_and_only_once() {
+    let now = Instant::now();
+    let names: Vec<_> = (0..DRAINS_PER_SERVER).map(|number| format!("busy{number}")).collect();
+    let mut jobdbs: Vec<_> = names.iter().map(|name| (name.as_str(), Condition::Sealed)).collect();
+    jobdbs.push(("dead", Condition::Sealed));
+    let mut plan = plan(0, facts(), &[&jobdbs], now);
+    let seal = Task::Seal(0, "dead".into(), Condition::Sealed);
+    for (round, has_succeeded) in [(0, false), (1, true)] {
+        let now = now + GRACE_PERIOD * round;
+        assert!(plan.next(now).0.contains(&seal));
+        plan.disposed(0, "dead", has_succeeded, now);
+        plan.surveyed(0, found(&jobdbs), now);
+    }
+    let later = now + GRACE_PERIOD * 2;
+    assert!(!plan.next(later).0.contains(&seal));
+    plan.disposed(0, "busy0", false, later);
+    assert_eq!(disposed_at(&mut plan, later), ["dead"]);
+}

@@ -259,3 +259,34 @@ fn slots_that_nobody_may_take_hold_up_no_other_slot_and_no_job_without_a_key() {
         cluster.converge().await;
     });
 }
+
+#[test]
+fn drains_that_wait_for_a_dead_directors_slots_do_not_keep_its_jobdb_from_freeing_them() {
+    let name = "order::drains_that_wait_for_a_dead_directors_slots_do_not_keep_its_jobdb_from_freeing_them";
+    each_seed(name, [0], async |seed| {
+        let mut cluster = Cluster::new(seed, secs(3_600));
+        let [_, dead] = [(); 2].map(|()| cluster.start_director(None));
+        let partition = Partition::new(&mut cluster);
+        let produce = |cluster: &Cluster, key: &str, fate| {
+            (0..40).for_each(|source| partition.log.produce(&job(&cluster.ledger, source, key.into(), fate, true)));
+        };
+        // Without a Manager, the JobDBs of Directors that have stopped are left, each with jobs of all slots.
+        let others = Vec::from_iter((0..30).map(|_| cluster.start_director(None)));
+        sleep(secs(2)).await;
+        cluster.ledger.allow_duplicates();
+        for (round, leaving) in others.iter().rev().enumerate() {
+            produce(&cluster, &round.to_string(), Fate::Throttled);
+            sleep(secs(1)).await;
+            leaving.stop.cancel();
+            leaving.process.dead.cancelled().await;
+        }
+        produce(&cluster, "early", Fate::Healthy);
+        sleep(secs(2)).await;
+        dead.process.suffer(Mishap::Kill);
+        cluster.start_manager();
+        produce(&cluster, "late", Fate::Healthy);
+        sleep(secs(15)).await;
+        assert_eq!(cluster.ledger.count(|account| account.fate == Fate::Healthy && !account.is_done()), 0);
+        cluster.converge().await;
+    });
+}
