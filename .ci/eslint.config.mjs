@@ -1,4 +1,4 @@
-// For the dashboard, which has no packages of its own, so ESLint comes from those of the load test's Restate peer.
+// For the dashboard and tests/outside. ESLint comes from the packages of the load test's Restate peer.
 
 import { createRequire } from "node:module";
 
@@ -6,8 +6,7 @@ const require = createRequire(new URL("../loadtest/peer/restate/", import.meta.u
 
 export default [
   require("@eslint/js").configs.recommended,
-  {
-    languageOptions: { globals: require("globals").browser },
-    rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] },
-  },
+  { rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] } },
+  { files: ["api/dashboard/**"], languageOptions: { globals: require("globals").browser } },
+  { files: ["tests/outside/**"], languageOptions: { globals: require("globals").node } },
 ];

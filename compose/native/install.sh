@@ -78,6 +78,22 @@ use_conda_java() {
   PATH=$JAVA_HOME/bin:$PATH
 }
 
+# The tests' OIDC provider signs with private.pem, and Kafka verifies with jwks.json, so neither waits for the other.
+signing_key=$tools/signing-key
+
+need_signing_key() { install_once "${signing_key##*/}" "a second" make_signing_key; }
+
+make_signing_key() {
+  local modulus
+  need openssl openssl
+  mkdir -p "$1"
+  openssl genrsa -out "$1/private.pem" 2048
+  modulus=$(openssl rsa -in "$1/private.pem" -noout -modulus | cut -d= -f2 | sed 's/../\\x&/g')
+  modulus=$(printf %b "$modulus" | base64 --wrap=0 | tr '+/' '-_' | tr -d =)
+  printf '{"keys": [{"kty": "RSA", "kid": "stack", "use": "sig", "alg": "RS256", "e": "AQAB", "n": "%s"}]}\n' \
+    "$modulus" >"$1/jwks.json"
+}
+
 # conda-forge has no Chromium, so it comes from the system's packages.
 need_browser() {
   has chromedriver && { has chromium || has chromium-browser || has google-chrome; } && return

@@ -1,11 +1,14 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # Some of these variables are read only by the config template.
-# Apache Kafka from Maven Central: one node, with a plain, a TLS and a SASL-over-TLS listener.
+# Apache Kafka from Maven Central: one node, with a plain, a TLS, a SASL-over-TLS and an OAuth listener.
 
 kafka_port=$first_port
 kafka_controller_port=$((first_port + 1))
 kafka_tls_port=$((first_port + 2))
 kafka_sasl_port=$((first_port + 3))
+kafka_oauth_port=$((first_port + 19))
+# Kafka takes only an absolute URL, and does not decode it, so the folder's real path might not fit in one.
+kafka_jwks_url=file:/proc/self/cwd/jwks.json
 kafka_home=$tools/kafka-4.1.1
 kafka_user=centrifuge
 kafka_password=centrifuge-kafka-password
@@ -16,6 +19,7 @@ kafka_java=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xms2
 
 kafka_install() {
   need_java
+  need_signing_key
   install_once "${kafka_home##*/}" "a minute" kafka_build
 }
 
@@ -25,7 +29,8 @@ kafka_build() {
   mkdir -p "$1"
   cd "$1" || exit
   cp "$native/pom.xml" .
-  MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" mvn -q -B dependency:copy-dependencies -DoutputDirectory=libs
+  MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" flock "$tools/maven.lock" \
+    mvn -q -B dependency:copy-dependencies -DoutputDirectory=libs
   kafka_make_certificates
   render kafka.properties >server.properties
   "${kafka_java[@]}" kafka.tools.StorageTool format -t Y2VudHJpZnVnZS1zdGFjaw -c server.properties \
@@ -50,7 +55,9 @@ kafka_start() {
 # kafka_launch [JAVA_OPTION...]
 kafka_launch() {
   seed_data "$kafka_home/data"
-  detach "${kafka_java[@]}" "$@" -Dorg.slf4j.simpleLogger.showDateTime=true \
+  cp "$signing_key/jwks.json" .
+  detach "${kafka_java[@]}" "$@" -Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="$kafka_jwks_url" \
+    -Dorg.slf4j.simpleLogger.showDateTime=true \
     -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info kafka.Kafka server.properties
 }
 
@@ -60,6 +67,7 @@ kafka_env() {
   exported KAFKA_BROKERS "127.0.0.1:$kafka_port" \
     KAFKA_TLS_BROKERS "127.0.0.1:$kafka_tls_port" \
     KAFKA_SASL_BROKERS "127.0.0.1:$kafka_sasl_port" \
+    KAFKA_OAUTH_BROKERS "127.0.0.1:$kafka_oauth_port" \
     KAFKA_CA_FILE "$kafka_home/ca.pem" \
     KAFKA_SASL_USERNAME "$kafka_user" \
     KAFKA_SASL_PASSWORD "$kafka_password"
