@@ -1,5 +1,6 @@
 # From the root of the checkout: docker build -f compose/Dockerfile -t centrifuge .
 FROM rust:1.95-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use centrifuge_cluster::sources::{Keyring, check_keys};
+use centrifuge_director::check_token;
 use centrifuge_ingest::check_kafka;
-use centrifuge_schemas::{Timestamp, mask, parse};
+use centrifuge_schemas::keys::join;
+use centrifuge_schemas::route::{Envelope, Field, Route};
+use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::{Destination, Timestamp, mask, parse};
 use centrifuge_storage::history::{History, Upkeep};
 use centrifuge_storage::jobdb::JobDbServer;
 use centrifuge_storage::permissions::is_state_file;
@@ -65,7 +69,19 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
 fn warnings(config: &Config) -> Vec<String> {
     let unreachable = config.consul.is_some() && config.director.address(config.director.listen.0).is_none();
     let advice = "a Director that listens on every interface needs director.advertise, and will not start without it";
-    unreachable.then(|| advice.to_owned()).into_iter().chain(config.tracing.warnings.clone()).collect()
+    let routes = config.routes.iter().flat_map(|route| route_warnings(route, &config.settings));
+    unreachable.then(|| advice.to_owned()).into_iter().chain(config.tracing.warnings.clone()).chain(routes).collect()
+}
+
+fn route_warnings(route: &Route, settings: &Settings) -> impl Iterator<Item = String> {
+    let takes_tombstones = route.on_delete.is_some() && route.unwrap != Some(Envelope::Debezium);
+    let strays = (takes_tombstones && route.source.iter().any(|field| matches!(field, Field::Json(_))))
+        .then_some("a tombstone has no value to find its source in; take that from the key or a header");
+    let is_batched = route.destinations.iter().any(|name| settings.destinations[name].batch.is_some());
+    let varies =
+        route.request.iter().flat_map(|it| it.path.iter().chain(it.headers.values())).any(|it| it.contains("{{"));
+    let small = (is_batched && varies).then_some("only records with the same path and headers can share a batch");
+    strays.into_iter().chain(small).map(|warning| format!("the route of {:?}: {warning}", route.topic))
 }
 
 type Trial = JoinHandle<Finding>;
@@ -99,7 +115,7 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
             Some((keys, storage::sources_catalog(config)?))
         }
     };
-    let store = config.archive.open()?;
+    let (store, schemas) = (config.archive.open()?, config.shapers()?.registry);
     let mut trials = Vec::new();
     if let Some(tls) = config.access.tls.clone() {
         trials.push(trial("api", config.api.url(), plain(https::check(tls, config.api.certificates.clone()))));
@@ -107,6 +123,14 @@ async fn trials(config: &Config) -> Result<Vec<Trial>> {
     if let Some(kafka) = config.kafka.clone() {
         let routes = config.routes.clone();
         trials.push(trial("kafka", kafka.brokers.clone(), async move { Ok(check_kafka(&kafka, &routes).await?) }));
+    }
+    if let Some(registry) = schemas {
+        trials.push(trial("schema_registry", registry.origin(), plain(async move { registry.check().await })));
+    }
+    for name in config.settings.destinations.iter().filter(|(_, it)| it.oauth2.is_some()).map(|(name, _)| name) {
+        let (settings, destination) = (config.settings.clone(), Destination::Named(name.clone()));
+        let check = async move { check_token(&settings, &destination).await.map_err(anyhow::Error::msg) };
+        trials.push(trial("oauth2", join("destinations", name), plain(check)));
     }
     for server in servers {
         trials.push(trial("mysql", server.name().to_owned(), plain(async move { server.check().await })));

@@ -9,7 +9,7 @@ use crate::config::{self, Log, Source};
 use crate::serve::{self, Role};
 use crate::telemetry::logs;
 use crate::terminal::say;
-use crate::{catalog, check, demo, operate, replay, send};
+use crate::{catalog, check, demo, operate, preview, replay, send};
 
 /// Delivers events from Kafka to HTTP endpoints that fail, hang and throttle, and loses none.
 #[derive(Parser)]
@@ -46,6 +46,12 @@ enum Command {
     Operate(operate::Command),
     /// Validate the config, and try each service that it names
     Check {
+        /// Only print the requests that this routed topic's latest records would become; nothing is sent
+        #[arg(long, value_name = "TOPIC")]
+        route: Option<String>,
+        /// How many records --route shows
+        #[arg(long, value_name = "N", default_value_t = 5, requires = "route", value_parser = clap::value_parser!(u32).range(1..=1000))]
+        records: u32,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -71,7 +77,8 @@ impl Cli {
             Command::Send(arguments) => send::run(arguments, &source).await,
             Command::Replay(arguments) => replay::run(arguments, &source).await,
             Command::Operate(command) => operate::run(command, &config::api(&source)?).await,
-            Command::Check { json } => check::run(&source, json).await,
+            Command::Check { route: Some(topic), records, json } => preview::run(&source, &topic, records, json),
+            Command::Check { json, .. } => check::run(&source, json).await,
             Command::Catalog(arguments) => catalog::run(arguments, &source).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,6 +7,7 @@ mod config;
 mod demo;
 mod exit;
 mod operate;
+mod preview;
 mod publisher;
 mod replay;
 mod send;

@@ -156,7 +156,7 @@ async fn replay(
     } else {
         let config = Config::read(source)?;
         let Some(kafka) = &config.kafka else { bail!(Usage("--rejects needs kafka.brokers in the config".into())) };
-        replay::from_rejects(kafka, &config.routes, &config.settings, publisher, options, follow).await
+        replay::from_rejects(kafka, config.shapers()?, &config.settings, publisher, options, follow).await
     };
     Ok(report.map_err(|error| Usage(error.to_string()))?)
 }

@@ -19,6 +19,7 @@ export const WAITS = {
   'slow-endpoint': ['Slow endpoint', 'warn', 'Its attempts hang, and the slots for such queues are taken.'],
   'retry-budget': ['Retry budget', 'warn', 'Retries are rationed while the endpoint fails.'],
   backoff: ['Backoff', 'warn', 'Its jobs have failed, and their next attempts are not due yet.'],
+  batch: ['Batch', 'plain', 'Its jobs wait for more to fill their batch, up to max_wait.'],
   'earlier-job': ['Earlier job', 'plain', 'Its jobs wait for earlier ones with the same order key.'],
 };
 

@@ -91,22 +91,22 @@ kafka_tool() {
   exec "${kafka_java[@]}" "$class" "$@"
 }
 
-# In place of that broker, and on its ports: one with ACLs, and with a policy for new topics.
+# In place of that broker, and on its ports: one with ACLs, a policy for new topics, and a stand-in for MSK.
 kafka_strict_port=$kafka_port
 
 kafka_strict_install() {
   kafka_install
   has javac || use_conda_java
-  install_once kafka-policy "five seconds" kafka_strict_build
+  install_once kafka-plugins "five seconds" kafka_strict_build
 }
 
 kafka_strict_build() {
-  javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$kafka_home/libs/*" -d "$1" "$native/TopicPolicy.java"
+  javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$kafka_home/libs/*" -d "$1" "$native"/*.java
 }
 
 kafka_strict_start() {
   { render kafka.properties && render kafka-strict.properties; } >server.properties
-  kafka_launch -cp "$kafka_home/libs/*:$tools/kafka-policy"
+  kafka_launch -cp "$kafka_home/libs/*:$tools/kafka-plugins"
 }
 
 kafka_strict_ready() { grep -q 'Kafka Server started' "$state/kafka_strict/log"; }

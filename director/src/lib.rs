@@ -13,7 +13,7 @@ mod pair_health;
 mod quarantine;
 mod scheduler;
 
-pub use delivery::{Attempt, Failure, HttpTransport, Outcome, Transport, Verdict};
+pub use delivery::{Attempt, Failure, HttpTransport, Outcome, Transport, Verdict, check_token};
 pub use engine::DirectorError;
 pub use handle::Director;
 pub use lease::JobDbLease;

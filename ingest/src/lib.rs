@@ -9,10 +9,11 @@ mod publisher;
 pub mod batch;
 pub mod replay;
 pub mod send;
+pub mod shape;
 
 pub use consumer::{ConsumerParts, Readiness, consume};
 pub use error::Error;
-pub use kafka::{KafkaOptions, check_kafka, check_properties};
+pub use kafka::{KafkaOptions, MskIam, check_kafka, check_properties, msk_token};
 pub use outcomes::TopicSink;
 pub use publisher::{Outcome, Publisher, TopicPublisher};
 

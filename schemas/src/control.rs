@@ -202,6 +202,8 @@ pub enum Wait {
     SlowEndpoint,
     RetryBudget,
     Backoff,
+    /// For more jobs to fill its batch, up to `max_wait`.
+    Batch,
     /// For an earlier job with the same `order_key`.
     EarlierJob,
 }

@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method};
 use ipnet::IpNet;
 use serde::Deserialize;
 
+use crate::batch::Batch;
+use crate::credentials::{OAuth2, ProxyText};
 use crate::keys::{KeyError, at, ensure, join};
 use crate::limits::{self, NAME_BYTES};
 use crate::parse::{self, duration_text};
@@ -33,6 +36,7 @@ pub struct DeliveryKeys {
     discard_statuses: Option<Vec<Status>>,
     allow_networks: Option<Vec<Network>>,
     ca_file: Option<String>,
+    proxy: Option<ProxyText>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +52,11 @@ pub struct DestinationKeys {
     rate_limit_per_source: Option<RateLimit>,
     max_concurrency: Option<Count>,
     sources: BTreeMap<String, SourceKeys>,
+    batch: Option<Batch>,
+    oauth2: Option<OAuth2>,
+    /// The command reads these files.
+    pub client_cert: Option<String>,
+    pub client_key: Option<String>,
     #[serde(rename = "..")]
     delivery: DeliveryKeys,
 }
@@ -97,6 +106,7 @@ impl DeliveryKeys {
             discard_statuses,
             allow_networks: networks.unwrap_or_else(|| inherited.allow_networks.clone()),
             extra_roots: roots.unwrap_or_else(|| inherited.extra_roots.clone()),
+            proxy: self.proxy.map_or_else(|| inherited.proxy.clone(), |proxy| proxy.0),
         })
     }
 
@@ -130,8 +140,23 @@ impl DestinationKeys {
                 source_rates: source_rates(self.sources)?,
                 max_concurrency: self.max_concurrency.map(|count| count.0),
             },
+            batch: self.batch,
+            oauth2: self.oauth2,
+            identity: None,
             delivery: self.delivery.validate(inherited, read_roots)?,
         };
+        if let Some(oauth2) = &settings.oauth2 {
+            oauth2.validate().map_err(|error| error.within("oauth2"))?;
+            let cause = "it is required with oauth2, or any job could have the token sent to its own endpoint";
+            ensure(settings.url.is_some(), "url", cause)?;
+            let cause = "oauth2 sets this header; give only one of the two";
+            ensure(!settings.headers.contains_key(AUTHORIZATION), "headers.Authorization", cause)?;
+            let cause = "it is required, unless the destination has a client_cert";
+            ensure(oauth2.client_secret.is_some() || self.client_cert.is_some(), "oauth2.client_secret", cause)?;
+        }
+        let is_https = |url: &str| url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+        let cause = "with client_cert it is required, and must start with https://";
+        ensure(self.client_cert.is_none() || settings.url.as_deref().is_some_and(is_https), "url", cause)?;
         if settings.url.is_none() {
             let cause =
                 "it is required with headers or signing_secrets, or any job could have them sent to its own endpoint";

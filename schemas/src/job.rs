@@ -14,7 +14,7 @@ const TRACESTATE: &str = "tracestate";
 pub struct Job {
     pub id: JobId,
     pub queue: QueueKey,
-    /// An http or https URL, as it was given. Absent when the destination's `url` is meant.
+    /// An http or https URL or a [`crate::relative`] one, as it was given. Absent when the destination's `url` is meant.
     pub endpoint: Option<String>,
     pub method: Option<Method>,
     /// The body's `content-type` is among them. Values are UTF-8.
@@ -73,6 +73,9 @@ impl serde::Serialize for Origin {
 }
 
 impl Job {
+    /// The part of [`Self::size`] that every job has.
+    pub const FIXED_SIZE: usize = size_of::<Job>() + 192;
+
     /// A job with every option left out.
     pub fn new(id: JobId, queue: QueueKey, payload: Bytes) -> Self {
         Self {
@@ -113,7 +116,6 @@ impl Job {
 
     /// About the bytes that the job takes in memory. Batches, caches and JobDBs are bounded by it.
     pub fn size(&self) -> u32 {
-        const FIXED: usize = size_of::<Job>() + 192;
         const PER_HEADER: usize = size_of::<(HeaderName, HeaderValue)>();
         let headers = self.headers.iter().map(|(name, value)| PER_HEADER + name.as_str().len() + value.len());
         let texts = [&self.endpoint, &self.idempotency_key].into_iter().flatten().map(String::len);
@@ -121,7 +123,8 @@ impl Job {
             + self.queue.destination.name().len()
             + self.event_type.as_deref().map_or(0, str::len)
             + self.order.as_ref().map_or(0, |order| size_of::<Order>() + order.key.len());
-        u32::try_from(FIXED + names + self.payload.len() + headers.chain(texts).sum::<usize>()).unwrap_or(u32::MAX)
+        u32::try_from(Self::FIXED_SIZE + names + self.payload.len() + headers.chain(texts).sum::<usize>())
+            .unwrap_or(u32::MAX)
     }
 
     /// Continues the trace of the record or request that brought the job, unless the job names another.

@@ -13,7 +13,9 @@ mod time;
 mod trace;
 
 pub mod archive;
+pub mod batch;
 pub mod control;
+pub mod credentials;
 pub mod destination;
 pub mod form;
 pub mod guard;
@@ -24,6 +26,7 @@ pub mod order;
 pub mod outcome;
 pub mod pair;
 pub mod parse;
+pub mod relative;
 pub mod route;
 pub mod settings;
 pub mod sizing;

@@ -16,6 +16,11 @@ pub const HEADER_COUNT: usize = 100;
 pub const INTAKE_BYTES: usize = 32 << 20;
 /// An attempt's timeout, which is also how long a clean stop can take.
 pub const TIMEOUT: Duration = Duration::from_secs(300);
+/// How deep the objects and lists of a record may be, if its route decodes it.
+pub const NESTING: usize = 64;
+/// A batch's `max_jobs` and `max_wait`.
+pub const BATCH_JOBS: u64 = 10_000;
+pub const BATCH_WAIT: Duration = Duration::from_mins(5);
 /// The part of an attempt's reply that is kept.
 pub const EXCERPT_BYTES: usize = 512;
 /// Of a longer history, so many of the first attempts and of the latest are kept.

@@ -5,6 +5,8 @@
 use http::{HeaderName, HeaderValue};
 use url::{Position, Url};
 
+use crate::relative;
+
 pub(crate) const MASK: &str = "***";
 
 const HARMLESS_HEADERS: &[&str] = &[
@@ -47,7 +49,7 @@ pub fn origin(url: &Url) -> String {
 
 /// Keeps the origin, the words of the path and the names in the query. Many services put the secret in the path.
 pub fn url(text: &str) -> String {
-    let Ok(url) = Url::parse(text) else { return MASK.to_owned() };
+    let Ok(url) = Url::parse(&relative::whole(text)) else { return MASK.to_owned() };
     let user = if url.username().is_empty() && url.password().is_none() { String::new() } else { format!("{MASK}@") };
     let host = &url[Position::BeforeHost..Position::AfterPort];
     let path = url.path().split('/').map(word).collect::<Vec<_>>().join("/");
@@ -56,7 +58,8 @@ pub fn url(text: &str) -> String {
         None => MASK.to_owned(),
     };
     let query = url.query().map(|query| format!("?{}", query.split('&').map(parameter).collect::<Vec<_>>().join("&")));
-    format!("{}://{user}{host}{path}{}", url.scheme(), query.unwrap_or_default())
+    let origin = if relative::is_relative(text) { String::new() } else { format!("{}://{user}{host}", url.scheme()) };
+    format!("{origin}{path}{}", query.unwrap_or_default())
 }
 
 fn word(text: &str) -> &str {

@@ -30,10 +30,11 @@ impl Invalid {
 }
 
 /// Returns from the function with an [`Invalid`].
+#[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => { return Err($crate::parse::Invalid(format!($($message)*))) };
 }
-pub(crate) use refuse;
+pub use refuse;
 
 /// A user's text as an error shows it: short, and with control characters escaped.
 pub fn quoted(text: &str) -> String {
@@ -117,21 +118,27 @@ pub fn rate(text: &str) -> Result<Rate, Invalid> {
 
 /// Checks an http or https URL. What could not be sent as it is written is refused.
 pub fn endpoint(text: &str) -> Result<Url, Invalid> {
-    if text.len() > limits::ENDPOINT_BYTES {
-        refuse!("the URL has {} bytes; the limit is {}", text.len(), limits::ENDPOINT_BYTES);
-    }
     let web = |scheme: &str| scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
     let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| web(scheme)) else {
         refuse!("the URL must start with http:// or https://");
     };
-    // The URL parser would silently drop or rewrite these.
-    if let Some(byte) = text.bytes().find(|byte| matches!(byte, 0..=b' ' | b'\\' | 0x7f)) {
-        refuse!("the URL contains {:?}; write it as %{byte:02X}", char::from(byte));
-    }
+    check_url_text(text)?;
     if rest.starts_with('/') {
         refuse!("the URL has no host");
     }
     Url::parse(text).map_err(|error| Invalid(format!("not a valid URL: {error}")))
+}
+
+/// Checks a URL, or the end of one.
+pub fn check_url_text(text: &str) -> Result<(), Invalid> {
+    if text.len() > limits::ENDPOINT_BYTES {
+        refuse!("the URL has {} bytes; the limit is {}", text.len(), limits::ENDPOINT_BYTES);
+    }
+    // The URL parser would silently drop or rewrite these.
+    match text.bytes().find(|byte| matches!(byte, 0..=b' ' | b'\\' | 0x7f)) {
+        Some(byte) => refuse!("the URL contains {:?}; write it as %{byte:02X}", char::from(byte)),
+        None => Ok(()),
+    }
 }
 
 /// Checks a request header that a job or a destination adds.
@@ -194,4 +201,10 @@ pub fn owned_text(bytes: Vec<u8>) -> Result<String, Invalid> {
         }
         text => Ok(text.into_owned()),
     }
+}
+
+/// Whether a media type is JSON's, or one that is built on it.
+pub fn is_json_type(media_type: &str) -> bool {
+    let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    essence.ends_with("/json") || essence.ends_with("+json")
 }

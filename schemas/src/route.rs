@@ -1,9 +1,14 @@
-//! Routed topics: existing topics whose records are delivered as they are.
+//! Routed topics: existing topics whose records are delivered, as they are or as the route shapes them.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use http::Method;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
+use crate::destination::HttpMethod;
 use crate::keys::{KeyError, at, ensure};
 use crate::parse::{self, Invalid, quoted, refuse};
 use crate::settings::Settings;
@@ -20,27 +25,61 @@ pub struct Route {
     pub destinations: Vec<Name>,
     #[serde(deserialize_with = "StartText::inner")]
     pub start: Start,
-    /// Absent: the topic's name.
-    #[serde(default, deserialize_with = "FieldText::inner")]
-    pub source: Option<Field>,
-    #[serde(default, rename = "type", deserialize_with = "FieldText::inner")]
-    pub event_type: Option<Field>,
-    /// Absent: the job's id.
-    #[serde(default, deserialize_with = "FieldText::inner")]
-    pub idempotency_key: Option<Field>,
-    /// Absent: its jobs go out in any order.
-    #[serde(default, deserialize_with = "FieldText::inner")]
-    pub order_key: Option<Field>,
-    /// For records that state none.
+    /// Empty: the topic's name.
+    #[serde(default)]
+    pub source: Fields,
+    #[serde(default, rename = "type")]
+    pub event_type: Fields,
+    /// Empty: the job's id.
+    #[serde(default)]
+    pub idempotency_key: Fields,
+    /// Empty: its jobs go out in any order, unless [`Self::has_rows`].
+    #[serde(default)]
+    pub order_key: Fields,
+    /// For records that state none, and for the body that a template makes.
     #[serde(default, deserialize_with = "MediaType::inner")]
     pub content_type: Option<String>,
+    #[serde(default, deserialize_with = "FormatText::inner")]
+    pub format: Format,
+    #[serde(default, deserialize_with = "EnvelopeText::inner")]
+    pub unwrap: Option<Envelope>,
+    /// An expression. Like the templates, it is checked by the ingest, which runs it.
+    pub when: Option<String>,
+    pub request: Option<RequestTemplate>,
+    pub on_delete: Option<RequestTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RequestTemplate {
+    #[serde(deserialize_with = "HttpMethod::inner")]
+    pub method: Option<Method>,
+    pub path: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Raw,
+    /// In Confluent's framing, with its schema in a registry.
+    Registry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Envelope {
+    Debezium,
+    /// `{"schema": …, "payload": …}`.
+    Connect,
 }
 
 parsed_types! {
     pub Topic(String) = topic;
     StartText(Start) = str::parse;
-    FieldText(Field) = str::parse;
     MediaType(String) = media_type;
+    FormatText(Format) = format;
+    EnvelopeText(Envelope) = envelope;
 }
 
 impl Route {
@@ -50,7 +89,42 @@ impl Route {
             ensure(!self.destinations[..index].contains(name), "destinations", format!("{name:?} is listed twice"))?;
         }
         let cause = "it needs at least one destination, unless the route has a type";
-        ensure(!self.destinations.is_empty() || self.event_type.is_some(), "destinations", cause)
+        ensure(!self.destinations.is_empty() || !self.event_type.is_empty(), "destinations", cause)?;
+        let cause = "only JSON without a registry has Connect's envelope; with format = \"registry\" leave it out";
+        ensure((self.format, self.unwrap) != (Format::Registry, Some(Envelope::Connect)), "unwrap", cause)
+    }
+
+    /// Whether a record is the latest state of what its key names, which an earlier one must not overtake.
+    pub fn has_rows(&self) -> bool {
+        self.unwrap == Some(Envelope::Debezium) || self.on_delete.is_some()
+    }
+
+    /// Whether keys and values are decoded, and sent as JSON.
+    pub fn decodes(&self) -> bool {
+        self.format == Format::Registry || self.unwrap.is_some()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        [&self.source, &self.event_type, &self.idempotency_key, &self.order_key].into_iter().flat_map(|all| &all.0)
+    }
+}
+
+fn format(text: &str) -> Result<Format, Invalid> {
+    match text.to_ascii_lowercase().as_str() {
+        "raw" => Ok(Format::Raw),
+        "registry" => Ok(Format::Registry),
+        _ => refuse!(
+            "{} is not a format; use \"registry\" for Avro, Protobuf or JSON with a schema registry, or else \"raw\"",
+            quoted(text)
+        ),
+    }
+}
+
+fn envelope(text: &str) -> Result<Envelope, Invalid> {
+    match text.to_ascii_lowercase().as_str() {
+        "debezium" => Ok(Envelope::Debezium),
+        "connect" => Ok(Envelope::Connect),
+        _ => refuse!("{} is not an envelope; use \"debezium\" or \"connect\"", quoted(text)),
     }
 }
 
@@ -102,6 +176,42 @@ pub enum Field {
     /// A JSON Pointer into the value.
     #[display("json:{_0}")]
     Json(String),
+    /// One into the key.
+    #[display("key:{_0}")]
+    InKey(String),
+    /// The same for every record.
+    #[display("text:{_0}")]
+    Text(String),
+}
+
+/// The first of these that a record has counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Deref)]
+pub struct Fields(pub Vec<Field>);
+
+/// A comma in a single one belongs to it.
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a part of a record, or a list of them")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        text.parse().map(|field| Self(vec![field])).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(Self(fields)) = list.next_element()? {
+            self.0.extend(fields);
+        }
+        Ok(self)
+    }
 }
 
 /// Splits `kind:argument`, or a bare `kind`.
@@ -134,7 +244,12 @@ impl FromStr for Field {
             ("header", name) if !name.is_empty() => Ok(Self::Header(name.to_owned())),
             ("json", pointer) if pointer.starts_with('/') => Ok(Self::Json(pointer.to_owned())),
             ("json", _) => refuse!("{} needs a JSON Pointer, such as \"json:/account/id\"", quoted(text)),
-            _ => refuse!("{} is no part of a record; use \"key\", \"header:NAME\" or \"json:/PATH\"", quoted(text)),
+            ("key", pointer) if pointer.starts_with('/') => Ok(Self::InKey(pointer.to_owned())),
+            ("text", given) if !given.is_empty() => Ok(Self::Text(given.to_owned())),
+            _ => refuse!(
+                "{} is no part of a record; use \"key\", \"key:/PATH\", \"header:NAME\", \"json:/PATH\" or \"text:TEXT\"",
+                quoted(text)
+            ),
         }
     }
 }

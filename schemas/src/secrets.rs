@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT};
+use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
 use crate::mask::{MASK, is_harmless, is_plain};
-use crate::{Job, Target, Timestamp};
+use crate::{Job, Target, Timestamp, relative};
 
 /// A shorter secret is cut only where it stands alone, as it would be found inside ordinary words.
 const MIN_BYTES_INSIDE_WORD: usize = 6;
@@ -30,7 +31,7 @@ impl Secrets {
     pub fn of(job: &Job) -> Self {
         let mut secrets = Self::default();
         job.headers.iter().for_each(|(name, value)| secrets.add_header(name, value));
-        job.endpoint.iter().for_each(|url| secrets.add_url(url, |segment| !is_plain(segment)));
+        job.endpoint.iter().for_each(|url| secrets.add_url(&relative::whole(url), |segment| !is_plain(segment)));
         secrets
     }
 
@@ -41,6 +42,14 @@ impl Secrets {
         // No reply shows any part of the config's URLs, and a passphrase is made of plain words.
         let hidden = |segment: &str| !is_plain(segment) || segment.len() >= REVEALING_BYTES;
         target.url().iter().for_each(|url| self.add_url(url, hidden));
+        target.proxy().iter().for_each(|proxy| self.add_url(proxy.url.as_str(), hidden));
+        target.oauth2().iter().flat_map(|oauth2| &oauth2.client_secret).for_each(|secret| self.add(secret));
+        self
+    }
+
+    /// With the credentials of these `Authorization` headers.
+    pub fn and_authorizations<'a>(mut self, values: impl IntoIterator<Item = &'a HeaderValue>) -> Self {
+        values.into_iter().for_each(|value| self.add_header(&AUTHORIZATION, value));
         self
     }
 

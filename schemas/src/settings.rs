@@ -5,9 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
 use ipnet::IpNet;
 
+use crate::batch::Batch;
+use crate::credentials::{ClientIdentity, OAuth2, Proxy};
 use crate::{Destination, Name, Overrides};
 
 /// `[delivery]` and every `[destinations.NAME]`.
@@ -50,6 +53,7 @@ pub struct Delivery {
     pub allow_networks: Vec<IpNet>,
     /// The DER certificates of `ca_file`.
     pub extra_roots: Vec<Vec<u8>>,
+    pub proxy: Option<Proxy>,
 }
 
 /// The settings that a job may override.
@@ -105,8 +109,17 @@ pub struct DestinationSettings {
     /// The names of the headers that a source's token may set.
     pub source_headers: Vec<String>,
     pub limits: Limits,
+    pub batch: Option<Batch>,
+    pub oauth2: Option<OAuth2>,
+    pub identity: Option<ClientIdentity>,
     /// `[delivery]`, with this destination's overrides applied.
     pub delivery: Delivery,
+}
+
+impl DestinationSettings {
+    pub fn content_type(&self) -> Option<&str> {
+        self.headers.get(CONTENT_TYPE).map(|value| value.to_str().unwrap_or_default())
+    }
 }
 
 /// What a job's own endpoint may be, where its destination has a URL.

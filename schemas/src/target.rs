@@ -4,6 +4,8 @@ use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 use url::Url;
 
+use crate::batch::Batch;
+use crate::credentials::{ClientIdentity, OAuth2, Proxy};
 use crate::pair::PairSettings;
 use crate::settings::{Delivery, DestinationSettings, Endpoints, Rate, Settings, Timing};
 use crate::{Destination, Name, Timestamp, mask};
@@ -58,6 +60,8 @@ impl<'a> Target<'a> {
     pub fn has_secrets(self) -> bool {
         let has_credentials = |url: Url| url.query().is_some() || url.authority().contains('@');
         self.signing_keys(Timestamp::ZERO).next().is_some()
+            || self.oauth2().is_some()
+            || self.identity().is_some()
             || !self.headers().all(|(name, _)| mask::is_harmless(name))
             || self.url().is_some_and(|url| Url::parse(url).is_ok_and(has_credentials))
     }
@@ -78,6 +82,22 @@ impl<'a> Target<'a> {
 
     pub fn extra_roots(self) -> &'a [Vec<u8>] {
         &self.delivery().extra_roots
+    }
+
+    pub fn proxy(self) -> Option<&'a Proxy> {
+        self.delivery().proxy.as_ref()
+    }
+
+    pub fn oauth2(self) -> Option<&'a OAuth2> {
+        self.shared?.oauth2.as_ref()
+    }
+
+    pub fn identity(self) -> Option<&'a ClientIdentity> {
+        self.shared?.identity.as_ref()
+    }
+
+    pub fn batch(self) -> Option<Batch> {
+        self.shared?.batch
     }
 
     /// Whether a reply with this status is retried, if the settings say.

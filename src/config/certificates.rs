@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use centrifuge_cluster::tls::chain;
 use centrifuge_schemas::keys::{KeyError, Result, at, join};
 use centrifuge_schemas::parse;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{Error, RootCertStore, ServerConfig};
 
 use super::document::Document;
@@ -39,11 +39,6 @@ fn pem(bytes: &[u8]) -> Result<Vec<u8>, String> {
     parse::text(bytes).map(|text| text.as_bytes().to_vec()).map_err(|_| "the file is not PEM text".to_owned())
 }
 
-fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| "the file holds no whole PEM certificate".to_owned())
-}
-
 /// The certificates of a PEM file, or the one of a DER file, which is what Windows exports by default.
 pub fn roots(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     const DER_SEQUENCE: &[u8] = &[0x30, 0x82];
@@ -72,13 +67,4 @@ pub fn server(certificate: &[u8], key: &[u8]) -> Result<ServerConfig, String> {
     })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
-}
-
-/// For a client that shows this chain, both PEM.
-pub fn client(certificate: &[u8], key: &[u8]) -> Result<SingleCertAndKey, String> {
-    let chain = chain(certificate).map_err(|cause| format!("client_cert: {cause}"))?;
-    let key =
-        PrivateKeyDer::from_pem_slice(key).map_err(|_| "client_key: the file holds no unencrypted PEM private key")?;
-    let pair = CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider());
-    pair.map(Into::into).map_err(|error| format!("client_key does not go with client_cert: {error}"))
 }

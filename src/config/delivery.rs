@@ -1,13 +1,15 @@
 //! `[delivery]` and `[destinations.NAME]`. Their keys are in [`centrifuge_schemas::destination`]; this adds what only
-//! the command may do: read `ca_file`, and apply `--dev`.
+//! the command may do: read certificates, and apply `--dev`.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use centrifuge_cluster::tls;
+use centrifuge_schemas::credentials::ClientIdentity;
 use centrifuge_schemas::destination::{self, DeliveryKeys, DestinationKeys, Network, Span};
-use centrifuge_schemas::keys::{Result, ensure, join};
-use centrifuge_schemas::settings::{Delivery, Settings};
+use centrifuge_schemas::keys::{Result, at, ensure, join};
+use centrifuge_schemas::settings::{Delivery, DestinationSettings, Settings};
 use ipnet::IpNet;
 use serde::Deserialize;
 
@@ -29,14 +31,15 @@ pub fn settings(
     destinations: BTreeMap<String, DestinationKeys>,
     document: &mut Document,
 ) -> Result<Settings> {
-    let mut roots = |table: &str, path: &str| certificates::roots(&document.file(&join(table, "ca_file"), path)?);
-    let delivery = delivery.validate(&Delivery::default(), &mut |path| roots("delivery", path));
+    let delivery = delivery.validate(&Delivery::default(), &mut |path| roots(document, "delivery", path));
     let mut delivery = delivery.map_err(|error| error.within("delivery"))?;
     let mut validated = BTreeMap::new();
     for (name, keys) in destinations {
         let table = join("destinations", &name);
-        let destination = keys.validate(&delivery, &mut |path| roots(&table, path));
-        validated.insert(destination::name("destinations", &name)?, destination.map_err(|error| error.within(&table))?);
+        let identity = identity(document, &table, &keys)?;
+        let destination = keys.validate(&delivery, &mut |path| roots(document, &table, path));
+        let destination = DestinationSettings { identity, ..destination.map_err(|error| error.within(&table))? };
+        validated.insert(destination::name("destinations", &name)?, destination);
     }
     let mut source_networks: Vec<IpNet> = source_networks.iter().map(|network| network.0).collect();
     if document.source.dev {
@@ -48,6 +51,17 @@ pub fn settings(
     ensure(disable_after >= Duration::from_secs(1), "delivery.disable_after", cause)?;
     let destinations = validated.into_iter().map(|(name, it)| (name, it.into())).collect();
     Ok(Settings { delivery, destinations, disable_after, source_networks })
+}
+
+fn roots(document: &mut Document, table: &str, path: &str) -> Result<Vec<Vec<u8>>, String> {
+    certificates::roots(&document.file(&join(table, "ca_file"), path)?)
+}
+
+fn identity(document: &mut Document, table: &str, keys: &DestinationKeys) -> Result<Option<ClientIdentity>> {
+    let pair = [("client_cert", keys.client_cert.as_deref()), ("client_key", keys.client_key.as_deref())];
+    let Some((chain, key)) = certificates::identity(document, table, pair)? else { return Ok(None) };
+    tls::client_certificate(&chain, &key).map_err(at(table))?;
+    Ok(Some(ClientIdentity { chain, key }))
 }
 
 fn allow_loopback(allowed: &mut Vec<IpNet>) {

@@ -83,7 +83,9 @@ impl<'a> Document<'a> {
         let text = match value {
             _ if !wanted.iter().any(|other| overlap(key, other)) => return Ok(Json::Null),
             // These sections have required keys, but a heading alone is the same as no section.
-            Value::Table(table) if table.is_empty() && matches!(key, "kafka" | "consul") => return Ok(Json::Null),
+            Value::Table(table) if table.is_empty() && matches!(key, "kafka" | "consul" | "schema_registry") => {
+                return Ok(Json::Null);
+            }
             Value::Table(_) if key == "routes" => return Err(KeyError::new(key, "expected a list, as in [[routes]]")),
             Value::Table(table) => {
                 let entry =
@@ -118,7 +120,7 @@ impl<'a> Document<'a> {
 
     /// Says where the key was given: in a variable or in the file.
     fn explain(&self, KeyError { key, cause, known }: KeyError) -> ConfigError {
-        let cause = self.conceal(&key, cause);
+        let cause = self.secrets_in(&key).cut_from(&cause);
         // A variable's name can lead through a key that does not exist, or through one that is no table.
         let is_bad_path = !known.is_empty() || cause == keys::NOT_SINGLE;
         let named_by = self.overridden.iter().find(|(inner, _)| is_bad_path && is_within(inner, &key));
@@ -131,11 +133,11 @@ impl<'a> Document<'a> {
         })
     }
 
-    /// A parser may quote what it was given, and what came from the environment or a file may be a secret.
-    fn conceal(&self, key: &str, cause: String) -> String {
+    /// What came from the environment or a file may be a secret, and a parser may quote what it was given.
+    pub fn secrets_in(&self, key: &str) -> Secrets {
         let related = self.filled_in.iter().filter(|(other, _)| overlap(key, other));
         let parts = related.flat_map(|(_, value)| value.split([',', '\n'])).map(str::trim);
-        Secrets::among(parts).cut_from(&cause)
+        Secrets::among(parts)
     }
 }
 

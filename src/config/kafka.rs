@@ -1,12 +1,11 @@
-//! `[kafka]`, and how `[[routes]]` must fit it. A route's own keys are in [`centrifuge_schemas::route`].
+//! `[kafka]`.
 
 use std::collections::BTreeMap;
 
-use centrifuge_ingest::KafkaOptions;
-use centrifuge_schemas::keys::{KeyError, NOT_SINGLE, Result, at, ensure, join};
+use centrifuge_ingest::{KafkaOptions, MskIam};
+use centrifuge_schemas::keys::{KeyError, NOT_SINGLE, Result, ensure, join};
 use centrifuge_schemas::parsed_types;
-use centrifuge_schemas::route::{Route, Topic};
-use centrifuge_schemas::settings::Settings;
+use centrifuge_schemas::route::Topic;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -22,11 +21,13 @@ pub struct KafkaKeys {
     outcomes_topic: Option<Topic>,
     group: Option<Filled>,
     create_topics: CreateTopics,
+    auth: Option<Auth>,
     properties: Map<String, Value>,
 }
 
 parsed_types! {
     Broker(String) = broker;
+    Auth(()) = auth;
     CreateTopics(bool) = truth, default true;
 }
 
@@ -39,8 +40,10 @@ impl KafkaKeys {
             add_property(&mut properties, name, value, source)?;
         }
         centrifuge_ingest::check_properties(&properties)?;
+        let brokers = brokers.join(",");
         let options = KafkaOptions {
-            brokers: brokers.join(","),
+            msk_iam: self.auth.map(|_| msk_iam(&brokers, &properties, source)).transpose()?,
+            brokers,
             topic: self.topic.map_or_else(|| format!("{cluster}.jobs"), |topic| topic.0),
             rejects_topic: self.rejects_topic.map_or_else(|| format!("{cluster}.rejects"), |topic| topic.0),
             outcomes_topic: self.outcomes_topic.map(|topic| topic.0),
@@ -73,6 +76,28 @@ fn broker(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
+fn auth(text: &str) -> Result<(), String> {
+    match text.to_lowercase().replace('_', "-").as_str() {
+        "msk-iam" | "aws-msk-iam" => Ok(()),
+        _ => Err(format!("{text:?} is not \"msk-iam\"; every other way to sign in is set in kafka.properties")),
+    }
+}
+
+fn msk_iam(brokers: &str, properties: &BTreeMap<String, String>, source: &Source) -> Result<MskIam> {
+    let is_mechanism = |name: &str, value: &str| name.starts_with("sasl.mechanism") && value == "OAUTHBEARER";
+    if let Some((name, _)) =
+        properties.iter().find(|(name, value)| name.starts_with("sasl.") && !is_mechanism(name, value))
+    {
+        return Err(KeyError::new(
+            "kafka.auth",
+            format!("it signs in by itself; take {name:?} out of kafka.properties"),
+        ));
+    }
+    let region = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| source.variables.get(name));
+    let unknown = || KeyError::new("kafka.auth", "the brokers' names do not tell their region; set AWS_REGION");
+    MskIam::new(brokers, region.map(String::as_str).filter(|region| !region.is_empty())).ok_or_else(unknown)
+}
+
 fn truth(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
@@ -94,19 +119,4 @@ fn add_property(all: &mut BTreeMap<String, String>, name: String, value: Value, 
         _ => return Err(KeyError::new(&key, NOT_SINGLE)),
     };
     ensure(all.insert(name, text).is_none(), &key, "the property is given twice")
-}
-
-pub fn validate_routes(routes: &[Route], kafka: Option<&KafkaOptions>, settings: &Settings) -> Result<()> {
-    for (index, route) in routes.iter().enumerate() {
-        let table = format!("routes[{index}]");
-        let kafka = kafka.ok_or("a route needs kafka.brokers").map_err(at(&table))?;
-        route.validate(settings).map_err(|error| error.within(&table))?;
-        let is_own = *route.topic == kafka.topic || *route.topic == kafka.rejects_topic;
-        ensure(!is_own, &join(&table, "topic"), "Centrifuge's own jobs and rejects topics cannot be routed")?;
-        let cause = "each delivery of an outcome would make another outcome, without end";
-        ensure(kafka.outcomes_topic.as_deref() != Some(&route.topic), &join(&table, "topic"), cause)?;
-        let is_first = routes[..index].iter().all(|earlier| earlier.topic != route.topic);
-        ensure(is_first, &join(&table, "topic"), "it has a route already; list all its destinations in that one")?;
-    }
-    Ok(())
 }

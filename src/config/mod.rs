@@ -20,6 +20,7 @@ mod otel;
 mod overrides;
 mod reload;
 mod root;
+mod routes;
 mod services;
 mod source;
 #[cfg(test)]

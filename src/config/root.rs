@@ -7,20 +7,22 @@ use std::sync::Arc;
 
 use centrifuge_cluster::sources::Keyring;
 use centrifuge_ingest::KafkaOptions;
+use centrifuge_ingest::shape::{RegistryOptions, Shapers};
 use centrifuge_schemas::destination::DestinationKeys;
 use centrifuge_schemas::keys::{KeyError, ensure};
-use centrifuge_schemas::parsed_types;
 use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::sizing::Retention;
+use centrifuge_schemas::{Secrets, parsed_types};
 use serde::Deserialize;
 
 use super::delivery;
 use super::document::{Digests, Document, filled};
 use super::files::Files;
-use super::kafka::{self, KafkaKeys};
+use super::kafka::KafkaKeys;
 use super::listeners::{Access, Api, Director};
 use super::observability::{Log, Tracing, TracingKeys};
+use super::routes::{self, RegistryKeys};
 use super::services::{Archive, Catalog, Consul, JobDbs};
 use super::source::{ConfigError, Source};
 
@@ -32,6 +34,7 @@ struct RootKeys {
     api: Api,
     catalog: Catalog,
     kafka: Option<KafkaKeys>,
+    schema_registry: Option<RegistryKeys>,
     jobdb: JobDbs,
     consul: Option<Consul>,
     director: Director,
@@ -75,6 +78,9 @@ pub struct Config {
     pub log: Log,
     pub settings: Arc<Settings>,
     pub routes: Vec<Route>,
+    pub schema_registry: Option<RegistryOptions>,
+    /// What `${…}` has put into the routes.
+    pub route_secrets: Secrets,
     pub(super) files: Files,
     pub(super) digests: Digests,
 }
@@ -93,7 +99,7 @@ impl Config {
         let (cluster, data_dir) = (keys.cluster.0, source.locate(&keys.data_dir.0));
         let settings = delivery::settings(keys.delivery, &keys.catalog.allow_networks, keys.destinations, document)?;
         let kafka = keys.kafka.map(|kafka| kafka.validate(&cluster, source)).transpose()?;
-        kafka::validate_routes(&keys.routes, kafka.as_ref(), &settings)?;
+        routes::validate(&keys.routes, kafka.as_ref(), keys.schema_registry.is_some(), &settings)?;
         let has_archive = !keys.archive.url.is_empty();
         let config = Self {
             access: keys.api.access(document)?,
@@ -108,6 +114,8 @@ impl Config {
             tracing: keys.tracing.validate(source),
             log: keys.log,
             routes: keys.routes,
+            schema_registry: keys.schema_registry.map(|registry| registry.validate(document)).transpose()?,
+            route_secrets: document.secrets_in("routes"),
             settings: Arc::new(settings),
             kafka,
             cluster,
@@ -125,6 +133,10 @@ impl Config {
         let cause = "it is required with consul.url: a fleet cannot share SQLite files";
         ensure(on_mysql || config.consul.is_none(), "jobdb.servers", cause)?;
         Ok(config)
+    }
+
+    pub fn shapers(&self) -> Result<Shapers, centrifuge_ingest::Error> {
+        Shapers::new(&self.routes, self.schema_registry.clone(), &self.settings)
     }
 
     /// Where the JobDBs are, or were, without `jobdb.servers`.

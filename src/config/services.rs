@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use centrifuge_cluster::registry::ConsulRegistry;
 use centrifuge_cluster::sources::{Key, Keyring};
-use centrifuge_cluster::tls::Trust;
+use centrifuge_cluster::tls::{Trust, client_certificate};
 use centrifuge_schemas::destination::{Network, UrlText};
 use centrifuge_schemas::keys::{Result, at, ensure};
 use centrifuge_schemas::parse::{self, Invalid};
@@ -26,7 +26,7 @@ parsed_types! {
     /// Each is a database; no fleet starts more Directors at once.
     pub Spares(usize) = parse::whole(1..=100), default 2;
     KeyText(Key) = Key::parse;
-    ServiceUrl(Url) = service_url;
+    pub(super) ServiceUrl(Url) = service_url;
 }
 
 /// As Consul's tools and curl take it: the scheme may be left out.
@@ -116,7 +116,7 @@ impl Consul {
         let trust = roots.map_or_else(|| Trust::system_and(&[]), |roots| Trust::only(&roots));
         let mut tls = trust.and_then(Trust::http1_client).map_err(at("consul.ca_file"))?;
         if let Some((certificate, key)) = certificates::identity(document, "consul", pair)? {
-            tls.client_auth_cert_resolver = Arc::new(certificates::client(&certificate, &key).map_err(at("consul"))?);
+            tls.client_auth_cert_resolver = Arc::new(client_certificate(&certificate, &key).map_err(at("consul"))?);
         }
         Ok(Self { tls: Some(tls), ..self })
     }

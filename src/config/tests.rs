@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use centrifuge_schemas::route::{Field, Start};
+use centrifuge_schemas::route::{Field, Fields, Start};
 use centrifuge_schemas::settings::{Rate, Settings};
 use prometheus_client::registry::Registry;
 use tempfile::TempDir;
@@ -109,7 +109,7 @@ fn every_section_is_resolved() {
     assert_eq!(kafka.properties["ssl.ca.location"], beside("ca.pem"));
     assert_eq!(kafka.properties["fetch.min.bytes"], "10");
     assert_eq!(config.routes[0].start, Start::Group("old".into()));
-    assert_eq!(config.routes[0].source, Some(Field::Json("/account/id".into())));
+    assert_eq!(config.routes[0].source, Fields(vec![Field::Json("/account/id".into())]));
 
     let crm = &config.settings.destinations["crm-eu"];
     assert_eq!(crm.headers["authorization"], "Bearer crm-token");

@@ -205,7 +205,7 @@ impl Wiring {
         };
         let parts = ConsumerParts {
             id: self.id.clone(),
-            routes: self.config.routes.clone(),
+            shapers: self.config.shapers()?,
             settings: self.live.settings.subscribe(),
             fan_out: fan_out.clone(),
             tracer: self.tracer.clone(),

@@ -79,6 +79,15 @@ pub fn busy_crm(cluster: &mut Cluster, script: impl FnMut(&Request) -> Reply + S
     Ok(endpoint)
 }
 
+/// Returns the topic, which has `existing` in it.
+pub async fn route(cluster: &mut Cluster, existing: &[Record], settings: &str) -> Result<String> {
+    let topic = format!("{}.orders", cluster.name);
+    cluster.stack.kafka().create_topic(&topic, 1).await?;
+    cluster.stack.kafka().produce(&topic, existing).await?;
+    cluster.configure(&format!("[[routes]]\ntopic = {topic:?}\n{settings}"))?;
+    Ok(topic)
+}
+
 /// Answers a job's first `attempts` with 500.
 pub fn failing(attempts: u32) -> impl FnMut(&Request) -> Reply + Send + 'static {
     move |request| if request.attempt() <= attempts { Reply::status(500) } else { Reply::ok() }

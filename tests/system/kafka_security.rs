@@ -1,12 +1,15 @@
-//! Brokers that want TLS, and a password by SASL PLAIN or SCRAM.
+//! Brokers that want TLS, a password by SASL PLAIN or SCRAM, or a token.
 
 use std::fs;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use centrifuge_loadtest::*;
 use tokio::process::Command;
 
 use crate::fixture::*;
+use crate::outside::{self, Server};
 
 fn variable(name: &str) -> Result<String> {
     std::env::var(name).with_context(|| format!("{name} is not set; run: eval \"$(compose/stack env)\""))
@@ -32,7 +35,10 @@ fn sasl_settings(mechanism: &str, password: &str) -> Result<String> {
 
 /// Uses each of Centrifuge's Kafka clients: the producer of `send`, the consumer, and those for topics and rejects.
 async fn deliver_with(settings: &str) -> Result<()> {
-    let mut cluster = local().await?;
+    deliver_on(local().await?, settings).await
+}
+
+async fn deliver_on(mut cluster: Cluster, settings: &str) -> Result<()> {
     cluster.configure(settings)?;
     let endpoint = crm(&mut cluster, |_| Reply::ok())?;
     let _run = cluster.start(Role::Run).await?;
@@ -125,4 +131,66 @@ async fn a_slow_handshake_is_waited_out_whether_the_password_is_right_or_wrong()
         tokio::join!(right.run(&["check"]), right.run(&["send", "job.json"]), failure(&wrong, &["check"], 1));
     assert_mentions(&refused?.to_lowercase(), &["kafka", "authentication"]);
     checked.and(sent).map(drop)
+}
+
+#[tokio::test]
+async fn oauthbearer_with_oidc() -> Result<()> {
+    let oidc = Server::start(&["oidc", "--token-seconds", "60"]).await?;
+    let settings = |secret: &str| {
+        anyhow::Ok(format!(
+            "[kafka]\nbrokers = {:?}\n[kafka.properties]\nsecurity.protocol = 'SASL_PLAINTEXT'\nsasl.mechanism = 'OAUTHBEARER'
+             sasl.oauthbearer = {{ method = 'oidc', client.id = 'kafka', client.secret = {secret:?}, token.endpoint.url = {:?} }}",
+            variable("KAFKA_OAUTH_BROKERS")?,
+            oidc.url("token_url"),
+        ))
+    };
+    deliver_with(&settings("kafka-secret")?).await?;
+    let mut cluster = local().await?;
+    cluster.configure(&settings("wrong-sesame")?)?;
+    let printed = failure(&cluster, &["check"], 1).await?;
+    assert!(printed.contains("invalid_client") && !printed.contains("sesame"), "{printed}");
+    Ok(())
+}
+
+/// The broker's listener stands in for MSK: it takes any token that is a presigned `kafka-cluster:Connect`.
+#[tokio::test]
+async fn every_client_signs_in_with_msk_iam() -> Result<()> {
+    let stack = private(&[Service::KafkaStrict]).await?;
+    let (brokers, ca) = (stack.variable("KAFKA_SASL_BROKERS").await?, variable("KAFKA_CA_FILE")?);
+    let settings = format!("[kafka]\nbrokers = {brokers:?}\nauth = 'msk-iam'\nproperties.ssl.ca.location = {ca:?}");
+    deliver_on(local_on(&stack)?, &settings).await?;
+
+    let mut cluster = local_on(&stack)?;
+    cluster.configure(&settings)?;
+    let mut check = cluster.command(&["check"]);
+    let output = check.env_remove("AWS_ACCESS_KEY_ID").env("HOME", cluster.directory()).output()?;
+    assert_mentions(&String::from_utf8(output.stdout)?, &["finds no AWS credentials"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_msk_token_equals_that_of_awss_own_signer() -> Result<()> {
+    let parts = |token: &str| {
+        let url = url::Url::parse(str::from_utf8(&URL_SAFE_NO_PAD.decode(token.trim())?)?)?;
+        let mut query = Vec::from_iter(url.query_pairs().into_owned().filter(|(name, _)| name != "User-Agent"));
+        query.sort();
+        anyhow::Ok((url[..url::Position::AfterPath].to_owned(), query))
+    };
+    for session in [None, Some("session/token+a b=")] {
+        let mut signer = outside::command(&["msk-token", "--region", "eu-west-1", "--time", "1798718400"]);
+        signer.envs([("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"), ("AWS_SECRET_ACCESS_KEY", "a/secret+key")]);
+        let theirs =
+            outside::output(signer.env_remove("AWS_SESSION_TOKEN").envs(session.map(|it| ("AWS_SESSION_TOKEN", it))))
+                .await?;
+        let credentials = aws_credential_types::Credentials::new(
+            "AKIDEXAMPLE",
+            "a/secret+key",
+            session.map(Into::into),
+            None,
+            "test",
+        );
+        let ours = centrifuge_ingest::msk_token("eu-west-1", credentials, std::time::UNIX_EPOCH + secs(1_798_718_400));
+        assert_eq!(parts(&ours.map_err(anyhow::Error::from_boxed)?)?, parts(&theirs)?);
+    }
+    Ok(())
 }

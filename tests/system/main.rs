@@ -4,18 +4,22 @@
 
 mod browser;
 mod fixture;
+mod outside;
 mod remains;
 
 mod absence;
 mod access;
 mod archive;
+mod batches;
 mod catalog;
 mod chaos;
 mod clock;
 mod crashes;
+mod credentials;
 mod dashboard;
 mod dashboard_history;
 mod dashboard_sources;
+mod debezium;
 mod delivery;
 mod deployment;
 mod disk;
@@ -42,6 +46,7 @@ mod rights;
 mod roles;
 mod routes;
 mod rows;
+mod schema_registry;
 mod secrets;
 mod takeover;
 mod traces;

@@ -8,15 +8,6 @@ use serde_json::json;
 
 use crate::fixture::*;
 
-/// Returns the topic, which has `existing` in it.
-async fn route(cluster: &mut Cluster, existing: &[Record], settings: &str) -> Result<String> {
-    let topic = format!("{}.orders", cluster.name);
-    cluster.stack.kafka().create_topic(&topic, 1).await?;
-    cluster.stack.kafka().produce(&topic, existing).await?;
-    cluster.configure(&format!("[[routes]]\ntopic = {topic:?}\n{settings}"))?;
-    Ok(topic)
-}
-
 #[tokio::test]
 async fn a_record_becomes_one_job_for_each_destination() -> Result<()> {
     let mut cluster = on_kafka(1).await?;

@@ -17,7 +17,7 @@ use centrifuge_schemas::form::{BadJob, JobFile};
 use centrifuge_schemas::pair::SourceTable;
 use centrifuge_schemas::parse::{self, nearest, quoted};
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp};
+use centrifuge_schemas::{Destination, Job, JobId, Submission, Timestamp, relative};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -191,7 +191,11 @@ fn deliverable(job: &Job, settings: &Settings, sources: &SourceTable) -> Result<
         return Ok(());
     }
     match settings.destinations.get(name) {
-        Some(known) if known.url.is_some() || job.endpoint.is_some() => Ok(()),
+        Some(known) if known.url.is_some() => Ok(()),
+        Some(_) if job.endpoint.as_deref().is_some_and(relative::is_relative) => {
+            Err(format!("endpoint: is only a path, and the destination {} has no url", quoted(name)))
+        }
+        Some(_) if job.endpoint.is_some() => Ok(()),
         Some(_) => Err(format!("endpoint: is missing, and the destination {} has no url", quoted(name))),
         None => Err(match nearest(name, settings.destinations.keys().map(|known| &**known)) {
             Some(meant) => format!("destination: {} is not configured; did you mean {}?", quoted(name), quoted(meant)),

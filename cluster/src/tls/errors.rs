@@ -75,7 +75,13 @@ fn certificate(fault: &CertificateError, setting: &str) -> String {
 fn refusal(alert: AlertDescription) -> String {
     match alert {
         AlertDescription::CertificateRequired | AlertDescription::BadCertificate => {
-            "asks for a client certificate, which Centrifuge does not send".to_owned()
+            "asks for a client certificate, and has got none that it accepts; see client_cert".to_owned()
+        }
+        AlertDescription::UnknownCA | AlertDescription::CertificateUnknown | AlertDescription::DecryptError => {
+            "does not trust the client certificate; see client_cert".to_owned()
+        }
+        AlertDescription::CertificateExpired | AlertDescription::CertificateRevoked => {
+            "says that the client certificate has expired or is revoked".to_owned()
         }
         AlertDescription::UnrecognisedName => "has no certificate for this host's name".to_owned(),
         AlertDescription::NoApplicationProtocol => "does not offer this version of HTTP".to_owned(),

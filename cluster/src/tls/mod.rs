@@ -1,9 +1,11 @@
 //! The client's side of TLS, for endpoints, Directors and the API: whom it trusts, and what its failures mean.
 
 mod errors;
+mod identity;
 mod trust;
 
 pub use errors::explain;
+pub use identity::{chain, client_certificate};
 pub use trust::Trust;
 
 /// Where a command finds the API's certificate.

@@ -1,5 +1,6 @@
 //! An attempt, and what comes of it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use async_trait::async_trait;
 use centrifuge_schemas::guard::{BLOCKED_FOR_SOURCES, Blocked};
 use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::settings::{Settings, Timing};
-use centrifuge_schemas::{Job, Target, TraceContext};
+use centrifuge_schemas::{Job, Target, TraceContext, relative};
 use http::{Method, StatusCode};
 
 use crate::JobDbLease;
@@ -21,6 +22,7 @@ pub trait Transport: Send + Sync {
 
 #[derive(Clone)]
 pub struct Attempt {
+    /// For a batch, one that stands for all of its jobs.
     pub job: Arc<Job>,
     /// From 1.
     pub number: u32,
@@ -47,8 +49,11 @@ impl Attempt {
     }
 
     /// It may hold a secret.
-    pub fn url(&self) -> Option<&str> {
-        self.job.endpoint.as_deref().or_else(|| self.target().url())
+    pub fn url(&self) -> Option<Cow<'_, str>> {
+        match self.job.endpoint.as_deref() {
+            Some(path) if relative::is_relative(path) => Some(relative::join(self.target().url()?, path).into()),
+            own => own.or_else(|| self.target().url()).map(Cow::Borrowed),
+        }
     }
 }
 
@@ -69,6 +74,12 @@ pub enum Failure {
     Connection,
     Tls,
     Blocked,
+    /// There is no OAuth2 token to be had.
+    Token,
+    /// The proxy cannot be reached, or refuses.
+    Proxy,
+    /// The proxy does not get through, which may be its fault or the endpoint's.
+    Gateway,
     /// The settings do not allow a request to be made.
     Config,
     /// Nothing was sent. It tells nothing of the endpoint, and the job goes back to its queue.
@@ -76,6 +87,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// Whether something on the way failed, so that the attempt does not count against `max_attempts`.
+    pub fn is_on_the_way(self) -> bool {
+        matches!(self, Self::Token | Self::Proxy | Self::Gateway)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Timeout => "timeout",
@@ -83,6 +99,8 @@ impl Failure {
             Self::Connection => "connection",
             Self::Tls => "tls",
             Self::Blocked => "blocked",
+            Self::Token => "token",
+            Self::Proxy | Self::Gateway => "proxy",
             Self::Config => "config",
             Self::Lease => "lease",
         }

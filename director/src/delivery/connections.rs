@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use centrifuge_cluster::tls::Trust;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, Name};
 use foldhash::HashMap;
@@ -15,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
 use super::attempt::{Attempt, Outcome};
-use super::dialer::{Connection, Dialer};
+use super::dialer::{Connection, Dialer, Means};
 use super::location::Location;
 use super::lookups::Lookups;
 
@@ -37,10 +36,9 @@ pub struct Connections {
 
 #[derive(Default)]
 struct State {
-    /// What all the rest was made for. Guards and roots come from it.
+    /// What all the rest was made for. So a new client certificate, like any change, closes the connections.
     settings: Option<Arc<Settings>>,
-    /// By the extra roots that they trust.
-    tls: Vec<(Vec<Vec<u8>>, Arc<ClientConfig>)>,
+    tls: Vec<(Means, Arc<ClientConfig>)>,
     /// The destinations' own URLs, parsed.
     locations: HashMap<Destination, Arc<Location>>,
     origins: HashMap<Key, Origin>,
@@ -203,16 +201,17 @@ impl State {
 
     fn dialer(&mut self, attempt: &Attempt, location: &Location) -> Result<Arc<Dialer>, String> {
         let target = attempt.target();
-        let tls = match self.tls.iter().find(|(roots, _)| *roots == target.extra_roots()) {
+        let means = Means::of(target);
+        let tls = match self.tls.iter().find(|(other, _)| *other == means) {
             Some((_, tls)) => tls.clone(),
             None => {
-                let tls = Arc::new(Trust::system_and(target.extra_roots())?.http1_client()?);
-                self.tls.push((target.extra_roots().to_vec(), tls.clone()));
+                let tls = means.tls()?;
+                self.tls.push((means.clone(), tls.clone()));
                 tls
             }
         };
         let allowed = (!location.trusted).then(|| target.allow_networks().to_vec());
-        Dialer::new(&location.origin, allowed, tls).map(Arc::new)
+        Dialer::new(&location.origin, allowed, &means, tls).map(Arc::new)
     }
 
     /// Closes idle connections, by the time since which they are idle.

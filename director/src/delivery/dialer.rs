@@ -1,15 +1,17 @@
-//! Opening a connection to one origin: the guarded lookup, TCP, TLS and HTTP/1.1.
+//! Opening a connection to one origin: the guarded lookup, TCP, any proxy, TLS and HTTP/1.1.
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use centrifuge_schemas::{Name, guard};
+use centrifuge_cluster::tls::{Trust, client_certificate};
+use centrifuge_schemas::credentials::{ClientIdentity, Proxy};
+use centrifuge_schemas::{Name, Target, guard};
 use futures_util::future::select_all;
 use http_body_util::Full;
 use hyper::client::conn::http1;
@@ -30,6 +32,7 @@ use url::{Host, Url};
 
 use super::guarded::{Guarded, NextLease};
 use super::lookups::Lookups;
+use super::proxy::{ProxyError, Tunnel};
 
 const REPLY_HEADERS: usize = 256;
 /// TCP probes a silent peer this often, and gives up after `PROBES`.
@@ -82,12 +85,41 @@ impl Drop for Connection {
     }
 }
 
+/// What connections are made with, beside their origin.
+#[derive(Clone, PartialEq)]
+pub struct Means {
+    roots: Vec<Vec<u8>>,
+    identity: Option<ClientIdentity>,
+    proxy: Option<Proxy>,
+}
+
+impl Means {
+    pub fn of(target: Target) -> Self {
+        Self {
+            roots: target.extra_roots().to_vec(),
+            identity: target.identity().cloned(),
+            proxy: target.proxy().cloned(),
+        }
+    }
+
+    pub fn tls(&self) -> Result<Arc<ClientConfig>, String> {
+        let mut tls = Trust::system_and(&self.roots)?.http1_client()?;
+        if let Some(ClientIdentity { chain, key }) = &self.identity {
+            tls.client_auth_cert_resolver = Arc::new(client_certificate(chain, key)?);
+        }
+        Ok(tls.into())
+    }
+}
+
 pub struct Dialer {
     host: Host,
     port: u16,
     /// `None` for the operator's own URLs, which may lead anywhere.
     allowed: Option<Vec<IpNet>>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+    /// The proxy is asked for an operator's host by its name, and for any other by the address that the guard has
+    /// passed: were it to look the name up itself, it could get another.
+    pub tunnel: Option<Tunnel>,
     /// Addresses that gave no answer, and when; the latest is last.
     silent: Mutex<VecDeque<(IpAddr, Instant)>>,
     /// For dials that go on though their attempts have got other connections.
@@ -95,7 +127,15 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(origin: &str, allowed: Option<Vec<IpNet>>, tls: Arc<ClientConfig>) -> Result<Self, String> {
+    /// `tls` is that of `means`.
+    pub fn new(
+        origin: &str,
+        allowed: Option<Vec<IpNet>>,
+        means: &Means,
+        tls: Arc<ClientConfig>,
+    ) -> Result<Self, String> {
+        let tunnel =
+            means.proxy.as_ref().map(|proxy| Tunnel::new(proxy, tls.clone(), allowed.is_none())).transpose()?;
         let url = Url::parse(origin).map_err(|error| error.to_string())?;
         let (host, port) = url.host().zip(url.port_or_known_default()).ok_or("the URL has no host")?;
         let name = || match host {
@@ -105,12 +145,15 @@ impl Dialer {
         };
         let tls = if url.scheme() == "https" { Some((tls.into(), name()?)) } else { None };
         let spares = Arc::new(Semaphore::new(SPARES));
-        Ok(Self { host: host.to_owned(), port, allowed, tls, silent: Mutex::default(), spares })
+        Ok(Self { host: host.to_owned(), port, allowed, tls, tunnel, silent: Mutex::default(), spares })
     }
 
     /// In the order to try them. The guard checks these very addresses, so a name cannot change its answer in between.
     pub async fn addresses(&self, lookups: &Lookups, source: &Name) -> Result<Vec<IpAddr>, BoxError> {
         let mut found = match &self.host {
+            _ if let (Some(tunnel), None) = (&self.tunnel, &self.allowed) => {
+                lookups.find(&tunnel.host, None).await.map_err(ProxyError::unreachable)?
+            }
             Host::Domain(name) => lookups.find(name, self.allowed.as_ref().map(|_| source)).await?,
             Host::Ipv4(address) => vec![(*address).into()],
             Host::Ipv6(address) => vec![(*address).into()],
@@ -184,9 +227,25 @@ impl Dialer {
     }
 
     async fn connect(&self, address: IpAddr, connected: Arc<AtomicBool>) -> Result<Connection, BoxError> {
-        let stream = TcpStream::connect((address, self.port)).await?;
+        let stream = match &self.tunnel {
+            Some(tunnel) => tunnel.connect(self.allowed.is_none().then_some(address)).await?,
+            None => TcpStream::connect((address, self.port)).await?,
+        };
         connected.store(true, Relaxed);
         tune(&stream).unwrap_or_else(|error| tracing::debug!(%error, "cannot set a connection's TCP options"));
+        let Some(tunnel) = &self.tunnel else { return self.speak(stream, address).await };
+        let target = match self.allowed {
+            Some(_) => SocketAddr::from((address, self.port)).to_string(),
+            None => format!("{}:{}", self.host, self.port),
+        };
+        self.speak(tunnel.open(stream, &target).await?, address).await
+    }
+
+    async fn speak(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        address: IpAddr,
+    ) -> Result<Connection, BoxError> {
         match &self.tls {
             Some((tls, name)) => speak_http(tls.connect(name.clone(), stream).await.map_err(Handshake)?, address).await,
             None => speak_http(stream, address).await,

@@ -5,12 +5,10 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use centrifuge_schemas::guard;
 use centrifuge_schemas::settings::Endpoints;
+use centrifuge_schemas::{credentials, guard};
 use http::{HeaderValue, Uri};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Position, Url};
 
 use super::attempt::{Attempt, Failure, Outcome};
@@ -34,18 +32,18 @@ pub struct Location {
 impl Location {
     pub fn of(attempt: &Attempt) -> Result<Self, Outcome> {
         let name = attempt.job.queue.destination.name();
-        let missing = || Outcome::from_config(format!("the job has no endpoint, and {name:?} has no url"));
+        let missing = || Outcome::from_config(format!("the job has no URL of its own, and {name:?} has no url"));
         let invalid = || Outcome::from_config("the URL is not valid");
         let text = attempt.url().ok_or_else(missing)?;
-        let url = Url::parse(text).map_err(|_| invalid())?;
+        let url = Url::parse(&text).map_err(|_| invalid())?;
         let host = &url[Position::BeforeHost..Position::AfterPort];
-        let target = target(text, &url).ok_or_else(invalid)?;
+        let target = target(&text, &url).ok_or_else(invalid)?;
         Ok(Self {
             origin: [url.scheme(), host].join("://").into(),
             trusted: is_trusted(attempt, &url, &target)?,
             target,
             host: host.try_into().map_err(|_| invalid())?,
-            authorization: authorization(&url).map(HeaderValue::try_from).transpose().map_err(|_| invalid())?,
+            authorization: credentials::basic(&url).map(HeaderValue::try_from).transpose().map_err(|_| invalid())?,
         })
     }
 }
@@ -98,11 +96,4 @@ fn target(text: &str, url: &Url) -> Option<Uri> {
     }
     let root = if given.starts_with('/') { "" } else { "/" };
     format!("{root}{}", utf8_percent_encode(given, UNSENDABLE)).try_into().ok()
-}
-
-fn authorization(url: &Url) -> Option<String> {
-    (!url.username().is_empty() || url.password().is_some()).then(|| {
-        let written = [url.username(), url.password().unwrap_or_default()].join(":");
-        format!("Basic {}", STANDARD.encode(percent_decode_str(&written).collect::<Vec<u8>>()))
-    })
 }

@@ -1,5 +1,7 @@
 //! One attempt: from a job to a request, and from the reply to an outcome.
 
+pub mod batch;
+
 mod attempt;
 mod connections;
 mod dialer;
@@ -7,12 +9,15 @@ mod excerpt;
 mod guarded;
 mod location;
 mod lookups;
+mod proxy;
 mod reply;
 mod request;
 mod scope;
 mod signature;
 #[cfg(test)]
 mod tests;
+mod token_server;
+mod tokens;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,17 +25,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{Request, Response};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
 pub use attempt::{Attempt, Failure, Outcome, Transport, Verdict};
+pub use tokens::check_token;
 
 use crate::JobDbLease;
 use connections::{Connections, Lease};
 use dialer::Connection;
 use lookups::Lookups;
+use tokens::{TokenSource, Tokens};
 
 /// Descriptors left for everything but deliveries: Kafka, MySQL, the API's clients.
 const OTHER_DESCRIPTORS: u64 = 256;
@@ -50,34 +58,76 @@ pub fn connection_limits(descriptors: u64) -> (usize, usize) {
 /// Delivers over HTTP/1.1, with its connections bounded by the descriptor limit.
 pub struct HttpTransport {
     connections: Arc<Connections>,
+    tokens: Tokens,
 }
 
 impl HttpTransport {
     pub fn new(descriptors: u64) -> Self {
         let (slots, idle) = connection_limits(descriptors);
         // As many as can start hanging at their endpoints without harm to the others.
-        Self { connections: Connections::new(idle, Lookups::system(slots.div_ceil(4))) }
+        Self { connections: Connections::new(idle, Lookups::system(slots.div_ceil(4))), tokens: Tokens::default() }
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
         let lease = self.connections.lease(attempt)?;
         let body = request::body(&attempt.job).await.map_err(Outcome::from_config)?;
-        let request = request::build(attempt, &lease.location, body).map_err(Outcome::from_config)?;
-        let (started, timeout) = (Instant::now(), attempt.timing().timeout);
-        let deadline = started + timeout;
-        let timed_out = |_| Outcome::from_failure(Failure::Timeout, format!("timed out: no reply within {timeout:?}"));
-        let mut asked = None;
-        let replied = timeout_at(deadline, self.exchange(attempt, &lease, request, deadline, &mut asked)).await;
-        let replied = replied.map_err(timed_out).flatten();
+        let deadline = Instant::now() + attempt.timing().timeout;
+        match self.tokens.source(attempt).map_err(Outcome::from_config)? {
+            None => self.send_once(attempt, &lease, body, None, deadline).await,
+            // Boxed, or every attempt would take the room of three requests.
+            Some(source) => Box::pin(self.send_with_token(attempt, &lease, body, &source, deadline)).await,
+        }
+    }
+
+    /// Once more with a new token, if the first may be why it was refused.
+    async fn send_with_token(
+        &self,
+        attempt: &Attempt,
+        lease: &Lease,
+        body: Bytes,
+        source: &Arc<TokenSource>,
+        deadline: Instant,
+    ) -> Result<Outcome, Outcome> {
+        let token = source.get(None, deadline).await?;
+        let mut outcome = self.send_once(attempt, lease, body.clone(), Some(&token.header), deadline).await?;
+        if token.may_be_cause(outcome.status) {
+            let token = source.get(Some(&token), deadline).await?;
+            outcome = self.send_once(attempt, lease, body, Some(&token.header), deadline).await?;
+        }
+        source.note(outcome.status);
+        Ok(outcome)
+    }
+
+    async fn send_once(
+        &self,
+        attempt: &Attempt,
+        lease: &Lease,
+        body: Bytes,
+        token: Option<&HeaderValue>,
+        deadline: Instant,
+    ) -> Result<Outcome, Outcome> {
+        let mut request = request::build(attempt, &lease.location, body).map_err(Outcome::from_config)?;
+        if let Some(token) = token {
+            request.headers_mut().insert(AUTHORIZATION, token.clone());
+        }
+        let (started, mut asked) = (Instant::now(), None);
+        let replied = timeout_at(deadline, self.exchange(attempt, lease, request, deadline, &mut asked)).await;
+        let replied = replied.unwrap_or_else(|_| {
+            let (failure, what) = match asked.is_none() && lease.dialer.tunnel.is_some() {
+                true => (Failure::Gateway, "connection through the egress proxy"),
+                false => (Failure::Timeout, "reply"),
+            };
+            Err(Outcome::from_failure(failure, format!("timed out: no {what} within {:?}", attempt.timing().timeout)))
+        });
         if let (Err(_), Some(address)) = (&replied, asked) {
             lease.dialer.note_silent(address);
         }
         let (response, mut connection) = replied.map_err(|failed| Outcome { latency: started.elapsed(), ..failed })?;
-        let outcome = reply::read(response, attempt, started, deadline).await;
+        let outcome = reply::read(response, attempt, token, started, deadline).await;
         // An endpoint may answer before it has read the body. Only one that accepts the job needs the rest.
         let until = if outcome.verdict == Verdict::Succeeded { deadline } else { Instant::now() + LINGER };
         match if connection.sender.is_ready() { Ok(true) } else { timeout_at(until, connection.settle()).await } {
-            Ok(true) => self.connections.keep(&lease, connection),
+            Ok(true) => self.connections.keep(lease, connection),
             Ok(false) => {}
             Err(_) => tracing::debug!(job = %attempt.job.id, "the endpoint answered, and did not read the whole body"),
         }

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use centrifuge_cluster::tls;
 use centrifuge_schemas::Secrets;
-use http::Response;
 use http::header::{CONTENT_ENCODING, RETRY_AFTER};
+use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
@@ -15,15 +15,25 @@ use super::attempt::{Attempt, Failure, Outcome, Verdict};
 use super::dialer::Handshake;
 use super::excerpt::{KEPT_BYTES, excerpt};
 use super::lookups::Unresolved;
+use super::proxy::ProxyError;
 
 /// A body is read to its end so that the connection can be used again, but only within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
-pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Instant, deadline: Instant) -> Outcome {
+/// `token` is the OAuth2 one that the request had.
+pub async fn read(
+    response: Response<Incoming>,
+    attempt: &Attempt,
+    token: Option<&HeaderValue>,
+    started: Instant,
+    deadline: Instant,
+) -> Outcome {
     let now = Instant::now();
     let status = response.status().as_u16();
-    let mut outcome = Outcome::judge(status, || attempt.target().retries(status));
+    // It speaks of the token, which is the same for every job, and can be mended.
+    let refuses_token = token.is_some() && status == 401;
+    let mut outcome = Outcome::judge(status, || attempt.target().retries(status).or(refuses_token.then_some(true)));
     outcome.latency = now - started;
     if outcome.verdict == Verdict::Retry {
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
@@ -51,7 +61,7 @@ pub async fn read(response: Response<Incoming>, attempt: &Attempt, started: Inst
         broke_off = drain => broke_off,
         () = tokio::time::sleep_until(deadline.min(now + DRAIN_TIME)) => true,
     };
-    let secrets = || Secrets::of(&attempt.job).and(attempt.target());
+    let secrets = || Secrets::of(&attempt.job).and(attempt.target()).and_authorizations(token);
     outcome.excerpt = excerpt(start, head.headers.get(CONTENT_ENCODING), is_cut_short, secrets);
     outcome
 }
@@ -70,7 +80,9 @@ pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
 /// `stage` says what was being done.
 pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
     let root = centrifuge_schemas::root_cause(error);
-    let (failure, words) = if let Some(words) = tls::explain(error, "ca_file") {
+    let (failure, words) = if let Some(ProxyError(failure, words)) = error.downcast_ref() {
+        (*failure, words.clone())
+    } else if let Some(words) = tls::explain(error, "ca_file") {
         (Failure::Tls, words)
     } else if error.is::<Handshake>() {
         let hint = "it may not speak TLS on this port, or not for this name";

@@ -14,7 +14,7 @@ use super::attempt::Attempt;
 use super::location::Location;
 use super::signature;
 
-const AGENT: HeaderValue = HeaderValue::from_static(concat!("Centrifuge/", env!("CARGO_PKG_VERSION")));
+pub const AGENT: HeaderValue = HeaderValue::from_static(concat!("Centrifuge/", env!("CARGO_PKG_VERSION")));
 const ANYTHING: HeaderValue = HeaderValue::from_static("*/*");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const JOB_ID: HeaderName = HeaderName::from_static("centrifuge-job-id");

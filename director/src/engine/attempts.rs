@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use centrifuge_schemas::batch::BatchFormat;
 use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::{Job, JobOutcome, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, FinishedJob, JobRef, JobSummary};
@@ -13,31 +14,39 @@ use super::owned_jobdb::OwnedJobDb;
 use super::trails::Trails;
 use crate::JobDbLease;
 use crate::clock::Offset;
-use crate::delivery::{Attempt, Failure, Outcome};
+use crate::delivery::{Attempt, Failure, Outcome, batch};
 use crate::metrics::Metrics;
-use crate::scheduler::{Exit, Next, Scheduler, Start};
+use crate::scheduler::{Entry, Exit, Next, Scheduler, Start, Ticket};
 
 /// Paced attempts that have waited longer for their payloads would go out in a bunch, so they queue again.
 const MAX_PAYLOAD_WAIT: Duration = Duration::from_millis(50);
 /// Earlier attempts are remembered in this part of the payload cache's size, beside it.
 const TRAILS_IN: u64 = 32;
 
-/// An attempt to send now. Its `executing` is in the journal.
+/// An attempt to send now. Its jobs' `executing` is in the journal.
 pub struct Launch {
-    pub start: Start,
-    pub job: Arc<Job>,
+    pub ticket: Ticket,
+    pub at: Timestamp,
+    pub first: Sent,
+    pub companions: Vec<Sent>,
+    /// It is a batch, be it of one job.
+    pub format: Option<BatchFormat>,
     pub pair: Option<Arc<LoadedPair>>,
     pub lease: Option<JobDbLease>,
-    /// An earlier attempt got a span, though the job is not sampled.
+}
+
+/// One job of an attempt.
+pub struct Sent {
+    pub entry: Entry,
+    pub job: Arc<Job>,
+    /// An earlier attempt got a span, though the job is not sampled. Once this one has ended: or this one has a span.
     pub has_spans: bool,
 }
 
 pub struct Attempted {
-    pub start: Start,
+    pub launch: Launch,
     pub attempt: Attempt,
     pub outcome: Outcome,
-    /// It has a span, or an earlier attempt has.
-    pub traced: bool,
 }
 
 pub struct Fetched {
@@ -72,24 +81,31 @@ impl Attempts {
         }
     }
 
-    /// `None` if it must wait for its payload, or may not start after all.
+    /// `None` if it must wait for a payload, or may not start after all.
     pub fn start(&mut self, start: Start, jobdbs: &mut Lifecycle, scheduler: &mut Scheduler) -> Option<Launch> {
-        let now = start.at;
-        let cached = self.cache.take(&start.entry.id);
-        if cached.as_ref().is_none_or(|(_, claim)| *claim != Claim::Soon) {
-            for entry in scheduler.upcoming(start.ticket, now) {
-                if let Some(jobdb) = jobdbs.get(entry.generation)
-                    && self.cache.reserve(entry.id, entry.size, now)
-                {
-                    jobdb.prefetcher.fetch_ahead(entry);
-                }
+        let (now, mut is_recent) = (start.at, true);
+        let mut take = |entry: &Entry| {
+            let cached = self.cache.take(&entry.id);
+            is_recent &= cached.as_ref().is_some_and(|(_, claim)| *claim == Claim::Soon);
+            (*entry, cached.map(|(job, _)| job))
+        };
+        let (first, others) =
+            (take(&start.entry), Vec::from_iter(scheduler.companions(start.ticket).1.iter().map(take)));
+        for entry in if is_recent { Vec::new() } else { scheduler.upcoming(start.ticket, now) } {
+            if let Some(jobdb) = jobdbs.get(entry.generation)
+                && self.cache.reserve(entry.id, entry.size, now)
+            {
+                jobdb.prefetcher.fetch_ahead(entry);
             }
         }
-        match (cached, jobdbs.get(start.entry.generation)) {
-            (Some((job, _)), Some(jobdb)) => return self.launch(start, job, jobdb, scheduler, now),
-            (Some(_), None) => scheduler.put_back(start.ticket, now),
-            (None, Some(jobdb)) => jobdb.prefetcher.fetch_for(start),
-            (None, None) => scheduler.abandon(start.ticket, now),
+        match (first, others.iter().all(|(_, job)| job.is_some()), jobdbs.get(start.entry.generation)) {
+            ((_, Some(job)), true, Some(jobdb)) => {
+                let others = others.into_iter().filter_map(|(_, job)| job).collect();
+                return self.launch(start, job, others, jobdb, scheduler, now);
+            }
+            ((_, Some(_)), true, None) => scheduler.put_back(start.ticket, now),
+            (first, _, Some(jobdb)) => jobdb.prefetcher.fetch_for(start, [first].into_iter().chain(others)),
+            (.., None) => scheduler.abandon(start.ticket, now),
         }
         None
     }
@@ -112,52 +128,88 @@ impl Attempts {
             }
             scheduler.abandon(start.ticket, now);
         }
-        let launch = |(start, job): (Start, Arc<Job>)| {
+        let launch = |(start, mut jobs): (Start, Vec<Arc<Job>>)| {
             let late = now.since(start.at) > MAX_PAYLOAD_WAIT && scheduler.is_timed(start.ticket, now);
-            if late && self.cache.offer(job.clone(), start.entry.size, Claim::Ahead, now) {
+            if late && jobs.iter().all(|job| self.cache.offer(job.clone(), job.size(), Claim::Ahead, now)) {
                 scheduler.put_back(start.ticket, now);
                 return None;
+            } else if late {
+                jobs.iter().for_each(|job| drop(self.cache.take(&job.id)));
             }
-            self.launch(start, job, jobdb, scheduler, now)
+            self.launch(start, jobs.remove(0), jobs, jobdb, scheduler, now)
         };
         ready.into_iter().filter_map(launch).collect()
     }
 
+    /// `others` are the jobs of its companions.
     fn launch(
-        &self,
-        start: Start,
+        &mut self,
+        Start { ticket, entry, .. }: Start,
         job: Arc<Job>,
+        others: Vec<Arc<Job>>,
         jobdb: &mut OwnedJobDb,
         scheduler: &mut Scheduler,
         now: Timestamp,
     ) -> Option<Launch> {
-        if !jobdb.may_deliver(now) || scheduler.is_ruled_out(start.ticket) {
-            scheduler.put_back(start.ticket, now);
+        if !jobdb.may_deliver(now) || scheduler.is_ruled_out(ticket) {
+            scheduler.put_back(ticket, now);
             return None;
         }
-        if job.replay_of.is_some_and(|first| scheduler.turn_away_replay(start.ticket, first.time(), now)) {
+        if job.replay_of.is_some_and(|first| scheduler.turn_away_replay(ticket, first.time(), now)) {
             return None;
         }
-        let (start, has_spans) = (Start { at: now, ..start }, self.trails.is_traced(&job.id));
-        jobdb.record(&start.entry, executing(&start, has_spans));
-        let lease = job.order.as_ref().map(|_| jobdb.lease.clone());
-        Some(Launch { start, job, pair: scheduler.pair(start.ticket), lease, has_spans })
+        let (format, others) = self.choose_companions(ticket, &job, others, scheduler, now);
+        let mut send = |(entry, job): (&Entry, Arc<Job>)| {
+            let has_spans = self.trails.is_traced(&job.id);
+            jobdb.record(entry, executing(entry, now, has_spans));
+            Sent { entry: *entry, job, has_spans }
+        };
+        let first = send((&entry, job));
+        let companions = Vec::from_iter(scheduler.companions(ticket).1.iter().zip(others).map(send));
+        let is_ordered = [&first].into_iter().chain(&companions).any(|sent| sent.job.order.is_some());
+        let lease = is_ordered.then(|| jobdb.lease.clone());
+        Some(Launch { ticket, at: now, first, companions, format, pair: scheduler.pair(ticket), lease })
+    }
+
+    /// Puts back those that cannot go in one request with `first`.
+    fn choose_companions(
+        &mut self,
+        ticket: Ticket,
+        first: &Job,
+        mut others: Vec<Arc<Job>>,
+        scheduler: &mut Scheduler,
+        now: Timestamp,
+    ) -> (Option<BatchFormat>, Vec<Arc<Job>>) {
+        let (settings, _) = scheduler.companions(ticket);
+        if settings.is_none() && others.is_empty() {
+            return (None, others);
+        }
+        let kept = settings.and_then(|settings| batch::select(first, &others, settings));
+        let format = settings.filter(|_| kept.is_some()).map(|settings| settings.format);
+        let (mut kept, is_closed) = (kept.unwrap_or_default(), scheduler.is_closed(ticket));
+        kept.iter_mut().zip(&others).for_each(|(kept, job)| *kept &= !(is_closed && job.replay_of.is_some()));
+        scheduler.trim(ticket, &kept);
+        let mut kept = kept.into_iter();
+        for job in others.extract_if(.., |_| kept.next() != Some(true)) {
+            self.cache.offer(job.clone(), job.size(), Claim::Ahead, now);
+        }
+        (format, others)
     }
 
     pub fn finish(
         &mut self,
-        attempted: Attempted,
+        Attempted { launch, attempt, outcome }: Attempted,
         jobdbs: &mut Lifecycle,
         scheduler: &mut Scheduler,
         offset: Offset,
         now: Timestamp,
     ) {
-        let Attempted { start: start @ Start { ticket, entry, .. }, attempt, outcome, traced } = attempted;
+        let Launch { ticket, at, first, companions, .. } = launch;
         if outcome.failure == Some(Failure::Lease) {
-            self.trails.forget(&entry.id);
+            [&first].into_iter().chain(&companions).for_each(|sent| self.trails.forget(&sent.entry.id));
             return scheduler.cut_off(ticket, now);
         }
-        let Some(next) = scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
+        let Some((next, others)) = scheduler.finish(ticket, &outcome, &attempt.timing(), now) else { return };
         let destination = &attempt.job.queue.destination;
         self.made += 1;
         self.failed += u64::from(outcome.error.is_some());
@@ -165,28 +217,45 @@ impl Attempts {
         self.metrics.attempt_seconds.observe(outcome.latency.as_secs_f64());
         if let Some(error) = &outcome.error {
             let (source, destination) = (&attempt.job.queue.source, destination.name());
-            tracing::debug!(job = %entry.id, ?source, ?destination, attempt = attempt.number, ?error, "attempt failed");
+            tracing::debug!(job = %first.entry.id, ?source, ?destination, attempt = attempt.number, ?error, "attempt failed");
         }
         let Outcome { status, error, excerpt, .. } = outcome;
-        let mut step =
-            Transition { status, error, excerpt, traced, ..Transition::new(State::Succeeded, now, attempt.number) };
+        let end = Transition { status, error, excerpt, ..Transition::new(State::Succeeded, now, 0) };
+        let mut jobdb = jobdbs.get(first.entry.generation);
+        let ends = std::iter::repeat_n(end, 1 + companions.len());
+        for ((sent, next), end) in [(first, next)].into_iter().chain(companions.into_iter().zip(others)).zip(ends) {
+            self.record_end(sent, at, next, end, jobdb.as_deref_mut(), offset);
+        }
+    }
+
+    /// `end` has the reply and its time.
+    fn record_end(
+        &mut self,
+        Sent { entry, job, has_spans: traced }: Sent,
+        began: Timestamp,
+        next: Next,
+        end: Transition,
+        jobdb: Option<&mut OwnedJobDb>,
+        offset: Offset,
+    ) {
+        let (now, mut step) = (end.at, Transition { attempt: entry.attempts, traced, ..end });
         match next {
             Next::Succeeded => self.metrics.delivery_seconds.observe(now.since(entry.created_at).as_secs_f64()),
             Next::Archive(reason) => (step.state, step.reason) = (State::Archiving, Some(reason)),
             Next::Retry(retry) => {
                 (step.state, step.retry_at, step.not_before) =
                     (State::AwaitingRetry, Some(retry.due), retry.not_before);
-                self.cache.offer(attempt.job.clone(), entry.size, Claim::Later, now);
+                self.cache.offer(job.clone(), entry.size, Claim::Later, now);
             }
         }
         // A JobDB that was lost has a new owner, who will make this attempt again.
-        let Some(jobdb) = jobdbs.get(entry.generation) else { return self.trails.forget(&entry.id) };
-        if self.reports_all || attempt.job.replay_of.is_some() {
-            self.follow(&start, &attempt.job, step.clone(), jobdb, offset);
+        let Some(jobdb) = jobdb else { return self.trails.forget(&entry.id) };
+        if self.reports_all || job.replay_of.is_some() {
+            self.follow(&entry, began, &job, step.clone(), jobdb, offset);
         }
         match next {
-            Next::Retry(_) if traced && !attempt.job.trace.is_some_and(|trace| trace.sampled) => {
-                self.trails.note_traced(entry.id);
+            Next::Retry(_) if traced && !job.trace.is_some_and(|trace| trace.sampled) => {
+                self.trails.note_traced(entry.id)
             }
             Next::Retry(_) => {}
             _ => self.trails.forget(&entry.id),
@@ -198,9 +267,16 @@ impl Attempts {
     }
 
     /// Adds an attempt to its job's trail, which a success turns into its outcome. The archiver reads a given-up job's.
-    fn follow(&mut self, start: &Start, job: &Job, mut end: Transition, jobdb: &mut OwnedJobDb, offset: Offset) {
-        let Start { entry, .. } = start;
-        let mut began = executing(start, self.trails.is_traced(&entry.id));
+    fn follow(
+        &mut self,
+        entry: &Entry,
+        at: Timestamp,
+        job: &Job,
+        mut end: Transition,
+        jobdb: &mut OwnedJobDb,
+        offset: Offset,
+    ) {
+        let mut began = executing(entry, at, self.trails.is_traced(&entry.id));
         [&mut began, &mut end].into_iter().for_each(|step| offset.stamp(step));
         let steps = match entry.attempts {
             1 => Some(vec![Transition::new(State::AwaitingScheduling, offset.wall(entry.waiting_since), 0), began]),
@@ -234,8 +310,8 @@ impl Attempts {
     }
 }
 
-fn executing(start: &Start, traced: bool) -> Transition {
-    Transition { traced, ..Transition::new(State::Executing, start.at, start.entry.attempts) }
+fn executing(entry: &Entry, at: Timestamp, traced: bool) -> Transition {
+    Transition { traced, ..Transition::new(State::Executing, at, entry.attempts) }
 }
 
 /// Without the spare room that `push` would leave.

@@ -265,7 +265,7 @@ impl Engine {
     fn on_event(&mut self, event: Event, now: Timestamp) -> Result<(), DirectorError> {
         match event {
             Event::Attempted(attempted) => {
-                self.attempts.finish(attempted, &mut self.jobdbs, &mut self.scheduler, self.clock.known_offset(), now);
+                self.attempts.finish(*attempted, &mut self.jobdbs, &mut self.scheduler, self.clock.known_offset(), now);
             }
             Event::Committed(generation, (mut commit, result)) => match result {
                 Ok(places) => self.on_committed(generation, *commit, places, now),
@@ -278,7 +278,7 @@ impl Engine {
             Event::Fetched(generation, Ok(fetched)) => {
                 let Some(jobdb) = self.jobdbs.get(generation) else { return Ok(()) };
                 for launch in self.attempts.fetched(fetched, jobdb, &mut self.scheduler, now) {
-                    self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
+                    self.tasks.deliver(launch, self.scheduler.settings().clone());
                 }
             }
             Event::Uploaded(generation, Ok(uploaded)) => {
@@ -467,7 +467,7 @@ impl Engine {
         self.scheduler.poll(now, &mut starts);
         for start in starts {
             if let Some(launch) = self.attempts.start(start, &mut self.jobdbs, &mut self.scheduler) {
-                self.tasks.deliver(launch, self.scheduler.settings().clone(), now);
+                self.tasks.deliver(launch, self.scheduler.settings().clone());
             }
         }
     }

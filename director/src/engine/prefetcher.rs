@@ -1,5 +1,6 @@
 //! Chooses which payloads to read back from one JobDB, of those that the cache does not have.
 
+use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::from_fn;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use centrifuge_schemas::{Job, JobId};
 use centrifuge_storage::jobdb::JobRef;
 
 use super::cache::Cache;
-use crate::scheduler::{Entry, Start};
+use crate::scheduler::{Entry, Start, Ticket};
 
 /// One read, and how many may be under way.
 const READ_JOBS: usize = 512;
@@ -17,17 +18,34 @@ const MAX_READS: usize = 2;
 
 #[derive(Default)]
 pub struct Prefetcher {
-    /// Attempts that have their slot and lack only their payload. They are read first.
-    starts: BTreeMap<JobId, Start>,
+    /// Attempts that have their slot and lack only payloads. They are read first.
+    starts: BTreeMap<Ticket, Waiting>,
+    /// With each one's place in its attempt.
+    lacking: BTreeMap<JobId, (Ticket, usize)>,
     urgent: VecDeque<Entry>,
     ahead: VecDeque<Entry>,
     reads: usize,
 }
 
+struct Waiting {
+    start: Start,
+    jobs: Vec<Option<Arc<Job>>>,
+    lacking: usize,
+}
+
 impl Prefetcher {
-    pub fn fetch_for(&mut self, start: Start) {
-        self.starts.insert(start.entry.id, start);
-        self.urgent.push_back(start.entry);
+    /// `jobs` are all of the attempt's, with the payloads that are at hand.
+    pub fn fetch_for(&mut self, start: Start, jobs: impl Iterator<Item = (Entry, Option<Arc<Job>>)>) {
+        let mut waiting = Waiting { start, jobs: Vec::new(), lacking: 0 };
+        for (place, (entry, job)) in jobs.enumerate() {
+            if job.is_none() {
+                self.lacking.insert(entry.id, (start.ticket, place));
+                self.urgent.push_back(entry);
+                waiting.lacking += 1;
+            }
+            waiting.jobs.push(job);
+        }
+        self.starts.insert(start.ticket, waiting);
     }
 
     /// For a job that has a reservation in the cache.
@@ -39,7 +57,8 @@ impl Prefetcher {
     pub fn withdraw(&mut self) -> impl Iterator<Item = Start> + use<> {
         self.urgent.clear();
         self.ahead.clear();
-        std::mem::take(&mut self.starts).into_values()
+        self.lacking.clear();
+        std::mem::take(&mut self.starts).into_values().map(|waiting| waiting.start)
     }
 
     /// Leaves out what nobody waits for any more. Once attempts have overtaken the reads, each job would otherwise be
@@ -52,7 +71,7 @@ impl Prefetcher {
         if self.ahead.len() > 2 * cache.jobs() {
             self.ahead.retain(|entry| cache.awaits(&entry.id));
         }
-        let urgent = from_fn(|| self.urgent.pop_front()).filter(|entry| self.starts.contains_key(&entry.id));
+        let urgent = from_fn(|| self.urgent.pop_front()).filter(|entry| self.lacking.contains_key(&entry.id));
         let ahead = from_fn(|| self.ahead.pop_front()).filter(|entry| cache.awaits(&entry.id));
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         for entry in urgent.chain(ahead) {
@@ -68,14 +87,21 @@ impl Prefetcher {
         (!jobs.is_empty()).then_some(jobs)
     }
 
-    /// Ends a read. Returns the attempts that waited for these jobs; the other jobs go to the cache.
-    pub fn fetched(&mut self, jobs: Vec<Job>, cache: &mut Cache) -> Vec<(Start, Arc<Job>)> {
+    /// Ends a read. Returns the attempts that now have all their jobs; the other jobs go to the cache.
+    pub fn fetched(&mut self, jobs: Vec<Job>, cache: &mut Cache) -> Vec<(Start, Vec<Arc<Job>>)> {
         self.reads -= 1;
         let mut ready = Vec::new();
         for job in jobs.into_iter().map(Arc::new) {
-            match self.starts.remove(&job.id) {
-                Some(start) => ready.push((start, job)),
-                None => cache.fill(job),
+            let wanted = self.lacking.remove(&job.id).map(|(ticket, place)| (self.starts.entry(ticket), place));
+            let Some((Occupied(mut waiting), place)) = wanted else {
+                cache.fill(job);
+                continue;
+            };
+            waiting.get_mut().jobs[place] = Some(job);
+            waiting.get_mut().lacking -= 1;
+            if waiting.get().lacking == 0 {
+                let Waiting { start, jobs, .. } = waiting.remove();
+                ready.push((start, jobs.into_iter().flatten().collect()));
             }
         }
         ready
@@ -83,7 +109,7 @@ impl Prefetcher {
 
     /// The attempt that still waits for this job, if any.
     pub fn take(&mut self, id: &JobId) -> Option<Start> {
-        self.starts.remove(id)
+        self.starts.remove(&self.lacking.remove(id)?.0).map(|waiting| waiting.start)
     }
 }
 

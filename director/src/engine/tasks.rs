@@ -7,8 +7,9 @@ use std::sync::Arc;
 use centrifuge_cluster::registry::{Fleet, Owned, Ownership, Want};
 use centrifuge_cluster::{AttemptSpan, Tracer};
 use centrifuge_schemas::order::Handover;
+use centrifuge_schemas::relative::is_relative;
 use centrifuge_schemas::settings::Settings;
-use centrifuge_schemas::{JobId, State, Timestamp};
+use centrifuge_schemas::{JobId, State};
 use centrifuge_storage::archive::Archive;
 use centrifuge_storage::jobdb::{Cursor, Filter, JobRef, Page, Place, Space, read_around_damage};
 use centrifuge_storage::{Result as Stored, StorageError};
@@ -18,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::archiver::OBJECT_JOBS;
-use super::attempts::{Attempted, Fetched, Launch};
+use super::attempts::{Attempted, Fetched, Launch, Sent};
 use super::export::Export;
 use super::exporter::ExportWork;
 use super::journal::Commit;
@@ -26,14 +27,14 @@ use super::order::survey::{Findings, Query};
 use super::owned_jobdb::OwnedJobDb;
 use super::upload::{Upload, Uploaded};
 use crate::clock::Clock;
-use crate::delivery::{Attempt, Failure, Outcome, Transport};
+use crate::delivery::{Attempt, Failure, Outcome, Transport, batch};
 use crate::pair_health::PairHealth;
 use crate::scheduler::Generation;
 
 const RECOVERY_PAGE_JOBS: usize = 8192;
 
 pub enum Event {
-    Attempted(Attempted),
+    Attempted(Box<Attempted>),
     /// With the places of the jobs that the JobDB did not have already.
     Committed(Generation, (Box<Commit>, Stored<Vec<Option<Place>>>)),
     Fetched(Generation, Stored<Fetched>),
@@ -63,40 +64,43 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn deliver(
-        &mut self,
-        Launch { start, job, pair, lease, has_spans }: Launch,
-        settings: Arc<Settings>,
-        now: Timestamp,
-    ) {
-        let trace = self.tracer.attempt_context(&job);
-        let attempt = Attempt { job, number: start.entry.attempts, settings, pair, trace, lease };
+    pub fn deliver(&mut self, mut launch: Launch, settings: Arc<Settings>) {
         let (transport, tracer) = (self.transport.clone(), self.tracer.clone());
-        let health = attempt.pair.as_ref().map(|_| self.health.clone());
+        let health = launch.pair.as_ref().map(|_| self.health.clone());
         let spawned = Instant::now();
         self.running.spawn(async move {
-            let queued = spawned.elapsed();
+            let (queued, Launch { at, first, companions, format, pair, lease, .. }) = (spawned.elapsed(), &mut launch);
+            let job = match format {
+                Some(format) => batch::merge(&first.job, companions.iter().map(|sent| &*sent.job), *format).into(),
+                None => first.job.clone(),
+            };
+            let (number, trace) = (first.entry.attempts, tracer.attempt_context(&job));
+            let attempt = Attempt { job, number, settings, pair: pair.take(), trace, lease: lease.take() };
             // The job is durable, so a panic that it causes would come back at every restart.
             let delivered = AssertUnwindSafe(transport.deliver(attempt.clone())).catch_unwind().await;
             let outcome =
                 delivered.unwrap_or_else(|_| Outcome::from_failure(Failure::Config, "the attempt panicked".into()));
             health
-                .filter(|_| outcome.failure != Some(Failure::Lease))
+                .filter(|_| !matches!(outcome.failure, Some(Failure::Lease | Failure::Proxy)))
                 .inspect(|health| health.attempted(&attempt, &outcome));
-            let traced = tracer.attempted(&AttemptSpan {
-                job: &attempt.job,
-                trace: attempt.trace,
-                method: attempt.method().as_str(),
-                url: attempt.url(),
-                number: attempt.number,
-                waited: now.since(start.entry.waiting_since),
-                latency: outcome.latency,
-                status: outcome.status,
-                error: outcome.error.as_deref(),
-                failure: outcome.failure.map(Failure::as_str),
-                has_spans,
-            }) || has_spans;
-            Event::Attempted(Attempted { start, attempt, outcome: Outcome { queued, ..outcome }, traced })
+            let (method, url) = (attempt.method(), attempt.job.endpoint.as_deref().filter(|it| !is_relative(it)));
+            let others = companions.iter_mut().map(|sent| (tracer.attempt_context(&sent.job), sent));
+            for (trace, Sent { entry, job, has_spans }) in [(trace, first)].into_iter().chain(others) {
+                *has_spans |= tracer.attempted(&AttemptSpan {
+                    job,
+                    trace,
+                    method: method.as_str(),
+                    url: url.or_else(|| attempt.target().url()),
+                    number: entry.attempts,
+                    waited: at.since(entry.waiting_since),
+                    latency: outcome.latency,
+                    status: outcome.status,
+                    error: outcome.error.as_deref(),
+                    failure: outcome.failure.map(Failure::as_str),
+                    has_spans: *has_spans,
+                });
+            }
+            Event::Attempted(Box::new(Attempted { launch, attempt, outcome: Outcome { queued, ..outcome } }))
         });
     }
 

@@ -8,7 +8,7 @@ use super::entry::Entry;
 use crate::delivery::{Failure, Outcome, Verdict};
 
 /// Names one open attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub(super) slot: usize,
     pub(super) serial: u64,
@@ -33,6 +33,10 @@ pub enum RetryClass {
 pub struct Attempt {
     pub queue: usize,
     pub entry: Entry,
+    /// The other jobs of its batch.
+    pub companions: Vec<Entry>,
+    /// Of all that it began with.
+    pub size: u32,
     pub started: Timestamp,
     /// The budget that paid for a retry.
     pub paid_by: Option<RetryClass>,
@@ -42,6 +46,12 @@ pub struct Attempt {
     pub untried: bool,
     pub overdue: bool,
     pub cancelled: bool,
+}
+
+impl Attempt {
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        [self.entry].into_iter().chain(self.companions.iter().copied())
+    }
 }
 
 /// What the feedback loops are told when an attempt ends.
@@ -55,6 +65,8 @@ pub struct Feedback {
     /// A refused job is no failure: the endpoint is up, and has answered.
     pub failed: bool,
     pub timed_out: bool,
+    /// It failed at the token server or the proxy.
+    pub is_on_the_way: bool,
     pub overdue: bool,
     /// The end of its `Retry-After`.
     pub not_before: Option<Timestamp>,
@@ -71,6 +83,7 @@ impl Feedback {
             status: outcome.status,
             failed: outcome.verdict == Verdict::Retry,
             timed_out: outcome.failure == Some(Failure::Timeout),
+            is_on_the_way: outcome.failure.is_some_and(Failure::is_on_the_way),
             overdue: attempt.overdue,
             // A wait beyond the job's life would stop its queue for nothing.
             not_before: outcome.retry_after.map(|wait| (now + wait).min(attempt.entry.expire_at)),

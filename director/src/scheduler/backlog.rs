@@ -133,7 +133,13 @@ impl Backlog {
 
     pub fn pop(&mut self, may_retry: bool) -> Option<Entry> {
         let first = self.peek(may_retry)?.attempts == 0;
-        let entry = if first { &mut self.fresh } else { &mut self.due }.pop()?;
+        self.pop_if(!first, |_| true)
+    }
+
+    /// The oldest retry that is due, or the oldest job that was never attempted, if it is `wanted`.
+    pub fn pop_if(&mut self, retry: bool, wanted: impl FnOnce(&Entry) -> bool) -> Option<Entry> {
+        let heap = if retry { &mut self.due } else { &mut self.fresh };
+        let entry = heap.peek().is_some_and(wanted).then(|| heap.pop())??;
         self.bytes -= entry.bytes();
         Some(entry)
     }

@@ -50,21 +50,26 @@ impl Candidate<'_> {
             self.turns.wake_at(Turn::Queue(self.id), until);
             return Err(wait);
         }
-        let size = self.size_of_next_job()?;
+        let size = self.size_of_next_attempt()?;
         self.check_slots()?;
         self.check_reserves(size)?;
         self.check_hanging()?;
         self.check_limits()
     }
 
-    fn size_of_next_job(&mut self) -> Result<u32, Wait> {
+    fn size_of_next_attempt(&mut self) -> Result<u32, Wait> {
         self.queue.backlog.end_backoffs(self.now);
         if self.needs_permit() {
             self.ask_for_permit();
         }
         let backlog = &self.queue.backlog;
         if let Some(entry) = backlog.peek(self.queue.permit.is_some()) {
-            return Ok(entry.size);
+            let Some(batching) = &self.queue.batching else { return Ok(entry.size) };
+            if let Err(due) = batching.check(entry, backlog, self.now) {
+                self.turns.wake_at(Turn::Queue(self.id), due.min(backlog.next_due().unwrap_or(due)));
+                return Err(Wait::Batch);
+            }
+            return Ok(batching.size(entry, backlog));
         } else if backlog.has_due_retry() {
             return Err(Wait::RetryBudget);
         }

@@ -3,6 +3,7 @@
 use centrifuge_schemas::Timestamp;
 
 use super::attempt::{Attempt, Feedback, RetryClass};
+use super::batching;
 use super::queue::Queue;
 use super::rate::{Meter, TokenBucket};
 use super::recovery::RecoveryDetector;
@@ -76,7 +77,9 @@ impl DestinationState {
     pub fn on_end(&mut self, attempt: &Attempt, end: &Feedback, queue: &Queue) {
         let is_own_limit = end.status == Some(429) && queue.starts.rate(end.now) > Tuning::BUSY_RATE;
         if let Some(class) = attempt.paid_by.filter(|_| !is_own_limit) {
-            self.budget(class).on_end(end);
+            // Or an endpoint that refuses every job would get two requests for each, as fast as it takes them.
+            let is_refused_half = batching::blames_content(end) && queue.notes.of(&attempt.entry).half != 0;
+            self.budget(class).on_end(&Feedback { failed: end.failed || is_refused_half, ..*end });
         }
         self.recovery.count(end.failed, &Tuning::DESTINATION_RECOVERY);
         if self.recovery.take_recovery(&Tuning::DESTINATION_RECOVERY, end.now) {

@@ -94,8 +94,9 @@ impl Dispatcher {
             );
             return None;
         }
+        let companions = queues.pop_companions(id, &entry, now);
         let (queue, destination) = queues.with_destination(id);
-        let attempt = queue.on_start(id, entry, now);
+        let attempt = queue.on_start(id, entry, companions, now);
         destination.on_start(&attempt, queue);
         let entry = attempt.entry;
         let ticket = self.pool.open(self.window.on_start(now), attempt, queue.group, &queue.key.source);
@@ -141,7 +142,7 @@ impl Dispatcher {
 
 /// Those that have waited come before the queue whose slot this was.
 fn wake_for_freed_slot(attempt: &Attempt, queue: &Queue, has_max_concurrency: bool, turns: &mut Turns) {
-    if attempt.entry.size > Tuning::LARGE_JOB_BYTES {
+    if attempt.size > Tuning::LARGE_JOB_BYTES {
         turns.call_first(Resource::LargeJobBytes);
     }
     turns.wake(Turn::Line(Resource::GroupSlot(queue.group)));

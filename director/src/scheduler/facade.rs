@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use centrifuge_cluster::sources::Update;
+use centrifuge_schemas::batch::Batch;
 use centrifuge_schemas::control::{Demand, Member, Shares};
 use centrifuge_schemas::pair::{LoadedPair, SourceTable};
 use centrifuge_schemas::settings::{Settings, Timing};
@@ -12,7 +13,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::attempt::{Start, Ticket};
-use super::backoff::{self, Next};
+use super::backoff::{Ending, Next};
 use super::departures::Exit;
 use super::dispatcher::Dispatcher;
 use super::entry::{Entry, Generation, Ordered, RetryAt};
@@ -107,40 +108,75 @@ impl Scheduler {
         }
     }
 
-    /// `None` if the ticket is not open.
-    pub fn finish(&mut self, ticket: Ticket, outcome: &Outcome, timing: &Timing, now: Timestamp) -> Option<Next> {
-        self.dispatcher.advance(&mut self.queues, now);
-        let (attempt, end) = self.dispatcher.close(ticket, Some(outcome), &mut self.queues, &mut self.turns, now)?;
-        let next = backoff::next(&attempt, outcome.verdict, &end?, timing, || self.random.random());
-        if let Next::Retry(retry) = next {
-            self.queues.push(
-                attempt.queue,
-                Entry { waiting_since: now, ..attempt.entry },
-                Some(retry),
-                &mut self.turns,
-            );
-        } else {
-            self.queues.end(attempt.queue, &attempt.entry, &mut self.turns);
+    /// What becomes of the attempt's job, and of its companions. `None` if the ticket is not open.
+    pub fn finish(
+        &mut self,
+        ticket: Ticket,
+        outcome: &Outcome,
+        timing: &Timing,
+        now: Timestamp,
+    ) -> Option<(Next, Vec<Next>)> {
+        let Self { dispatcher, queues, turns, random, .. } = self;
+        dispatcher.advance(queues, now);
+        let (attempt, end) = dispatcher.close(ticket, Some(outcome), queues, turns, now)?;
+        let ending =
+            Ending::new(&attempt, outcome.verdict, end?, timing, &mut queues.all[attempt.queue], || random.random());
+        let mut settle = |entry: &Entry| {
+            let next = ending.next(entry, &mut queues.all[attempt.queue].notes);
+            match next {
+                Next::Retry(retry) => {
+                    queues.push(attempt.queue, Entry { waiting_since: now, ..*entry }, Some(retry), turns)
+                }
+                _ => queues.end(attempt.queue, entry, turns),
+            }
+            next
+        };
+        Some((settle(&attempt.entry), attempt.companions.iter().map(settle).collect()))
+    }
+
+    /// The settings of an open attempt that is a batch, and its jobs but for the first.
+    pub fn companions(&self, ticket: Ticket) -> (Option<Batch>, &[Entry]) {
+        self.dispatcher.pool.get(ticket).map_or((None, &[]), |attempt| {
+            (self.queues.all[attempt.queue].batching.as_ref().map(|batching| batching.settings), &attempt.companions)
+        })
+    }
+
+    /// Takes back the companions that are not `kept`.
+    pub fn trim(&mut self, ticket: Ticket, kept: &[bool]) {
+        let Some(attempt) = self.dispatcher.pool.get_mut(ticket) else { return };
+        let (mut kept, before) = (kept.iter(), attempt.companions.len());
+        for entry in attempt.companions.extract_if(.., |_| kept.next() != Some(&true)) {
+            self.queues.push(attempt.queue, Entry { attempts: entry.attempts - 1, ..entry }, None, &mut self.turns);
         }
-        Some(next)
+        if let Some(batching) = &mut self.queues.all[attempt.queue].batching {
+            batching.on_launch(1 + attempt.companions.len(), before - attempt.companions.len());
+        }
     }
 
     /// Takes back an attempt that was never made.
     pub fn put_back(&mut self, ticket: Ticket, now: Timestamp) {
-        if let Some((attempt, _)) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
-            let entry = Entry { attempts: attempt.entry.attempts - 1, ..attempt.entry };
-            self.queues.push(attempt.queue, entry, None, &mut self.turns);
-        }
+        self.take_back(ticket, 1, now);
     }
 
     /// The same for one whose start is written down. It keeps its number, as after a crash.
     pub fn cut_off(&mut self, ticket: Ticket, now: Timestamp) {
+        self.take_back(ticket, 0, now);
+    }
+
+    fn take_back(&mut self, ticket: Ticket, uncounted: u32, now: Timestamp) {
         if let Some((attempt, _)) = self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now) {
-            self.queues.push(attempt.queue, attempt.entry, None, &mut self.turns);
+            for entry in attempt.entries() {
+                self.queues.push(
+                    attempt.queue,
+                    Entry { attempts: entry.attempts - uncounted, ..entry },
+                    None,
+                    &mut self.turns,
+                );
+            }
         }
     }
 
-    /// Drops an open attempt's job without an outcome.
+    /// Drops an open attempt's jobs without an outcome.
     pub fn abandon(&mut self, ticket: Ticket, now: Timestamp) {
         self.dispatcher.close(ticket, None, &mut self.queues, &mut self.turns, now);
     }
@@ -154,6 +190,8 @@ impl Scheduler {
         let (exit, queue, entry) = self.queues.departures.pop()?;
         if exit != Exit::Forgotten {
             self.queues.end(queue, &entry, &mut self.turns);
+        } else if let Some(queue) = self.queues.all.get_mut(queue) {
+            queue.notes.forget(&entry);
         }
         Some((exit, entry))
     }
@@ -168,7 +206,7 @@ impl Scheduler {
     /// The jobs that follow an open attempt in its queue, when it is time to fetch their payloads.
     pub fn upcoming(&mut self, ticket: Ticket, now: Timestamp) -> Vec<Entry> {
         let Some(attempt) = self.dispatcher.pool.get(ticket) else { return Vec::new() };
-        self.queues.all[attempt.queue].upcoming(&attempt.entry, now)
+        self.queues.all[attempt.queue].upcoming(attempt, now)
     }
 
     /// Whether an open attempt's timing matters: its queue is paced, or has been stopped since it began.
@@ -183,7 +221,7 @@ impl Scheduler {
     pub fn is_ruled_out(&self, ticket: Ticket) -> bool {
         self.dispatcher.pool.get(ticket).is_some_and(|attempt| {
             let queue = &self.queues.all[attempt.queue];
-            queue.unusable.is_some() || queue.exit_for(&attempt.entry).is_some()
+            queue.unusable.is_some() || attempt.entries().any(|entry| queue.exit_for(&entry).is_some())
         })
     }
 
@@ -199,9 +237,15 @@ impl Scheduler {
             ))
         });
         let Some((exit, queue, entry)) = leaving else { return false };
+        self.trim(ticket, &[]);
         self.abandon(ticket, now);
         self.queues.departures.push(exit, queue, vec![entry]);
         true
+    }
+
+    /// Whether an open attempt's queue turns away any jobs, which `turn_away_replay` must then see one by one.
+    pub fn is_closed(&self, ticket: Ticket) -> bool {
+        self.dispatcher.pool.get(ticket).is_some_and(|attempt| self.queues.all[attempt.queue].closed.is_some())
     }
 
     /// That of an open attempt's queue.

@@ -7,7 +7,7 @@
 //!    methods that change settings, pairs, pauses, shares and generations.
 //! 2. Call `upkeep`, also while no attempt may start.
 //! 3. If attempts may start, call `poll`. Answer each [`Start`] once, then or later: with `finish`, `put_back`,
-//!    `cut_off` or `abandon`.
+//!    `cut_off` or `abandon`. A batch is one attempt: `companions` has its other jobs, and `trim` comes before it is sent.
 //! 4. Take the jobs that have left without an attempt from `next_leaving`, as fast as they can be written down.
 //! 5. Sleep until the next event or `next_deadline`, and begin again. The time must never go back.
 //!
@@ -21,6 +21,7 @@ mod attempt;
 mod backlog;
 mod backoff;
 mod baseline;
+mod batching;
 mod checks;
 mod concurrency;
 mod crowding;
@@ -35,6 +36,7 @@ mod heap;
 mod keys;
 mod learned_rate;
 mod lines;
+mod notes;
 mod overflow;
 mod pairs;
 mod pool;
@@ -53,7 +55,7 @@ mod tuning;
 mod turns;
 mod window;
 
-pub use attempt::Start;
+pub use attempt::{Start, Ticket};
 pub use backoff::Next;
 pub use departures::Exit;
 pub use entry::{Entry, Generation, Ordered, RetryAt};

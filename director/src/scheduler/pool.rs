@@ -114,7 +114,7 @@ impl Pool {
     }
 
     fn count(&mut self, attempt: &Attempt, group: Group, source: &Name, sign: i8) {
-        let size = attempt.entry.size;
+        let size = attempt.size;
         self.all.count(size, sign);
         if attempt.hanging {
             self.hanging.count(size, sign);
@@ -142,6 +142,10 @@ impl Pool {
         self.attempts.get(ticket.slot).filter(|(serial, _)| *serial == ticket.serial).map(|(_, attempt)| attempt)
     }
 
+    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Attempt> {
+        self.attempts.get_mut(ticket.slot).filter(|(serial, _)| *serial == ticket.serial).map(|(_, attempt)| attempt)
+    }
+
     pub fn attempts(&self) -> impl ExactSizeIterator<Item = &Attempt> {
         self.attempts.iter().map(|(_, (_, attempt))| attempt)
     }
@@ -161,7 +165,7 @@ impl Pool {
         attempt.overdue = true;
         let newly = !std::mem::replace(&mut attempt.hanging, true);
         if newly {
-            self.hanging.count(attempt.entry.size, 1);
+            self.hanging.count(attempt.size, 1);
         }
         Some((attempt.queue, newly))
     }

@@ -8,12 +8,14 @@ use centrifuge_schemas::{JobId, QueueKey, Timestamp, Transition};
 
 use super::attempt::{Attempt, Feedback, RetryClass};
 use super::backlog::Backlog;
+use super::batching::Batching;
 use super::concurrency::Concurrency;
 use super::departures::Exit;
 use super::entry::Entry;
 use super::groups::Group;
 use super::hanging::HangDetector;
 use super::learned_rate::LearnedRate;
+use super::notes::Notes;
 use super::rate::{Meter, TokenBucket};
 use super::recovery::RecoveryDetector;
 use super::tuning::Tuning;
@@ -33,6 +35,8 @@ pub struct Queue {
     /// Its jobs that were accepted until then leave without an attempt.
     pub closed: Option<(Exit, Timestamp)>,
     pub backlog: Backlog,
+    pub batching: Option<Box<Batching>>,
+    pub notes: Notes,
     pub in_flight: u32,
     pub paused: bool,
     /// This Director's part of the limit per source.
@@ -57,7 +61,7 @@ pub struct Queue {
     pub erred: bool,
     /// An attempt has ended here.
     pub has_attempted: bool,
-    /// Starts until payloads are next fetched ahead, for first attempts and for retries.
+    /// Jobs that start until payloads are next fetched ahead, for first attempts and for retries.
     until_prefetch: [u16; 2],
     /// Until then it counts as having a large part of the waiting bytes.
     pub long_until: Timestamp,
@@ -107,7 +111,7 @@ impl Queue {
     pub fn is_held(&self, now: Timestamp) -> bool {
         let unhealthy = self.hang.hanging || self.retry_class() == RetryClass::Failing;
         match self.wait {
-            None => unhealthy,
+            None | Some(Wait::Batch) => unhealthy,
             Some(Wait::Concurrency) => {
                 unhealthy || self.backlog.oldest_ready().is_some_and(|at| now.since(at) > Tuning::HELD_AFTER)
             }
@@ -122,38 +126,45 @@ impl Queue {
 
     /// Whether a new job would start soon. Retries that wait hold back no first attempt.
     pub fn is_short(&self, now: Timestamp) -> bool {
-        let short = Tuning::SHORT_QUEUE.max(2 * self.concurrency.limit() as usize);
+        let batch = self.batching.as_ref().map_or(1, |batching| batching.settings.max_jobs);
+        let short = Tuning::SHORT_QUEUE.max(2 * self.concurrency.limit() as usize * batch);
         match self.wait {
             Some(Wait::Backoff | Wait::RetryBudget) => self.backlog.ready() - self.backlog.retrying() < short,
             _ => !self.is_held(now) && self.backlog.ready() < short,
         }
     }
 
-    /// The jobs that follow one that has started, in its key's line and in the queue, if it is time to fetch their
+    /// The jobs that follow those of an attempt, in their keys' lines and in the queue, if it is time to fetch their
     /// payloads.
-    pub fn upcoming(&mut self, started: &Entry, now: Timestamp) -> Vec<Entry> {
-        let count = ((self.starts.rate(now) * Tuning::PREFETCH_SECONDS) as usize).min(Tuning::PREFETCH_JOBS);
-        let mut entries = self.upcoming_ready(started.attempts > 1, count);
-        entries.extend(self.backlog.lines.iter_mut().flat_map(|lines| lines.upcoming(started, count)));
+    pub fn upcoming(&mut self, attempt: &Attempt, now: Timestamp) -> Vec<Entry> {
+        let jobs = 1 + attempt.companions.len();
+        let count = ((self.starts.rate(now) * Tuning::PREFETCH_SECONDS) as usize * jobs).min(Tuning::PREFETCH_JOBS);
+        let mut entries = self.upcoming_ready(attempt.entry.attempts > 1, jobs as u16, count);
+        if let Some(lines) = &mut self.backlog.lines {
+            entries.extend(attempt.entries().flat_map(|started| lines.upcoming(&started, count)));
+        }
         entries
     }
 
-    fn upcoming_ready(&mut self, retries: bool, count: usize) -> Vec<Entry> {
+    fn upcoming_ready(&mut self, retries: bool, started: u16, count: usize) -> Vec<Entry> {
         let (countdown, half) = (&mut self.until_prefetch[usize::from(retries)], (count / 2) as u16);
-        if *countdown > 0 {
+        if *countdown >= started {
             // A queue that has slowed down asks sooner, as the cache drops what waits for long.
-            *countdown = (*countdown - 1).min(half);
+            *countdown = (*countdown - started).min(half);
             return Vec::new();
         }
         *countdown = half;
         self.backlog.upcoming(retries, count)
     }
 
-    /// Starts an attempt at a job that has been taken from the backlog. `id` is the queue's own.
-    pub fn on_start(&mut self, id: usize, entry: Entry, now: Timestamp) -> Attempt {
+    /// Starts an attempt at jobs that have been taken from the backlog. `id` is the queue's own.
+    pub fn on_start(&mut self, id: usize, entry: Entry, companions: Vec<Entry>, now: Timestamp) -> Attempt {
+        let counted = |entry: Entry| Entry { attempts: entry.attempts.saturating_add(1), ..entry };
         let attempt = Attempt {
             queue: id,
-            entry: Entry { attempts: entry.attempts.saturating_add(1), ..entry },
+            entry: counted(entry),
+            size: companions.iter().fold(entry.size, |size, other| size.saturating_add(other.size)),
+            companions: companions.into_iter().map(counted).collect(),
             started: now,
             paid_by: self.permit.take_if(|_| entry.attempts > 0),
             hanging: self.hang.hanging,

@@ -128,7 +128,9 @@ impl Queues {
 
     /// A job has succeeded or is given up, so the next of its key may follow.
     pub fn end(&mut self, id: usize, entry: &Entry, turns: &mut Turns) {
-        if let Some(key) = self.all.get_mut(id).and_then(|queue| queue.backlog.lines.as_mut()?.end(entry)) {
+        let Some(queue) = self.all.get_mut(id) else { return };
+        queue.notes.forget(entry);
+        if let Some(key) = queue.backlog.lines.as_mut().and_then(|lines| lines.end(entry)) {
             self.ended.push((entry.generation, key));
             self.advance(id, key, entry.generation, turns);
         }
@@ -149,6 +151,15 @@ impl Queues {
         self.jobs -= 1;
         self.bytes -= entry.bytes();
         Some(entry)
+    }
+
+    /// Takes the jobs that go in one batch with the one that `pop` has given.
+    pub fn pop_companions(&mut self, id: usize, first: &Entry, now: Timestamp) -> Vec<Entry> {
+        let Queue { batching: Some(batching), backlog, notes, .. } = &mut self.all[id] else { return Vec::new() };
+        let companions = batching.take(first, backlog, notes, now);
+        self.jobs -= companions.len();
+        self.bytes -= backlog::bytes(&companions);
+        companions
     }
 
     /// Sends away the jobs that `pick` takes from the queue's backlog, and returns their number.

@@ -9,6 +9,7 @@ use centrifuge_schemas::control::{Demand, DestinationDemand, QueueDemand, Wait};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Destination, QueueKey, Selector, Target, Timestamp};
 
+use super::batching::Batching;
 use super::departures::Exit;
 use super::destination::DestinationState;
 use super::pairs::{Pairs, Standing, is_mended};
@@ -100,6 +101,10 @@ impl Rules {
         }
         (queue.pair, queue.closed, queue.unusable) = (pair, closed, unusable.or((!is_placed).then_some(Wait::Catalog)));
         self.limit_queue(queue, now);
+        let batch = self.target(queue).batch();
+        if queue.batching.as_ref().map(|batching| batching.settings) != batch {
+            (queue.batching, is_freed) = (batch.map(|batch| Batching::new(batch).into()), true);
+        }
         // A queue that has a turn coming cannot be moved.
         if is_freed && is_placed {
             queue.wake(id, turns);
@@ -148,9 +153,12 @@ impl Rules {
 
     /// Its rate and its `max_concurrency`, over all Directors.
     fn limits_of(&self, queue: &Queue) -> (Option<f64>, Option<u32>) {
-        let pair = queue.pair.as_ref().and_then(|loaded| loaded.settings.as_ref());
-        let rate = Target::new(&self.settings, &queue.key.destination, pair).rate(&queue.key.source);
-        (rate.map(|rate| rate.0), pair.and_then(|pair| pair.max_concurrency))
+        let target = self.target(queue);
+        (target.rate(&queue.key.source).map(|rate| rate.0), target.pair.and_then(|pair| pair.max_concurrency))
+    }
+
+    fn target<'a>(&'a self, queue: &'a Queue) -> Target<'a> {
+        Target::new(&self.settings, &queue.key.destination, queue.pair.as_ref().and_then(|it| it.settings.as_ref()))
     }
 
     fn is_paused(&self, key: &QueueKey) -> bool {

@@ -235,6 +235,13 @@ impl Tuning {
     pub const DEMAND_MEMORY: Duration = Duration::from_millis(500);
     /// A destination's failure ratio is over about this many attempts.
     pub const FAILURE_RATIO_ATTEMPTS: u64 = 50;
+
+    // Batches.
+
+    /// So many kinds of request can take turns in a queue without its batches getting smaller and smaller.
+    pub const BATCH_CANDIDATES_PER_JOB: usize = 16;
+    /// Where one request in twenty fails by chance, three failures in a row are one in eight thousand.
+    pub const BATCH_HALVED_AFTER: u32 = 3;
 }
 
 pub struct RecoveryThresholds {

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use centrifuge_schemas::Name;
 use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -35,6 +36,8 @@ pub struct Group {
     pub joined: AtomicBool,
     pub faults: Mutex<Faults>,
     pub rotation: Mutex<Rotation>,
+    /// Why some records wait for their schemas, while that lasts.
+    pub schema_problem: Mutex<Option<String>>,
     /// Whether all partitions are paused, because no more may be read.
     held: AtomicBool,
     paused: Mutex<BTreeSet<Partition>>,
@@ -59,6 +62,7 @@ impl Group {
             joined: AtomicBool::new(false),
             faults: Mutex::default(),
             rotation: Mutex::default(),
+            schema_problem: Mutex::default(),
             held: AtomicBool::new(false),
             paused: Mutex::default(),
             committing: Mutex::default(),
@@ -93,7 +97,9 @@ impl Group {
     pub fn update_pauses(&self, consumer: &GroupConsumer) {
         let wanted: BTreeSet<_> = {
             let (tracker, rotation) = (self.dispatcher.tracker.lock(), self.rotation.lock());
-            let waits = |it: &Partition| self.is_held() || tracker.next(it).is_none() || rotation.yields(it);
+            let waits = |it: &Partition| {
+                self.is_held() || tracker.next(it).is_none() || tracker.parked(it).is_some() || rotation.yields(it)
+            };
             tracker.assigned().into_iter().filter(waits).collect()
         };
         let mut paused = self.paused.lock();
@@ -231,7 +237,19 @@ fn pause<'a>(consumer: &GroupConsumer, partitions: impl Iterator<Item = &'a Part
     }
 }
 
+impl AsRef<Context> for Group {
+    fn as_ref(&self) -> &Context {
+        &self.context
+    }
+}
+
 impl ClientContext for Group {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.as_ref().generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let missed = faults::out_of_range(message);
         if missed.is_none_or(|(partition, offset)| self.dispatcher.tracker.lock().note_missed(&partition, offset)) {

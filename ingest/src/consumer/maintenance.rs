@@ -128,6 +128,7 @@ impl Maintenance {
     fn report(&self, consumer: &GroupConsumer, mut problems: Vec<String>) {
         let (group, now) = (consumer.context(), Instant::now());
         problems.extend(group.dispatcher.rejects_problem.lock().clone());
+        problems.extend(group.schema_problem.lock().clone());
         problems.extend(group.dispatcher.ordered_problem());
         problems.extend(group.faults.lock().unreadable(&self.progress, now));
         group.dispatcher.metrics.problems.set(problems.len() as i64);

@@ -22,7 +22,6 @@ use std::time::{Duration, Instant};
 
 use centrifuge_cluster::registry::{Fleet, REPORT_INTERVAL};
 use centrifuge_cluster::{FanOut, Tracer};
-use centrifuge_schemas::route::Route;
 use centrifuge_schemas::settings::Settings;
 use prometheus_client::registry::Registry;
 use rdkafka::consumer::Consumer;
@@ -38,6 +37,7 @@ use self::metrics::Metrics;
 use self::offset_store::OffsetStore;
 use self::reader::Reader;
 use crate::kafka::Throttle;
+use crate::shape::{STACK_BYTES, Shapers};
 use crate::{Error, KafkaOptions};
 
 /// How long a stop waits for the last batches, the last commit and the goodbye to the group.
@@ -50,7 +50,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(3);
 pub struct ConsumerParts {
     /// Names this process in its lag reports.
     pub id: String,
-    pub routes: Vec<Route>,
+    pub shapers: Shapers,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub fan_out: FanOut,
     pub tracer: Tracer,
@@ -75,7 +75,8 @@ pub fn consume(
     stop: CancellationToken,
     metrics: &mut Registry,
 ) -> Result<(Readiness, impl Future<Output = Result<(), Error>> + use<>), Error> {
-    let ConsumerParts { id, routes, settings, fan_out, tracer, fleet } = parts;
+    let ConsumerParts { id, shapers, settings, fan_out, tracer, fleet } = parts;
+    let routes = shapers.routes();
     let dispatcher = Arc::new(Dispatcher::new(&options, fan_out, Metrics::new(metrics), Handle::current()));
     for topic in routes.iter().map(|route| route.topic.to_string()).chain([options.topic.clone()]) {
         drop(dispatcher.metrics.lost.get_or_create(&[("topic", topic)]));
@@ -91,12 +92,12 @@ pub fn consume(
         let stop = stop.child_token();
         let _guards = (stop.clone().drop_guard(), dispatcher.abandoned.clone().drop_guard());
         let (ended, end) = oneshot::channel();
-        let reader = Reader::new(&options, &routes, settings, tracer);
+        let reader = Reader::new(&options, shapers, settings, tracer);
         let maintenance = Maintenance::new(options, routes, store.clone(), measured);
         let (stopping, last_store) = (stop.clone(), store.clone());
         // Nobody listens once the stop has timed out.
         let work = move || drop(ended.send(run(consumer, reader, maintenance, &last_store, &stopping)));
-        thread::Builder::new().name("ingest".to_owned()).spawn(work).map_err(no_thread)?;
+        thread::Builder::new().name("ingest".to_owned()).stack_size(STACK_BYTES).spawn(work).map_err(no_thread)?;
         tokio::select! {
             outcome = end => outcome.unwrap_or_else(|_| Err(Error("the Kafka consumer crashed".to_owned()))),
             () = report(&fleet, &id, &dispatcher.metrics, health) => Ok(()),

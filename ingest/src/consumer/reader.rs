@@ -1,11 +1,11 @@
 //! The polling loop: records become batches, as fast as the tracker allows.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use centrifuge_cluster::Tracer;
-use centrifuge_schemas::form::{self, Decoded, Record};
-use centrifuge_schemas::route::Route;
+use centrifuge_schemas::form::{Decoded, Record};
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{Name, Origin, Submission, Timestamp};
 use rdkafka::Message;
@@ -19,17 +19,24 @@ use super::dispatcher::Batch;
 use super::group::{Group, GroupConsumer};
 use super::offset_store::Landmark;
 use super::rejects::Reject;
+use super::tracker::Partition;
 use crate::kafka::{Throttle, topics, with_record};
+use crate::shape::{Shapers, Unshaped};
 use crate::{Error, KafkaOptions};
 
 /// The longest that the loop blocks, and so how soon it notices a stop.
 const POLL: Duration = Duration::from_millis(250);
 /// A pause throws away what was prefetched, so a short hold is sat out without one.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
+/// So is a short wait for a schema. For a longer one its partition is paused, and the others go on.
+const SCHEMA_WAIT: Duration = Duration::from_millis(100);
+
+/// A record that waits for its schema, and any that were read after it.
+type Parked<'a> = BTreeMap<Partition, VecDeque<BorrowedMessage<'a>>>;
 
 pub struct Reader {
-    /// The jobs topic has no route.
-    topics: Vec<(Name, Option<Route>)>,
+    jobs_topic: Name,
+    shapers: Shapers,
     settings: watch::Receiver<Arc<Settings>>,
     group: String,
     tracer: Tracer,
@@ -39,23 +46,26 @@ pub struct Reader {
 impl Reader {
     pub fn new(
         options: &KafkaOptions,
-        routes: &[Route],
+        shapers: Shapers,
         settings: watch::Receiver<Arc<Settings>>,
         tracer: Tracer,
     ) -> Self {
-        let routed = routes.iter().map(|route| (route.topic.clone(), Some(route.clone())));
-        let topics = [(options.topic.as_str().into(), None)].into_iter().chain(routed).collect();
-        Self { topics, settings, group: options.group.clone(), tracer, warning: Throttle::default() }
+        let (jobs_topic, group) = (options.topic.as_str().into(), options.group.clone());
+        Self { jobs_topic, shapers, settings, group, tracer, warning: Throttle::default() }
     }
 
-    pub fn run(self, consumer: &GroupConsumer, stop: &CancellationToken) -> Result<(), Error> {
+    pub fn run(mut self, consumer: &GroupConsumer, stop: &CancellationToken) -> Result<(), Error> {
         let group: &Group = consumer.context();
         let (mut outcome, mut caught_up, mut in_turn) = (Ok(()), Instant::now(), false);
+        let mut parked = Parked::new();
         while outcome.is_ok() && !stop.is_cancelled() {
             let held = group.dispatcher.wait_for_room(if group.is_held() { POLL } else { PAUSE_AFTER }).is_some();
             group.set_held(consumer, held);
+            if !held && !parked.is_empty() {
+                self.unpark(consumer, &mut parked);
+            }
             // Polling goes on during a pause, or the group would drop this member.
-            outcome = self.read(consumer, if held { Duration::from_millis(1) } else { POLL });
+            outcome = self.read(consumer, &mut parked, if held { Duration::from_millis(1) } else { POLL });
             let any = group.dispatch();
             let turn_ended = in_turn && !turn_goes_on(group, any);
             if turn_ended || caught_up.elapsed() >= POLL {
@@ -70,9 +80,14 @@ impl Reader {
     }
 
     /// Waits for one record, and then takes only those that are already there.
-    fn read(&self, consumer: &GroupConsumer, mut wait: Duration) -> Result<(), Error> {
+    fn read<'a>(
+        &mut self,
+        consumer: &'a GroupConsumer,
+        parked: &mut Parked<'a>,
+        mut wait: Duration,
+    ) -> Result<(), Error> {
         let group: &Group = consumer.context();
-        let mut settings = None;
+        let (mut settings, began) = (None, Instant::now());
         while let Some(polled) = consumer.poll(wait) {
             wait = Duration::ZERO;
             let message = match polled {
@@ -80,8 +95,9 @@ impl Reader {
                 Err(error) => return self.on_error(group, &error),
             };
             let settings = settings.get_or_insert_with(|| self.settings.borrow().clone());
-            self.take(group, &message, settings)?;
-            if group.batch.lock().is_full() {
+            self.take_or_park(consumer, message, parked, settings)?;
+            // Records that are filtered out fill no batch, and each may wait for a schema.
+            if group.batch.lock().is_full() || began.elapsed() >= 2 * POLL {
                 break;
             }
         }
@@ -103,43 +119,105 @@ impl Reader {
         Ok(())
     }
 
-    fn take(&self, group: &Group, message: &BorrowedMessage, settings: &Settings) -> Result<(), Error> {
-        let (name, began) = (message.topic(), Timestamp::now());
-        let Some((topic, route)) = self.topics.iter().find(|(topic, _)| **topic == *name) else {
+    /// Takes the records whose schemas have come.
+    fn unpark(&mut self, consumer: &GroupConsumer, parked: &mut Parked) {
+        let (group, settings): (&Group, _) = (consumer.context(), self.settings.borrow().clone());
+        parked.retain(|partition, waiting| {
+            if group.dispatcher.tracker.lock().parked(partition).is_none() {
+                return false;
+            }
+            while waiting
+                .pop_front_if(|first| self.take(group, &partition.0, first, &settings, Duration::ZERO))
+                .is_some()
+            {}
+            group.dispatcher.tracker.lock().park(partition, waiting.front().map(Message::offset));
+            !waiting.is_empty()
+        });
+        group.update_pauses(consumer);
+        let problem = self.shapers.registry.as_ref().and_then(|registry| registry.problem());
+        let problem = problem.zip(parked.keys().next());
+        let problem = problem.map(|(cause, (topic, _))| format!("records of {topic:?} wait in Kafka: {cause}"));
+        problem.iter().filter(|_| self.warning.due()).for_each(|problem| tracing::warn!("{problem}"));
+        *group.schema_problem.lock() = problem;
+    }
+
+    fn take_or_park<'a>(
+        &mut self,
+        consumer: &GroupConsumer,
+        message: BorrowedMessage<'a>,
+        parked: &mut Parked<'a>,
+        settings: &Settings,
+    ) -> Result<(), Error> {
+        let (group, name): (&Group, _) = (consumer.context(), message.topic());
+        let topic = self.shapers.of(name).map(|shaper| shaper.topic()).unwrap_or(&self.jobs_topic).clone();
+        if *topic != *name {
             return Err(Error(format!("Kafka sent a record of {name:?}, a topic that is not subscribed to")));
-        };
+        }
+        let (partition, wait) =
+            ((topic, message.partition()), if parked.is_empty() { SCHEMA_WAIT } else { Duration::ZERO });
+        let is_parked = |_: &_| group.dispatcher.tracker.lock().parked(&partition).is_some();
+        if let Some(waiting) = parked.get_mut(&partition).filter(is_parked) {
+            waiting.push_back(message);
+        } else if !self.take(group, &partition.0, &message, settings, wait) {
+            group.dispatcher.tracker.lock().park(&partition, Some(message.offset()));
+            parked.insert(partition, [message].into());
+            group.update_pauses(consumer);
+        }
+        Ok(())
+    }
+
+    /// False if its schema has not come within `wait`.
+    fn take(
+        &mut self,
+        group: &Group,
+        topic: &Name,
+        message: &BorrowedMessage,
+        settings: &Settings,
+        wait: Duration,
+    ) -> bool {
+        let began = Timestamp::now();
         with_record(topic, message, |record| {
+            let decoded = match self.shapers.decode(&record, settings, wait) {
+                Ok(decoded) => Ok(decoded),
+                Err(Unshaped::Invalid(cause)) => Err(cause.0),
+                Err(Unshaped::Waits(_)) => return false,
+            };
             let mut batch = group.batch.lock();
             note_offset(&mut batch, &record);
-            match form::decode(&record, route.as_ref(), settings) {
+            match decoded {
                 Ok(Decoded::Tombstone) => drop(group.dispatcher.metrics.tombstones.inc()),
-                Ok(decoded) => {
-                    let (partition, mut tracker) = ((topic.clone(), record.partition), group.dispatcher.tracker.lock());
-                    let pass = decoded.is_ordered().then(|| tracker.pass_at(&partition, record.offset));
-                    if pass.is_none() && !tracker.is_new(&partition, record.offset, record.timestamp) {
-                        return;
-                    }
-                    drop(tracker);
-                    if pass.is_some() && !batch.ordered_from.iter().any(|(other, _)| *other == partition) {
-                        batch.ordered_from.push((partition, record.offset..record.offset + 1));
-                    }
-                    let part = if pass.is_some() { &mut batch.ordered } else { &mut batch.unordered };
-                    part.records += 1;
-                    for mut job in decoded.into_jobs() {
-                        pass.inspect(|pass| pass.place(&mut job, &record));
-                        self.tracer.ingested(&mut job, began, Some(&self.group));
-                        part.bytes += job.size() as usize;
-                        part.jobs.push(Submission::New(Arc::new(job)));
-                    }
-                }
+                Ok(Decoded::Filtered) => drop(group.dispatcher.metrics.filtered.inc()),
+                Ok(decoded) => self.add_jobs(group, &mut batch, &record, decoded, began),
                 Err(cause) => {
                     let origin = Origin { topic: topic.clone(), partition: record.partition, offset: record.offset };
-                    batch.reject_bytes += size(&record) + cause.0.len();
-                    batch.rejects.push(Reject { message: message.detach(), origin, cause: cause.0 });
+                    let is_dated = self.shapers.of(topic).is_some_and(|shaper| shaper.uses_timestamp());
+                    let timestamp = is_dated.then(|| record.timestamp.to_string());
+                    batch.reject_bytes += size(&record) + cause.len();
+                    batch.rejects.push(Reject { message: message.detach(), origin, cause, timestamp });
                 }
             }
-        });
-        Ok(())
+            true
+        })
+    }
+
+    fn add_jobs(&self, group: &Group, batch: &mut Batch, record: &Record, decoded: Decoded, began: Timestamp) {
+        let (partition, mut tracker) = ((record.topic.clone(), record.partition), group.dispatcher.tracker.lock());
+        let pass = decoded.is_ordered().then(|| tracker.pass_at(&partition, record.offset));
+        if pass.is_none() && !tracker.is_new(&partition, record.offset, record.timestamp) {
+            return;
+        }
+        drop(tracker);
+        if pass.is_some() && !batch.ordered_from.iter().any(|(other, _)| *other == partition) {
+            batch.ordered_from.push((partition, record.offset..record.offset + 1));
+        }
+        let part = if pass.is_some() { &mut batch.ordered } else { &mut batch.unordered };
+        part.records += 1;
+        for mut job in decoded.into_jobs() {
+            pass.inspect(|pass| pass.place(&mut job, record));
+            self.tracer.ingested(&mut job, began, Some(&self.group));
+            part.bytes += job.size() as usize;
+            part.jobs.push(Submission::New(Arc::new(job)));
+        }
     }
 }
 

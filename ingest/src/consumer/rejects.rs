@@ -1,7 +1,7 @@
 //! Copies of the records that are no valid job.
 
 use centrifuge_schemas::Origin;
-use centrifuge_schemas::form::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER};
+use centrifuge_schemas::form::{ERROR_HEADER, OMITTED_HEADER, ORIGIN_HEADER, TIMESTAMP_HEADER};
 use futures_util::future::join_all;
 use rdkafka::Message;
 use rdkafka::error::KafkaResult;
@@ -16,6 +16,8 @@ pub struct Reject {
     pub message: OwnedMessage,
     pub origin: Origin,
     pub cause: String,
+    /// Its route's templates use its timestamp.
+    pub timestamp: Option<String>,
 }
 
 /// How much of a record its copy keeps. Each is tried when the broker refuses the one before as too large.
@@ -37,6 +39,9 @@ impl Reject {
         let (origin, size) = (self.origin.to_string(), self.message.payload().map_or(0, <[u8]>::len).to_string());
         let mut headers = self.message.headers().filter(|_| keep != Keep::Nothing).cloned().unwrap_or_default();
         headers = headers.insert(header(ERROR_HEADER, &self.cause)).insert(header(ORIGIN_HEADER, &origin));
+        if let Some(timestamp) = &self.timestamp {
+            headers = headers.insert(header(TIMESTAMP_HEADER, timestamp));
+        }
         if keep != Keep::Everything {
             headers = headers.insert(header(OMITTED_HEADER, &size));
         }

@@ -73,6 +73,8 @@ struct Position {
     topic_id: Option<TopicId>,
     /// The client is elsewhere, and must be moved to `next`.
     needs_seek: bool,
+    /// The offset of a record that was read, and waits for its schema.
+    parked: Option<i64>,
     /// The offset that a fetch did not find.
     missed: Option<i64>,
     /// The offsets that were last deleted unread.
@@ -252,8 +254,20 @@ impl OffsetTracker {
     /// Every record before `next` is in a batch, or needs none.
     pub fn advance(&mut self, partition: &Partition, next: i64) {
         if let Some(position) = self.partitions.get_mut(partition).filter(|position| !position.needs_seek) {
-            position.move_to(next);
+            position.move_to(next.min(position.parked.unwrap_or(next)));
         }
+    }
+
+    /// Keeps the partition at this offset, or with `None` lets it go on.
+    pub fn park(&mut self, partition: &Partition, offset: Option<i64>) {
+        if let Some(position) = self.partitions.get_mut(partition) {
+            position.parked = offset;
+        }
+    }
+
+    /// `None` too if the partition has gone since, or has begun anew.
+    pub fn parked(&self, partition: &Partition) -> Option<i64> {
+        self.partitions.get(partition)?.parked
     }
 
     pub fn note_last_read(&mut self, partition: &Partition, record: Landmark) {

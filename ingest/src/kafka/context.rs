@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+use super::msk::MskIam;
 
 /// Lets a lasting problem be logged now and then.
 #[derive(Default)]
@@ -36,6 +39,7 @@ struct Heard {
     refusal: Option<(Instant, String)>,
     complaint: Option<(Instant, String)>,
     all_down: Option<Instant>,
+    msk_iam: Option<MskIam>,
 }
 
 impl Context {
@@ -57,13 +61,34 @@ impl Context {
         }
     }
 
+    pub fn sign_with(&self, msk_iam: &MskIam) {
+        self.0.lock().msk_iam = Some(msk_iam.clone());
+    }
+
     /// Whether every broker has failed at once, at `moment` or later.
     pub fn all_down_since(&self, moment: Instant) -> bool {
         self.0.lock().all_down.is_some_and(|at| at >= moment)
     }
 }
 
+impl AsRef<Self> for Context {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    /// With OIDC, librdkafka fetches tokens itself.
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let msk_iam = self.0.lock().msk_iam.clone();
+        let token = msk_iam.ok_or("OAUTHBEARER needs sasl.oauthbearer.method = \"oidc\", or kafka.auth")?.token();
+        Ok(token
+            .map_err(|cause| cause.to_string())
+            .inspect_err(|cause| self.0.lock().refusal = Some((Instant::now(), cause.clone())))?)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         match (level, facility) {
             // A broker that hangs up, or never finishes a handshake, is reported in no other way.

@@ -7,9 +7,12 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::context::Context;
+use super::msk::MskIam;
+use super::sign_in::SignIn;
 use crate::Error;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct KafkaOptions {
     pub brokers: String,
     pub topic: String,
@@ -17,6 +20,8 @@ pub struct KafkaOptions {
     pub outcomes_topic: Option<String>,
     pub group: String,
     pub create_topics: bool,
+    /// With `auth = "msk-iam"`.
+    pub msk_iam: Option<MskIam>,
     /// For librdkafka. They may hold secrets.
     pub properties: BTreeMap<String, String>,
 }
@@ -115,7 +120,7 @@ impl KafkaOptions {
     }
 
     /// A client with `defaults`, then the user's properties, then `forced`. It connects in the background.
-    pub(crate) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub(crate) fn client<C: ClientContext + AsRef<Context>, T: FromClientConfigAndContext<C> + SignIn>(
         &self,
         defaults: Properties,
         forced: Properties,
@@ -125,20 +130,33 @@ impl KafkaOptions {
         let mut config = ClientConfig::new();
         // The level at which a context hears that a broker hung up.
         config.set_log_level(RDKafkaLogLevel::Info);
-        // The OpenSSL that is built in looks for the system's roots only where these variables say.
-        if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none_or(|it| it.is_empty())) {
-            config.set("ssl.ca.location", "probe");
+        // With OpenSSL built in, librdkafka finds the system's roots, and does not look at these variables.
+        let roots = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+            .into_iter()
+            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+        // For the brokers, and for an OIDC server.
+        for prefix in ["ssl.ca.", "https.ca."]
+            .into_iter()
+            .filter(|prefix| !self.properties.keys().any(|name| name.starts_with(prefix)))
+        {
+            config.set(format!("{prefix}location"), roots.as_deref().unwrap_or("probe"));
+        }
+        if let Some(msk_iam) = &self.msk_iam {
+            config.set("security.protocol", "SASL_SSL").set("sasl.mechanism", "OAUTHBEARER");
+            context.as_ref().sign_with(msk_iam);
         }
         for (name, value) in EVERY_CLIENT.iter().chain(defaults).copied().chain(given).chain(forced.iter().copied()) {
             config.set(name, value);
         }
-        config
-            .set("bootstrap.servers", &self.brokers)
-            .create_with_context(context)
-            .map_err(|error| Error(config_error(error).to_string()))
+        let client = config.set("bootstrap.servers", &self.brokers).create_with_context(context);
+        let client: T = client.map_err(|error| Error(config_error(error).to_string()))?;
+        if self.msk_iam.is_some() {
+            client.sign_in();
+        }
+        Ok(client)
     }
 
-    pub(crate) fn consumer<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub(crate) fn consumer<C: ClientContext + AsRef<Context>, T: FromClientConfigAndContext<C> + SignIn>(
         &self,
         forced: Properties,
         context: C,

@@ -1,5 +1,7 @@
 //! Writing records, each acknowledged by every in-sync replica.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -9,7 +11,7 @@ use rdkafka::producer::future_producer::{Delivery, FutureProducerContext};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
 use super::own_topic::REJECT_BYTES;
-use super::topics::{FIRST_REQUEST_TIMEOUT, partitions};
+use super::topics::{FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT, partitions};
 use super::{Context, KafkaOptions};
 use crate::Error;
 
@@ -100,4 +102,16 @@ impl Producer {
             outcome => outcome,
         }
     }
+}
+
+/// The offsets of each partition that has records. It blocks.
+pub fn extent(kafka: &KafkaOptions, topic: &str) -> Result<HashMap<i32, Range<i64>>, Error> {
+    let producer = Producer::new(kafka.clone(), false);
+    let missing = || Error(format!("the topic {topic:?} does not exist"));
+    let mut extent = HashMap::new();
+    for partition in producer.ask(topic, |client| partitions(client, topic))?.ok_or_else(missing)? {
+        let (start, end) = producer.ask(topic, |client| client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT))?;
+        extent.extend((start < end).then_some((partition, start..end)));
+    }
+    Ok(extent)
 }

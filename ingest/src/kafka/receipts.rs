@@ -1,6 +1,7 @@
 //! Acknowledgements of many records at once. A future for each would copy its record and wake a task.
 
 use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
@@ -26,7 +27,19 @@ impl Receipt {
 
 pub struct Receipts(pub Context);
 
+impl AsRef<Context> for Receipts {
+    fn as_ref(&self) -> &Context {
+        &self.0
+    }
+}
+
 impl ClientContext for Receipts {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.as_ref().generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.0.log(level, facility, message);
     }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::directors::{Directors, Mood, job_line, numbers, until};
 use super::kafka::{Ingest, Kafka};
 use crate::replay::{Event, Options, from_rejects};
+use crate::shape::Shapers;
 use crate::{KafkaOptions, check_properties};
 
 const ROOMY: usize = 1 << 20;
@@ -27,16 +28,8 @@ async fn all_arrive_once(directors: &Directors, expected: Range<usize>) {
 }
 
 fn route(topic: &str, start: Start) -> Route {
-    Route {
-        topic: topic.into(),
-        destinations: vec!["d".into()],
-        start,
-        source: None,
-        idempotency_key: None,
-        content_type: None,
-        event_type: None,
-        order_key: None,
-    }
+    centrifuge_schemas::keys::read(serde_json::json!({"topic": topic, "destinations": "d", "start": start.to_string()}))
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -282,7 +275,7 @@ async fn rejects_wait_for_their_topic_and_only_a_copy_that_is_too_large_loses_it
             problems.push(problem.to_owned());
         }
     };
-    from_rejects(&options, &[], &Settings::default(), None, &Options::default(), observe).await.unwrap();
+    from_rejects(&options, Shapers::default(), &Settings::default(), None, &Options::default(), observe).await.unwrap();
     let (omitted, whole): (Vec<_>, Vec<_>) = problems.iter().partition(|problem| problem.contains("too large to copy"));
     assert!(whole.len() == 30 && omitted.len() == 1 && omitted[0].contains("/0/30 "), "{problems:?}");
 }

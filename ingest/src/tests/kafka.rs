@@ -31,6 +31,7 @@ pub fn options(brokers: String) -> KafkaOptions {
     let group = format!("ingest-test-{:x}", rand::random::<u64>());
     let (topic, rejects_topic) = (format!("{group}.jobs"), format!("{group}.rejects"));
     KafkaOptions {
+        msk_iam: None,
         brokers,
         topic,
         rejects_topic,
@@ -94,10 +95,14 @@ impl Ingest {
     pub fn start_on(catalog: Catalog, options: &KafkaOptions, routes: &[Route], directors: &Directors) -> Self {
         let (data, stop, mut metrics) = (tempfile::tempdir().unwrap(), CancellationToken::new(), Registry::default());
         let fleet = Fleet::new(Arc::new(LocalRegistry::open(data.path(), "test").unwrap()), Vec::new(), catalog);
-        let (routes, settings, fan_out) = (routes.to_vec(), watch::channel(Arc::default()).1, directors.fan_out());
+        let (shapers, settings, fan_out) = (
+            crate::shape::Shapers::new(routes, None, &Default::default()).unwrap(),
+            watch::channel(Arc::default()).1,
+            directors.fan_out(),
+        );
         let parts = ConsumerParts {
             id: "ingest".into(),
-            routes,
+            shapers,
             settings,
             fan_out,
             tracer: Tracer::off(),

@@ -6,11 +6,12 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Reply, Request};
+use crate::traffic::identify;
 
 /// Bounds the table of delivered jobs, whatever number a damaged body claims.
 const MOST_JOBS: u64 = 1 << 28;
 
-/// What the audit and the scenarios need to know of a request.
+/// What the audit and the scenarios need to know of a request, or of one line of a batch of generated jobs.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
     pub at: Instant,
@@ -63,15 +64,18 @@ impl Shared {
     pub fn answer(&self, mut request: Request) -> Reply {
         let reply = (self.script.lock())(&request);
         request.status = reply.status_sent();
-        let arrival = Arrival {
+        let arrival = |body: &[u8]| Arrival {
             at: request.at,
-            job: request.job(),
+            job: identify(body).map(|(number, _)| number),
             status: request.status,
-            body_hash: xxh3_64(&request.body),
+            body_hash: xxh3_64(body),
             key_hash: request.headers.get("idempotency-key").map_or(0, |key| xxh3_64(key.as_bytes())),
         };
         let mut log = self.log.lock();
-        log.note(arrival);
+        match request.job().and(request.batch_size()).and_then(|_| str::from_utf8(&request.body).ok()) {
+            Some(lines) => lines.lines().for_each(|line| log.note(arrival(line.as_bytes()))),
+            None => log.note(arrival(&request.body)),
+        }
         if self.keep_requests {
             log.requests.push(request);
         }

@@ -33,6 +33,10 @@ impl Request {
         self.header("centrifuge-attempt").and_then(|attempt| attempt.parse().ok()).unwrap_or(0)
     }
 
+    pub fn batch_size(&self) -> Option<usize> {
+        self.header("centrifuge-batch-size")?.parse().ok()
+    }
+
     /// The number of a generated job.
     pub fn job(&self) -> Option<u64> {
         identify(&self.body).map(|(number, _)| number)

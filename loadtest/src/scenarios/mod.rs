@@ -18,6 +18,7 @@ mod pairs;
 mod peer;
 mod queues;
 mod report;
+mod routes;
 mod settings;
 mod soak;
 mod tenants;
@@ -59,6 +60,8 @@ pub enum Scenario {
     Tenants,
     /// Jobs with order keys [parts: isolation, speed, one-key, scaling, failover]
     Order,
+    /// What batches gain, and what decoding and templates cost [parts: batches, avro]
+    Routes,
     /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
     /// outcomes, network, directors, slow, latency, idle]
     Throughput,
@@ -78,6 +81,7 @@ impl Scenario {
             Self::History => &["month", "tenth", "s3-down", "kafka-down"],
             Self::Tenants => &["speed", "fresh", "catalog-down"],
             Self::Order => &["isolation", "speed", "one-key", "scaling", "failover"],
+            Self::Routes => &["batches", "avro"],
             Self::Throughput => &[
                 "speed",
                 "peer",
@@ -114,6 +118,7 @@ impl Scenario {
             Self::History => history::run(&harness).await,
             Self::Tenants => harness.each(together, tenants::run).await,
             Self::Order => harness.each(together, order::run).await,
+            Self::Routes => harness.each(together, routes::run).await,
             Self::Throughput => throughput::run(&harness).await?,
         };
         let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

@@ -10,6 +10,7 @@ use centrifuge_cluster::sources::Sources;
 use centrifuge_cluster::{FanOut, Router, Tracer};
 use centrifuge_director::{Director, DirectorError, DirectorOptions, DirectorParts};
 use centrifuge_manager::{Manager, ManagerOptions};
+use centrifuge_schemas::batch::{Batch, BatchFormat};
 use centrifuge_schemas::control::Request;
 use centrifuge_schemas::settings::{DestinationSettings, Limits, Rate, Settings};
 use centrifuge_schemas::sizing::{Cycling, DirectorLimits, Retention};
@@ -89,7 +90,12 @@ fn settings() -> Settings {
             ..Limits::default()
         };
         let url = Some(format!("https://{}.example/", fate.destination()));
-        (fate.destination().into(), Arc::new(DestinationSettings { url, limits, ..DestinationSettings::default() }))
+        let batch =
+            (fate == Fate::Batched).then(|| Batch { max_jobs: 8, format: BatchFormat::Lines, ..Batch::default() });
+        (
+            fate.destination().into(),
+            Arc::new(DestinationSettings { url, limits, batch, ..DestinationSettings::default() }),
+        )
     };
     Settings { destinations: Fate::ALL.map(destination).into(), ..Settings::default() }
 }
@@ -284,7 +290,7 @@ impl Cluster {
         let (world, ledger, fan_out) = (self.world.clone(), self.ledger.clone(), self.fan_out.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..6) as usize], 0));
+                let job = |_| Submission::New(ledger.new_job(Fate::ALL[world.pick(0..7) as usize], 0));
                 tokio::spawn(submit(fan_out.clone(), (0..world.pick(1..8)).map(job).collect()));
                 sleep(every).await;
             }
@@ -352,7 +358,7 @@ impl Cluster {
         let (selector, replaying) = Default::default();
         let window = Timestamp::ZERO..Timestamp::NEVER;
         let query = CountQuery { selector, window, late_after: secs(60), group_by: None, replaying };
-        let [refused, all] = [self.ledger.count(|account| account.fate == Fate::Refused), self.ledger.count(|_| true)];
+        let [refused, all] = [self.ledger.count(|account| account.fate.is_refused()), self.ledger.count(|_| true)];
         loop {
             let counted = history::count(&history, &query, self.world.now()).await;
             let counted =

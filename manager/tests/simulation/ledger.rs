@@ -29,13 +29,22 @@ pub enum Fate {
     Paced,
     /// Healthy, under a `max_concurrency`.
     Narrow,
+    /// In batches, a quarter of which get 503.
+    Batched,
+    /// At the same destination. A batch with it gets 422.
+    Spoiling,
 }
 
 impl Fate {
-    pub const ALL: [Self; 6] = [Self::Healthy, Self::Flaky, Self::Throttled, Self::Refused, Self::Paced, Self::Narrow];
+    pub const ALL: [Self; 7] =
+        [Self::Healthy, Self::Flaky, Self::Throttled, Self::Refused, Self::Paced, Self::Narrow, Self::Batched];
 
     pub fn destination(self) -> String {
-        format!("{self:?}").to_lowercase()
+        format!("{:?}", if self == Self::Spoiling { Self::Batched } else { self }).to_lowercase()
+    }
+
+    pub fn is_refused(self) -> bool {
+        matches!(self, Self::Refused | Self::Spoiling)
     }
 }
 
@@ -43,7 +52,7 @@ pub struct Account {
     pub job: Arc<Job>,
     pub fate: Fate,
     pub sent_at: Timestamp,
-    /// When each attempt arrived, and its number.
+    /// When each attempt arrived, and its number or, in a batch, the size of that.
     pub attempts: Vec<(Timestamp, u32)>,
     pub succeeded: u32,
     pub archived: u32,
@@ -57,7 +66,7 @@ pub struct Account {
 
 impl Account {
     pub fn is_done(&self) -> bool {
-        if self.fate == Fate::Refused { self.archived > 0 } else { self.succeeded > 0 }
+        if self.fate.is_refused() { self.archived > 0 } else { self.succeeded > 0 }
     }
 }
 
@@ -118,6 +127,9 @@ impl Ledger {
         let mut job = Job::new(id, queue, [&b"\xff\0"[..], &number.to_be_bytes(), &vec![0; padding]].concat().into());
         job.idempotency_key = Some(format!("key-{number}"));
         job.headers = vec![("x-number".parse().unwrap(), number.into())];
+        if fate.destination() == Fate::Batched.destination() {
+            (job.payload, job.headers) = (format!("\"{id}\"").into(), Vec::new());
+        }
         job.overrides.timeout = Some(secs(7));
         job.origin = Some(Origin { topic: "jobs".into(), partition: 0, offset: number.into() });
         job
@@ -166,6 +178,28 @@ impl Ledger {
         })
     }
 
+    /// A batch has arrived. Returns its jobs and its status.
+    pub fn attempted_batch(&self, batch: &Job) -> (Vec<JobId>, u16) {
+        let ids = str::from_utf8(&batch.payload).unwrap().lines().map(|line| line.trim_matches('"').parse().unwrap());
+        let (ids, mut accounts) = (Vec::<JobId>::from_iter(ids), self.accounts.lock());
+        assert!(!(self.held.load(Ordering::Relaxed) && &*batch.queue.source == HELD_SOURCE), "{} is paused", batch.id);
+        let status = match ids.iter().any(|id| accounts[id].fate == Fate::Spoiling) {
+            true => 422,
+            false => [503, 200, 200, 200][self.world.pick(0..4) as usize],
+        };
+        for id in &ids {
+            self.keys.lock().began(*id, self.is_strict());
+            let account = accounts.get_mut(id).unwrap();
+            assert!(
+                account.job.queue == batch.queue && !(self.is_strict() && account.is_done()),
+                "{id} does not belong"
+            );
+            account.attempts.push((self.world.now(), ids.len() as u32));
+            account.succeeded += u32::from(status == 200);
+        }
+        (ids, status)
+    }
+
     pub fn archived(&self, mut job: Job) {
         // The archive's reader gives the job to replay, which will have an origin of its own.
         job.origin = self.accounts.lock().get(&job.id).and_then(|account| account.job.origin.clone());
@@ -174,7 +208,7 @@ impl Ledger {
             assert!(!self.is_strict() || account.archived == 1, "{} was archived twice", job.id);
             account.fate
         });
-        assert_eq!(fate, Fate::Refused, "{} could have been delivered", job.id);
+        assert!(fate.is_refused(), "{} could have been delivered", job.id);
     }
 
     /// A JobDB has taken the job.

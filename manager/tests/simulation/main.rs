@@ -5,6 +5,7 @@
 //! JobDB with a live job is dropped, when an outcome is missing or wrong, and, unless a fault was injected, when
 //! anything happens twice, early, out of order, or changes in a move.
 
+mod batches;
 mod catalog;
 mod chaos;
 mod cluster;

@@ -17,7 +17,7 @@ use crate::replay::each_seed;
 use crate::world::{Mishap, secs};
 
 /// The ledger expects it in its key's order. Centrifuge is told the key only if the job `has_key`.
-fn job(ledger: &Ledger, source: u64, key: String, fate: Fate, has_key: bool) -> Arc<Job> {
+pub fn job(ledger: &Ledger, source: u64, key: String, fate: Fate, has_key: bool) -> Arc<Job> {
     let mut job = ledger.draft_job(format!("keyed-{source}").into(), fate, 0);
     ledger.keys.lock().sent(job.id, (job.queue.clone(), key.as_str().into()));
     job.order = has_key.then(|| Order::new(key.into()));

@@ -51,7 +51,10 @@ impl Transport for Client {
         if lease.is_some_and(|lease| lease.has_lapsed()) {
             return Outcome::from_failure(Failure::Lease, "the lease has lapsed".into());
         }
-        let status = self.outside.ledger.attempted(&job, number);
+        let (jobs, status) = match **job.queue.destination.name() == Fate::Batched.destination() {
+            true => self.outside.ledger.attempted_batch(&job),
+            false => (vec![job.id], self.outside.ledger.attempted(&job, number)),
+        };
         world.note(format_args!("{id} gets {status} for attempt {number} at {}", job.id));
         let narrow = u32::from(**job.queue.destination.name() == Fate::Narrow.destination());
         {
@@ -60,7 +63,8 @@ impl Transport for Client {
         }
         sleep(world.millis(5..200)).await;
         self.outside.narrow.lock().0 -= narrow;
-        self.outside.ledger.keys.lock().replied(job.id, !matches!(status, 429 | 503));
+        let is_final = status == 200 || (jobs.len() == 1 && !matches!(status, 429 | 503));
+        jobs.into_iter().for_each(|job| self.outside.ledger.keys.lock().replied(job, is_final));
         self.process.io().await;
         let mut outcome = Outcome::from_status(status);
         if status == 429 {

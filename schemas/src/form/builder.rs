@@ -8,7 +8,7 @@ use super::field::Field;
 use crate::destination::check_overrides;
 use crate::order::Order;
 use crate::parse::{self, Invalid, quoted, refuse};
-use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits, pair};
+use crate::{Destination, Encoding, Job, JobId, Name, Overrides, QueueKey, TraceContext, limits, pair, relative};
 
 #[derive(Clone, Default)]
 pub struct JobBuilder {
@@ -93,14 +93,14 @@ impl JobBuilder {
         Ok(())
     }
 
-    pub fn has_content_type(&self) -> bool {
-        self.headers.iter().any(|(name, _)| name == CONTENT_TYPE)
+    pub fn content_type(&self) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, value)| value.to_str().unwrap_or_default())
     }
 
     /// Marks the body as JSON, unless the job says what it is.
     pub fn default_to_json(&mut self) -> Result<(), Invalid> {
         const JSON: &str = "application/json";
-        if !self.has_content_type() {
+        if self.content_type().is_none() {
             self.count_header(CONTENT_TYPE.as_str(), JSON)?;
             self.headers.reserve_exact(1);
             self.headers.push((CONTENT_TYPE, HeaderValue::from_static(JSON)));
@@ -110,7 +110,12 @@ impl JobBuilder {
 
     pub fn build(mut self, id: JobId, payload: Bytes) -> Result<Job, Invalid> {
         let Some(source) = self.source else { refuse!("source: is missing; every job names its tenant") };
-        let url = self.endpoint.as_deref().map(parse::endpoint).transpose().map_err(|cause| cause.of("endpoint"))?;
+        let has_base = self.destination.is_some() || self.event_type.is_some();
+        let url = match self.endpoint.as_deref() {
+            Some(path) if has_base && relative::is_relative(path) => parse::check_url_text(path).map(|()| None),
+            given => given.map(parse::endpoint).transpose(),
+        };
+        let url = url.map_err(|cause| cause.of("endpoint"))?;
         let destination = match (self.destination, url) {
             (Some(name), _) => Destination::Named(name),
             (None, Some(url)) => Destination::Host(host(&url).map_err(|cause| cause.of("endpoint's host"))?),

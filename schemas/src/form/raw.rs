@@ -71,7 +71,7 @@ fn field(name: &str, rest: &str) -> Result<Field, Invalid> {
 fn pass_content_type(record: &Record, builder: &mut JobBuilder) -> Result<(), Invalid> {
     const NAME: &str = "content-type";
     match record.header(NAME) {
-        Some(value) if !value.is_empty() && !builder.has_content_type() => {
+        Some(value) if !value.is_empty() && builder.content_type().is_none() => {
             builder.add_header(NAME, header_text(NAME, value)?)
         }
         _ => Ok(()),

@@ -9,6 +9,8 @@ use crate::{JobId, Name, Timestamp};
 pub const ERROR_HEADER: &str = "centrifuge-error";
 /// On a copy in the rejects topic: `topic/partition/offset`.
 pub const ORIGIN_HEADER: &str = "centrifuge-origin";
+/// On a copy of a record whose route's templates use its timestamp: that timestamp.
+pub const TIMESTAMP_HEADER: &str = "centrifuge-origin-timestamp";
 /// On a copy in the rejects topic that was too large to keep its value: how many bytes the value had.
 pub const OMITTED_HEADER: &str = "centrifuge-value-omitted";
 

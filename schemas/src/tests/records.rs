@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use super::{assert_refused, decode, headers_of, only_job};
 use crate::form::{Decoded, Header, Record};
-use crate::route::{Route, Start};
+use crate::route::Route;
 
 const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 const JOB: &[u8] = br#"{"source":"s","destination":"d","payload":1}"#;
@@ -17,16 +17,8 @@ fn raw(more: &[(&str, &str)], value: Option<&[u8]>) -> Result<crate::Job, String
 }
 
 fn route(source: Option<&str>, key: Option<&str>) -> Route {
-    Route {
-        topic: "orders".into(),
-        destinations: vec!["crm".into()],
-        start: Start::Latest,
-        source: source.map(|part| part.parse().unwrap()),
-        idempotency_key: key.map(|part| part.parse().unwrap()),
-        content_type: None,
-        event_type: None,
-        order_key: None,
-    }
+    let keys = serde_json::json!({"topic": "orders", "destinations": "crm", "start": "latest", "source": source, "idempotency_key": key});
+    crate::keys::read(keys).unwrap()
 }
 
 #[test]
@@ -110,7 +102,7 @@ fn a_route_finds_the_source_where_it_is_told_to() {
     assert_refused(source("header:shop"), "source (header:shop): the record has none");
     assert_refused(source("json:/account/id/x"), "the record has none");
     assert_refused(source("json:/account"), "not an object");
-    assert_refused(source("json:/account/none"), "not null");
+    assert_refused(source("json:/account/none"), "the record has none");
 }
 
 #[test]

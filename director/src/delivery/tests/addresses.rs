@@ -13,7 +13,7 @@ const SECOND: [u8; 4] = [127, 0, 0, 1];
 
 fn transport(resolve: impl Fn(&str) -> Vec<[u8; 4]> + Send + Sync + 'static) -> HttpTransport {
     let lookups = Lookups::new(4, move |host| Ok(resolve(host).into_iter().map(IpAddr::from).collect()));
-    HttpTransport { connections: Connections::new(64, lookups) }
+    HttpTransport { connections: Connections::new(64, lookups), tokens: Tokens::default() }
 }
 
 fn listen_at_first(port: u16) -> TcpListener {

@@ -6,8 +6,10 @@ use super::*;
 
 #[tokio::test]
 async fn idle_connections_are_bounded_however_many_origins_there_are() {
-    let (transport, settings) =
-        (HttpTransport { connections: Connections::new(4, Lookups::system(1)) }, Arc::new(allowing_loopback()));
+    let (transport, settings) = (
+        HttpTransport { connections: Connections::new(4, Lookups::system(1)), tokens: Tokens::default() },
+        Arc::new(allowing_loopback()),
+    );
     let mut origins = Vec::new();
     for _ in 0..12 {
         let (port, closings) = echo().await;

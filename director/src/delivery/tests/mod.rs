@@ -1,4 +1,5 @@
 mod addresses;
+mod batches;
 mod connections;
 mod endpoints;
 mod tls;

@@ -1,5 +1,6 @@
 //! Which certificates are trusted, and how the others are explained.
 
+use centrifuge_schemas::credentials::ClientIdentity;
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
@@ -63,4 +64,57 @@ async fn a_certificate_that_is_refused_is_explained() {
             "{outcome:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_shown_and_a_new_one_closes_the_connections_of_the_old() {
+    let [server, old, new] = [(); 3].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    let (provider, mut roots) =
+        (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), rustls::RootCertStore::empty());
+    roots.add_parsable_certificates([old.cert.der().clone(), new.cert.der().clone()]);
+    let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let key = PrivateKeyDer::Pkcs8(server.signing_key.serialize_der().into());
+    let config =
+        config.with_client_cert_verifier(verifier.unwrap()).with_single_cert(vec![server.cert.der().clone()], key);
+    let (acceptor, listener) =
+        (TlsAcceptor::from(Arc::new(config.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (url, newest) =
+        (format!("https://localhost:{}", listener.local_addr().unwrap().port()), new.cert.der().clone());
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let mut stream = match acceptor.accept(stream).into_fallible().await {
+                Ok(stream) => stream,
+                Err((_, mut refused)) => {
+                    // Closing with the request unread would reset the connection before the alert is read.
+                    drop(refused.read_to_end(&mut Vec::new()).await);
+                    continue;
+                }
+            };
+            let status = if stream.get_ref().1.peer_certificates().unwrap()[0] == newest { 202 } else { 201 };
+            tokio::spawn(async move {
+                while let Ok(1..) = stream.read(&mut [0; 4096]).await {
+                    stream
+                        .write_all(format!("HTTP/1.1 {status} Fine\r\ncontent-length: 0\r\n\r\n").as_bytes())
+                        .await
+                        .unwrap();
+                }
+            });
+        }
+    });
+    let transport = HttpTransport::new(1024);
+    let deliver = async |shown: Option<&rcgen::CertifiedKey<KeyPair>>| {
+        let identity =
+            shown.map(|it| ClientIdentity { chain: it.cert.pem().into(), key: it.signing_key.serialize_pem().into() });
+        let delivery = Delivery { extra_roots: vec![server.cert.der().to_vec()], ..Delivery::default() };
+        let crm = DestinationSettings { url: Some(url.clone()), identity, delivery, ..Default::default() };
+        let settings = Settings { destinations: [("crm".into(), crm.into())].into(), ..Settings::default() };
+        transport.deliver(attempt(Destination::Named("crm".into()), None, &settings.into())).await
+    };
+    assert_eq!([deliver(Some(&old)).await.status, deliver(Some(&new)).await.status], [Some(201), Some(202)]);
+    let refused = deliver(None).await;
+    assert!(
+        refused.verdict == Verdict::Retry && refused.error.as_ref().unwrap().contains("client_cert"),
+        "{refused:?}"
+    );
 }

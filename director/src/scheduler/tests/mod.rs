@@ -1,5 +1,6 @@
 //! Each of the scheduler's rules, on simulated time.
 
+mod batches;
 mod isolation;
 mod limits;
 mod order;

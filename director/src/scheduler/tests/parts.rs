@@ -265,8 +265,18 @@ fn pool() -> Pool {
 /// For a source that is named after its group.
 fn open(pool: &mut Pool, group: usize, size: u32) -> Ticket {
     let (entry, started, paid_by) = (entry(size), at(0), None);
-    let attempt =
-        Attempt { queue: 0, entry, started, paid_by, hanging: false, untried: false, overdue: false, cancelled: false };
+    let attempt = Attempt {
+        queue: 0,
+        entry,
+        companions: Vec::new(),
+        size,
+        started,
+        paid_by,
+        hanging: false,
+        untried: false,
+        overdue: false,
+        cancelled: false,
+    };
     let serial = pool.attempts().len() as u64;
     pool.open(serial, attempt, Group::of_destination(group), &source(group))
 }

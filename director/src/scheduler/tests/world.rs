@@ -45,6 +45,10 @@ pub struct World {
     pub generation: Generation,
     pub size: u32,
     pub calls: Vec<Call>,
+    /// The jobs of each call.
+    pub batches: Vec<Vec<usize>>,
+    /// A call with any of these jobs gets this status.
+    pub bad: (Vec<usize>, u16),
     pub jobs: Vec<Fate>,
     pub now: Timestamp,
     endpoint: Endpoint,
@@ -112,6 +116,8 @@ impl World {
             generation: Generation(0),
             size: 1000,
             calls: Vec::new(),
+            batches: Vec::new(),
+            bad: (Vec::new(), 400),
             jobs: Vec::new(),
             now: Timestamp::from_micros(EPOCH),
             endpoint: Box::new(endpoint),
@@ -184,12 +190,15 @@ impl World {
     fn step(&mut self) {
         while let Some(reply) = self.replies.first_entry().filter(|reply| reply.key().0 <= self.now) {
             let (start, outcome) = reply.remove();
-            let (at, job) = (self.seconds(), &mut self.jobs[number(&start.entry)]);
-            *self.open.entry(job.destination).or_default() -= 1;
-            match self.scheduler.finish(start.ticket, &outcome, &self.timing, self.now).unwrap() {
-                Next::Succeeded => assert!(job.delivered.replace(at).is_none(), "delivered twice"),
-                Next::Archive(reason) => job.left = Some(Exit::Archive(reason)),
-                Next::Retry(_) => {}
+            let (at, jobs) = (self.seconds(), self.jobs_of(&start));
+            *self.open.entry(self.jobs[jobs[0]].destination).or_default() -= 1;
+            let (first, others) = self.scheduler.finish(start.ticket, &outcome, &self.timing, self.now).unwrap();
+            for (job, next) in jobs.into_iter().zip([first].into_iter().chain(others)) {
+                match next {
+                    Next::Succeeded => assert!(self.jobs[job].delivered.replace(at).is_none(), "delivered twice"),
+                    Next::Archive(reason) => self.jobs[job].left = Some(Exit::Archive(reason)),
+                    Next::Retry(_) => {}
+                }
             }
         }
         self.scheduler.upkeep(self.now);
@@ -201,13 +210,20 @@ impl World {
         }
     }
 
+    fn jobs_of(&self, start: &Start) -> Vec<usize> {
+        [&start.entry].into_iter().chain(self.scheduler.companions(start.ticket).1).map(number).collect()
+    }
+
     fn call(&mut self, start: Start) {
         let (job, at, attempt) = (number(&start.entry), self.seconds(), start.entry.attempts);
         let Fate { source, destination, .. } = self.jobs[job];
         let open = self.open.entry(destination).or_default();
         *open += 1;
         let call = Call { at, source, destination, job, attempt, open: *open, status: 0 };
-        let outcome = (self.endpoint)(&call);
+        let jobs = self.jobs_of(&start);
+        let has_bad_job = self.bad.0.iter().any(|bad| jobs.contains(bad));
+        let outcome = if has_bad_job { answer(self.bad.1, 10) } else { (self.endpoint)(&call) };
+        self.batches.push(jobs);
         self.calls.push(Call { status: outcome.status.unwrap_or(0), ..call });
         self.replies.insert((self.now + outcome.latency, self.calls.len()), (start, outcome));
     }

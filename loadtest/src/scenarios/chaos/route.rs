@@ -1,4 +1,5 @@
-//! A trickle of records on a route that starts at `latest`, which is where lost offsets would skip some.
+//! A trickle of records on a route that starts at `latest`, which is where lost offsets would skip some. They pass
+//! a template, and go out in batches, the larger of which are refused and so halved.
 
 use anyhow::Result;
 
@@ -17,9 +18,13 @@ impl Route {
     pub async fn add(cluster: &mut Cluster) -> Result<Self> {
         let (kafka, topic) = (cluster.stack.kafka(), format!("{}.{NAME}", cluster.name));
         kafka.create_topic(&topic, 1).await?;
-        let endpoint = measure::endpoint(1, |_| Reply::ok())?;
-        cluster.add_destination(NAME, &endpoint.url("/"), "")?;
-        cluster.configure(&format!("[[routes]]\ntopic = {topic:?}\ndestinations = [{NAME:?}]\nstart = 'latest'"))?;
+        let endpoint =
+            measure::endpoint(1, |request| Reply::status(if request.batch_size() > Some(8) { 413 } else { 200 }))?;
+        cluster.add_destination(NAME, &endpoint.url("/"), "batch.format = 'lines'")?;
+        let shape = "when = 'value.n >= 0'\nrequest = { path = '/{{ topic }}', body = '{{ value }}' }";
+        cluster.configure(&format!(
+            "[[routes]]\ntopic = {topic:?}\ndestinations = [{NAME:?}]\nstart = 'latest'\n{shape}"
+        ))?;
         let generator = Generator::new(&kafka, &topic, &Traffic::spread(1, NAME, 200).in_form(Form::Raw))?;
         Ok(Self { endpoint, generator })
     }

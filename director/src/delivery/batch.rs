@@ -1,0 +1,88 @@
+//! Several jobs as one request.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use centrifuge_schemas::Job;
+use centrifuge_schemas::batch::{Batch, BatchFormat};
+use centrifuge_schemas::form::{JSON, document};
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue};
+use sha2::{Digest, Sha256};
+
+const SIZE: HeaderName = HeaderName::from_static("centrifuge-batch-size");
+const ENVELOPE: [&str; 3] = [r#"{"idempotency_key":"#, r#","payload":"#, "}"];
+
+/// For each of `others`, whether it can go with `first`. `None` if that can be in no batch, and goes as it is.
+pub fn select(first: &Job, others: &[Arc<Job>], batch: Batch) -> Option<Vec<bool>> {
+    let size = |job: &Job| {
+        let wrapping = || ENVELOPE.concat().len() + quoted_key(job).len();
+        1 + job.payload.len() + if batch.format == BatchFormat::Envelopes { wrapping() } else { 0 }
+    };
+    let fits_format =
+        |job: &Job| document(&job.payload).is_ok() || (batch.format == BatchFormat::Lines && is_line(job));
+    let mut bytes = 1 + size(first);
+    let joins = |job: &Arc<Job>| {
+        let joins = is_same_request(first, job) && bytes + size(job) <= batch.max_bytes && fits_format(job);
+        bytes += if joins { size(job) } else { 0 };
+        joins
+    };
+    fits_format(first).then(|| others.iter().map(joins).collect())
+}
+
+fn is_line(job: &Job) -> bool {
+    str::from_utf8(&job.payload).is_ok_and(|text| !text.is_empty() && !text.trim_end().contains(['\n', '\r']))
+}
+
+/// But for the body, and for what Centrifuge says about the job itself.
+fn is_same_request(one: &Job, other: &Job) -> bool {
+    let is_own = |(name, _): &&(HeaderName, HeaderValue)| name != "tracestate";
+    (&one.endpoint, &one.method, &one.event_type, one.encoding, one.overrides)
+        == (&other.endpoint, &other.method, &other.event_type, other.encoding, other.overrides)
+        && one.headers.iter().filter(is_own).eq(other.headers.iter().filter(is_own))
+}
+
+fn quoted_key(job: &Job) -> String {
+    serde_json::Value::from(job.key()).to_string()
+}
+
+/// The job that stands for `first` and those that [`select`] has chosen. Its key is a digest of theirs.
+pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, format: BatchFormat) -> Job {
+    let (mut body, mut digest, mut count) = (Vec::new(), Sha256::new(), 0_usize);
+    for job in [first].into_iter().chain(others) {
+        let payload = job.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&job.payload);
+        body.extend((format != BatchFormat::Lines).then_some(if count == 0 { b'[' } else { b',' }));
+        match format {
+            BatchFormat::Array => body.extend(payload),
+            // In JSON a line break can only be space.
+            BatchFormat::Lines => body.extend(payload.iter().filter(|byte| !b"\r\n".contains(byte)).chain(b"\n")),
+            BatchFormat::Envelopes => {
+                let [start, middle, end] = ENVELOPE.map(str::as_bytes);
+                [start, quoted_key(job).as_bytes(), middle, payload, end].into_iter().for_each(|it| body.extend(it));
+            }
+        }
+        digest.update(job.key() + "\n");
+        count += 1;
+    }
+    body.extend((format != BatchFormat::Lines).then_some(b']'));
+    let mut headers = first.headers.clone();
+    let stated = headers.extract_if(.., |(name, _)| *name == CONTENT_TYPE).next().map(|(_, value)| value);
+    let is_event = stated.as_ref().is_some_and(|stated| stated.as_bytes().starts_with(b"application/cloudevents+json"));
+    let content_type = match format {
+        BatchFormat::Array if is_event => Some(HeaderValue::from_static("application/cloudevents-batch+json")),
+        BatchFormat::Array | BatchFormat::Envelopes => Some(HeaderValue::from_static(JSON)),
+        BatchFormat::Lines if document(&first.payload).is_ok() => {
+            Some(HeaderValue::from_static("application/x-ndjson"))
+        }
+        BatchFormat::Lines => stated,
+    };
+    headers.retain(|(name, _)| name != SIZE);
+    headers.extend(content_type.map(|value| (CONTENT_TYPE, value)).into_iter().chain([(SIZE, count.into())]));
+    Job {
+        headers,
+        payload: body.into(),
+        idempotency_key: Some(URL_SAFE_NO_PAD.encode(digest.finalize())),
+        ..first.clone()
+    }
+}

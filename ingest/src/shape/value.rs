@@ -1,0 +1,81 @@
+//! What MiniJinja's own values lack.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use minijinja::Value;
+use minijinja::value::{Enumerator, Object, ObjectRepr};
+
+/// Up to so many members, a search is quicker than an index.
+const FEW: usize = 32;
+
+/// An object that keeps the order of its members. Of two with one name, the later is found.
+#[derive(Debug)]
+pub struct Members {
+    pub all: Vec<(Value, Value)>,
+    index: OnceLock<HashMap<Arc<str>, usize>>,
+}
+
+impl Members {
+    pub fn value(all: Vec<(Value, Value)>) -> Value {
+        Value::from_object(Self { all, index: OnceLock::new() })
+    }
+
+    pub fn of(value: &Value) -> Option<&Self> {
+        value.downcast_object_ref()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        let index = || self.all.iter().enumerate().filter_map(|(at, (name, _))| Some((name.to_str()?, at))).collect();
+        let at = match self.all.len() {
+            ..=FEW => self.all.iter().rposition(|(other, _)| other.as_str() == Some(name)),
+            _ => self.index.get_or_init(index).get(name).copied(),
+        };
+        Some(&self.all[at?].1)
+    }
+}
+
+impl Object for Members {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        self.get(name.as_str()?).cloned()
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
+        self.get(name).cloned()
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let this = self.clone();
+        Enumerator::RevKeyValueIter(Box::new((0..self.all.len()).map(move |at| this.all[at].clone())))
+    }
+}
+
+/// A JSON number with more digits than any numeric type keeps. It is sent as it was written.
+#[derive(Debug)]
+pub struct LongNumber(pub String);
+
+impl Object for LongNumber {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// JSON has no number for those that are not finite.
+pub fn double(number: f64) -> Value {
+    match number {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ if number.is_nan() => "NaN".into(),
+        _ => number.into(),
+    }
+}
+
+/// By way of its shortest text, or 0.1 would go out as 0.10000000149011612.
+pub fn float(number: f32) -> Value {
+    double(number.to_string().parse().unwrap_or(number.into()))
+}

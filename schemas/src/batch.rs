@@ -1,0 +1,64 @@
+//! A destination's `batch`. [`crate::keys::read`] fills it.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::parse::{self, Invalid, duration_text, quoted, refuse};
+use crate::{limits, parsed_types};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Batch {
+    #[serde(deserialize_with = "Jobs::inner")]
+    pub max_jobs: usize,
+    /// Of the request's body. A larger job goes in a batch of its own.
+    #[serde(deserialize_with = "Size::inner")]
+    pub max_bytes: usize,
+    #[serde(deserialize_with = "Wait::inner")]
+    pub max_wait: Duration,
+    #[serde(deserialize_with = "FormatText::inner")]
+    pub format: BatchFormat,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self { max_jobs: 100, max_bytes: 1 << 20, max_wait: Duration::from_secs(1), format: BatchFormat::Array }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BatchFormat {
+    Array,
+    Lines,
+    /// An array of `{"idempotency_key": …, "payload": …}`.
+    Envelopes,
+}
+
+parsed_types! {
+    Jobs(usize) = parse::whole(1..=limits::BATCH_JOBS);
+    Size(usize) = size;
+    Wait(Duration) = wait;
+    FormatText(BatchFormat) = format;
+}
+
+fn size(text: &str) -> Result<usize, Invalid> {
+    let size = usize::try_from(parse::size(text)?).ok().filter(|size| *size <= limits::PAYLOAD_BYTES);
+    size.ok_or_else(|| Invalid("must be at most 10MiB".to_owned()))
+}
+
+fn wait(text: &str) -> Result<Duration, Invalid> {
+    match parse::duration(text)? {
+        wait if wait > limits::BATCH_WAIT => refuse!("must be at most {}", duration_text(limits::BATCH_WAIT)),
+        wait => Ok(wait),
+    }
+}
+
+fn format(text: &str) -> Result<BatchFormat, Invalid> {
+    match text.to_ascii_lowercase().as_str() {
+        "array" => Ok(BatchFormat::Array),
+        "lines" => Ok(BatchFormat::Lines),
+        "envelopes" => Ok(BatchFormat::Envelopes),
+        _ => refuse!("{} is not a format; use \"array\", \"lines\" or \"envelopes\"", quoted(text)),
+    }
+}
