@@ -10,7 +10,6 @@ use jiff::{Span, SpanRelativeTo};
 use url::Url;
 
 use crate::limits;
-use crate::settings::Rate;
 
 /// Far beyond any use, and short enough for every format that stores a duration.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
@@ -28,6 +27,10 @@ impl Invalid {
         Self(format!("{field}: {}", self.0))
     }
 }
+
+/// Attempts a second; above zero.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Rate(pub f64);
 
 /// Returns from the function with an [`Invalid`].
 #[macro_export]

@@ -11,6 +11,7 @@ use ipnet::IpNet;
 
 use crate::batch::Batch;
 use crate::credentials::{ClientIdentity, OAuth2, Proxy};
+pub use crate::parse::Rate;
 use crate::{Destination, Name, Overrides};
 
 /// `[delivery]` and every `[destinations.NAME]`.
@@ -150,7 +151,3 @@ impl Limits {
         self.source_rates.get(source).copied().or(self.rate_per_source)
     }
 }
-
-/// Attempts a second; above zero.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Rate(pub f64);
