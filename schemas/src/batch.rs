@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
+use crate::keys::{KeyError, ensure};
 use crate::parse::{self, Invalid, duration_text, quoted, refuse};
 use crate::{limits, parsed_types};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
     #[serde(deserialize_with = "Jobs::inner")]
@@ -19,11 +21,31 @@ pub struct Batch {
     pub max_wait: Duration,
     #[serde(deserialize_with = "FormatText::inner")]
     pub format: BatchFormat,
+    /// What the array stands between.
+    pub prefix: String,
+    pub suffix: String,
+}
+
+impl Batch {
+    pub(crate) fn validate(&self) -> Result<(), KeyError> {
+        let is_bare = self.prefix.is_empty() && self.suffix.is_empty();
+        ensure(self.format != BatchFormat::Lines || is_bare, "format", "lines have no prefix or suffix")?;
+        let cause = r#"with suffix, it must make JSON of an array between them, as '{"records":' and '}' do"#;
+        let sample = [&self.prefix, r#"["a"]"#, &self.suffix].concat();
+        ensure(serde_json::from_str::<IgnoredAny>(&sample).is_ok(), "prefix", cause)
+    }
 }
 
 impl Default for Batch {
     fn default() -> Self {
-        Self { max_jobs: 100, max_bytes: 1 << 20, max_wait: Duration::from_secs(1), format: BatchFormat::Array }
+        Self {
+            max_jobs: 100,
+            max_bytes: 1 << 20,
+            max_wait: Duration::from_secs(1),
+            format: BatchFormat::Array,
+            prefix: String::new(),
+            suffix: String::new(),
+        }
     }
 }
 

@@ -140,11 +140,12 @@ impl DestinationKeys {
                 source_rates: source_rates(self.sources)?,
                 max_concurrency: self.max_concurrency.map(|count| count.0),
             },
-            batch: self.batch,
+            batch: self.batch.map(Into::into),
             oauth2: self.oauth2,
             identity: None,
             delivery: self.delivery.validate(inherited, read_roots)?,
         };
+        settings.batch.iter().try_for_each(|batch| batch.validate()).map_err(|error| error.within("batch"))?;
         if let Some(oauth2) = &settings.oauth2 {
             oauth2.validate().map_err(|error| error.within("oauth2"))?;
             let cause = "it is required with oauth2, or any job could have the token sent to its own endpoint";

@@ -171,6 +171,7 @@ pub enum Start {
 #[display(rename_all = "lowercase")]
 pub enum Field {
     Key,
+    Partition,
     #[display("header:{_0}")]
     Header(String),
     /// A JSON Pointer into the value.
@@ -241,13 +242,14 @@ impl FromStr for Field {
         let (kind, argument) = kind_and_argument(text);
         match (kind.as_str(), argument) {
             ("key", "") => Ok(Self::Key),
+            ("partition", "") => Ok(Self::Partition),
             ("header", name) if !name.is_empty() => Ok(Self::Header(name.to_owned())),
             ("json", pointer) if pointer.starts_with('/') => Ok(Self::Json(pointer.to_owned())),
             ("json", _) => refuse!("{} needs a JSON Pointer, such as \"json:/account/id\"", quoted(text)),
             ("key", pointer) if pointer.starts_with('/') => Ok(Self::InKey(pointer.to_owned())),
             ("text", given) if !given.is_empty() => Ok(Self::Text(given.to_owned())),
             _ => refuse!(
-                "{} is no part of a record; use \"key\", \"key:/PATH\", \"header:NAME\", \"json:/PATH\" or \"text:TEXT\"",
+                "{} is no part of a record; use \"key\", \"key:/PATH\", \"header:NAME\", \"json:/PATH\", \"partition\" or \"text:TEXT\"",
                 quoted(text)
             ),
         }

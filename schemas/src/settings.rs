@@ -110,7 +110,7 @@ pub struct DestinationSettings {
     /// The names of the headers that a source's token may set.
     pub source_headers: Vec<String>,
     pub limits: Limits,
-    pub batch: Option<Batch>,
+    pub batch: Option<Arc<Batch>>,
     pub oauth2: Option<OAuth2>,
     pub identity: Option<ClientIdentity>,
     /// `[delivery]`, with this destination's overrides applied.

@@ -1,5 +1,7 @@
 //! The settings that one queue's jobs are delivered by: its pair's, over its destination's, over `[delivery]`.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 use url::Url;
@@ -96,8 +98,8 @@ impl<'a> Target<'a> {
         self.shared?.identity.as_ref()
     }
 
-    pub fn batch(self) -> Option<Batch> {
-        self.shared?.batch
+    pub fn batch(self) -> Option<&'a Arc<Batch>> {
+        self.shared?.batch.as_ref()
     }
 
     /// Whether a reply with this status is retried, if the settings say.

@@ -68,10 +68,22 @@ async fn a_route_goes_on_from_another_group() -> Result<()> {
     let old_group = format!("{}-old-sink", cluster.name);
     let settings = format!("destinations = ['crm']\nstart = 'group:{old_group}'");
     let topic = route(&mut cluster, &["1", "2", "3", "4"].map(Record::new), &settings).await?;
-    let old_sink: BaseConsumer = cluster.stack.kafka().client_config().set("group.id", &old_group).create()?;
+    let old_sink: BaseConsumer = cluster
+        .stack
+        .kafka()
+        .client_config()
+        .set("group.id", &old_group)
+        .set("enable.auto.commit", "false")
+        .create()?;
+    assert_mentions(&failure(&cluster, &["check"], 0).await?, &["which has no offset in it"]);
     let mut progress = TopicPartitionList::new();
     progress.add_partition_offset(&topic, 0, Offset::Offset(2))?;
     old_sink.commit(&progress, CommitMode::Sync)?;
+    old_sink.subscribe(&[&topic])?;
+    wait_for("the old sink to read", DEADLINE, async || Ok(old_sink.poll(millis(10)).is_some())).await?;
+    assert_mentions(&failure(&cluster, &["check"], 0).await?, &["still has members"]);
+    drop(old_sink);
+    assert!(!failure(&cluster, &["check"], 0).await?.contains("starts at"));
 
     let run = cluster.start(Role::Run).await?;
     cluster.stack.kafka().offsets(&topic, &cluster.group())?.wait_caught_up(DEADLINE).await?;

@@ -15,14 +15,14 @@ const SIZE: HeaderName = HeaderName::from_static("centrifuge-batch-size");
 const ENVELOPE: [&str; 3] = [r#"{"idempotency_key":"#, r#","payload":"#, "}"];
 
 /// For each of `others`, whether it can go with `first`. `None` if that can be in no batch, and goes as it is.
-pub fn select(first: &Job, others: &[Arc<Job>], batch: Batch) -> Option<Vec<bool>> {
+pub fn select(first: &Job, others: &[Arc<Job>], batch: &Batch) -> Option<Vec<bool>> {
     let size = |job: &Job| {
         let wrapping = || ENVELOPE.concat().len() + quoted_key(job).len();
         1 + job.payload.len() + if batch.format == BatchFormat::Envelopes { wrapping() } else { 0 }
     };
     let fits_format =
         |job: &Job| document(&job.payload).is_ok() || (batch.format == BatchFormat::Lines && is_line(job));
-    let mut bytes = 1 + size(first);
+    let mut bytes = 1 + batch.prefix.len() + batch.suffix.len() + size(first);
     let joins = |job: &Arc<Job>| {
         let joins = is_same_request(first, job) && bytes + size(job) <= batch.max_bytes && fits_format(job);
         bytes += if joins { size(job) } else { 0 };
@@ -48,8 +48,9 @@ fn quoted_key(job: &Job) -> String {
 }
 
 /// The job that stands for `first` and those that [`select`] has chosen. Its key is a digest of theirs.
-pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, format: BatchFormat) -> Job {
-    let (mut body, mut digest, mut count) = (Vec::new(), Sha256::new(), 0_usize);
+pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, batch: &Batch) -> Job {
+    let Batch { format, ref prefix, ref suffix, .. } = *batch;
+    let (mut body, mut digest, mut count) = (Vec::from(prefix.as_bytes()), Sha256::new(), 0_usize);
     for job in [first].into_iter().chain(others) {
         let payload = job.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&job.payload);
         body.extend((format != BatchFormat::Lines).then_some(if count == 0 { b'[' } else { b',' }));
@@ -66,11 +67,14 @@ pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, format: 
         count += 1;
     }
     body.extend((format != BatchFormat::Lines).then_some(b']'));
+    body.extend(suffix.as_bytes());
     let mut headers = first.headers.clone();
     let stated = headers.extract_if(.., |(name, _)| *name == CONTENT_TYPE).next().map(|(_, value)| value);
     let is_event = stated.as_ref().is_some_and(|stated| stated.as_bytes().starts_with(b"application/cloudevents+json"));
     let content_type = match format {
-        BatchFormat::Array if is_event => Some(HeaderValue::from_static("application/cloudevents-batch+json")),
+        BatchFormat::Array if is_event && prefix.is_empty() => {
+            Some(HeaderValue::from_static("application/cloudevents-batch+json"))
+        }
         BatchFormat::Array | BatchFormat::Envelopes => Some(HeaderValue::from_static(JSON)),
         BatchFormat::Lines if document(&first.payload).is_ok() => {
             Some(HeaderValue::from_static("application/x-ndjson"))

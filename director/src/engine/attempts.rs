@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use centrifuge_schemas::batch::BatchFormat;
+use centrifuge_schemas::batch::Batch;
 use centrifuge_schemas::pair::LoadedPair;
 use centrifuge_schemas::{Job, JobOutcome, State, Timestamp, Transition};
 use centrifuge_storage::jobdb::{Damage, FinishedJob, JobRef, JobSummary};
@@ -30,7 +30,7 @@ pub struct Launch {
     pub first: Sent,
     pub companions: Vec<Sent>,
     /// It is a batch, be it of one job.
-    pub format: Option<BatchFormat>,
+    pub batch: Option<Arc<Batch>>,
     pub pair: Option<Arc<LoadedPair>>,
     pub lease: Option<JobDbLease>,
 }
@@ -158,7 +158,7 @@ impl Attempts {
         if job.replay_of.is_some_and(|first| scheduler.turn_away_replay(ticket, first.time(), now)) {
             return None;
         }
-        let (format, others) = self.choose_companions(ticket, &job, others, scheduler, now);
+        let (batch, others) = self.choose_companions(ticket, &job, others, scheduler, now);
         let mut send = |(entry, job): (&Entry, Arc<Job>)| {
             let has_spans = self.trails.is_traced(&job.id);
             jobdb.record(entry, executing(entry, now, has_spans));
@@ -168,7 +168,7 @@ impl Attempts {
         let companions = Vec::from_iter(scheduler.companions(ticket).1.iter().zip(others).map(send));
         let is_ordered = [&first].into_iter().chain(&companions).any(|sent| sent.job.order.is_some());
         let lease = is_ordered.then(|| jobdb.lease.clone());
-        Some(Launch { ticket, at: now, first, companions, format, pair: scheduler.pair(ticket), lease })
+        Some(Launch { ticket, at: now, first, companions, batch, pair: scheduler.pair(ticket), lease })
     }
 
     /// Puts back those that cannot go in one request with `first`.
@@ -179,13 +179,13 @@ impl Attempts {
         mut others: Vec<Arc<Job>>,
         scheduler: &mut Scheduler,
         now: Timestamp,
-    ) -> (Option<BatchFormat>, Vec<Arc<Job>>) {
-        let (settings, _) = scheduler.companions(ticket);
+    ) -> (Option<Arc<Batch>>, Vec<Arc<Job>>) {
+        let settings = scheduler.companions(ticket).0.cloned();
         if settings.is_none() && others.is_empty() {
             return (None, others);
         }
-        let kept = settings.and_then(|settings| batch::select(first, &others, settings));
-        let format = settings.filter(|_| kept.is_some()).map(|settings| settings.format);
+        let kept = settings.as_ref().and_then(|settings| batch::select(first, &others, settings));
+        let settings = settings.filter(|_| kept.is_some());
         let (mut kept, is_closed) = (kept.unwrap_or_default(), scheduler.is_closed(ticket));
         kept.iter_mut().zip(&others).for_each(|(kept, job)| *kept &= !(is_closed && job.replay_of.is_some()));
         scheduler.trim(ticket, &kept);
@@ -193,7 +193,7 @@ impl Attempts {
         for job in others.extract_if(.., |_| kept.next() != Some(true)) {
             self.cache.offer(job.clone(), job.size(), Claim::Ahead, now);
         }
-        (format, others)
+        (settings, others)
     }
 
     pub fn finish(

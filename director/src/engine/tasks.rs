@@ -69,9 +69,9 @@ impl Tasks {
         let health = launch.pair.as_ref().map(|_| self.health.clone());
         let spawned = Instant::now();
         self.running.spawn(async move {
-            let (queued, Launch { at, first, companions, format, pair, lease, .. }) = (spawned.elapsed(), &mut launch);
-            let job = match format {
-                Some(format) => batch::merge(&first.job, companions.iter().map(|sent| &*sent.job), *format).into(),
+            let (queued, Launch { at, first, companions, batch, pair, lease, .. }) = (spawned.elapsed(), &mut launch);
+            let job = match batch {
+                Some(batch) => batch::merge(&first.job, companions.iter().map(|sent| &*sent.job), batch).into(),
                 None => first.job.clone(),
             };
             let (number, trace) = (first.entry.attempts, tracer.attempt_context(&job));

@@ -1,5 +1,7 @@
 //! When a queue with `batch` starts a request, which of its jobs go in it, and when a batch is halved.
 
+use std::sync::Arc;
+
 use centrifuge_schemas::batch::Batch;
 use centrifuge_schemas::{Job, Timestamp};
 
@@ -10,23 +12,23 @@ use super::notes::Notes;
 use super::tuning::Tuning;
 use crate::delivery::Verdict;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Batching {
-    pub settings: Batch,
+    pub settings: Arc<Batch>,
     /// How many jobs the next batch takes. Whether they make the same request is known only from their payloads, and
     /// if few do, the others would be taken and put back for each of them.
     candidates: usize,
 }
 
 impl Batching {
-    pub fn new(settings: Batch) -> Self {
-        Self { settings, candidates: settings.max_jobs }
+    pub fn new(settings: Arc<Batch>) -> Self {
+        Self { candidates: settings.max_jobs, settings }
     }
 
     /// Until when a batch that begins with `first` waits for more jobs. Retries wait for none. Nor does a job that
     /// others of its key wait for, as each of those would then wait as long again.
     pub fn check(&self, first: &Entry, backlog: &Backlog, now: Timestamp) -> Result<(), Timestamp> {
-        let Batch { max_jobs, max_bytes, max_wait, .. } = self.settings;
+        let Batch { max_jobs, max_bytes, max_wait, .. } = *self.settings;
         let payloads = (backlog.bytes() as usize).saturating_sub(backlog.len() * Job::FIXED_SIZE);
         let is_full = backlog.ready() - backlog.retrying() >= max_jobs || payloads >= max_bytes;
         let due = first.waiting_since + max_wait.min(first.expire_at.since(first.waiting_since) / 2);

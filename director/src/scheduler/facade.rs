@@ -135,9 +135,9 @@ impl Scheduler {
     }
 
     /// The settings of an open attempt that is a batch, and its jobs but for the first.
-    pub fn companions(&self, ticket: Ticket) -> (Option<Batch>, &[Entry]) {
+    pub fn companions(&self, ticket: Ticket) -> (Option<&Arc<Batch>>, &[Entry]) {
         self.dispatcher.pool.get(ticket).map_or((None, &[]), |attempt| {
-            (self.queues.all[attempt.queue].batching.as_ref().map(|batching| batching.settings), &attempt.companions)
+            (self.queues.all[attempt.queue].batching.as_ref().map(|batching| &batching.settings), &attempt.companions)
         })
     }
 

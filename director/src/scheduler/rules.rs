@@ -101,8 +101,8 @@ impl Rules {
         }
         (queue.pair, queue.closed, queue.unusable) = (pair, closed, unusable.or((!is_placed).then_some(Wait::Catalog)));
         self.limit_queue(queue, now);
-        let batch = self.target(queue).batch();
-        if queue.batching.as_ref().map(|batching| batching.settings) != batch {
+        let batch = self.target(queue).batch().cloned();
+        if queue.batching.as_ref().map(|batching| &batching.settings) != batch.as_ref() {
             (queue.batching, is_freed) = (batch.map(|batch| Batching::new(batch).into()), true);
         }
         // A queue that has a turn coming cannot be moved.

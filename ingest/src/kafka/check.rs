@@ -2,11 +2,12 @@
 
 use centrifuge_schemas::route::{Route, Start};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::consumer::BaseConsumer;
 use tokio::runtime::Handle;
 
 use super::own_topic::{OwnTopic, REPLICAS, TopicSettings};
 use super::rights::{self, Right};
-use super::topics::{FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT};
+use super::topics::{self, FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT};
 use super::{Context, KafkaOptions, Producer, blocking};
 use crate::Error;
 
@@ -43,11 +44,45 @@ impl Check {
             }
         }
         for route in &self.routes {
-            if !self.producer.has_topic(&route.topic)? {
-                return Err(Error(format!("the routed Kafka topic {:?} does not exist", route.topic)));
+            let topic = &route.topic;
+            let Some(partitions) = self.producer.ask(topic, |client| topics::partitions(client, topic))? else {
+                return Err(Error(format!("the routed Kafka topic {topic:?} does not exist")));
+            };
+            if let Start::Group(other) = &route.start {
+                let doubts = self.start_from(other, topic, &partitions)?.into_iter();
+                warnings
+                    .extend(doubts.map(|doubt| format!("the route of {topic:?} starts at {}, {doubt}", route.start)));
             }
         }
         Ok(warnings)
+    }
+
+    /// What would make a route repeat another group's records. A start that has been used is of no interest.
+    fn start_from(&self, other: &str, topic: &str, partitions: &[i32]) -> Result<Vec<String>, Error> {
+        let offsets_of = |group: &str| {
+            let reader: BaseConsumer<Context> = self.options.consumer(&[("group.id", group)], Context::default())?;
+            Ok::<_, Error>(topics::committed_in(&reader, topic, partitions).map(|offsets| offsets.len()))
+        };
+        if offsets_of(&self.options.group)?.is_ok_and(|own| own > 0) {
+            return Ok(Vec::new());
+        }
+        let lacking = match offsets_of(other)? {
+            Ok(0) => {
+                return Ok(vec!["which has no offset in it, so the route would wait; check the group's name".into()]);
+            }
+            Ok(known) => partitions.len() - known,
+            Err(error) => return Ok(vec![format!("whose offsets cannot be read: {error}")]),
+        };
+        let groups = self.admin.inner().fetch_group_list(Some(other), REQUEST_TIMEOUT);
+        let reads = groups.is_ok_and(|list| list.groups().iter().any(|group| !group.members().is_empty()));
+        let doubts = [
+            reads.then(|| {
+                "which still has members; stop them first, or what they send meanwhile is sent twice".to_owned()
+            }),
+            (lacking > 0)
+                .then(|| format!("which has no offset in {lacking} partitions; those are read from their beginning")),
+        ];
+        Ok(doubts.into_iter().flatten().collect())
     }
 
     /// A right that `run` needs is an error, and one that only some other step needs a warning.

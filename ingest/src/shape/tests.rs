@@ -229,6 +229,7 @@ fn connects_envelope_is_taken_off() {
         (&made.payload[..], &*made.queue.source, made.order),
         (&b"\"1970-01-01T00:00:00Z\""[..], "unknown", None)
     );
+    assert_eq!(job(shape(json!({"order_key": "partition"}), "k", "1")).order_key().map(|key| &**key), Some("rows/2"));
     assert_eq!(shape(connect(), "k", r#"{"schema": null, "payload": null}"#), Ok(Decoded::Tombstone));
     assert_refused(shape(connect(), "k", r#"{"id": 1}"#), "as unwrap = \"connect\" needs");
 }

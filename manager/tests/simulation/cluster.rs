@@ -90,8 +90,8 @@ fn settings() -> Settings {
             ..Limits::default()
         };
         let url = Some(format!("https://{}.example/", fate.destination()));
-        let batch =
-            (fate == Fate::Batched).then(|| Batch { max_jobs: 8, format: BatchFormat::Lines, ..Batch::default() });
+        let batch = (fate == Fate::Batched)
+            .then(|| Batch { max_jobs: 8, format: BatchFormat::Lines, ..Batch::default() }.into());
         (
             fate.destination().into(),
             Arc::new(DestinationSettings { url, limits, batch, ..DestinationSettings::default() }),

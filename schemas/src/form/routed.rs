@@ -137,6 +137,7 @@ fn bytes_of<'a>(record: &Record<'a>, shaped: &Shaped<'a>, part: &'a Part) -> Res
     };
     let found = match part {
         Part::Key => shaped.key.map(Cow::Borrowed),
+        Part::Partition => Some(format!("{}/{}", record.topic, record.partition).into_bytes().into()),
         Part::Header(name) => record.header(name).map(Cow::Borrowed),
         Part::Text(text) => Some(text.as_bytes().into()),
         Part::Json(pointer) => within(shaped.value.map(document).transpose()?, pointer)?,

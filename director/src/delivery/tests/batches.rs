@@ -15,7 +15,7 @@ fn json(key: &str, payload: &str) -> Arc<Job> {
 }
 
 fn merged(jobs: &[Arc<Job>], format: BatchFormat) -> Job {
-    batch::merge(&jobs[0], jobs[1..].iter().map(Arc::as_ref), format)
+    batch::merge(&jobs[0], jobs[1..].iter().map(Arc::as_ref), &Batch { format, ..Batch::default() })
 }
 
 #[test]
@@ -62,11 +62,17 @@ fn only_jobs_that_make_the_same_request_go_together() {
         other(|job| job.payload = "1".repeat(4092).into()),
         other(|_| {}),
     ];
-    assert_eq!(batch::select(&first, &others, settings).unwrap(), [false, false, false, false, false, true, false]);
+    assert_eq!(batch::select(&first, &others, &settings).unwrap(), [false, false, false, false, false, true, false]);
     assert_eq!(merged(&[first.clone(), others[5].clone()], BatchFormat::Array).payload.len(), 4096);
 
-    let lines = Batch { format: BatchFormat::Lines, ..settings };
+    let lines = Batch { format: BatchFormat::Lines, ..settings.clone() };
     let [line, two_lines, empty] = ["a,b\n", "a\nb", ""].map(|text| job("a", text.as_bytes(), "text/csv"));
-    assert_eq!(batch::select(&line, &[two_lines, line.clone()], lines).unwrap(), [false, true]);
-    assert_eq!([batch::select(&line, &[], settings), batch::select(&empty, &[], lines)], [None, None]);
+    assert_eq!(batch::select(&line, &[two_lines, line.clone()], &lines).unwrap(), [false, true]);
+    assert_eq!([batch::select(&line, &[], &settings), batch::select(&empty, &[], &lines)], [None, None]);
+}
+
+#[test]
+fn the_array_stands_between_the_prefix_and_the_suffix() {
+    let wrapped = Batch { prefix: r#"{"records":"#.into(), suffix: "}".into(), ..Batch::default() };
+    assert_eq!(batch::merge(&json("a", "1"), [&*json("b", "2")].into_iter(), &wrapped).payload, r#"{"records":[1,2]}"#);
 }

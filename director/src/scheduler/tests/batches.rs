@@ -13,7 +13,7 @@ use crate::{Failure, Outcome};
 
 fn batched(batch: Batch, limits: Limits, endpoint: impl FnMut(&Call) -> Outcome + 'static) -> World {
     let (mut world, destination) =
-        (World::new(endpoint), DestinationSettings { batch: Some(batch), limits, ..Default::default() });
+        (World::new(endpoint), DestinationSettings { batch: Some(batch.into()), limits, ..Default::default() });
     let settings = Settings { destinations: [("d0".into(), destination.into())].into(), ..Settings::default() };
     world.scheduler.set_settings(Arc::new(settings), world.now);
     world
