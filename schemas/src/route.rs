@@ -41,6 +41,9 @@ pub struct Route {
     pub content_type: Option<String>,
     #[serde(default, deserialize_with = "FormatText::inner")]
     pub format: Format,
+    /// Absent: with the registry, a key that looks framed is.
+    #[serde(default, deserialize_with = "FormatText::inner")]
+    pub key_format: Option<Format>,
     #[serde(default, deserialize_with = "EnvelopeText::inner")]
     pub unwrap: Option<Envelope>,
     /// An expression. Like the templates, it is checked by the ingest, which runs it.
@@ -90,6 +93,8 @@ impl Route {
         }
         let cause = "it needs at least one destination, unless the route has a type";
         ensure(!self.destinations.is_empty() || !self.event_type.is_empty(), "destinations", cause)?;
+        let is_only_key = (self.key_format, self.format) == (Some(Format::Registry), Format::Raw);
+        ensure(!is_only_key, "key_format", "keys can come from the registry only where values do; set format")?;
         let cause = "only JSON without a registry has Connect's envelope; with format = \"registry\" leave it out";
         ensure((self.format, self.unwrap) != (Format::Registry, Some(Envelope::Connect)), "unwrap", cause)
     }

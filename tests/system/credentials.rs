@@ -103,6 +103,27 @@ async fn a_refused_token_is_renewed_once_and_no_reply_shows_it() -> Result<()> {
 }
 
 #[tokio::test]
+async fn jobs_that_are_refused_for_themselves_cost_few_tokens_and_hold_up_no_other() -> Result<()> {
+    let mut cluster = local().await?;
+    let tokens = Endpoint::start(|_| Reply::ok().body(r#"{"access_token": "sesame"}"#))?;
+    let _endpoint = crm(&mut cluster, |request| Reply::status(if request.body == "bad" { 401 } else { 200 }))?;
+    let oauth2 = format!("token_url = {:?}\nclient_id = 'c'\nclient_secret = 's'", tokens.url("/token"));
+    cluster.configure(&format!("{QUICK_RETRIES}\n[destinations.crm.oauth2]\n{oauth2}"))?;
+    let run = cluster.start(Role::Run).await?;
+    let bad = submit(&run, job_with("bad", json!({"source": "other"}))).await?;
+    let mut good = Vec::new();
+    while run.api.get(&format!("/v1/jobs/{bad}")).await?["attempts"].as_u64() < Some(15) {
+        good.push(submit(&run, job("good")).await?);
+    }
+    wait_count(&run, "succeeded", good.len() as u64).await?;
+    for id in good.iter().step_by(10) {
+        assert_eq!(wait_state(&run, id, "succeeded").await?["attempts"], 1);
+    }
+    assert!(tokens.calls() <= 5, "{}", tokens.calls());
+    Ok(())
+}
+
+#[tokio::test]
 async fn squid_carries_requests_and_the_guard_holds_behind_it() -> Result<()> {
     let mut cluster = local().await?;
     let (log, denied) = (cluster.directory().join("squid.log"), Endpoint::start(|_| Reply::ok())?);

@@ -129,3 +129,25 @@ async fn a_wrong_password_or_url_is_named_and_not_shown() -> Result<()> {
     assert_eq!(elsewhere.requests()[0].uri, "/registry/schemas/ids/1");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_id_that_the_registry_cannot_take_blocks_no_partition_and_raw_keys_are_left_alone() -> Result<()> {
+    let mut cluster = on_kafka(1).await?;
+    let endpoint = crm(&mut cluster, |_| Reply::ok())?;
+    let registry = Endpoint::start(|request| match request.uri.path() {
+        "/schemas/ids/1" => Reply::ok().body(r#"{"schema": "\"string\""}"#),
+        _ => Reply::status(404).body(r#"{"error_code": 404, "message": "HTTP 404 Not Found"}"#),
+    })?;
+    cluster.configure(&format!("schema_registry.url = {:?}", registry.url("/")))?;
+    let good = Record::new(b"\0\0\0\0\x01\x02a").with_key(20_000_000_u64.to_be_bytes());
+    let settings =
+        "destinations = ['crm']\nstart = 'earliest'\nformat = 'registry'\nkey_format = 'raw'\norder_key = 'key'";
+    route(&mut cluster, &[Record::new(b"\0\xff\xff\xff\xff"), Record::new([1; 20]), good], settings).await?;
+    let _run = cluster.start(Role::Run).await?;
+    wait_body(&endpoint, "\"a\"").await?;
+    assert_mentions(
+        wait_rejects(&cluster, 2).await?[0].header("centrifuge-error").unwrap_or_default(),
+        &["takes no such id"],
+    );
+    Ok(())
+}

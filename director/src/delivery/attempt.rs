@@ -76,10 +76,8 @@ pub enum Failure {
     Blocked,
     /// There is no OAuth2 token to be had.
     Token,
-    /// The proxy cannot be reached, or refuses.
+    /// The proxy gives no tunnel. Whether the endpoint is at fault cannot be told.
     Proxy,
-    /// The proxy does not get through, which may be its fault or the endpoint's.
-    Gateway,
     /// The settings do not allow a request to be made.
     Config,
     /// Nothing was sent. It tells nothing of the endpoint, and the job goes back to its queue.
@@ -89,7 +87,7 @@ pub enum Failure {
 impl Failure {
     /// Whether something on the way failed, so that the attempt does not count against `max_attempts`.
     pub fn is_on_the_way(self) -> bool {
-        matches!(self, Self::Token | Self::Proxy | Self::Gateway)
+        matches!(self, Self::Token | Self::Proxy)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -100,7 +98,7 @@ impl Failure {
             Self::Tls => "tls",
             Self::Blocked => "blocked",
             Self::Token => "token",
-            Self::Proxy | Self::Gateway => "proxy",
+            Self::Proxy => "proxy",
             Self::Config => "config",
             Self::Lease => "lease",
         }

@@ -7,6 +7,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use centrifuge_schemas::Job;
 use centrifuge_schemas::batch::{Batch, BatchFormat};
 use centrifuge_schemas::form::{JSON, document};
+use centrifuge_schemas::parse::is_json_type;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
@@ -20,8 +21,9 @@ pub fn select(first: &Job, others: &[Arc<Job>], batch: &Batch) -> Option<Vec<boo
         let wrapping = || ENVELOPE.concat().len() + quoted_key(job).len();
         1 + job.payload.len() + if batch.format == BatchFormat::Envelopes { wrapping() } else { 0 }
     };
-    let fits_format =
-        |job: &Job| document(&job.payload).is_ok() || (batch.format == BatchFormat::Lines && is_line(job));
+    // Those that join it have its headers.
+    let is_text = batch.format == BatchFormat::Lines && !is_json(first);
+    let fits_format = |job: &Job| if is_text { is_line(job) } else { is_json(job) && document(&job.payload).is_ok() };
     let mut bytes = 1 + batch.prefix.len() + batch.suffix.len() + size(first);
     let joins = |job: &Arc<Job>| {
         let joins = is_same_request(first, job) && bytes + size(job) <= batch.max_bytes && fits_format(job);
@@ -29,6 +31,13 @@ pub fn select(first: &Job, others: &[Arc<Job>], batch: &Batch) -> Option<Vec<boo
         joins
     };
     fits_format(first).then(|| others.iter().map(joins).collect())
+}
+
+/// One that states no type has its destination's, which is for the batch as a whole.
+fn is_json(job: &Job) -> bool {
+    let stated =
+        job.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, value)| value.to_str().unwrap_or_default());
+    stated.map_or_else(|| document(&job.payload).is_ok(), is_json_type)
 }
 
 fn is_line(job: &Job) -> bool {
@@ -76,9 +85,7 @@ pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, batch: &
             Some(HeaderValue::from_static("application/cloudevents-batch+json"))
         }
         BatchFormat::Array | BatchFormat::Envelopes => Some(HeaderValue::from_static(JSON)),
-        BatchFormat::Lines if document(&first.payload).is_ok() => {
-            Some(HeaderValue::from_static("application/x-ndjson"))
-        }
+        BatchFormat::Lines if is_json(first) => Some(HeaderValue::from_static("application/x-ndjson")),
         BatchFormat::Lines => stated,
     };
     headers.retain(|(name, _)| name != SIZE);

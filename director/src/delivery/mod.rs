@@ -88,13 +88,14 @@ impl HttpTransport {
         source: &Arc<TokenSource>,
         deadline: Instant,
     ) -> Result<Outcome, Outcome> {
-        let token = source.get(None, deadline).await?;
-        let mut outcome = self.send_once(attempt, lease, body.clone(), Some(&token.header), deadline).await?;
-        if token.may_be_cause(outcome.status) {
-            let token = source.get(Some(&token), deadline).await?;
-            outcome = self.send_once(attempt, lease, body, Some(&token.header), deadline).await?;
+        let (token, sent) = (source.get(None, deadline).await?, Instant::now());
+        let outcome = self.send_once(attempt, lease, body.clone(), Some(&token.header), deadline).await?;
+        if !source.blames(&token, sent, outcome.status).await {
+            return Ok(outcome);
         }
-        source.note(outcome.status);
+        let token = source.get(Some(&token), deadline).await?;
+        let outcome = self.send_once(attempt, lease, body, Some(&token.header), deadline).await?;
+        source.note_resent(outcome.status);
         Ok(outcome)
     }
 
@@ -114,7 +115,7 @@ impl HttpTransport {
         let replied = timeout_at(deadline, self.exchange(attempt, lease, request, deadline, &mut asked)).await;
         let replied = replied.unwrap_or_else(|_| {
             let (failure, what) = match asked.is_none() && lease.dialer.tunnel.is_some() {
-                true => (Failure::Gateway, "connection through the egress proxy"),
+                true => (Failure::Proxy, "connection through the egress proxy"),
                 false => (Failure::Timeout, "reply"),
             };
             Err(Outcome::from_failure(failure, format!("timed out: no {what} within {:?}", attempt.timing().timeout)))

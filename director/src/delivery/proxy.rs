@@ -21,22 +21,20 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower::BoxError;
 
-use super::attempt::Failure;
-
 /// Where Smokescreen and Squid say why they refuse.
 const REASONS: [&str; 2] = ["x-smokescreen-error", "x-squid-error"];
 const REASON_BYTES: usize = 200;
 
 /// It names neither the proxy nor an address, as a source may be shown it.
 #[derive(Debug, thiserror::Error)]
-#[error("{1}")]
-pub struct ProxyError(pub Failure, pub String);
+#[error("{0}")]
+pub struct ProxyError(String);
 
 impl ProxyError {
     pub fn unreachable(error: impl Into<BoxError>) -> Self {
         let error = error.into();
         let cause = tls::explain(&*error, "ca_file").unwrap_or_else(|| root_cause(&*error).to_string());
-        Self(Failure::Proxy, format!("cannot reach the egress proxy: {cause}"))
+        Self(format!("cannot reach the egress proxy: {cause}"))
     }
 }
 
@@ -117,7 +115,6 @@ impl Tunnel {
             StatusCode::FORBIDDEN => "; it must allow CONNECT to the endpoint's host and port",
             _ => "",
         };
-        let failure = if status.is_server_error() { Failure::Gateway } else { Failure::Proxy };
-        ProxyError(failure, format!("the egress proxy answered {status}{detail}{advice}"))
+        ProxyError(format!("the egress proxy answered {status}{detail}{advice}"))
     }
 }

@@ -80,8 +80,8 @@ pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
 /// `stage` says what was being done.
 pub fn explain(stage: &str, error: &(dyn Error + 'static)) -> Outcome {
     let root = centrifuge_schemas::root_cause(error);
-    let (failure, words) = if let Some(ProxyError(failure, words)) = error.downcast_ref() {
-        (*failure, words.clone())
+    let (failure, words) = if error.is::<ProxyError>() {
+        (Failure::Proxy, error.to_string())
     } else if let Some(words) = tls::explain(error, "ca_file") {
         (Failure::Tls, words)
     } else if error.is::<Handshake>() {

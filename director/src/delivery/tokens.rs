@@ -24,20 +24,18 @@ const RENEW_BEFORE: Duration = Duration::from_mins(5);
 const STOP_BEFORE: Duration = Duration::from_secs(30);
 /// Some endpoints answer 403 for an expired token, but for one this young a 403 is about the job.
 const YOUNG: Duration = Duration::from_secs(10);
+/// Where a new token has not helped, the next refusal waits so long for other jobs to show that the token is good.
+const PROOF_WAIT: Duration = Duration::from_millis(250);
 /// After a failure, or a new token that is refused too, the next request waits. The wait doubles between these.
 const PAUSE: Range<Duration> = Duration::from_millis(500)..Duration::from_secs(8);
 
 pub struct Token {
     pub header: HeaderValue,
     young_until: Instant,
+    /// When the latest request that it got through was sent.
+    good_at: Mutex<Instant>,
     renew_at: Instant,
     stop_at: Instant,
-}
-
-impl Token {
-    pub fn may_be_cause(&self, status: Option<u16>) -> bool {
-        status == Some(401) || (status == Some(403) && Instant::now() >= self.young_until)
-    }
 }
 
 type Fetch = Shared<BoxFuture<'static, Result<Arc<Token>, String>>>;
@@ -51,17 +49,31 @@ pub struct TokenSource {
 struct State {
     token: Option<Arc<Token>>,
     fetch: Option<Fetch>,
-    /// Until when there is no request, and why.
-    held: Option<(Instant, String)>,
+    /// Keeps back every request.
+    failed: Hold,
+    /// Keeps back those for a token in place of a refused one.
+    refused: Hold,
+    /// The last job that was sent again with a new token was refused with that too.
+    was_futile: bool,
+}
+
+#[derive(Default)]
+struct Hold {
+    /// With why.
+    until: Option<(Instant, String)>,
     pause: Duration,
 }
 
-impl State {
-    fn hold(&mut self, cause: String) {
-        if self.held.as_ref().is_none_or(|(until, _)| *until <= Instant::now()) {
+impl Hold {
+    fn begin(&mut self, cause: String) {
+        if self.check().is_ok() {
             self.pause = (2 * self.pause).clamp(PAUSE.start, PAUSE.end);
-            self.held = Some((Instant::now() + self.pause, cause));
+            self.until = Some((Instant::now() + self.pause, cause));
         }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        self.until.as_ref().filter(|(until, _)| Instant::now() < *until).map_or(Ok(()), |(_, cause)| Err(cause.clone()))
     }
 }
 
@@ -79,6 +91,9 @@ impl TokenSource {
                     drop(self.fetch(state));
                     return Ok(token);
                 }
+                None if refused.is_some() && state.fetch.is_none() => {
+                    state.refused.check().and_then(|()| self.fetch(state)).map_err(failed)?
+                }
                 None => self.fetch(state).map_err(failed)?,
             }
         };
@@ -88,11 +103,10 @@ impl TokenSource {
 
     /// The request that is under way, or a new one.
     fn fetch(self: &Arc<Self>, state: &mut State) -> Result<Fetch, String> {
-        match (&state.fetch, &state.held) {
-            (Some(fetch), _) => return Ok(fetch.clone()),
-            (_, Some((until, cause))) if Instant::now() < *until => return Err(cause.clone()),
-            _ => {}
+        if let Some(fetch) = &state.fetch {
+            return Ok(fetch.clone());
         }
+        state.failed.check()?;
         // A task, so that it goes on when the attempts that wait for it have timed out.
         let task = tokio::spawn(self.clone().renew());
         Ok(state.fetch.insert(task.map(|ended| ended.map_err(|error| error.to_string())?).boxed().shared()).clone())
@@ -103,32 +117,53 @@ impl TokenSource {
         let token = self.server.grant().await.map(|Granted { header, life }| {
             let [renew_at, stop_at] =
                 [RENEW_BEFORE.min(life / 2), STOP_BEFORE.min(life / 4)].map(|it| asked + life - it);
-            Arc::new(Token { header, young_until: asked + YOUNG.min(life / 4), renew_at, stop_at })
+            Arc::new(Token {
+                header,
+                good_at: asked.into(),
+                young_until: asked + YOUNG.min(life / 4),
+                renew_at,
+                stop_at,
+            })
         });
         let state = &mut *self.state.lock();
         state.fetch = None;
         match &token {
-            Ok(token) => state.token = Some(token.clone()),
+            Ok(token) => (state.token, state.failed) = (Some(token.clone()), Hold::default()),
             Err(cause) => {
-                if state.pause.is_zero() {
+                if state.failed.until.is_none() {
                     tracing::warn!("{cause}; jobs wait when the last token has expired");
                 }
-                state.hold(cause.clone());
+                state.failed.begin(cause.clone());
             }
         }
         token
     }
 
-    /// `status` is the reply to a request with the newest token that was to be had.
-    pub fn note(&self, status: Option<u16>) {
+    /// Whether a new token might get another reply than `status`. `sent` is when the request was.
+    pub async fn blames(&self, token: &Token, sent: Instant, status: Option<u16>) -> bool {
+        if matches!(status, Some(200..=299)) {
+            let mut good_at = token.good_at.lock();
+            *good_at = sent.max(*good_at);
+        }
+        if !(status == Some(401) || (status == Some(403) && Instant::now() >= token.young_until)) {
+            return false;
+        }
+        let (refused_at, was_futile) = (Instant::now(), self.state.lock().was_futile);
+        if was_futile {
+            tokio::time::sleep(PROOF_WAIT).await;
+        }
+        *token.good_at.lock() < refused_at
+    }
+
+    /// `status` is the reply to a request that was sent again with a new token.
+    pub fn note_resent(&self, status: Option<u16>) {
         let state = &mut *self.state.lock();
+        state.was_futile = matches!(status, Some(401 | 403));
         match status {
-            Some(401) => {
-                state.hold("the endpoint answers 401 to new tokens too; check oauth2's scopes and audience".into())
-            }
-            Some(200..=299) if state.held.as_ref().is_some_and(|(until, _)| *until + PAUSE.end <= Instant::now()) => {
-                (state.held, state.pause) = (None, Duration::ZERO);
-            }
+            Some(401) => state
+                .refused
+                .begin("the endpoint answers 401 to new tokens too; check oauth2's scopes and audience".into()),
+            Some(200..=299) => state.refused = Hold::default(),
             _ => {}
         }
     }

@@ -45,7 +45,8 @@ impl<'a> Ending<'a> {
         jitter: impl FnOnce() -> f64,
     ) -> Self {
         let is_halved = !attempt.companions.is_empty()
-            && batching::is_halved(verdict, &end, attempt.entry.attempts, queue.succeeding);
+            && (batching::blames_content(&end)
+                || batching::is_suspect(&attempt.entry, &end, timing, &queue.notes, queue.succeeding));
         if is_halved {
             queue.notes.halve(&Vec::from_iter(attempt.entries()));
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use centrifuge_schemas::batch::Batch;
+use centrifuge_schemas::settings::Timing;
 use centrifuge_schemas::{Job, Timestamp};
 
 use super::attempt::Feedback;
@@ -10,7 +11,6 @@ use super::backlog::Backlog;
 use super::entry::Entry;
 use super::notes::Notes;
 use super::tuning::Tuning;
-use crate::delivery::Verdict;
 
 #[derive(Debug)]
 pub struct Batching {
@@ -45,14 +45,25 @@ impl Batching {
     pub fn take(&self, first: &Entry, backlog: &mut Backlog, notes: &Notes, now: Timestamp) -> Vec<Entry> {
         let payload = |entry: &Entry| (entry.size as usize).saturating_sub(Job::FIXED_SIZE);
         let (mut bytes, half) = (payload(first), notes.of(first).half);
-        let mut joins = |entry: &Entry| {
-            bytes += payload(entry);
-            bytes <= self.settings.max_bytes
-                && entry.generation == first.generation
-                && entry.expire_at > now
-                && notes.of(entry).half == half
-        };
-        std::iter::from_fn(|| backlog.pop_if(first.attempts > 0, &mut joins)).take(self.candidates - 1).collect()
+        let (mut taken, mut passed) = (Vec::new(), Vec::new());
+        let is_ready = |entry: &Entry| entry.generation == first.generation && entry.expire_at > now;
+        // The halves of batches that were open together lie among each other.
+        while taken.len() + 1 < self.candidates
+            && passed.len() < Tuning::BATCHES_PASSED * self.settings.max_jobs
+            && let Some(entry) = backlog.pop_if(first.attempts > 0, is_ready)
+        {
+            if notes.of(&entry).half != half {
+                passed.push(entry);
+            } else if bytes + payload(&entry) <= self.settings.max_bytes {
+                bytes += payload(&entry);
+                taken.push(entry);
+            } else {
+                passed.push(entry);
+                break;
+            }
+        }
+        passed.into_iter().for_each(|entry| backlog.push(entry, None));
+        taken
     }
 
     /// So many jobs have turned out to go together.
@@ -68,9 +79,10 @@ pub fn blames_content(end: &Feedback) -> bool {
     matches!(end.status, Some(400 | 413 | 422))
 }
 
-/// `attempts` are those of its first job. An endpoint that takes other batches and keeps failing this one may be
-/// failing on one job of it.
-pub fn is_halved(verdict: Verdict, end: &Feedback, attempts: u32, others_succeed: bool) -> bool {
-    let keeps_failing = verdict == Verdict::Retry && attempts >= Tuning::BATCH_HALVED_AFTER && others_succeed;
-    blames_content(end) || (keeps_failing && !end.is_throttled() && !end.is_on_the_way)
+/// Whether an endpoint that keeps failing a batch may be failing on one job of it. That is likely while it takes other
+/// batches. Otherwise it may be down, so only one batch at a time is taken apart, and only for a plain 500.
+pub fn is_suspect(first: &Entry, end: &Feedback, timing: &Timing, notes: &Notes, others_succeed: bool) -> bool {
+    let keeps_failing = first.attempts >= Tuning::BATCH_HALVED_AFTER.min(timing.max_attempts.unwrap_or(u32::MAX));
+    let is_only_one = end.status == Some(500) && (notes.of(first).half != 0 || !notes.has_halves());
+    end.failed && keeps_failing && !end.is_throttled() && !end.is_on_the_way && (others_succeed || is_only_one)
 }

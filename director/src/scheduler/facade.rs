@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use centrifuge_cluster::sources::Update;
 use centrifuge_schemas::batch::Batch;
-use centrifuge_schemas::control::{Demand, Member, Shares};
+use centrifuge_schemas::control::{Demand, Member, Shares, Wait};
 use centrifuge_schemas::pair::{LoadedPair, SourceTable};
 use centrifuge_schemas::settings::{Settings, Timing};
 use centrifuge_schemas::{QueueKey, Reason, Selector, Timestamp, Transition};
@@ -71,6 +71,8 @@ impl Scheduler {
         let is_first = ordered.is_none_or(|ordered| self.queues.line_up(id, entry, retry, ordered));
         if is_first {
             self.queues.push(id, entry, retry, &mut self.turns);
+        } else if self.queues.all[id].wait == Some(Wait::Batch) {
+            self.queues.all[id].wake(id, &mut self.turns);
         }
         soon && is_first
     }

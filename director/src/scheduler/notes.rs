@@ -22,6 +22,7 @@ pub struct Notes(Option<Box<Noted>>);
 struct Noted {
     jobs: HashMap<JobId, Note>,
     last_half: u64,
+    in_halves: usize,
 }
 
 impl Notes {
@@ -35,13 +36,23 @@ impl Notes {
 
     pub fn halve(&mut self, batch: &[Entry]) {
         for half in batch.chunks(batch.len().div_ceil(2)) {
-            let Noted { jobs, last_half } = &mut **self.0.get_or_insert_default();
+            let Noted { jobs, last_half, in_halves } = &mut **self.0.get_or_insert_default();
             *last_half += 1;
-            half.iter().for_each(|entry| jobs.entry(entry.id).or_default().half = *last_half);
+            for entry in half {
+                *in_halves +=
+                    usize::from(std::mem::replace(&mut jobs.entry(entry.id).or_default().half, *last_half) == 0);
+            }
         }
     }
 
+    pub fn has_halves(&self) -> bool {
+        self.0.as_ref().is_some_and(|noted| noted.in_halves > 0)
+    }
+
     pub fn forget(&mut self, entry: &Entry) {
-        self.0.take_if(|noted| noted.jobs.remove(&entry.id).is_some() && noted.jobs.is_empty());
+        self.0.take_if(|noted| {
+            noted.in_halves -= usize::from(noted.jobs.remove(&entry.id).is_some_and(|note| note.half != 0));
+            noted.jobs.is_empty()
+        });
     }
 }

@@ -240,6 +240,8 @@ impl Tuning {
 
     /// So many kinds of request can take turns in a queue without its batches getting smaller and smaller.
     pub const BATCH_CANDIDATES_PER_JOB: usize = 16;
+    /// A half looks for its jobs past so many batches' worth of others.
+    pub const BATCHES_PASSED: usize = 2;
     /// Where one request in twenty fails by chance, three failures in a row are one in eight thousand.
     pub const BATCH_HALVED_AFTER: u32 = 3;
 }

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 use super::json;
 use super::logical::Logical;
-use super::value::Members;
+use super::value::{Budget, Members};
 
 /// A topic has a schema for its keys and one for its values, and a few more after changes.
 const MAX_SCHEMAS: usize = 64;
@@ -48,7 +48,10 @@ impl Envelopes {
             let parsed = serde_json::from_str(schema).map_err(json::invalid)?;
             self.conversions.insert(schema.to_owned(), Conversion::of(&parsed));
         }
-        self.conversions[schema].as_ref().map_or(Ok(payload.clone()), |it| it.apply(payload)).map(Some)
+        self.conversions[schema]
+            .as_ref()
+            .map_or(Ok(payload.clone()), |it| it.apply(payload, &Budget::default()))
+            .map(Some)
     }
 }
 
@@ -73,7 +76,7 @@ impl Conversion {
         }
     }
 
-    fn apply(&self, value: Value) -> Result<Value, Invalid> {
+    fn apply(&self, value: Value, budget: &Budget) -> Result<Value, Invalid> {
         let members = |members: &Members| {
             let member = |(name, value): &(Value, Value)| {
                 let conversion = match self {
@@ -81,17 +84,19 @@ impl Conversion {
                     Self::Items(items) => Some(&**items),
                     Self::Logical(_) => None,
                 };
-                let value = conversion.map_or_else(|| Ok(value.clone()), |it| it.apply(value.clone()));
+                let value = conversion.map_or_else(|| Ok(value.clone()), |it| it.apply(value.clone(), budget));
                 Ok((name.clone(), value.map_err(|cause| cause.of(name))?))
             };
             members.all.iter().map(member).collect::<Result<_, Invalid>>().map(Members::value)
         };
         match (self, Members::of(&value), value.downcast_object_ref::<Vec<Value>>()) {
-            (Self::Logical(logical), ..) => logical.of_value(value.clone()),
+            (Self::Logical(logical), ..) => budget.count(logical.of_value(value.clone())?),
             (_, Some(object), _) => members(object),
-            (Self::Items(each), _, Some(items)) => {
-                items.iter().map(|item| each.apply(item.clone())).collect::<Result<Vec<_>, _>>().map(Value::from)
-            }
+            (Self::Items(each), _, Some(items)) => items
+                .iter()
+                .map(|item| each.apply(item.clone(), budget))
+                .collect::<Result<Vec<_>, _>>()
+                .map(Value::from),
             _ => Ok(value),
         }
     }

@@ -38,11 +38,11 @@ impl Escape {
 
     pub fn value(self, value: &Value, mut write: impl FnMut(&str)) -> Result<(), Invalid> {
         // What `{{ a if b }}` gives without `b`. Any other missing value has failed before.
-        if value.is_undefined() {
-            return Ok(());
-        }
+        let is_nothing = value.is_undefined();
         let mut marked = |text: &str| ["\0", text, "\0"].into_iter().for_each(&mut write);
         match (self, value.as_str().filter(|_| value.is_safe())) {
+            (Self::Path, _) if is_nothing => marked(""),
+            _ if is_nothing => {}
             (Self::Json, Some(safe)) if safe.contains(MARK) => refuse!("JSON cannot have a NUL character"),
             (Self::Json, Some(safe)) => marked(safe),
             (Self::Json, None) => marked(&json::text(value)?),

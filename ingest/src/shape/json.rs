@@ -10,20 +10,20 @@ use minijinja::value::ValueKind;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::value::{LongNumber, Members};
+use super::value::{Budget, LongNumber, Members};
 
 /// `text` is valid JSON, without space around it. Each level is scanned by itself, as serde_json gives a number's
 /// digits only in its raw text.
 pub fn read(text: &str) -> Result<Value, Invalid> {
-    read_within(text, NESTING)
+    read_within(text, NESTING, &Budget::default())
 }
 
-fn read_within(text: &str, depth: usize) -> Result<Value, Invalid> {
+fn read_within(text: &str, depth: usize, budget: &Budget) -> Result<Value, Invalid> {
     let inner = |text| match depth.checked_sub(1) {
-        Some(depth) => read_within(text, depth),
+        Some(depth) => read_within(text, depth, budget),
         None => refuse!("it is nested more than {NESTING} deep, which is the limit"),
     };
-    Ok(match text.as_bytes().first() {
+    budget.count(match text.as_bytes().first() {
         Some(b'{') => {
             let mut members = Vec::new();
             each_member(text, |name, member| members.push((Value::from(name), member))).map_err(invalid)?;

@@ -13,9 +13,11 @@ mod codec;
 mod connect;
 mod debezium;
 mod escape;
+mod filters;
 mod json;
 mod lint;
 mod logical;
+mod operators;
 mod preview;
 mod proto_files;
 mod protobuf;
@@ -23,6 +25,7 @@ mod reading;
 mod registry;
 mod request;
 mod shaper;
+mod shapers;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -30,7 +33,8 @@ mod value;
 
 pub use preview::{Previewed, preview};
 pub use registry::{RegistryOptions, SchemaRegistry, Unshaped};
-pub use shaper::{Shaper, Shapers};
+pub use shaper::Shaper;
+pub use shapers::Shapers;
 
 /// For a thread that decodes records; a main thread has as much. Unoptimised, a codec takes 40 KiB for each level.
 pub(crate) const STACK_BYTES: usize = 8 << 20;

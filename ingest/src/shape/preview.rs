@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset};
 
-use super::shaper::Shapers;
+use super::shapers::Shapers;
 use crate::kafka::{Context, extent, topics, with_record};
 use crate::{Error, KafkaOptions};
 

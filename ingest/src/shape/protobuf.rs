@@ -13,7 +13,7 @@ use protox::Compiler;
 use super::json;
 use super::logical::{self, Logical};
 use super::proto_files::ProtoFiles;
-use super::value::{self, Members};
+use super::value::{self, Budget, Members};
 
 /// A registry does not keep a schema's own name.
 const ROOT: &str = "(schema)";
@@ -42,31 +42,31 @@ impl Protobuf {
 }
 
 pub fn decode(kind: MessageDescriptor, bytes: &[u8]) -> Result<Value, Invalid> {
-    message(&DynamicMessage::decode(kind, bytes).map_err(|error| Invalid(error.to_string()))?)
+    message(&DynamicMessage::decode(kind, bytes).map_err(|error| Invalid(error.to_string()))?, &Budget::default())
 }
 
-fn message(message: &DynamicMessage) -> Result<Value, Invalid> {
+fn message(message: &DynamicMessage, budget: &Budget) -> Result<Value, Invalid> {
     let descriptor = message.descriptor();
-    if let Some(known) = well_known(message, &descriptor) {
+    if let Some(known) = well_known(message, &descriptor, budget) {
         return known;
     }
     let mut members = Vec::with_capacity(descriptor.fields().len());
     for field in descriptor.fields() {
         let has_default = field.field_descriptor_proto().default_value.is_some();
         let value = if message.has_field(&field) || !field.supports_presence() || has_default {
-            value(&message.get_field(&field), &field).map_err(|cause| cause.of(field.name()))?
+            value(&message.get_field(&field), &field, budget).map_err(|cause| cause.of(field.name()))?
         } else if field.containing_oneof().is_some_and(|oneof| !oneof.is_synthetic()) {
             continue;
         } else {
-            ().into()
+            budget.count(().into())?
         };
         members.push((field.name().into(), value));
     }
     Ok(Members::value(members))
 }
 
-fn value(given: &Field, field: &FieldDescriptor) -> Result<Value, Invalid> {
-    Ok(match (given, field.kind()) {
+fn value(given: &Field, field: &FieldDescriptor, budget: &Budget) -> Result<Value, Invalid> {
+    budget.count(match (given, field.kind()) {
         (Field::Bool(truth), _) => (*truth).into(),
         (Field::I32(number), _) => (*number).into(),
         (Field::I64(number), _) => (*number).into(),
@@ -79,15 +79,20 @@ fn value(given: &Field, field: &FieldDescriptor) -> Result<Value, Invalid> {
         (Field::EnumNumber(number), Kind::Enum(kind)) => {
             kind.get_value(*number).map_or((*number).into(), |symbol| symbol.name().into())
         }
-        (Field::Message(inner), _) => message(inner)?,
-        (Field::List(items), _) => items.iter().map(|item| value(item, field)).collect::<Result<Vec<_>, _>>()?.into(),
+        (Field::Message(inner), _) => message(inner, budget)?,
+        (Field::List(items), _) => {
+            items.iter().map(|item| value(item, field, budget)).collect::<Result<Vec<_>, _>>()?.into()
+        }
         (Field::Map(entries), Kind::Message(entry)) => {
             let (mut entries, [key, field]) =
                 (Vec::from_iter(entries), [entry.map_entry_key_field(), entry.map_entry_value_field()]);
             entries.sort_unstable_by_key(|(name, _)| *name);
             let member = |(name, given): (&MapKey, &Field)| {
-                let name = value(&name.clone().into(), &key)?;
-                Ok((if name.as_str().is_some() { name } else { json::text(&name)?.into() }, value(given, &field)?))
+                let name = value(&name.clone().into(), &key, budget)?;
+                Ok((
+                    if name.as_str().is_some() { name } else { json::text(&name)?.into() },
+                    value(given, &field, budget)?,
+                ))
             };
             Members::value(entries.into_iter().map(member).collect::<Result<_, Invalid>>()?)
         }
@@ -96,10 +101,14 @@ fn value(given: &Field, field: &FieldDescriptor) -> Result<Value, Invalid> {
 }
 
 /// The types that stand for a single value.
-fn well_known(message: &DynamicMessage, descriptor: &MessageDescriptor) -> Option<Result<Value, Invalid>> {
+fn well_known(
+    message: &DynamicMessage,
+    descriptor: &MessageDescriptor,
+    budget: &Budget,
+) -> Option<Result<Value, Invalid>> {
     let field = |number| message.get_field_by_number(number);
     let integer = |number| field(number).and_then(|it| it.as_i64().or(it.as_i32().map(i64::from))).unwrap_or(0);
-    let only_field = || descriptor.get_field(1).map(|only| value(&message.get_field(&only), &only));
+    let only_field = || descriptor.get_field(1).map(|only| value(&message.get_field(&only), &only, budget));
     Some(match descriptor.full_name() {
         "confluent.type.Decimal" => Logical::Decimal(integer(3)).of_bytes(field(1)?.as_bytes()?),
         "google.type.Decimal" => only_field()?,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use centrifuge_schemas::form::framing::{self, KEY_SCHEMA_HEADER, SchemaId, VALUE_SCHEMA_HEADER};
 use centrifuge_schemas::form::{Record, document};
+use centrifuge_schemas::limits::PAYLOAD_BYTES;
 use centrifuge_schemas::parse::{Invalid, refuse};
-use centrifuge_schemas::route::Envelope;
+use centrifuge_schemas::route::{Envelope, Format, Route};
 use minijinja::Value;
 
 use super::connect::Envelopes;
@@ -15,19 +16,29 @@ use super::registry::{SchemaRegistry, Unshaped};
 pub struct Reading {
     /// With `format = "registry"`.
     registry: Option<Arc<SchemaRegistry>>,
+    has_raw_keys: bool,
     unwrap: Option<Envelope>,
     envelopes: Envelopes,
 }
 
 impl Reading {
-    pub fn new(registry: Option<Arc<SchemaRegistry>>, unwrap: Option<Envelope>) -> Self {
-        Self { registry, unwrap, envelopes: Envelopes::default() }
+    pub fn new(registry: Option<Arc<SchemaRegistry>>, route: &Route) -> Self {
+        Self {
+            registry,
+            has_raw_keys: route.key_format == Some(Format::Raw),
+            unwrap: route.unwrap,
+            envelopes: Envelopes::default(),
+        }
     }
 
     /// None for a tombstone. Without a format or an envelope, a value that is not JSON is text.
     pub fn value(&mut self, record: &Record) -> Result<Value, Unshaped> {
         let (Some(bytes), header) = (record.value, record.header(VALUE_SCHEMA_HEADER)) else { return Ok(().into()) };
-        if self.registry.is_some() {
+        if bytes.len() > PAYLOAD_BYTES {
+            return Err(
+                Invalid(format!("the value has {} bytes; the limit is {PAYLOAD_BYTES} (10 MiB)", bytes.len())).into()
+            );
+        } else if self.registry.is_some() {
             let unframed = "the value is not framed for a schema registry, as format = \"registry\" needs";
             return self.framed(header, bytes, "the value").unwrap_or_else(|| Err(Invalid(unframed.to_owned()).into()));
         }
@@ -55,10 +66,20 @@ impl Reading {
     /// none of these is missing.
     pub fn key(&mut self, record: &Record) -> Result<Value, Unshaped> {
         let (Some(bytes), header) = (record.key, record.header(KEY_SCHEMA_HEADER)) else { return Ok(().into()) };
+        if bytes.len() > PAYLOAD_BYTES {
+            return Ok(Value::UNDEFINED);
+        }
         // No schema has that id, and an integer of eight bytes begins so.
         let is_integer = framing::split(header.unwrap_or(bytes)).is_some_and(|(id, _)| id == SchemaId::Number(0));
-        if let Some(framed) = (!is_integer).then(|| self.framed(header, bytes, "the key")).flatten() {
-            return framed;
+        if let Some(framed) =
+            (!is_integer && !self.has_raw_keys).then(|| self.framed(header, bytes, "the key")).flatten()
+        {
+            return framed.map_err(|unshaped| match unshaped {
+                Unshaped::Invalid(cause) => {
+                    Invalid(format!("{cause}; keys that only look framed need key_format = \"raw\"")).into()
+                }
+                waits => waits,
+            });
         }
         let read = match document(bytes).ok().filter(|document| document.starts_with(['{', '[', '"'])) {
             Some(document) => self.payload(document).transpose().unwrap_or_else(|| json::read(document)),

@@ -12,7 +12,7 @@ use centrifuge_schemas::form::framing::SchemaId;
 use centrifuge_schemas::parse::{Invalid, quoted};
 use centrifuge_schemas::{mask, root_cause};
 use parking_lot::{Condvar, Mutex};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
@@ -27,6 +27,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MISSING_FOR: Duration = Duration::from_secs(5);
 /// Records that are not framed at all can name any number of ids.
 const MAX_SCHEMAS: usize = 4096;
+/// Far more than a registry keeps for one schema.
+const REPLY_BYTES: usize = 16 << 20;
 const MAX_REFERENCES: usize = 256;
 /// The registry's error codes for a subject, a version and a schema that it does not have.
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];
@@ -58,6 +60,8 @@ enum Entry {
 
 enum Failure {
     Unusable(Invalid),
+    /// It does not know the path, or does not take what is in it.
+    Misunderstood(String),
     Unanswered(String),
 }
 
@@ -153,7 +157,7 @@ impl SchemaRegistry {
     /// Asks for a schema as reading would. That it does not exist is a good answer too.
     pub async fn check(&self) -> Result<(), Error> {
         match self.get::<Registered>(&["schemas", "ids", "1"]).await {
-            Err(Failure::Unanswered(cause)) => Err(Error(cause)),
+            Err(Failure::Unanswered(cause) | Failure::Misunderstood(cause)) => Err(Error(cause)),
             _ => Ok(()),
         }
     }
@@ -164,7 +168,7 @@ impl SchemaRegistry {
             Err(Failure::Unusable(cause)) => {
                 (Entry::Unusable(cause.of(format_args!("schema {id}")), Instant::now()), None)
             }
-            Err(Failure::Unanswered(cause)) => {
+            Err(Failure::Unanswered(cause) | Failure::Misunderstood(cause)) => {
                 let problem = format!("cannot get schema {id} from the registry at {}: {cause}", self.origin());
                 (Entry::Failed(Instant::now()), Some(problem))
             }
@@ -176,14 +180,28 @@ impl SchemaRegistry {
     }
 
     async fn compile(&self, id: SchemaId) -> Result<Codec, Failure> {
-        let by = if matches!(id, SchemaId::Guid(_)) { "guids" } else { "ids" };
-        let Registered { schema, kind, references } = self.get(&["schemas", by, &id.to_string()]).await?;
+        let Registered { schema, kind, references } = self.schema(id).await?;
         let (kind, mut referenced) = (kind.unwrap_or_else(|| "AVRO".to_owned()), Vec::new());
         if kind != "JSON" {
             self.follow(references, &mut Vec::new(), &mut referenced).await?;
         }
         let compiled = tokio::task::spawn_blocking(move || Codec::new(&kind, schema, referenced)).await;
         compiled.unwrap_or_else(|error| Err(Invalid(error.to_string()))).map_err(Failure::Unusable)
+    }
+
+    /// Stray bytes can name an id that is out of range, or a GUID where a registry has none. It then answers as a
+    /// wrong URL would, but knows the path of a usual id.
+    async fn schema(&self, id: SchemaId) -> Result<Registered, Failure> {
+        let path = ["schemas", if matches!(id, SchemaId::Guid(_)) { "guids" } else { "ids" }, &id.to_string()];
+        match self.get(&path).await {
+            Err(Failure::Misunderstood(_)) if self.check().await.is_ok() => match self.get(&path).await {
+                Err(Failure::Misunderstood(_)) => {
+                    Err(Failure::Unusable(Invalid("the registry takes no such id".into())))
+                }
+                answered => answered,
+            },
+            answered => answered,
+        }
     }
 
     /// Adds names and schemas to `found`, each after those that it refers to.
@@ -227,27 +245,29 @@ impl SchemaRegistry {
                 tls::explain(&error, "schema_registry.ca_file").unwrap_or_else(|| root_cause(&error).to_string()),
             )
         };
-        let response = request.send().await.map_err(unanswered)?;
-        if !response.status().is_success() {
-            return Err(refusal(response).await);
+        let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
+        while body.len() <= REPLY_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(unanswered)?
+        {
+            body.extend(chunk);
         }
-        let body = response.bytes().await.map_err(unanswered)?;
+        if !response.status().is_success() {
+            return Err(refusal(response.status(), &body));
+        }
         serde_json::from_slice(&body)
             .map_err(|_| Failure::Unanswered("its reply is not a schema; check schema_registry.url".into()))
     }
 }
 
-async fn refusal(response: Response) -> Failure {
-    let status = response.status();
-    let advice = match status {
-        StatusCode::NOT_FOUND
-            if response.json::<Refusal>().await.is_ok_and(|it| NOT_FOUND.contains(&it.error_code)) =>
-        {
-            return Failure::Unusable(Invalid("the registry does not have it".to_owned()));
+fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+    match status.as_u16() {
+        404 if serde_json::from_slice(body).is_ok_and(|Refusal { error_code }| NOT_FOUND.contains(&error_code)) => {
+            Failure::Unusable(Invalid("the registry does not have it".to_owned()))
         }
-        StatusCode::NOT_FOUND => ", and not as a schema registry would; check schema_registry.url",
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check schema_registry.user and password",
-        _ => "",
-    };
-    Failure::Unanswered(format!("it answered {status}{advice}"))
+        400 | 404 | 422 => Failure::Misunderstood(format!(
+            "it answered {status}, and not as a schema registry would; check schema_registry.url"
+        )),
+        401 | 403 => Failure::Unanswered(format!("it answered {status}; check schema_registry.user and password")),
+        _ => Failure::Unanswered(format!("it answered {status}")),
+    }
 }

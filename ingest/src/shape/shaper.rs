@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use centrifuge_schemas::Name;
 use centrifuge_schemas::form::{self, Decoded, JSON, Record, Shaped};
@@ -11,71 +10,21 @@ use centrifuge_schemas::parse::Invalid;
 use centrifuge_schemas::route::{Envelope, Field, Format, RequestTemplate, Route};
 use centrifuge_schemas::settings::Settings;
 use http::Method;
-use minijinja::Value;
+use minijinja::{ErrorKind, Value};
 
 use super::debezium::Change;
 use super::json;
 use super::reading::Reading;
-use super::registry::{RegistryOptions, SchemaRegistry, Unshaped};
+use super::registry::{SchemaRegistry, Unshaped};
 use super::request::Request;
 use super::template::Template;
 use super::value::Members;
-use crate::Error;
 
 /// The last two are Debezium's.
 const VARIABLES: [&str; 9] = ["key", "value", "headers", "topic", "partition", "offset", "timestamp", "op", "before"];
 
-/// Those of all routes.
-#[derive(Default)]
-pub struct Shapers {
-    all: Vec<Shaper>,
-    pub registry: Option<Arc<SchemaRegistry>>,
-}
-
-impl Shapers {
-    pub fn new(routes: &[Route], registry: Option<RegistryOptions>, settings: &Settings) -> Result<Self, Error> {
-        let registry = registry.map(SchemaRegistry::new).transpose()?;
-        let shaper = |route| Shaper::new(route, registry.clone(), settings).map_err(|error| Error(error.to_string()));
-        Ok(Self { all: routes.iter().map(shaper).collect::<Result<_, _>>()?, registry })
-    }
-
-    pub fn of(&mut self, topic: &str) -> Option<&mut Shaper> {
-        self.all.iter_mut().find(|shaper| *shaper.route.topic == *topic)
-    }
-
-    pub fn routes(&self) -> Vec<Route> {
-        self.all.iter().map(|shaper| shaper.route.clone()).collect()
-    }
-
-    /// The jobs of a record of any topic. It blocks for a schema, for `longest` at most.
-    pub fn decode(&mut self, record: &Record, settings: &Settings, longest: Duration) -> Result<Decoded, Unshaped> {
-        loop {
-            let decoded = match self.of(record.topic) {
-                Some(shaper) => shaper.shape(record, settings),
-                None => form::decode(record, None, settings).map_err(Unshaped::from),
-            };
-            match (&decoded, &self.registry) {
-                (Err(Unshaped::Waits(id)), Some(registry)) if registry.wait_for(*id, longest) => {}
-                _ => return decoded,
-            }
-        }
-    }
-
-    /// For a command, which gives up where the registry does not answer.
-    pub fn decode_now(&mut self, record: &Record, settings: &Settings) -> Result<Result<Decoded, Invalid>, Error> {
-        match self.decode(record, settings, Duration::from_mins(1)) {
-            Ok(decoded) => Ok(Ok(decoded)),
-            Err(Unshaped::Invalid(cause)) => Ok(Err(cause)),
-            Err(Unshaped::Waits(id)) => {
-                let problem = self.registry.as_ref().and_then(|registry| registry.problem());
-                Err(Error(problem.unwrap_or_else(|| format!("the registry takes too long for schema {id}"))))
-            }
-        }
-    }
-}
-
 pub struct Shaper {
-    route: Route,
+    pub(super) route: Route,
     reading: Reading,
     when: Option<Template>,
     request: Request,
@@ -113,7 +62,7 @@ impl Shaper {
         let mut uses = Vec::from_iter(templates.flat_map(|template| template.uses.iter().copied()));
         uses.sort_unstable();
         uses.dedup();
-        let reading = Reading::new(registry.filter(|_| route.format == Format::Registry), route.unwrap);
+        let reading = Reading::new(registry.filter(|_| route.format == Format::Registry), route);
         Ok(Self { route: route.clone(), reading, when, request, on_delete, uses })
     }
 
@@ -148,10 +97,14 @@ impl Shaper {
         let is_delete = change.as_ref().map_or(is_tombstone, Change::is_delete);
         let value = change.as_ref().map_or(value, |change| change.row.clone());
         let variables = self.variables(record, &key, &value, change.as_ref());
-        if !self.wants(&variables, is_delete)? {
+        let on_delete = self.on_delete.as_ref().filter(|_| is_delete);
+        // What a delete has of its row is a part, or is made up, and the row may have been sent when it was otherwise.
+        let unknown = on_delete.map(|_| minijinja::Error::from(ErrorKind::UndefinedError).into());
+        let blind = unknown.map(|unknown| self.variables(record, &key, &unknown, change.as_ref()));
+        if !self.wants(blind.as_ref().unwrap_or(&variables), on_delete.is_some())? {
             return Ok(Decoded::Filtered);
         }
-        let request = match self.on_delete.as_ref().filter(|_| is_delete) {
+        let request = match on_delete {
             Some(on_delete) => on_delete,
             None => change.iter().try_for_each(Change::check_row).map(|()| &self.request)?,
         };
@@ -176,7 +129,7 @@ impl Shaper {
         Members::value(self.uses.iter().map(|name| ((*name).into(), variable(name))).collect())
     }
 
-    /// A delete has no value, or only a part of it. If that keeps `when` from saying, the row may have been sent.
+    /// A delete is wanted if `when` cannot say.
     fn wants(&self, variables: &Value, is_delete: bool) -> Result<bool, Invalid> {
         match self.when.as_ref().map(|when| when.fill(variables)) {
             Some(Ok(text)) => Ok(!text.is_empty()),

@@ -1,22 +1,26 @@
 //! One MiniJinja template or condition of a route.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use centrifuge_schemas::limits::PAYLOAD_BYTES;
 use centrifuge_schemas::parse::{Invalid, quoted, refuse};
-use minijinja::machinery::parse_expr;
+use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, make_string_output, parse, parse_expr};
+use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use parking_lot::Mutex;
 
-use super::escape::{self, Escape, MARK};
-use super::json;
-use super::lint::{self, NUMBER, NUMBER_IF_ANY};
-use super::value::LongNumber;
+use super::escape::{Escape, MARK};
+use super::{filters, lint, operators};
 
 const NAME: &str = "template";
 /// One for each instruction, and for each 64 bytes that are made. The largest body fits a few times.
 const FUEL: u64 = 3 * PAYLOAD_BYTES as u64 / 64;
+/// In place of a slot in the table in which a run remembers its filters.
+const UNCACHED: u8 = !0;
 
 pub struct Template {
     environment: Environment<'static>,
-    source: String,
+    instructions: Instructions<'static>,
     escape: Escape,
     /// The variables that it needs.
     pub uses: Vec<&'static str>,
@@ -33,11 +37,9 @@ impl Template {
         if source.contains(MARK) {
             refuse!("it has a NUL character");
         }
-        let (mut environment, source) = (environment(escape), lint::with_numbers(source)?);
-        let compiled =
-            environment.add_template_owned(NAME, source.clone()).and_then(|()| environment.get_template(NAME));
-        let uses = lint::check(&compiled.map_err(|error| Invalid(words(&error)))?, variables)?;
-        Ok(Self { environment, source, escape, uses })
+        let (environment, source, invalid) = (environment(escape), kept(source), |error| Invalid(words(&error)));
+        let uses = lint::check(&environment.template_from_named_str(NAME, source).map_err(invalid)?, variables)?;
+        Ok(Self { instructions: compile(source).map_err(invalid)?, environment, escape, uses })
     }
 
     /// A template that gives some text only where the expression is true.
@@ -49,14 +51,23 @@ impl Template {
     }
 
     pub fn fill(&self, variables: &Value) -> Result<String, Unfilled> {
-        match self.environment.get_template(NAME).and_then(|template| template.render(variables)) {
-            Ok(output) => self.escape.finish(output).map_err(|cause| Unfilled { cause, lacks_value: false }),
-            Err(error) => Err(self.explain(&error)),
-        }
+        let (mut text, blocks) = (String::new(), BTreeMap::new());
+        let mut output = make_string_output(&mut text);
+        machinery::eval(
+            &self.environment,
+            &self.instructions,
+            variables.clone(),
+            &blocks,
+            &mut output,
+            AutoEscape::None,
+        )
+        .map_err(|error| self.explain(&error))?;
+        drop(output);
+        self.escape.finish(text).map_err(|cause| Unfilled { cause, lacks_value: false })
     }
 
     fn explain(&self, error: &Error) -> Unfilled {
-        let place = error.range().and_then(|range| self.source.get(range)).filter(|place| !place.starts_with('_'));
+        let place = error.range().and_then(|range| self.instructions.source().get(range));
         let place = place.map(|place| format!(", at {}", quoted(place))).unwrap_or_default();
         let cause = match error.kind() {
             ErrorKind::OutOfFuel => "it takes more work or makes more text than a template may".to_owned(),
@@ -87,40 +98,38 @@ fn environment(escape: Escape) -> Environment<'static> {
     environment.set_debug(true);
     environment.set_formatter(move |output, _, value| {
         let mut written = Ok(());
-        escape.value(value, |text| written = written.and_then(|()| output.write_str(text))).map_err(failed)?;
+        escape
+            .value(value, |text| written = written.and_then(|()| output.write_str(text)))
+            .map_err(operators::failed)?;
         written.map_err(Error::from)
     });
     environment.add_global("null", ());
-    environment.add_filter("tojson", move |value: &Value| {
-        let text = json::text(present(value)?).map_err(failed)?;
-        Ok::<_, Error>(if escape == Escape::Json { Value::from_safe_string(text) } else { text.into() })
-    });
-    environment.add_filter("urlencode", move |value: &Value| match escape {
-        Escape::Path | Escape::Form => present(value).cloned(),
-        _ => Ok(escape::percent_encoded(&escape::text(present(value)?).map_err(failed)?).into()),
-    });
-    environment.add_filter(NUMBER_IF_ANY, |value: &Value| number(value).unwrap_or_else(|| value.clone()));
-    environment.add_filter(NUMBER, |value: &Value| match number(value) {
-        Some(number) => Ok(number),
-        None if value.is_undefined() => Ok(value.clone()),
-        None if value.is_none() => Err(Error::new(ErrorKind::UndefinedError, "null is compared with a number")),
-        None => Err(failed(Invalid(format!("a {} that is no number is compared with one", value.kind())))),
-    });
+    filters::add_to(&mut environment, escape);
+    operators::add_to(&mut environment);
     environment
 }
 
-fn number(value: &Value) -> Option<Value> {
-    let Some(text) = value.as_str().or_else(|| value.downcast_object_ref().map(|LongNumber(digits)| &**digits)) else {
-        return value.is_number().then(|| value.clone());
-    };
-    let fraction = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-    text.parse::<i128>().ok().map(Value::from).or_else(fraction)
+/// With Centrifuge's operators and guards in place of MiniJinja's own.
+fn compile(source: &'static str) -> Result<Instructions<'static>, Error> {
+    let mut generator = CodeGenerator::new(NAME, source);
+    generator.compile_stmt(&parse(source, NAME, SyntaxConfig::default())?);
+    let (mut instructions, _) = generator.finish();
+    for index in 0.. {
+        let Some(instruction) = instructions.get_mut(index) else { break };
+        if let Some(filter) = operators::filter_for(instruction) {
+            *instruction = Instruction::ApplyFilter(filter, Some(2), UNCACHED);
+        } else if let Instruction::ApplyFilter(name, ..) = instruction {
+            *name = filters::guard_for(name).map_or(name, |guard| kept(&guard));
+        }
+    }
+    Ok(instructions)
 }
 
-fn present(value: &Value) -> Result<&Value, Error> {
-    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
-}
-
-fn failed(cause: Invalid) -> Error {
-    Error::new(ErrorKind::InvalidOperation, cause.0)
+/// Instructions borrow their text. Each is kept once for good, however often the config is read.
+fn kept(text: &str) -> &'static str {
+    static KEPT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut kept = KEPT.lock();
+    let text = kept.get(text).copied().unwrap_or_else(|| text.to_owned().leak());
+    kept.insert(text);
+    text
 }

@@ -101,6 +101,48 @@ fn a_value_stays_text_in_any_body() {
 }
 
 #[test]
+fn no_filter_or_operator_makes_text_of_null_or_escapes_a_value_less() {
+    let value = r#"{"a": "x&y", "none": null, "list": ["a", null], "long": 19.989999999999998437, "empty": ""}"#;
+    let filled = |template: &str| {
+        let keys = json!({"content_type": "application/x-www-form-urlencoded", "request": {"body": template}});
+        shape(keys, "k", value).map(|decoded| body(Ok(decoded)))
+    };
+    for expression in [
+        "value.none | lower",
+        "value.a ~ value.none",
+        "value.list | join(',')",
+        "value.none | float",
+        "'%s' | format(value.none)",
+    ] {
+        assert_refused(filled(&format!("{{{{ {expression} }}}}")), "is null");
+    }
+    assert_refused(filled("{{ value | trim }}"), "an object");
+    assert_refused(filled("{{ (value.b | lower) ~ 'x' }}"), "`value.b`");
+    for (expression, text) in [
+        ("value.a | e", "x%26amp%3By"),
+        ("value.long | float | round(precision=1)", "20.0"),
+        ("value.a | upper ~ 1 ~ true", "X%26Y1true"),
+        ("[1, 'b'] | join('-')", "1-b"),
+        ("value.b | lower | default(value.none or 'none')", "none"),
+    ] {
+        assert_eq!(filled(&format!("{{{{ {expression} }}}}")).as_deref(), Ok(text));
+    }
+    assert_refused(shape(json!({"request": {"path": "/c/{{ value.empty if value.empty }}"}}), "k", value), "is empty");
+}
+
+#[test]
+fn a_small_record_cannot_take_much_memory() {
+    let schema = json!({"type": "array", "items": {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2000"}}});
+    let value = json!({"schema": schema, "payload": vec![""; 40_000]}).to_string();
+    assert_refused(shape(json!({"unwrap": "connect"}), "k", &value), "more than 60 MiB");
+    let wide = format!(
+        r#"syntax = "proto2"; message A {{ repeated A all = 1; optional string s = 2 [default = "{}"]; }}"#,
+        "x".repeat(4_000)
+    );
+    assert_refused(decoded("PROTOBUF", &wide, &[], &[vec![0], [0x0a, 0].repeat(20_000)].concat()), "more than 60 MiB");
+}
+
+#[test]
 fn json_keeps_its_order_and_its_digits() {
     let text = r#"{"z":123456789012345678901234567890123456789012,"y":0.1000000000000000055,"x":[1e999,-0.5,1e-400,true,null,"\"é"],"w":{}}"#;
     assert_eq!(body(shape(json!({"request": {"body": "{{ value | tojson }}"}}), "k", text)), text);
@@ -123,7 +165,17 @@ fn when_filters_and_reads_a_decimal_as_a_number() {
     assert_eq!(passes("value.total is defined and value.total >= -1", "{}"), Ok(false));
     assert_refused(passes("value.status != 'draft'", "{}"), "when: a value is missing: `value.status`");
     assert_refused(passes("value.total > 1", "{}"), "`value.total`");
-    assert_refused(passes("value.total > 1", r#"{"total": "many"}"#), "no number");
+    assert_refused(passes("value.total > 1", r#"{"total": "many"}"#), "a string cannot be compared with a number");
+    for when in [
+        "key in [4, 5]",
+        "-5 < value.total",
+        "value.total < value.limit",
+        "value.total * 2 == 19",
+        "'total' in value",
+        "'.' in value.total",
+    ] {
+        assert_eq!(passes(when, r#"{"total": "9.50", "limit": "10.00"}"#), Ok(true), "{when}");
+    }
 }
 
 #[test]
@@ -132,7 +184,7 @@ fn a_template_is_checked_when_it_is_read() {
         (json!({"when": "value.a && value.b"}), "when: syntax error"),
         (json!({"when": "status == 'paid'"}), "a field is value.status"),
         (json!({"when": "op == 'c'"}), "needs unwrap"),
-        (json!({"when": "100 < value.total"}), "on the right"),
+        (json!({"when": "1 < value.total < 100"}), "a < b and b < c"),
         (json!({"when": "value.a is startswith('a')"}), "no test"),
         (json!({"when": "value.a.lower() == 'a'"}), "no method"),
         (
@@ -153,9 +205,10 @@ fn a_template_is_checked_when_it_is_read() {
 #[test]
 fn a_templates_work_is_bounded() {
     let value = format!(r#"{{"list": [{}1], "n": 2000000000}}"#, "1,".repeat(2_000));
-    for template in
-        ["{% for a in value.list %}{% for b in value.list %}{% endfor %}{% endfor %}1", "{{ 'x' * value.n }}"]
-    {
+    for template in [
+        "{% for a in value.list %}{% for b in value.list %}{% endfor %}{% endfor %}1",
+        "{{ 'x' | indent(value.n, true) }}",
+    ] {
         assert_refused(shape(json!({"request": {"body": template}}), "k", &value), "request.body");
     }
 }
@@ -204,7 +257,25 @@ fn a_delete_is_sent_once_and_never_dropped_unasked() {
     let seen =
         (deleted.method.unwrap().to_string(), deleted.endpoint.unwrap(), deleted.payload.len(), deleted.headers.len());
     assert_eq!((seen, &*deleted.queue.source), (("DELETE".into(), "/rows/4".into(), 0, 0), "shop"));
-    assert_eq!(debezium(keys.clone(), "d", json!({"status": "draft"}), Value::Null), Ok(Decoded::Filtered));
+    for (when, is_sent) in [
+        ("value.status == 'active'", true),
+        ("value.status | default('') == 'active'", true),
+        ("value is defined and value.status is defined", true),
+        ("key.id == 5 and value.status == 'active'", false),
+        ("(before if op == 'd' else value).status == 'active'", false),
+    ] {
+        let shaped = debezium(
+            json!({"when": when, "on_delete": {"path": "/{{ key.id }}"}}),
+            "d",
+            json!({"status": null}),
+            Value::Null,
+        );
+        assert_eq!(shaped.unwrap() != Decoded::Filtered, is_sent, "{when}");
+    }
+    assert_eq!(
+        debezium(json!({"when": "value.status != 'a' and op != 'd'"}), "d", json!({"status": null}), Value::Null),
+        Ok(Decoded::Filtered)
+    );
     assert_refused(debezium(json!({}), "d", json!({}), Value::Null), "give the route an on_delete");
 
     let tombstone = |keys: Value| shape_with(keys, Some(br#"{"id": 4}"#), None, &[]);

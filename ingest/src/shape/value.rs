@@ -1,14 +1,33 @@
 //! What MiniJinja's own values lack.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use centrifuge_schemas::limits::PAYLOAD_BYTES;
+use centrifuge_schemas::parse::{Invalid, refuse};
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 
 /// Up to so many members, a search is quicker than an index.
 const FEW: usize = 32;
+
+/// The memory that one record's values take. A few bytes can stand for a message of many fields, or a long decimal.
+#[derive(Default)]
+pub struct Budget(Cell<usize>);
+
+impl Budget {
+    pub const BYTES: usize = 6 * PAYLOAD_BYTES;
+
+    pub fn count(&self, value: Value) -> Result<Value, Invalid> {
+        self.0.set(self.0.get() + size_of::<(Value, Value)>() + value.as_str().map_or(0, str::len));
+        if self.0.get() > Self::BYTES {
+            refuse!("decoded, it takes more than {} MiB, which is the limit", Self::BYTES >> 20);
+        }
+        Ok(value)
+    }
+}
 
 /// An object that keeps the order of its members. Of two with one name, the later is found.
 #[derive(Debug)]

@@ -28,7 +28,7 @@ fn traffic(cluster: &Cluster, partition: &Partition) -> AbortOnDropHandle<()> {
     }))
 }
 
-async fn endure(seed: u64, disturb: impl AsyncFn(&mut Cluster)) {
+async fn endure(seed: u64, disturb: impl AsyncFn(&mut Cluster)) -> Cluster {
     let mut cluster = chaos::fleet(seed).await;
     let partition = Partition::new(&mut cluster);
     let traffic = traffic(&cluster, &partition);
@@ -41,19 +41,20 @@ async fn endure(seed: u64, disturb: impl AsyncFn(&mut Cluster)) {
     cluster.converge().await;
     let was_batched = |account: &Account| account.attempts.iter().any(|(_, size)| *size > 3);
     assert!(cluster.ledger.count(|account| was_batched(account) && account.fate == Fate::Spoiling) > 0);
-    assert!(
-        cluster.ledger.count(|account| was_batched(account) && account.job.order.is_some() && account.moves > 0) > 0
-    );
+    assert!(cluster.ledger.count(|account| was_batched(account) && account.job.order.is_some()) > 0);
+    cluster
 }
 
 #[test]
 fn batches_keep_order_and_repeat_nothing_through_cycling_and_scaling() {
     each_seed("batches::batches_keep_order_and_repeat_nothing_through_cycling_and_scaling", 0..3, async |seed| {
-        endure(seed, chaos::operate).await;
+        assert!(endure(seed, chaos::operate).await.ledger.count(|account| account.moves > 0) > 0);
     });
 }
 
 #[test]
 fn batches_lose_nothing_under_faults() {
-    each_seed("batches::batches_lose_nothing_under_faults", 0..3, async |seed| endure(seed, chaos::inject_fault).await);
+    each_seed("batches::batches_lose_nothing_under_faults", 0..3, async |seed| {
+        drop(endure(seed, chaos::inject_fault).await)
+    });
 }

@@ -68,6 +68,7 @@ fn only_jobs_that_make_the_same_request_go_together() {
     let lines = Batch { format: BatchFormat::Lines, ..settings.clone() };
     let [line, two_lines, empty] = ["a,b\n", "a\nb", ""].map(|text| job("a", text.as_bytes(), "text/csv"));
     assert_eq!(batch::select(&line, &[two_lines, line.clone()], &lines).unwrap(), [false, true]);
+    assert_eq!(batch::select(&job("a", b"123", "text/plain"), &[], &settings), None);
     assert_eq!([batch::select(&line, &[], &settings), batch::select(&empty, &[], &lines)], [None, None]);
 }
 

@@ -102,6 +102,33 @@ fn a_failed_batch_is_tried_again_whole_and_is_halved_only_while_others_succeed()
 }
 
 #[test]
+fn a_job_that_causes_500_is_found_in_a_quiet_queue_and_an_outage_takes_only_one_batch_apart() {
+    for max_attempts in [None, Some(1)] {
+        let mut world = usual();
+        (world.bad, world.timing.max_attempts) = ((vec![42], 500), max_attempts);
+        world.produce(0, 0, 100);
+        world.run(120.0);
+        assert_eq!(undelivered(&world), [42]);
+    }
+    let mut world =
+        batched(Batch::default(), Limits::default(), |call| answer(if call.at < 300.0 { 500 } else { 200 }, 10));
+    world.produce(0, 0, 2_000);
+    world.run(1_200.0);
+    let delivering = world.calls.iter().filter(|call| call.status == 200).count();
+    assert!(undelivered(&world).is_empty() && delivering <= 100 + 19, "{delivering}");
+}
+
+#[test]
+fn a_job_that_lines_up_ends_the_wait_of_the_one_before() {
+    let mut world = usual();
+    world.produce_ordered("key", 1, false);
+    world.run(0.2);
+    world.produce_ordered("key", 1, false);
+    world.run(0.1);
+    assert_eq!(world.calls[0].at, 0.2);
+}
+
+#[test]
 fn limits_count_requests() {
     let mut world =
         batched(Batch::default(), Limits { rate: Some(Rate(5.0)), ..Limits::default() }, |_| answer(200, 10));
@@ -139,7 +166,7 @@ fn a_cancel_reaches_every_job_of_a_batch_that_is_open() {
 
 #[test]
 fn a_token_server_or_a_proxy_that_fails_uses_up_no_attempts() {
-    for failure in [Failure::Token, Failure::Proxy, Failure::Gateway] {
+    for failure in [Failure::Token, Failure::Proxy] {
         let mut world = World::new(move |call| match call.attempt {
             ..=5 => Outcome { latency: Duration::from_millis(1), ..Outcome::from_failure(failure, "down".into()) },
             _ => answer(500, 10),
