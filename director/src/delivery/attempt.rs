@@ -1,6 +1,5 @@
 //! An attempt, and what comes of it.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,12 +47,18 @@ impl Attempt {
         self.job.method.as_ref().or_else(|| self.target().method()).cloned().unwrap_or(Method::POST)
     }
 
-    /// It may hold a secret.
-    pub fn url(&self) -> Option<Cow<'_, str>> {
-        match self.job.endpoint.as_deref() {
-            Some(path) if relative::is_relative(path) => Some(relative::join(self.target().url()?, path).into()),
-            own => own.or_else(|| self.target().url()).map(Cow::Borrowed),
-        }
+    /// Without the job's [`Self::path`]. It may hold a secret.
+    pub fn url(&self) -> Option<&str> {
+        self.own_url().or_else(|| self.target().url())
+    }
+
+    pub(super) fn own_url(&self) -> Option<&str> {
+        self.job.endpoint.as_deref().filter(|endpoint| !relative::is_relative(endpoint))
+    }
+
+    /// The job's endpoint, if that is relative.
+    pub fn path(&self) -> Option<&str> {
+        self.job.endpoint.as_deref().filter(|endpoint| relative::is_relative(endpoint))
     }
 }
 

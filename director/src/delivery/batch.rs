@@ -57,16 +57,24 @@ fn quoted_key(job: &Job) -> String {
 }
 
 /// The job that stands for `first` and those that [`select`] has chosen. Its key is a digest of theirs.
-pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job>, batch: &Batch) -> Job {
+pub fn merge<'a>(first: &'a Job, others: impl Iterator<Item = &'a Job> + Clone, batch: &Batch) -> Job {
     let Batch { format, ref prefix, ref suffix, .. } = *batch;
     let (mut body, mut digest, mut count) = (Vec::from(prefix.as_bytes()), Sha256::new(), 0_usize);
-    for job in [first].into_iter().chain(others) {
+    let jobs = [first].into_iter().chain(others);
+    body.reserve(jobs.clone().map(|job| 2 + job.payload.len()).sum::<usize>() + suffix.len());
+    for job in jobs {
         let payload = job.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&job.payload);
         body.extend((format != BatchFormat::Lines).then_some(if count == 0 { b'[' } else { b',' }));
         match format {
             BatchFormat::Array => body.extend(payload),
             // In JSON a line break can only be space.
-            BatchFormat::Lines => body.extend(payload.iter().filter(|byte| !b"\r\n".contains(byte)).chain(b"\n")),
+            BatchFormat::Lines => {
+                match payload.contains(&b'\n') || payload.contains(&b'\r') {
+                    true => body.extend(payload.iter().filter(|byte| !b"\r\n".contains(byte))),
+                    false => body.extend(payload),
+                }
+                body.push(b'\n');
+            }
             BatchFormat::Envelopes => {
                 let [start, middle, end] = ENVELOPE.map(str::as_bytes);
                 [start, quoted_key(job).as_bytes(), middle, payload, end].into_iter().for_each(|it| body.extend(it));

@@ -76,8 +76,7 @@ impl Connections {
     pub fn lease(self: &Arc<Self>, attempt: &Attempt) -> Result<Lease, Outcome> {
         self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
         let is_own = attempt.target().is_own();
-        let given =
-            (is_own || attempt.job.endpoint.is_some()).then(|| Location::of(attempt).map(Arc::new)).transpose()?;
+        let given = (is_own || attempt.own_url().is_some()).then(|| Location::of(attempt).map(Arc::new)).transpose()?;
         let now = Instant::now();
         let state = &mut *self.state.lock();
         if !state.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &attempt.settings)) {

@@ -69,7 +69,10 @@ impl HttpTransport {
     }
 
     async fn send(&self, attempt: &Attempt) -> Result<Outcome, Outcome> {
-        let lease = self.connections.lease(attempt)?;
+        let mut lease = self.connections.lease(attempt)?;
+        if let Some(path) = attempt.path() {
+            lease.location = lease.location.join(path, attempt)?.into();
+        }
         let body = request::body(&attempt.job).await.map_err(Outcome::from_config)?;
         let deadline = Instant::now() + attempt.timing().timeout;
         match self.tokens.source(attempt).map_err(Outcome::from_config)? {

@@ -29,6 +29,9 @@ pub fn is_at_or_below(path: &str, base: &str) -> bool {
 
 /// How many levels down a segment leads, in the reading that leads highest. `None` if that cannot be told.
 fn least_descent(segment: &str) -> Option<isize> {
+    if !segment.is_empty() && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Some(1);
+    }
     let decoded = decode(segment)?;
     // A server may end a name at any of these, and ignore the space in it.
     let name = |piece: &str| -> String {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use centrifuge_cluster::registry::{Fleet, Owned, Ownership, Want};
 use centrifuge_cluster::{AttemptSpan, Tracer};
 use centrifuge_schemas::order::Handover;
-use centrifuge_schemas::relative::is_relative;
 use centrifuge_schemas::settings::Settings;
 use centrifuge_schemas::{JobId, State};
 use centrifuge_storage::archive::Archive;
@@ -83,14 +82,14 @@ impl Tasks {
             health
                 .filter(|_| !matches!(outcome.failure, Some(Failure::Lease | Failure::Proxy)))
                 .inspect(|health| health.attempted(&attempt, &outcome));
-            let (method, url) = (attempt.method(), attempt.job.endpoint.as_deref().filter(|it| !is_relative(it)));
+            let method = attempt.method();
             let others = companions.iter_mut().map(|sent| (tracer.attempt_context(&sent.job), sent));
             for (trace, Sent { entry, job, has_spans }) in [(trace, first)].into_iter().chain(others) {
                 *has_spans |= tracer.attempted(&AttemptSpan {
                     job,
                     trace,
                     method: method.as_str(),
-                    url: url.or_else(|| attempt.target().url()),
+                    url: attempt.url(),
                     number: entry.attempts,
                     waited: at.since(entry.waiting_since),
                     latency: outcome.latency,

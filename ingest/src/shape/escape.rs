@@ -98,7 +98,7 @@ fn finish_path(output: &str) -> Result<String, Invalid> {
     // Some servers decode a path before they resolve it.
     let segments = path.split('?').next().unwrap_or_default().split('/').flat_map(|it| it.split("%2F"));
     let mut names = segments.flat_map(|it| it.split("%5C")).filter_map(|it| it.split("%3B").next());
-    if names.any(|name| matches!(name, "." | "..")) {
+    if path.contains('.') && names.any(|name| matches!(name, "." | "..")) {
         refuse!("it has \".\" or \"..\" as a segment, so it would name something else");
     }
     Ok(path)

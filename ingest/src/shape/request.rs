@@ -20,6 +20,8 @@ pub struct Request {
     body: Option<Template>,
     /// Of `body`.
     pub content_type: String,
+    /// The body must be JSON, and its template could give something else.
+    checks_body: bool,
 }
 
 impl Request {
@@ -43,7 +45,8 @@ impl Request {
         let path = given.path.as_deref().map(|path| compile("path", &relative(path)?, Escape::Path)).transpose()?;
         let body =
             given.body.as_deref().map(|body| compile("body", body, Escape::for_body(&content_type))).transpose()?;
-        Ok(Self { name, method: given.method.clone(), path, headers, body, content_type })
+        let checks_body = parse::is_json_type(&content_type) && !body.as_ref().is_some_and(Template::is_one_value);
+        Ok(Self { name, method: given.method.clone(), path, headers, body, content_type, checks_body })
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
@@ -65,7 +68,7 @@ impl Request {
             shaped.headers.push((name, fill(template, &format_args!("headers.{name}"))?));
         }
         let body = self.body.as_ref().map(|body| fill(body, &"body")).transpose()?;
-        if let Some(body) = body.as_ref().filter(|body| !body.is_empty() && parse::is_json_type(&self.content_type))
+        if let Some(body) = body.as_ref().filter(|body| self.checks_body && !body.is_empty())
             && let Err(Invalid(cause)) = document(body.as_bytes())
         {
             let cause = cause.replacen("the value", "what it gives", 1);

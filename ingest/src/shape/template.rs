@@ -50,6 +50,16 @@ impl Template {
         Self::new(&format!("{{% if ({expression}) %}}true{{% endif %}}"), Escape::Plain, variables)
     }
 
+    /// Whether it writes one value and nothing else, so that in JSON it can only give JSON.
+    pub fn is_one_value(&self) -> bool {
+        let instructions = || (0..).map_while(|index| self.instructions.get(index));
+        let may_write_more = |instruction: &Instruction| match instruction {
+            Instruction::ApplyFilter(name, ..) => *name != "tojson",
+            other => matches!(other, Instruction::EmitRaw(_) | Instruction::PushLoop(_) | Instruction::Slice),
+        };
+        !instructions().any(may_write_more) && instructions().filter(|it| matches!(it, Instruction::Emit)).count() == 1
+    }
+
     pub fn fill(&self, variables: &Value) -> Result<String, Unfilled> {
         let (mut text, blocks) = (String::new(), BTreeMap::new());
         let mut output = make_string_output(&mut text);

@@ -60,7 +60,7 @@ pub enum Scenario {
     Tenants,
     /// Jobs with order keys [parts: isolation, speed, one-key, scaling, failover]
     Order,
-    /// What batches gain, and what decoding and templates cost [parts: batches, avro]
+    /// What batches gain, and what decoding and templates cost [parts: batches, batches-sqlite, batches-backlog, avro]
     Routes,
     /// Beside a bare relay, Apache Camel and Restate [parts: speed, peer, restate, json, https, tracing,
     /// outcomes, network, directors, slow, latency, idle]
@@ -81,7 +81,7 @@ impl Scenario {
             Self::History => &["month", "tenth", "s3-down", "kafka-down"],
             Self::Tenants => &["speed", "fresh", "catalog-down"],
             Self::Order => &["isolation", "speed", "one-key", "scaling", "failover"],
-            Self::Routes => &["batches", "avro"],
+            Self::Routes => &["batches", "batches-sqlite", "batches-backlog", "avro"],
             Self::Throughput => &[
                 "speed",
                 "peer",

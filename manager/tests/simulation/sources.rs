@@ -97,7 +97,7 @@ pub fn check_credentials(attempt: &Attempt, has_pairs: bool) {
     let keys = attempt.target().headers().map(|(_, key)| key.to_str().unwrap().split(' ').next().unwrap());
     assert_eq!(Vec::from_iter(keys), Vec::from_iter((is(Fate::Healthy) || is(Fate::Flaky)).then_some(&**source)));
     let host = if is(Fate::Healthy) { source } else { destination.name() };
-    assert_eq!(attempt.url().as_deref(), Some(&*format!("https://{host}.example/")));
+    assert_eq!(attempt.url(), Some(&*format!("https://{host}.example/")));
 }
 
 pub async fn begin_erasure(FanOut { sources, .. }: &FanOut, source: &Name, now: Timestamp) {

@@ -61,3 +61,20 @@ fn other_paths_are_open_where_there_is_no_secret_or_the_destination_says_so() {
         assert_eq!(is_blocked(&to(crm, "/other")), blocked, "case {number}");
     }
 }
+
+#[tokio::test]
+async fn a_relative_endpoint_is_added_to_the_url_and_stays_below_it() {
+    let (port, _closings) = echo().await;
+    let crm = DestinationSettings { url: Some(format!("http://127.0.0.1:{port}/api/?v=2")), ..Default::default() };
+    let settings = Arc::new(Settings { destinations: [("crm".into(), Arc::new(crm))].into(), ..Settings::default() });
+    let deliver = async |path: &str| {
+        HttpTransport::new(1024).deliver(attempt(Destination::Named("crm".into()), Some(path.into()), &settings)).await
+    };
+    for (path, sent) in
+        [("/rows/é?n=1", "POST /api/rows/"), ("?n=1", "POST /api/?v=***&n=*** "), ("/a#b", "POST /api/a?v=*** ")]
+    {
+        let excerpt = deliver(path).await.excerpt.unwrap();
+        assert!(excerpt.starts_with(sent), "{excerpt}");
+    }
+    assert_eq!(deliver("/%2e%2e/admin").await.verdict, Verdict::Blocked);
+}

@@ -3,11 +3,12 @@
 mod orders;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::measure::{self, settle};
 use super::{Harness, Part, Target};
-use crate::{Cluster, Content, Endpoint, Record, Reply, Role, Traffic};
+use crate::{Content, Endpoint, Node, Record, Reply, Role, Traffic, secs};
 
 pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     let is_avro = part.name == "avro";
@@ -15,7 +16,8 @@ pub async fn run(harness: &Harness<'_>, part: &mut Part) -> Result<()> {
     for round in 0..harness.settings.rounds.unwrap_or(5) as usize {
         let mut runs = [Speed::default(); 2];
         for turn in [round % 2, 1 - round % 2] {
-            runs[turn] = if is_avro { route(harness, turn == 1).await } else { batches(harness, turn == 1).await }?;
+            runs[turn] =
+                if is_avro { route(harness, turn == 1).await } else { batches(harness, part.name, turn == 1).await }?;
             part.say(format!("{:.0} jobs/s, and {:.1} µs of CPU a job", runs[turn].rate, runs[turn].cpu));
         }
         rounds.push(runs);
@@ -43,12 +45,27 @@ struct Speed {
     cpu: f64,
 }
 
-async fn batches(harness: &Harness<'_>, is_batched: bool) -> Result<Speed> {
+async fn batches(harness: &Harness<'_>, part: &str, is_batched: bool) -> Result<Speed> {
     let (jobs, traffic) = (harness.count(500_000), Traffic::spread(10, "api", 500).with_content(Content::Event));
-    let (mut cluster, endpoint) = (harness.mysql_cluster(4).await?, measure::endpoint(1, |_| Reply::ok())?);
+    let (mut cluster, endpoint) = (harness.cluster()?, measure::endpoint(1, |_| Reply::ok())?);
+    cluster.use_kafka(4).await?;
+    if part != "batches-sqlite" {
+        cluster.use_mysql()?;
+    }
     cluster.add_destination("api", &endpoint.url("/"), if is_batched { "batch.format = 'lines'" } else { "" })?;
-    cluster.generator(&traffic)?.burst(jobs).await?;
-    deliver(&cluster, &endpoint, jobs, |job| traffic.body(job)).await
+    let fill = async || cluster.generator(&traffic)?.burst(jobs).await;
+    let run = if part == "batches-backlog" {
+        let (run, all) = (cluster.start(Role::Run).await?, json!({"destination": "api"}));
+        run.api.post("/v1/pause", &all).await?;
+        fill().await?;
+        cluster.offsets()?.wait_caught_up(secs(300)).await?;
+        run.api.post("/v1/resume", &all).await?;
+        run
+    } else {
+        fill().await?;
+        cluster.start(Role::Run).await?
+    };
+    deliver(&run, &endpoint, jobs, |job| traffic.body(job)).await
 }
 
 async fn route(harness: &Harness<'_>, is_avro: bool) -> Result<Speed> {
@@ -63,11 +80,10 @@ async fn route(harness: &Harness<'_>, is_avro: bool) -> Result<Speed> {
     let shape = "format = 'registry'\nrequest = { method = 'PUT', path = '/orders/{{ key.id }}', body = '{{ value | tojson }}' }";
     let (shape, url) = (if is_avro { shape } else { "" }, registry.url("/"));
     cluster.configure(&format!("schema_registry.url = {url:?}\n[[routes]]\ntopic = {topic:?}\ndestinations = ['api']\nstart = 'earliest'\n{shape}"))?;
-    deliver(&cluster, &endpoint, jobs, |job| orders::json(job).into_bytes()).await
+    deliver(&cluster.start(Role::Run).await?, &endpoint, jobs, |job| orders::json(job).into_bytes()).await
 }
 
-async fn deliver(cluster: &Cluster, endpoint: &Endpoint, jobs: u64, body: impl Fn(u64) -> Vec<u8>) -> Result<Speed> {
-    let run = cluster.start(Role::Run).await?;
+async fn deliver(run: &Node, endpoint: &Endpoint, jobs: u64, body: impl Fn(u64) -> Vec<u8>) -> Result<Speed> {
     settle(&[endpoint], jobs).await;
     let (cpu, arrivals) = (run.usage()?.cpu.as_secs_f64() * 1e6 / jobs as f64, endpoint.arrivals());
     ensure!([endpoint.delivered(), arrivals.len() as u64] == [jobs; 2], "jobs were lost or repeated");
