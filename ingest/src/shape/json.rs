@@ -46,7 +46,7 @@ pub fn invalid(error: serde_json::Error) -> Invalid {
     Invalid(format!("it is not valid JSON: {error}"))
 }
 
-fn number(text: &str) -> Value {
+pub fn number(text: &str) -> Value {
     let digits = |text: &str| text.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "");
     let is_exact = |number: &f64| {
         number.is_finite() && digits(&format!("{number:e}")).trim_matches('0') == digits(text).trim_matches('0')

@@ -7,7 +7,9 @@ use minijinja::{ErrorKind, Template};
 /// Returns those of `variables` that it uses.
 pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'static str>, Invalid> {
     let (instructions, mut state) = (&get_compiled_template(template).instructions, template.new_state());
-    for instruction in (0..).map_while(|index| instructions.get(index)) {
+    let instructions = Vec::from_iter((0..).map_while(|index| instructions.get(index)));
+    instructions.windows(3).try_for_each(check_op)?;
+    for instruction in instructions {
         match instruction {
             Instruction::ApplyFilter(name, ..)
                 if state.apply_filter(name, &[]).is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) =>
@@ -36,6 +38,9 @@ pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'st
     match unknown.min().map(|name| (name, nearest(name, variables.iter().copied()))) {
         None => Ok(variables.iter().copied().filter(|name| used.contains(*name)).collect()),
         Some((name, _)) if matches!(name.as_str(), "op" | "before") => refuse!("{name:?} needs unwrap = \"debezium\""),
+        Some((name, _)) if template.source().contains(&format!("-{name}")) => {
+            refuse!("there is no variable {name:?}; a name with a hyphen goes in brackets, as in headers['x-{name}']")
+        }
         Some((name, Some(near))) => refuse!("there is no variable {name:?}; did you mean {near:?}?"),
         Some((name, None)) => {
             refuse!(
@@ -44,4 +49,16 @@ pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'st
             )
         }
     }
+}
+
+/// A comparison of `op` with what it never is would filter out every record.
+fn check_op(instructions: &[&Instruction]) -> Result<(), Invalid> {
+    if let [Instruction::Lookup("op"), Instruction::LoadConst(op), Instruction::Eq | Instruction::Ne] = instructions
+        && !matches!(op.as_str(), Some("c" | "u" | "d" | "r" | "t" | "m"))
+    {
+        refuse!(
+            "op is never {op:?}; it is 'c' for a create, 'u' for an update, 'd' for a delete and 'r' in a snapshot"
+        );
+    }
+    Ok(())
 }

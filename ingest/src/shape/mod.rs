@@ -10,6 +10,7 @@
 mod avro;
 mod avro_schema;
 mod codec;
+mod condition;
 mod connect;
 mod debezium;
 mod escape;

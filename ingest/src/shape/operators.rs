@@ -1,20 +1,25 @@
 //! The operators that MiniJinja lets go wrong without a word. To it any text is greater than any number, text times a
-//! number is that text repeated, and null beside text is "None". But decimals and headers are text, and columns are null.
+//! number is that text repeated, 19.99 * 100 is less than 1999, and null beside text is "None". But decimals and headers
+//! are text, and columns are null.
 
 use std::cmp::Ordering;
 
+use bigdecimal::BigDecimal;
 use centrifuge_schemas::parse::Invalid;
 use minijinja::machinery::Instruction;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
-use super::escape;
 use super::value::LongNumber;
+use super::{escape, json};
+
+/// Of a number in arithmetic, on either side of its point. Any double has fewer.
+const DIGITS: usize = 400;
 
 type Operator = fn(&State, &Value, &Value) -> Result<Value, Error>;
 
 /// As filters, under names that no template can write.
-const OPERATORS: [(&str, Operator); 9] = [
+const OPERATORS: [(&str, Operator); 11] = [
     ("==", |_, a, b| Ok(equals(a, b).into())),
     ("!=", |_, a, b| Ok((!equals(a, b)).into())),
     ("<", |_, a, b| Ok(order(a, b)?.is_lt().into())),
@@ -23,7 +28,9 @@ const OPERATORS: [(&str, Operator); 9] = [
     (">=", |_, a, b| Ok(order(a, b)?.is_ge().into())),
     ("in?", |state, item, all| contains(state, all, item).map(Value::from)),
     ("~", |_, a, b| Ok([escape::text(a).map_err(failed)?, escape::text(b).map_err(failed)?].concat().into())),
-    ("*", |_, a, b| product(a, b)),
+    ("+", sum),
+    ("-", |_, a, b| exactly(a, b, |a, b| a - b)),
+    ("*", |_, a, b| exactly(a, b, |a, b| a * b)),
 ];
 
 pub fn add_to(environment: &mut Environment) {
@@ -46,6 +53,8 @@ pub fn filter_for(instruction: &Instruction) -> Option<&'static str> {
         Instruction::Gte => ">=",
         Instruction::In => "in?",
         Instruction::StringConcat => "~",
+        Instruction::Add => "+",
+        Instruction::Sub => "-",
         Instruction::Mul => "*",
         _ => return None,
     })
@@ -86,13 +95,30 @@ fn contains(state: &State, all: &Value, item: &Value) -> Result<bool, Error> {
     all.try_iter()?.try_fold(false, |found, other| state.consume_fuel(1).map(|()| found || equals(item, &other)))
 }
 
-fn product(a: &Value, b: &Value) -> Result<Value, Error> {
-    let (a, b) = number(a).zip(number(b)).ok_or_else(|| failed(Invalid("only numbers can be multiplied".into())))?;
-    if a.is_integer() && b.is_integer() {
-        let product = i128::try_from(a)?.checked_mul(b.try_into()?);
-        return product.map(Value::from).ok_or_else(|| failed(Invalid("the product is too large".into())));
+fn sum(state: &State, a: &Value, b: &Value) -> Result<Value, Error> {
+    match a.as_str().zip(b.as_str()) {
+        Some(_) if number(a).and(number(b)).is_some() => Err(failed(Invalid(
+            "both sides of + are text that holds a number; write `a * 1 + b` to add them, or `a ~ b` to join them"
+                .into(),
+        ))),
+        Some((a, b)) => Ok([a, b].concat().into()),
+        None if [a.kind(), b.kind()] == [ValueKind::Seq; 2] => {
+            a.try_iter()?.chain(b.try_iter()?).map(|item| state.consume_fuel(1).map(|()| item)).collect()
+        }
+        None => exactly(a, b, |a, b| a + b),
     }
-    Ok((f64::try_from(a)? * f64::try_from(b)?).into())
+}
+
+fn exactly(a: &Value, b: &Value, operation: fn(BigDecimal, BigDecimal) -> BigDecimal) -> Result<Value, Error> {
+    Ok(json::number(&operation(decimal(a)?, decimal(b)?).normalized().to_plain_string()))
+}
+
+fn decimal(value: &Value) -> Result<BigDecimal, Error> {
+    let text = escape::text(value).map_err(failed)?;
+    let decimal = Some(&text).filter(|text| text.len() <= DIGITS).and_then(|text| text.parse::<BigDecimal>().ok());
+    decimal
+        .filter(|decimal| number(value).is_some() && decimal.fractional_digit_count().unsigned_abs() <= DIGITS as u64)
+        .ok_or_else(|| failed(Invalid(format!("arithmetic takes only numbers, of up to {DIGITS} digits"))))
 }
 
 pub fn failed(cause: Invalid) -> Error {

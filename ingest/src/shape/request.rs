@@ -43,6 +43,8 @@ impl Request {
         }
         let content_type = content_type(given, route, settings)?;
         let path = given.path.as_deref().map(|path| compile("path", &relative(path)?, Escape::Path)).transpose()?;
+        let cause = "a value takes two braces on each side, as in {{ key.id }}; write a brace itself as %7B";
+        ensure(!path.iter().flat_map(Template::own_text).any(has_placeholder), "path", cause)?;
         let body =
             given.body.as_deref().map(|body| compile("body", body, Escape::for_body(&content_type))).transpose()?;
         let checks_body = parse::is_json_type(&content_type) && !body.as_ref().is_some_and(Template::is_one_value);
@@ -60,7 +62,7 @@ impl Request {
     /// All but the body, and the body if it has a template.
     pub fn fill(&self, variables: &Value) -> Result<(Shaped<'_>, Option<String>), Invalid> {
         let fill = |template: &Template, key: &dyn std::fmt::Display| {
-            template.fill(variables).map_err(|unfilled| unfilled.cause.of(format_args!("{}.{key}", self.name)))
+            template.fill(variables).map_err(|cause| cause.of(format_args!("{}.{key}", self.name)))
         };
         let mut shaped = Shaped { method: self.method.as_ref(), ..Shaped::default() };
         shaped.path = self.path.as_ref().map(|path| fill(path, &"path")).transpose()?;
@@ -89,6 +91,12 @@ fn relative(path: &str) -> Result<String, KeyError> {
     let begins_with_block =
         path.starts_with("{%") && path.split("%}").nth(1).is_some_and(|it| it.starts_with(['/', '?']));
     Ok(if path.starts_with(['/', '?']) || begins_with_block { path.to_owned() } else { format!("/{path}") })
+}
+
+/// Such as the `{id}` of an API's reference.
+fn has_placeholder(text: &str) -> bool {
+    let is_name = |name: &str| name.chars().all(|it| it.is_alphanumeric() || "._- ".contains(it));
+    text.split('{').skip(1).filter_map(|rest| rest.split_once('}')).any(|(name, _)| !name.is_empty() && is_name(name))
 }
 
 /// The one that the endpoint will be told, which decides how values are escaped.

@@ -12,12 +12,12 @@ use centrifuge_schemas::settings::Settings;
 use http::Method;
 use minijinja::{ErrorKind, Value};
 
+use super::condition::Condition;
 use super::debezium::Change;
 use super::json;
 use super::reading::Reading;
 use super::registry::{SchemaRegistry, Unshaped};
 use super::request::Request;
-use super::template::Template;
 use super::value::Members;
 
 /// The last two are Debezium's.
@@ -26,7 +26,7 @@ const VARIABLES: [&str; 9] = ["key", "value", "headers", "topic", "partition", "
 pub struct Shaper {
     pub(super) route: Route,
     reading: Reading,
-    when: Option<Template>,
+    when: Option<Condition>,
     request: Request,
     on_delete: Option<Request>,
     /// The variables that some template needs.
@@ -56,9 +56,14 @@ impl Shaper {
             compile("on_delete", &RequestTemplate { method: own.method.clone().or(Some(Method::DELETE)), path, ..own })
         });
         let on_delete = on_delete.transpose()?;
-        let when =
-            route.when.as_deref().map(|when| Template::condition(when, variables)).transpose().map_err(at("when"))?;
-        let templates = request.templates().chain(on_delete.iter().flat_map(Request::templates)).chain(&when);
+        let needs_value = on_delete.iter().flat_map(Request::templates).any(|it| it.uses.contains(&"value"));
+        let cause = "a tombstone has no value; give on_delete a path and a body that use only its key or its headers";
+        ensure(!needs_value || route.unwrap == Some(Envelope::Debezium), "on_delete", cause)?;
+        let when = route.when.as_deref().map(|when| Condition::new(when, variables)).transpose().map_err(at("when"))?;
+        let templates = request
+            .templates()
+            .chain(on_delete.iter().flat_map(Request::templates))
+            .chain(when.iter().map(|when| &when.template));
         let mut uses = Vec::from_iter(templates.flat_map(|template| template.uses.iter().copied()));
         uses.sort_unstable();
         uses.dedup();
@@ -98,15 +103,25 @@ impl Shaper {
         let value = change.as_ref().map_or(value, |change| change.row.clone());
         let variables = self.variables(record, &key, &value, change.as_ref());
         let on_delete = self.on_delete.as_ref().filter(|_| is_delete);
-        // What a delete has of its row is a part, or is made up, and the row may have been sent when it was otherwise.
-        let unknown = on_delete.map(|_| minijinja::Error::from(ErrorKind::UndefinedError).into());
-        let blind = unknown.map(|unknown| self.variables(record, &key, &unknown, change.as_ref()));
-        if !self.wants(blind.as_ref().unwrap_or(&variables), on_delete.is_some())? {
-            return Ok(Decoded::Filtered);
+        let check_row = || change.iter().try_for_each(Change::check_row);
+        let is_wanted = match (&self.when, on_delete) {
+            (None, _) => Ok(true),
+            (Some(when), None) => when.is_true(&variables),
+            // What a delete has of its row is a part, or is made up, and the row may have been sent when it was otherwise.
+            (Some(when), Some(_)) => {
+                let unknown = minijinja::Error::from(ErrorKind::UndefinedError).into();
+                when.may_be_true(&self.variables(record, &key, &unknown, change.as_ref()))
+            }
+        };
+        match is_wanted {
+            Ok(true) => {}
+            Ok(false) => return Ok(Decoded::Filtered),
+            // That there is no row at all says more than which of its fields is missing.
+            Err(cause) => return Err(check_row().err().filter(|_| !is_delete).unwrap_or(cause.of("when")).into()),
         }
         let request = match on_delete {
             Some(on_delete) => on_delete,
-            None => change.iter().try_for_each(Change::check_row).map(|()| &self.request)?,
+            None => check_row().map(|()| &self.request)?,
         };
         Ok(self.jobs(record, request.fill(&variables)?, request, [&key, &value], is_delete, settings)?)
     }
@@ -127,15 +142,6 @@ impl Shaper {
             _ => change.map(|change| &change.before).into(),
         };
         Members::value(self.uses.iter().map(|name| ((*name).into(), variable(name))).collect())
-    }
-
-    /// A delete is wanted if `when` cannot say.
-    fn wants(&self, variables: &Value, is_delete: bool) -> Result<bool, Invalid> {
-        match self.when.as_ref().map(|when| when.fill(variables)) {
-            Some(Ok(text)) => Ok(!text.is_empty()),
-            Some(Err(unfilled)) if !(is_delete && unfilled.lacks_value) => Err(unfilled.cause.of("when")),
-            _ => Ok(true),
-        }
     }
 
     fn jobs(

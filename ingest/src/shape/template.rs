@@ -1,9 +1,10 @@
-//! One MiniJinja template or condition of a route.
+//! One MiniJinja template of a route.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use centrifuge_schemas::limits::PAYLOAD_BYTES;
 use centrifuge_schemas::parse::{Invalid, quoted, refuse};
+use minijinja::machinery::ast::Expr;
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, make_string_output, parse, parse_expr};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
@@ -26,28 +27,30 @@ pub struct Template {
     pub uses: Vec<&'static str>,
 }
 
-/// Why a template gave nothing.
-pub struct Unfilled {
-    pub cause: Invalid,
-    pub lacks_value: bool,
-}
-
 impl Template {
     pub fn new(source: &str, escape: Escape, variables: &[&'static str]) -> Result<Self, Invalid> {
         if source.contains(MARK) {
             refuse!("it has a NUL character");
         }
-        let (environment, source, invalid) = (environment(escape), kept(source), |error| Invalid(words(&error)));
+        let (environment, source) = (environment(escape), kept(source));
+        let invalid = |error| unreadable(&error, source);
         let uses = lint::check(&environment.template_from_named_str(NAME, source).map_err(invalid)?, variables)?;
-        Ok(Self { instructions: compile(source).map_err(invalid)?, environment, escape, uses })
+        let parsed = parse(source, NAME, SyntaxConfig::default()).map_err(invalid)?;
+        Ok(Self { instructions: compile(source, |code| code.compile_stmt(&parsed)), environment, escape, uses })
     }
 
-    /// A template that gives some text only where the expression is true.
-    pub fn condition(expression: &str, variables: &[&'static str]) -> Result<Self, Invalid> {
-        let expression = expression.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(expression);
-        parse_expr(expression)
-            .map_err(|error| Invalid(words(&error) + "; a condition is like `value.a == 'x' and not value.b`"))?;
-        Self::new(&format!("{{% if ({expression}) %}}true{{% endif %}}"), Escape::Plain, variables)
+    /// A part of an expression that was checked as a whole.
+    pub fn of_expression(source: &'static str, expression: &Expr<'static>) -> Self {
+        let (escape, instructions) = (Escape::Plain, compile(source, |code| code.compile_expr(expression)));
+        Self { environment: environment(escape), instructions, escape, uses: Vec::new() }
+    }
+
+    /// What stands outside its tags.
+    pub fn own_text(&self) -> impl Iterator<Item = &str> {
+        (0..).map_while(|index| self.instructions.get(index)).filter_map(|instruction| match instruction {
+            Instruction::EmitRaw(text) => Some(*text),
+            _ => None,
+        })
     }
 
     /// Whether it writes one value and nothing else, so that in JSON it can only give JSON.
@@ -60,32 +63,47 @@ impl Template {
         !instructions().any(may_write_more) && instructions().filter(|it| matches!(it, Instruction::Emit)).count() == 1
     }
 
-    pub fn fill(&self, variables: &Value) -> Result<String, Unfilled> {
-        let (mut text, blocks) = (String::new(), BTreeMap::new());
-        let mut output = make_string_output(&mut text);
-        machinery::eval(
-            &self.environment,
-            &self.instructions,
-            variables.clone(),
-            &blocks,
-            &mut output,
-            AutoEscape::None,
-        )
-        .map_err(|error| self.explain(&error))?;
-        drop(output);
-        self.escape.finish(text).map_err(|cause| Unfilled { cause, lacks_value: false })
+    pub fn fill(&self, variables: &Value) -> Result<String, Invalid> {
+        let mut text = String::new();
+        self.run(variables, &mut text).map_err(|error| self.explain(&error))?;
+        self.escape.finish(text)
     }
 
-    fn explain(&self, error: &Error) -> Unfilled {
-        let place = error.range().and_then(|range| self.instructions.source().get(range));
-        let place = place.map(|place| format!(", at {}", quoted(place))).unwrap_or_default();
-        let cause = match error.kind() {
+    /// An expression's value, unless it needs one that is missing.
+    pub fn evaluate(&self, variables: &Value) -> Result<Option<Value>, Invalid> {
+        match self.run(variables, &mut String::new()) {
+            Err(error) if error.kind() == ErrorKind::UndefinedError => Ok(None),
+            outcome => Ok(outcome.map_err(|error| self.explain(&error))?.filter(|value| !value.is_undefined())),
+        }
+    }
+
+    fn run(&self, variables: &Value, text: &mut String) -> Result<Option<Value>, Error> {
+        let (blocks, output) = (BTreeMap::new(), &mut make_string_output(text));
+        machinery::eval(&self.environment, &self.instructions, variables.clone(), &blocks, output, AutoEscape::None)
+            .map(|(value, _)| value)
+    }
+
+    fn explain(&self, error: &Error) -> Invalid {
+        Invalid(match error.kind() {
             ErrorKind::OutOfFuel => "it takes more work or makes more text than a template may".to_owned(),
             ErrorKind::UndefinedError if error.detail().is_some() => words(error),
-            _ => words(error) + &place,
-        };
-        Unfilled { cause: Invalid(cause), lacks_value: error.kind() == ErrorKind::UndefinedError }
+            _ => words(error) + &place(error.range().and_then(|range| self.instructions.source().get(range))),
+        })
     }
+}
+
+/// With the text that it borrows.
+pub fn parse_expression(source: &str) -> Result<(&'static str, Expr<'static>), Invalid> {
+    let source = kept(source);
+    Ok((source, parse_expr(source).map_err(|error| unreadable(&error, source))?))
+}
+
+fn unreadable(error: &Error, source: &str) -> Invalid {
+    Invalid(words(error) + &place(error.range().and_then(|range| source.get(range.start..))))
+}
+
+fn place(text: Option<&str>) -> String {
+    text.filter(|text| !text.is_empty()).map(|text| format!(", at {}", quoted(text))).unwrap_or_default()
 }
 
 fn words(error: &Error) -> String {
@@ -120,9 +138,9 @@ fn environment(escape: Escape) -> Environment<'static> {
 }
 
 /// With Centrifuge's operators and guards in place of MiniJinja's own.
-fn compile(source: &'static str) -> Result<Instructions<'static>, Error> {
+fn compile(source: &'static str, generate: impl FnOnce(&mut CodeGenerator<'static>)) -> Instructions<'static> {
     let mut generator = CodeGenerator::new(NAME, source);
-    generator.compile_stmt(&parse(source, NAME, SyntaxConfig::default())?);
+    generate(&mut generator);
     let (mut instructions, _) = generator.finish();
     for index in 0.. {
         let Some(instruction) = instructions.get_mut(index) else { break };
@@ -132,7 +150,7 @@ fn compile(source: &'static str) -> Result<Instructions<'static>, Error> {
             *name = filters::guard_for(name).map_or(name, |guard| kept(&guard));
         }
     }
-    Ok(instructions)
+    instructions
 }
 
 /// Instructions borrow their text. Each is kept once for good, however often the config is read.

@@ -179,6 +179,29 @@ fn when_filters_and_reads_a_decimal_as_a_number() {
 }
 
 #[test]
+fn arithmetic_keeps_every_digit() {
+    let value =
+        r#"{"p": "19.99", "long": "1234567890123456.78", "f": 0.1, "tiny": "1e-999999999", "a": "x", "no": null}"#;
+    let result = |sum: &str| shape(json!({"request": {"body": format!("{{{{ {sum} }}}}")}}), "k", value);
+    for (sum, expected) in [
+        ("(value.p * 100) | int", "1999"),
+        ("value.long * 1 + value.p", "1234567890123476.77"),
+        ("value.f + 0.2", "0.3"),
+        ("offset - value.p", "-12.99"),
+        ("value.p - value.p", "0"),
+        ("value.a + value.p", r#""x19.99""#),
+        ("[offset] + [partition]", "[7,2]"),
+    ] {
+        assert_eq!(body(result(sum)), expected, "{sum}");
+    }
+    assert_refused(result("value.p + value.p"), "to join them");
+    assert_refused(result("value.no + 1"), "null");
+    for sum in ["value.tiny + 1", "value.a * 2"] {
+        assert_refused(result(sum), "only numbers");
+    }
+}
+
+#[test]
 fn a_template_is_checked_when_it_is_read() {
     for (keys, words) in [
         (json!({"when": "value.a && value.b"}), "when: syntax error"),
@@ -197,6 +220,11 @@ fn a_template_is_checked_when_it_is_read() {
         (json!({"request": {"path": "https://example.com/{{ key }}"}}), "no host"),
         (json!({"request": {"headers": {"Host": "{{ key }}"}}}), "request.headers.Host"),
         (json!({"on_delete": {"method": "DELETE"}}), "says what is deleted"),
+        (json!({"request": {"path": "/{{ value.id }}"}, "on_delete": {}}), "a tombstone has no value"),
+        (json!({"request": {"path": "/customers/{id}"}}), "two braces"),
+        (json!({"when": "headers.x-tenant == 'a'"}), "headers['x-tenant']"),
+        (json!({"when": "value.a\u{a0}== 1"}), r#"at "\u{a0}== 1""#),
+        (json!({"unwrap": "debezium", "when": "op == 'delete'"}), "op is never"),
     ] {
         assert_refused(Shaper::check(&route(keys), &Settings::default()).map_err(|error| error.to_string()), words);
     }
@@ -208,6 +236,9 @@ fn a_templates_work_is_bounded() {
     for template in [
         "{% for a in value.list %}{% for b in value.list %}{% endfor %}{% endfor %}1",
         "{{ 'x' | indent(value.n, true) }}",
+        "{% set it = namespace(a='x') %}{% for _ in range(28) %}{% set it.a = it.a + it.a %}{% endfor %}1",
+        "{% set it = namespace(a='x') %}{% for _ in range(28) %}{% set it.a = it.a ~ it.a %}{% endfor %}1",
+        "{% set it = namespace(a=[1]) %}{% for _ in range(24) %}{% set it.a = it.a + it.a %}{% endfor %}1",
     ] {
         assert_refused(shape(json!({"request": {"body": template}}), "k", &value), "request.body");
     }
@@ -243,7 +274,9 @@ fn a_debezium_event_is_its_row_in_the_order_of_its_key() {
     );
     assert_eq!(body(shape(json!({"unwrap": "debezium"}), "k", r#"{"op": "r", "after": {"id": 1}}"#)), r#"{"id":1}"#);
     assert_refused(debezium(json!({}), "c", Value::Null, json!({"at": i64::MAX})), "after: at: a date or a timestamp");
-    assert_refused(debezium(json!({}), "t", Value::Null, Value::Null), "when = \"op != 't'\"");
+    for keys in [json!({}), json!({"when": "value.status != 'draft'"})] {
+        assert_refused(debezium(keys, "t", Value::Null, Value::Null), "when = \"op != 't'\"");
+    }
     assert_refused(shape(json!({"unwrap": "debezium"}), "k", r#"{"id": 1}"#), "not a Debezium event");
 }
 
@@ -262,6 +295,11 @@ fn a_delete_is_sent_once_and_never_dropped_unasked() {
         ("value.status | default('') == 'active'", true),
         ("value is defined and value.status is defined", true),
         ("key.id == 5 and value.status == 'active'", false),
+        ("value.status == 'active' and key.id == 5", false),
+        ("value.status == 'active' and op != 'd'", false),
+        ("value.status == 'active' and key.id == 4", true),
+        ("not (value.hidden or key.id == 4)", false),
+        ("not value.hidden or key.id == 5", true),
         ("(before if op == 'd' else value).status == 'active'", false),
     ] {
         let shaped = debezium(
