@@ -132,7 +132,7 @@ async fn a_revoked_key_is_replaced_and_a_replay_delivers_and_neither_key_is_stor
         &remains::having(&places, "you sent ***"),
         &["job_state_transitions", ".jsonl.gz", ".parquet", "outcomes"],
     );
-    assert_mentions(&remains::having(&places, "sources/shop/pairs/crm"), &["sources_1"]);
+    assert_mentions(&remains::having(&places, "sources/shop/pairs/crm"), &["_catalog`.sources_"]);
     assert_eq!(KEYS.map(|key| remains::having(&places, key)), ["", ""]);
     Ok(())
 }

@@ -2,38 +2,33 @@
 //!
 //! It is a map of text, stored as a numbered log of changes, so it needs no right that a JobDB does not. A writer takes
 //! the next number, which fails if another came first. A log that has grown long, or is on the wrong server, is ended
-//! by a change that names a store; whoever reads that change writes the live entries to the next log there.
+//! by a change that names a new, empty log; whoever reads that change writes the live entries there.
 
 mod log;
 mod memory;
 mod sql;
 mod store;
+mod stores;
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
+use self::log::Log;
 pub use self::log::{Entries, Revision};
-use self::log::{HEAD_CHANGES, Log};
 pub use self::memory::MemoryCatalog;
 pub use self::sql::SqlCatalog;
 pub use self::store::{CatalogStore, Change};
-use crate::retry::within;
-use crate::{Result, StorageError};
-
-/// For a store to say which logs it has, so that a server that hangs does not hide the catalog on another.
-const LIST_TIMEOUT: Duration = Duration::from_secs(3);
+use self::stores::{Found, Stores};
+use crate::Result;
 
 /// Clones share what has been read, so a call costs one small query.
 #[derive(Clone)]
 pub struct Catalog {
-    /// A new catalog is made on the first.
-    stores: Arc<[Arc<dyn CatalogStore>]>,
-    /// Whether it belongs on the first, wherever it is found.
+    stores: Stores,
+    /// Whether it belongs on the first store, wherever it is found.
     pinned: bool,
     current: Arc<Mutex<Option<Log>>>,
 }
@@ -60,7 +55,7 @@ impl Snapshot {
 impl Catalog {
     /// On whichever of `stores` has it. Does no I/O.
     pub fn among(stores: Vec<Arc<dyn CatalogStore>>) -> Self {
-        Self { stores: stores.into(), pinned: false, current: Arc::default() }
+        Self { stores: Stores(stores.into()), pinned: false, current: Arc::default() }
     }
 
     /// On `home`, to which [`Self::reconcile`] moves it from any of `others`.
@@ -114,18 +109,14 @@ impl Catalog {
     pub async fn append(&self, seen: Option<Revision>, changes: Entries) -> Result<Option<Revision>> {
         let mut current = self.current.lock().await;
         // Otherwise the store itself refuses a position that has been taken since.
-        if current.as_ref().is_none_or(|log| log.continued_on.is_some() || log.is_long()) {
+        if current.as_ref().is_none_or(|log| !log.takes_changes()) {
             self.refresh(&mut current).await?;
         }
-        let Revision(number, length) = seen.unwrap_or(Revision(1, HEAD_CHANGES));
-        let next = Revision(number, length + changes.len() as u64);
-        let appended = match (&*current, self.stores.first()) {
-            (log, _) if log.as_ref().map(Log::revision) != seen => false,
-            (Some(log), _) => log.append(changes).await?,
-            (None, Some(first)) => Log::begin(&**first, changes).await?,
-            (None, None) => return Err(StorageError::Invalid("there is no place for the catalog".into())),
-        };
-        Ok(appended.then_some(next))
+        match &*current {
+            log if log.as_ref().map(Log::revision) != seen => Ok(None),
+            Some(log) => log.append(changes).await,
+            None => self.stores.begin(changes).await,
+        }
     }
 
     /// Like `load`, with the keys that have changed since its last call, or `None` if any may have. It leaves
@@ -141,21 +132,20 @@ impl Catalog {
     pub async fn compact(&self) -> Result<()> {
         let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
-        while let Some(log) = current.as_mut().filter(|log| log.continued_on.is_none()) {
-            log.end(log.store.clone().name()).await?;
+        if let Some(log) = current.take() {
+            log.end_in_place().await?;
         }
-        self.refresh(&mut current).await?;
         drop(current);
         self.reconcile(&BTreeSet::new()).await
     }
 
     /// Begins an empty catalog though some stores do not answer, for a cluster that is known to be new.
     pub async fn begin(&self) -> Result<()> {
-        let (found, _) = self.list_logs().await;
-        match self.stores.first().filter(|_| found.is_empty()) {
-            Some(first) => Log::begin(&**first, Entries::new()).await.map(drop),
-            None => Ok(()),
+        let stores = self.stores.answering().await;
+        while stores.find().await?.is_none() {
+            stores.begin(Entries::new()).await?;
         }
+        Ok(())
     }
 
     /// Moves the catalog to where it belongs, which is not on a `retiring` server, and merges any other that the
@@ -163,23 +153,23 @@ impl Catalog {
     pub async fn reconcile(&self, retiring: &BTreeSet<String>) -> Result<()> {
         let mut current = self.current.lock().await;
         self.refresh(&mut current).await?;
-        let Some(log) = &mut *current else { return Ok(()) };
+        let Some(log) = &*current else { return Ok(()) };
         let (name, origin, number) = (log.store.name().to_owned(), log.origin.clone(), log.number);
         let home = match self.pinned {
-            true => self.stores.first(),
-            false if retiring.contains(&name) => self.stores.iter().find(|store| !retiring.contains(store.name())),
+            true => self.stores.0.first(),
+            false if retiring.contains(&name) => self.stores.0.iter().find(|store| !retiring.contains(store.name())),
             false => None,
         };
-        if let Some(home) = home.filter(|home| home.name() != name) {
-            // Once the log is ended there is no way back, so the new home must first show that it takes one.
-            home.create(number + 1).await?;
+        if let Some(home) = home.filter(|home| home.name() != name)
+            && let Some(log) = current.take()
+        {
+            log.end(&**home).await?;
             tracing::info!(from = name, to = home.name(), "moving the catalog");
-            log.end(home.name()).await?;
             return self.refresh(&mut current).await;
         }
         drop(current);
         // A store that does not answer is reported as a JobDB server.
-        let (found, _) = self.list_logs().await;
+        let found = self.stores.list().await.logs;
         for (other, store) in found.into_iter().filter(|(other, store)| (*other, store.name()) != (number, &name)) {
             match Log::open(store.clone(), other).await?.map(|log| (log.origin.cmp(&origin), log)) {
                 Some((Ordering::Greater, newer)) => {
@@ -189,7 +179,11 @@ impl Catalog {
                 Some((Ordering::Less, older)) => self.add_missing(&older.entries).await?,
                 // It may be this very log, on a server that has two names; or the next, which is just being begun.
                 _ if other >= number => continue,
-                _ => {}
+                Some((Ordering::Equal, _)) => {}
+                None => {
+                    log::discard(&**store, other).await?;
+                    continue;
+                }
             }
             store.remove(other).await?;
         }
@@ -202,7 +196,7 @@ impl Catalog {
         logs.sort_unstable();
         let latest = Self::among(vec![store.clone()]).load().await?;
         self.add_missing(&latest.entries).await?;
-        for number in logs.into_iter().chain(latest.revision.map(|Revision(number, _)| number)) {
+        for number in logs.into_iter().chain(latest.revision.map(|revision| revision.0)) {
             store.remove(number).await?;
         }
         Ok(())
@@ -224,15 +218,13 @@ impl Catalog {
         {
             *current = None;
         }
-        if let Some(ended) = current.as_ref().filter(|log| log.continued_on.is_some()) {
-            let (found, failure) = self.list_logs().await;
-            let next = match found.first().filter(|(number, _)| *number > ended.number) {
-                Some((number, store)) => Log::open(Arc::clone(store), *number).await?,
-                None => failure.map_or(Ok(None), Err)?,
-            };
-            *current = next.or(current.take());
-        } else if current.is_none() {
-            *current = self.find().await?;
+        if current.as_ref().is_none_or(|log| log.successor.is_some()) {
+            match self.stores.find().await? {
+                Some(Found { log, failure: Some(error) }) if log.successor.is_some() => return Err(error),
+                // The one in hand knows which keys have changed.
+                Some(Found { log, .. }) if current.as_ref().map(Log::revision) == Some(log.revision()) => {}
+                found => *current = found.map(|found| found.log),
+            }
         }
         Ok(())
     }
@@ -240,65 +232,36 @@ impl Catalog {
     /// The same, but the log that it leaves can be written to.
     async fn refresh(&self, current: &mut Option<Log>) -> Result<()> {
         if let Some(log) = current
-            && !log.catch_up().await?
+            && log.catch_up().await?
         {
-            *current = None;
-        }
-        loop {
-            if current.as_ref().is_none_or(|log| log.continued_on.is_some()) {
-                *current = self.find().await?;
+            if log.takes_changes() {
+                return Ok(());
             }
-            let Some(log) = current else { return Ok(()) };
-            match log.continued_on.clone() {
-                Some(name) => log.compact_into(self.store(&name)?).await?,
-                None if log.is_long() => log.end(log.store.clone().name()).await?,
-                None => return Ok(()),
+            if let Some(long) = current.take_if(|log| log.successor.is_none()) {
+                long.end_in_place().await?;
             }
         }
-    }
-
-    fn store(&self, name: &str) -> Result<&dyn CatalogStore> {
-        let store = self.stores.iter().find(|store| store.name() == name);
-        store.map(|store| &**store).ok_or_else(|| {
-            StorageError::Invalid(format!("the catalog is moving to {name}; name it in catalog.url or jobdb.servers"))
-        })
-    }
-
-    /// Highest number first, and why a store did not answer.
-    async fn list_logs(&self) -> (Vec<(u64, &Arc<dyn CatalogStore>)>, Option<StorageError>) {
-        let (mut found, mut failure) = (Vec::new(), None);
-        let answers = join_all(self.stores.iter().map(|store| within(LIST_TIMEOUT, store.name(), store.logs())));
-        for (store, logs) in self.stores.iter().zip(answers.await) {
-            match logs {
-                Ok(logs) => found.extend(logs.into_iter().map(|number| (number, store))),
-                Err(error) => failure = Some(error),
+        *current = None;
+        let mut tried = None;
+        while let Some(Found { log, failure }) = self.stores.find().await? {
+            match log.successor.clone() {
+                _ if log.takes_changes() => {
+                    *current = Some(log);
+                    break;
+                }
+                None => log.end_in_place().await?,
+                // Neither this process nor another has begun it, so it was discarded or lost.
+                Some(next) if tried == Some(next.number) => {
+                    failure.map_or(Ok(()), Err)?;
+                    log.end(self.stores.named(&next.store)?).await?;
+                }
+                Some(next) => {
+                    log.compact_into(self.stores.named(&next.store)?, next.number).await?;
+                    tried = Some(next.number);
+                }
             }
         }
-        found.sort_by_key(|(number, _)| Reverse(*number));
-        (found, failure)
-    }
-
-    /// The newest catalog's last log. `None` only if every store says that it has none.
-    async fn find(&self) -> Result<Option<Log>> {
-        let mut last_seen = None;
-        loop {
-            let ((found, failure), mut newest) = (self.list_logs().await, None::<Log>);
-            for (number, store) in &found {
-                let log = Log::open(Arc::clone(store), *number).await?;
-                newest = log.filter(|log| newest.as_ref().is_none_or(|newest| log.origin > newest.origin)).or(newest);
-            }
-            if newest.is_some() {
-                return Ok(newest);
-            }
-            if let Some(error) = failure {
-                return Err(error);
-            }
-            // A log may have been compacted between two of these questions.
-            let seen = Some(found.iter().map(|(number, _)| *number).collect::<Vec<_>>());
-            if std::mem::replace(&mut last_seen, seen.clone()) == seen {
-                return Ok(None);
-            }
-        }
+        Ok(())
     }
 }
 

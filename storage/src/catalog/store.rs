@@ -10,7 +10,7 @@ pub trait CatalogStore: Send + Sync {
 
     async fn logs(&self) -> Result<Vec<u64>>;
 
-    /// Makes an empty log, unless it exists.
+    /// Makes an empty log, unless it exists. No number is made again after it was removed.
     async fn create(&self, log: u64) -> Result<()>;
 
     /// The changes from `position` on, in order. `Missing` if there is no such log.

@@ -30,10 +30,19 @@ impl Place {
     fn catalog(&self) -> Catalog {
         Catalog::among(vec![self.store()])
     }
+
+    async fn only_log(&self) -> u64 {
+        let [log] = self.store().logs().await.unwrap()[..] else { panic!("there is not exactly one log") };
+        log
+    }
 }
 
 fn set(key: &str, value: &str) -> Entries {
     [(key.to_owned(), Some(value.to_owned()))].into()
+}
+
+fn continued(log: u64) -> [Change; 1] {
+    [Change { key: "/continued".into(), value: Some(format!("{log}@memory")) }]
 }
 
 async fn keys(catalog: &Catalog) -> Vec<String> {
@@ -80,8 +89,7 @@ async fn busy_writers_lose_nothing_and_the_log_stays_short(place: &Place) {
     let (catalog, store) = (place.catalog(), place.store());
     assert_eq!(catalog.read("kept/").await.unwrap().len(), 60);
     catalog.reconcile(&BTreeSet::new()).await.unwrap();
-    let [log] = store.logs().await.unwrap()[..] else { panic!("there is more than one log") };
-    assert!(log > 1 && store.read(log, 0).await.unwrap().len() < 2_500);
+    assert!(store.read(place.only_log().await, 0).await.unwrap().len() < 2_500);
 }
 
 async fn it_leaves_a_retiring_server_and_goes_to_its_own(place: &Place) {
@@ -101,11 +109,21 @@ async fn it_leaves_a_retiring_server_and_goes_to_its_own(place: &Place) {
 
 async fn a_move_that_was_cut_short_is_finished_by_the_next_reader(place: &Place) {
     place.catalog().write(set("key", "")).await.unwrap();
-    let end = Change { key: "/continued".into(), value: Some("memory".into()) };
-    assert_eq!(place.store().append(1, 3, &[end]).await, Ok(true));
+    let (home, log) = (Arc::new(MemoryCatalog::default()), place.only_log().await);
+    home.create(log + 1).await.unwrap();
+    assert_eq!(place.store().append(log, 3, &continued(log + 1)).await, Ok(true));
     let refusal = place.catalog().read("").await.unwrap_err().to_string();
     assert!(refusal.contains("moving to memory"), "{refusal}");
-    assert_eq!(keys(&Catalog::among(vec![place.store(), Arc::new(MemoryCatalog::default())])).await, ["key"]);
+    assert_eq!(keys(&Catalog::among(vec![place.store(), home.clone()])).await, ["key"]);
+    assert_eq!((place.store().logs().await, home.logs().await), (Ok(Vec::new()), Ok(vec![log + 1])));
+}
+
+async fn a_move_to_a_server_that_was_emptied_begins_anew(place: &Place) {
+    place.catalog().write(set("key", "")).await.unwrap();
+    let (home, log) = (Arc::new(MemoryCatalog::default()), place.only_log().await);
+    assert_eq!(place.store().append(log, 3, &continued(log + 1)).await, Ok(true));
+    assert_eq!(keys(&Catalog::among(vec![place.store(), home.clone()])).await, ["key"]);
+    assert_eq!(keys(&Catalog::among(vec![home])).await, ["key"]);
 }
 
 async fn a_second_catalog_is_merged(place: &Place) {
@@ -150,7 +168,7 @@ async fn one_that_was_replaced_is_read_anew(place: &Place) {
     let catalog = place.catalog();
     catalog.write(set("old", "").into_iter().chain(set("older", "")).collect()).await.unwrap();
     assert_eq!(keys(&catalog).await, ["old", "older"]);
-    place.store().remove(1).await.unwrap();
+    place.store().remove(place.only_log().await).await.unwrap();
     place.catalog().write(set("new", "")).await.unwrap();
     catalog.write(set("newer", "")).await.unwrap();
     assert_eq!(keys(&place.catalog()).await, ["new", "newer"]);
@@ -193,6 +211,7 @@ on_both!(
     busy_writers_lose_nothing_and_the_log_stays_short,
     it_leaves_a_retiring_server_and_goes_to_its_own,
     a_move_that_was_cut_short_is_finished_by_the_next_reader,
+    a_move_to_a_server_that_was_emptied_begins_anew,
     a_second_catalog_is_merged,
     a_server_with_two_names_keeps_it,
     one_that_is_named_is_taken_over,

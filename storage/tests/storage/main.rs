@@ -3,6 +3,7 @@
 
 mod archive;
 mod catalog;
+mod catalog_races;
 mod history;
 mod jobdb;
 mod services;
