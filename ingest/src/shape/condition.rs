@@ -30,7 +30,7 @@ impl Condition {
         let (source, parsed) = template::parse_expression(expression)
             .map_err(|Invalid(cause)| Invalid(cause + "; a condition is like `value.a == 'x' and not value.b`"))?;
         let template = Template::new(&format!("{{% if ({expression}) %}}true{{% endif %}}"), Escape::Plain, variables)?;
-        Ok(Self { template, logic: Logic::new(source, &parsed) })
+        Ok(Self { logic: Logic::new(&template, source, &parsed), template })
     }
 
     pub fn is_true(&self, variables: &Value) -> Result<bool, Invalid> {
@@ -44,14 +44,16 @@ impl Condition {
 }
 
 impl Logic {
-    fn new(source: &'static str, expression: &Expr<'static>) -> Self {
+    fn new(whole: &Template, source: &'static str, expression: &Expr<'static>) -> Self {
         match expression {
-            Expr::UnaryOp(it) if matches!(it.op, UnaryOpKind::Not) => Self::Not(Self::new(source, &it.expr).into()),
+            Expr::UnaryOp(it) if matches!(it.op, UnaryOpKind::Not) => {
+                Self::Not(Self::new(whole, source, &it.expr).into())
+            }
             Expr::BinOp(it) if matches!(it.op, BinOpKind::ScAnd | BinOpKind::ScOr) => Self::Both {
                 decisive: matches!(it.op, BinOpKind::ScOr),
-                sides: [&it.left, &it.right].map(|side| Self::new(source, side)).into(),
+                sides: [&it.left, &it.right].map(|side| Self::new(whole, source, side)).into(),
             },
-            _ => Self::Part(Template::of_expression(source, expression).into()),
+            _ => Self::Part(whole.part(source, expression).into()),
         }
     }
 

@@ -4,10 +4,12 @@ use centrifuge_schemas::parse::{Invalid, nearest, refuse};
 use minijinja::machinery::{Instruction, get_compiled_template};
 use minijinja::{ErrorKind, Template};
 
+use super::template::walk;
+
 /// Returns those of `variables` that it uses.
 pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'static str>, Invalid> {
-    let (instructions, mut state) = (&get_compiled_template(template).instructions, template.new_state());
-    let instructions = Vec::from_iter((0..).map_while(|index| instructions.get(index)));
+    let instructions = Vec::from_iter(walk(&get_compiled_template(template).instructions));
+    let mut state = template.new_state();
     instructions.windows(3).try_for_each(check_op)?;
     for instruction in instructions {
         match instruction {

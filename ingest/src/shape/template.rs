@@ -39,15 +39,15 @@ impl Template {
         Ok(Self { instructions: compile(source, |code| code.compile_stmt(&parsed)), environment, escape, uses })
     }
 
-    /// A part of an expression that was checked as a whole.
-    pub fn of_expression(source: &'static str, expression: &Expr<'static>) -> Self {
-        let (escape, instructions) = (Escape::Plain, compile(source, |code| code.compile_expr(expression)));
-        Self { environment: environment(escape), instructions, escape, uses: Vec::new() }
+    /// An expression within this template, which was checked as a whole.
+    pub fn part(&self, source: &'static str, expression: &Expr<'static>) -> Self {
+        let instructions = compile(source, |code| code.compile_expr(expression));
+        Self { environment: self.environment.clone(), instructions, escape: self.escape, uses: Vec::new() }
     }
 
     /// What stands outside its tags.
     pub fn own_text(&self) -> impl Iterator<Item = &str> {
-        (0..).map_while(|index| self.instructions.get(index)).filter_map(|instruction| match instruction {
+        walk(&self.instructions).filter_map(|instruction| match instruction {
             Instruction::EmitRaw(text) => Some(*text),
             _ => None,
         })
@@ -55,7 +55,7 @@ impl Template {
 
     /// Whether it writes one value and nothing else, so that in JSON it can only give JSON.
     pub fn is_one_value(&self) -> bool {
-        let instructions = || (0..).map_while(|index| self.instructions.get(index));
+        let instructions = || walk(&self.instructions);
         let may_write_more = |instruction: &Instruction| match instruction {
             Instruction::ApplyFilter(name, ..) => *name != "tojson",
             other => matches!(other, Instruction::EmitRaw(_) | Instruction::PushLoop(_) | Instruction::Slice),
@@ -90,6 +90,10 @@ impl Template {
             _ => words(error) + &place(error.range().and_then(|range| self.instructions.source().get(range))),
         })
     }
+}
+
+pub fn walk<'a>(instructions: &'a Instructions) -> impl Iterator<Item = &'a Instruction<'a>> {
+    (0..).map_while(|index| instructions.get(index))
 }
 
 /// With the text that it borrows.
