@@ -136,16 +136,19 @@ impl Log {
         self.end(&*store).await
     }
 
-    /// Ends it with a new, empty successor on `store`, unless another names one first.
+    /// Ends it with an empty successor on `store`, unless another names one first.
     pub async fn end(mut self, store: &dyn CatalogStore) -> Result<()> {
-        let (before, number) = (self.successor.clone(), create(store, self.number).await?);
+        let (before, number) = (self.successor.clone(), empty_after(store, self.number).await?);
         let end = Entries::from([(CONTINUED_KEY.to_owned(), Some(format!("{number}@{}", store.name())))]);
         while self.catch_up().await? && self.successor == before {
             if self.append(end.clone()).await?.is_some() {
                 return Ok(());
             }
         }
-        discard(store, number).await.map(drop)
+        if self.successor.is_none_or(|named| named.number != number) {
+            discard(store, number).await?;
+        }
+        Ok(())
     }
 
     /// Begins its successor with the live entries. Everyone who does so writes the same, so any may be first.
@@ -159,19 +162,32 @@ impl Log {
     }
 }
 
-/// Makes an empty log of the generation after `previous`, and returns its number.
-pub(super) async fn create(store: &dyn CatalogStore, previous: u64) -> Result<u64> {
-    let number = (previous / GENERATION + 1) * GENERATION + rand::random_range(..GENERATION);
+/// The number of an empty log of a later generation than `previous`: one that an earlier try has left, or a new one.
+pub(super) async fn empty_after(store: &dyn CatalogStore, previous: u64) -> Result<u64> {
+    let least = (previous / GENERATION + 1) * GENERATION;
+    for number in store.logs().await?.into_iter().filter(|number| *number >= least) {
+        if read(store, number).await?.is_some_and(|changes| changes.is_empty()) {
+            return Ok(number);
+        }
+    }
+    let number = least + rand::random_range(..GENERATION);
     store.create(number).await.map(|()| number)
 }
 
 /// Drops a log that nobody has begun. False if somebody has, or may have: it is gone.
 pub(super) async fn discard(store: &dyn CatalogStore, number: u64) -> Result<bool> {
     append(store, number, 0, [(DISCARDED_KEY.to_owned(), None)]).await?;
+    match read(store, number).await? {
+        Some(changes) if is_discarded(&changes) => store.remove(number).await.map(|()| true),
+        _ => Ok(false),
+    }
+}
+
+/// `None` if it is gone.
+async fn read(store: &dyn CatalogStore, number: u64) -> Result<Option<Vec<Change>>> {
     match store.read(number, 0).await {
-        Ok(changes) if is_discarded(&changes) => store.remove(number).await.map(|()| true),
-        Ok(_) | Err(StorageError::Missing(_)) => Ok(false),
-        Err(error) => Err(error),
+        Err(StorageError::Missing(_)) => Ok(None),
+        changes => changes.map(Some),
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::log::{Entries, Revision};
 pub use self::memory::MemoryCatalog;
 pub use self::sql::SqlCatalog;
 pub use self::store::{CatalogStore, Change};
-use self::stores::{Found, Stores};
+use self::stores::Stores;
 use crate::Result;
 
 /// Clones share what has been read, so a call costs one small query.
@@ -142,7 +142,7 @@ impl Catalog {
     /// Begins an empty catalog though some stores do not answer, for a cluster that is known to be new.
     pub async fn begin(&self) -> Result<()> {
         let stores = self.stores.answering().await;
-        while stores.find().await?.is_none() {
+        while stores.list().await.find().await?.is_none() {
             stores.begin(Entries::new()).await?;
         }
         Ok(())
@@ -181,7 +181,7 @@ impl Catalog {
                 _ if other >= number => continue,
                 Some((Ordering::Equal, _)) => {}
                 None => {
-                    log::discard(&**store, other).await?;
+                    log::discard(&*store, other).await?;
                     continue;
                 }
             }
@@ -219,11 +219,12 @@ impl Catalog {
             *current = None;
         }
         if current.as_ref().is_none_or(|log| log.successor.is_some()) {
-            match self.stores.find().await? {
-                Some(Found { log, failure: Some(error) }) if log.successor.is_some() => return Err(error),
+            let mut listing = self.stores.list().await;
+            match (listing.find().await?, listing.failure) {
+                (Some(log), Some(error)) if log.successor.is_some() => return Err(error),
                 // The one in hand knows which keys have changed.
-                Some(Found { log, .. }) if current.as_ref().map(Log::revision) == Some(log.revision()) => {}
-                found => *current = found.map(|found| found.log),
+                (Some(log), _) if current.as_ref().map(Log::revision) == Some(log.revision()) => {}
+                (found, _) => *current = found,
             }
         }
         Ok(())
@@ -242,8 +243,8 @@ impl Catalog {
             }
         }
         *current = None;
-        let mut tried = None;
-        while let Some(Found { log, failure }) = self.stores.find().await? {
+        let (mut listing, mut tried) = (self.stores.list().await, None);
+        while let Some(log) = listing.find().await? {
             match log.successor.clone() {
                 _ if log.takes_changes() => {
                     *current = Some(log);
@@ -252,7 +253,7 @@ impl Catalog {
                 None => log.end_in_place().await?,
                 // Neither this process nor another has begun it, so it was discarded or lost.
                 Some(next) if tried == Some(next.number) => {
-                    failure.map_or(Ok(()), Err)?;
+                    listing.failure.clone().map_or(Ok(()), Err)?;
                     log.end(self.stores.named(&next.store)?).await?;
                 }
                 Some(next) => {
@@ -260,6 +261,7 @@ impl Catalog {
                     tried = Some(next.number);
                 }
             }
+            listing = listing.again().await;
         }
         Ok(())
     }

@@ -105,7 +105,8 @@ impl CatalogStore for SqlCatalog {
             Place::Mysql { database } => format!("CREATE DATABASE IF NOT EXISTS `{database}`; {table} ENGINE = InnoDB"),
             Place::Sqlite { file } => disk::run(file.clone(), create_file).await.map(|()| table)?,
         };
-        Ok(self.pool.execute(&sql).await?)
+        // Only on a new connection is a call not repeated, which could make a log again that was dropped meanwhile.
+        Ok(self.pool.dedicated().execute(&sql).await?)
     }
 
     async fn read(&self, log: u64, position: u64) -> Result<Vec<Change>> {

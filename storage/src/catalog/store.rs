@@ -2,7 +2,7 @@ use async_trait::async_trait;
 
 use crate::Result;
 
-/// A MySQL server or an SQLite file that can hold one cluster's catalog, as numbered logs. Every call may be repeated.
+/// A MySQL server or an SQLite file that can hold one cluster's catalog, as numbered logs.
 #[async_trait]
 pub trait CatalogStore: Send + Sync {
     /// `host:port` or the file; without credentials.
@@ -10,7 +10,7 @@ pub trait CatalogStore: Send + Sync {
 
     async fn logs(&self) -> Result<Vec<u64>>;
 
-    /// Makes an empty log, unless it exists. No number is made again after it was removed.
+    /// Makes an empty log. Of all the calls, only this one may not be repeated.
     async fn create(&self, log: u64) -> Result<()>;
 
     /// The changes from `position` on, in order. `Missing` if there is no such log.

@@ -1,12 +1,12 @@
-//! Processes that share a catalog, each of which may stall or die between any two calls.
+//! Processes that share a catalog. Each may stall or die between any two calls, and each call may fail.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use centrifuge_storage::Result;
 use centrifuge_storage::catalog::{Catalog, CatalogStore, Change, Entries, MemoryCatalog};
+use centrifuge_storage::{Result, StorageError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
@@ -21,9 +21,30 @@ struct World {
     rng: Mutex<StdRng>,
     servers: [MemoryCatalog; 2],
     acknowledged: Mutex<BTreeSet<String>>,
+    fault: Mutex<Fault>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Fault {
+    #[default]
+    None,
+    Stalls,
+    /// Also, a call fails now and then, before or after it has had its effect.
+    StallsAndErrors,
+    SecondServerHangs,
+    AppendsFail,
 }
 
 impl World {
+    fn new(seed: u64) -> Arc<Self> {
+        let (servers, acknowledged, fault) = Default::default();
+        Arc::new(Self { rng: Mutex::new(StdRng::seed_from_u64(seed)), servers, acknowledged, fault })
+    }
+
+    async fn logs(&self) -> usize {
+        join_all(self.servers.iter().map(|server| server.logs())).await.into_iter().flat_map(Result::unwrap).count()
+    }
+
     fn chance(&self, probability: f64) -> bool {
         self.rng.lock().random_bool(probability)
     }
@@ -42,11 +63,22 @@ struct Connection {
     server: usize,
 }
 
+fn failure<T>() -> Result<T> {
+    Err(StorageError::Unavailable("a fault".into()))
+}
+
 impl Connection {
-    /// A stall outlasts several of the others' compactions.
-    async fn server(&self) -> &MemoryCatalog {
-        sleep(self.world.up_to(if self.world.chance(0.05) { 1_000 } else { 3 })).await;
-        &self.world.servers[self.server]
+    async fn call<'a, T, F: Future<Output = Result<T>>>(&'a self, call: impl Fn(&'a MemoryCatalog) -> F) -> Result<T> {
+        let (world, fault) = (&self.world, *self.world.fault.lock());
+        if fault == Fault::SecondServerHangs && self.server == 1 {
+            return std::future::pending().await;
+        }
+        // A stall outlasts several of the others' compactions.
+        let stalls = matches!(fault, Fault::Stalls | Fault::StallsAndErrors) && world.chance(0.05);
+        sleep(world.up_to(if stalls { 1_000 } else { 3 })).await;
+        let fails = || fault == Fault::StallsAndErrors && world.chance(0.01);
+        let reply = if fails() { failure() } else { call(&world.servers[self.server]).await };
+        if fails() { failure() } else { reply }
     }
 }
 
@@ -57,72 +89,120 @@ impl CatalogStore for Connection {
     }
 
     async fn logs(&self) -> Result<Vec<u64>> {
-        self.server().await.logs().await
+        self.call(|server| server.logs()).await
     }
 
     async fn create(&self, log: u64) -> Result<()> {
-        self.server().await.create(log).await
+        self.call(|server| server.create(log)).await
     }
 
     async fn read(&self, log: u64, position: u64) -> Result<Vec<Change>> {
-        self.server().await.read(log, position).await
+        self.call(|server| server.read(log, position)).await
     }
 
     async fn append(&self, log: u64, position: u64, changes: &[Change]) -> Result<bool> {
-        self.server().await.append(log, position, changes).await
+        if *self.world.fault.lock() == Fault::AppendsFail {
+            return failure();
+        }
+        self.call(|server| server.append(log, position, changes)).await
     }
 
     async fn remove(&self, log: u64) -> Result<()> {
-        self.server().await.remove(log).await
+        self.call(|server| server.remove(log)).await
     }
 }
 
-async fn assert_has_all(world: &World, catalog: &Catalog, seed: u64) {
+/// Sets a key, with enough other changes to make the log long if `is_long`.
+async fn write(world: &World, catalog: &Catalog, key: String, is_long: bool) -> Result<()> {
+    let padding = (0..if is_long { 2_100 } else { 0 }).map(|number| (format!("{key}/{number}"), None));
+    catalog.write(Entries::from_iter(padding.chain([(key.clone(), Some(String::new()))]))).await?;
+    world.acknowledged.lock().insert(key);
+    Ok(())
+}
+
+async fn assert_has_all(world: &World, catalog: &Catalog, seed: u64) -> Result<()> {
     let acknowledged = world.acknowledged.lock().clone();
-    let read = if world.chance(0.5) { catalog.load().await } else { catalog.follow().await.map(|(read, _)| read) };
-    let read = read.unwrap();
+    let read = if world.chance(0.5) { catalog.load().await? } else { catalog.follow().await?.0 };
     let lost: Vec<_> = acknowledged.iter().filter(|key| read.get(key).is_none()).collect();
     assert!(lost.is_empty(), "seed {seed} lost {lost:?}");
+    Ok(())
 }
 
 async fn process(world: &Arc<World>, name: usize, retiring: &BTreeSet<String>, seed: u64) {
     let mut catalog = world.catalog();
-    for write in 0..WRITES {
+    for round in 0..WRITES {
         let work = async {
-            let key = format!("{name}/{write}");
-            catalog.write(Entries::from([(key.clone(), Some(String::new()))])).await.unwrap();
-            world.acknowledged.lock().insert(key);
+            write(world, &catalog, format!("{name}/{round}"), world.chance(0.01)).await?;
             if world.chance(0.5) {
-                catalog.compact().await.unwrap();
+                catalog.compact().await?;
             }
             if world.chance(0.2) {
-                catalog.reconcile(retiring).await.unwrap();
+                catalog.reconcile(retiring).await?;
             }
-            assert_has_all(world, &catalog, seed).await;
+            assert_has_all(world, &catalog, seed).await
         };
         let lifetime = if world.chance(0.2) { world.up_to(60) } else { Duration::from_secs(3_600) };
-        if timeout(lifetime, work).await.is_err() {
-            assert!(lifetime < Duration::from_secs(1), "seed {seed} is stuck");
-            catalog = world.catalog();
+        match timeout(lifetime, work).await {
+            Ok(outcome) => assert!(outcome.is_ok() || outcome == failure(), "seed {seed}: {outcome:?}"),
+            Err(_) if lifetime < Duration::from_secs(1) => catalog = world.catalog(),
+            Err(_) => panic!("seed {seed} is stuck"),
         }
     }
 }
 
+/// Logs' numbers are not from the seed, so one that has failed may need several runs to fail again.
 #[tokio::test(start_paused = true)]
-async fn every_read_has_every_acknowledged_write() {
+async fn every_read_has_every_acknowledged_write() -> Result<()> {
     for seed in 0..SEEDS {
-        let (servers, acknowledged) = Default::default();
-        let world = Arc::new(World { rng: Mutex::new(StdRng::seed_from_u64(seed)), servers, acknowledged });
-        let retiring = BTreeSet::from_iter((seed % 2 == 1).then(|| "first".to_owned()));
+        let (world, retiring) = (World::new(seed), BTreeSet::from_iter((seed % 2 == 1).then(|| "first".to_owned())));
+        *world.fault.lock() = if seed % 3 == 0 { Fault::StallsAndErrors } else { Fault::Stalls };
         join_all((0..PROCESSES).map(|name| process(&world, name, &retiring, seed))).await;
 
+        *world.fault.lock() = Fault::None;
         let catalog = world.catalog();
-        for _ in 0..2 {
-            catalog.reconcile(&retiring).await.unwrap();
-            catalog.compact().await.unwrap();
+        write(&world, &catalog, "last".into(), false).await?;
+        for _ in 0..3 {
+            catalog.reconcile(&retiring).await?;
+            catalog.compact().await?;
         }
-        assert_has_all(&world, &catalog, seed).await;
-        let logs = join_all(world.servers.iter().map(|server| server.logs())).await;
-        assert_eq!(logs.into_iter().flat_map(Result::unwrap).count(), 1, "seed {seed} left a log behind");
+        assert_has_all(&world, &catalog, seed).await?;
+        assert_eq!(world.logs().await, 1, "seed {seed} left a log behind");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_waits_four_seconds_finishes_a_compaction_while_another_server_hangs() -> Result<()> {
+    let world = World::new(0);
+    let catalog = world.catalog();
+    write(&world, &catalog, "key".into(), true).await?;
+    *world.fault.lock() = Fault::SecondServerHangs;
+    let read = timeout(Duration::from_secs(4), catalog.load()).await.expect("it is stuck")?;
+    assert_eq!((read.entries.len(), world.logs().await), (1, 1));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn tries_that_fail_leave_one_table_between_them() -> Result<()> {
+    let world = World::new(0);
+    for logs in [1, 2] {
+        *world.fault.lock() = Fault::AppendsFail;
+        for _ in 0..5 {
+            assert_eq!(write(&world, &world.catalog(), "refused".into(), false).await, failure());
+        }
+        assert_eq!(world.logs().await, logs);
+        *world.fault.lock() = Fault::None;
+        write(&world, &world.catalog(), logs.to_string(), true).await?;
+    }
+    assert_has_all(&world, &world.catalog(), 0).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_discarded_log_that_was_left_does_not_keep_a_catalog_from_being_begun() -> Result<()> {
+    let (world, highest) = (World::new(0), 1 << 60);
+    world.servers[1].create(highest).await?;
+    world.servers[1].append(highest, 0, &[Change { key: "/discarded".into(), value: None }]).await?;
+    timeout(Duration::from_secs(60), world.catalog().begin()).await.expect("it is stuck")?;
+    assert_eq!(world.logs().await, 1);
+    Ok(())
 }
