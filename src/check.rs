@@ -60,7 +60,8 @@ pub async fn run(source: &Source, json: bool) -> Result<()> {
     } else {
         print_text(&config, &findings);
     }
-    let failed: Vec<_> = findings.iter().filter(|finding| !finding.ok).map(|finding| finding.service).collect();
+    let mut failed: Vec<_> = findings.iter().filter(|finding| !finding.ok).map(|finding| finding.service).collect();
+    failed.dedup();
     ensure!(failed.is_empty(), "the check failed for {}", failed.join(", "));
     Ok(())
 }
@@ -74,9 +75,11 @@ fn warnings(config: &Config) -> Vec<String> {
 }
 
 fn route_warnings(route: &Route, settings: &Settings) -> impl Iterator<Item = String> {
-    let takes_tombstones = route.on_delete.is_some() && route.unwrap != Some(Envelope::Debezium);
-    let strays = (takes_tombstones && route.source.iter().any(|field| matches!(field, Field::Json(_))))
-        .then_some("a tombstone has no value to find its source in; take that from the key or a header");
+    let is_by_value = route.source.iter().chain(&*route.order_key).any(|field| matches!(field, Field::Json(_)));
+    let strays = (route.on_delete.is_some() && is_by_value).then_some(match route.unwrap {
+        Some(Envelope::Debezium) => "a delete has its source and order key only if the database logs whole rows",
+        _ => "a tombstone has no value to find its source or order key in; take those from the key or a header",
+    });
     let is_batched = route.destinations.iter().any(|name| settings.destinations[name].batch.is_some());
     let varies =
         route.request.iter().flat_map(|it| it.path.iter().chain(it.headers.values())).any(|it| it.contains("{{"));

@@ -30,7 +30,8 @@ impl Batch {
     pub(crate) fn validate(&self) -> Result<(), KeyError> {
         let is_bare = self.prefix.is_empty() && self.suffix.is_empty();
         ensure(self.format != BatchFormat::Lines || is_bare, "format", "lines have no prefix or suffix")?;
-        ensure(self.prefix.trim() != "[", "prefix", "the array has its own brackets, so leave these out")?;
+        let has_brackets = self.prefix.trim_end().ends_with('[') && self.suffix.trim_start().starts_with(']');
+        ensure(!has_brackets, "prefix", "the array has its own brackets, so leave these out")?;
         let cause = r#"with suffix, it must make JSON of an array between them, as '{"records":' and '}' do"#;
         let sample = [&self.prefix, r#"["a"]"#, &self.suffix].concat();
         ensure(serde_json::from_str::<IgnoredAny>(&sample).is_ok(), "prefix", cause)

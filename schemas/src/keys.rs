@@ -184,7 +184,10 @@ impl<'de> Deserializer<'de> for Node {
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, own: &'static [&str], visitor: V) -> Result<V::Value> {
-        let Self(Value::Object(table), outer) = self else { return Err(KeyError::new("", "expected a table")) };
+        let advice = if self.0 == true { "; {} is one with the defaults" } else { "" };
+        let Self(Value::Object(table), outer) = self else {
+            return Err(KeyError::new("", format!("expected a table{advice}")));
+        };
         let (mut entries, mut rest) = (Vec::new(), own.contains(&REST).then(Map::new));
         for (name, value) in table {
             let is_own = own.is_empty() || name != REST && own.contains(&name.as_str());

@@ -93,6 +93,14 @@ impl Route {
         }
         let cause = "it needs at least one destination, unless the route has a type";
         ensure(!self.destinations.is_empty() || !self.event_type.is_empty(), "destinations", cause)?;
+        let cause = "all records of a partition would have the same one";
+        ensure(!self.idempotency_key.contains(&Field::Partition), "idempotency_key", cause)?;
+        for (key, parts) in [("source", &self.source), ("order_key", &self.order_key)] {
+            let falls_back = parts.iter().rev().skip(1).any(|part| matches!(part, Field::Json(_)));
+            let cause = "with on_delete, nothing may follow a \"json:\" part: a delete that lacks the field would take \
+                         the next part, and overtake its row's updates";
+            ensure(!falls_back || self.on_delete.is_none(), key, cause)?;
+        }
         let is_only_key = (self.key_format, self.format) == (Some(Format::Registry), Format::Raw);
         ensure(!is_only_key, "key_format", "keys can come from the registry only where values do; set format")?;
         let cause = "only JSON without a registry has Connect's envelope; with format = \"registry\" leave it out";
@@ -135,6 +143,9 @@ fn envelope(text: &str) -> Result<Envelope, Invalid> {
 
 fn check_destination(name: &str, settings: &Settings) -> Result<(), Invalid> {
     match settings.destinations.get(name) {
+        Some(destination) if destination.url.as_ref().is_some_and(|url| url.contains("{{")) => {
+            refuse!("the url of the destination {name:?} is no template; put that part in the route's request.path")
+        }
         Some(destination) if destination.url.is_some() => Ok(()),
         Some(_) => refuse!("the destination {name:?} needs a url, since a routed record brings no endpoint"),
         None => match parse::nearest(name, settings.destinations.keys().map(|known| &**known)) {

@@ -174,6 +174,10 @@ fn advise<K: DeserializeOwned>(mut error: KeyError) -> KeyError {
     if error.key.ends_with("].start") && error.cause == keys::REQUIRED {
         error.cause += ": \"latest\", \"earliest\" (the whole topic) or \"group:NAME\"";
     }
+    if [".request.url", ".on_delete.url"].iter().any(|key| error.key.ends_with(key)) {
+        error.cause = "unknown key; the URL is the destination's, and `path` is added to it".into();
+        return error;
+    }
     if error.known.is_empty() || error.near().is_some() {
         return error;
     }

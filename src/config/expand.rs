@@ -42,6 +42,10 @@ pub fn look_up(name: &str, source: &Source, files: &mut Files) -> Result<String,
     match source.variables.get(name) {
         Some(value) if value.trim().is_empty() => Err(format!("the environment variable {name} is empty")),
         Some(value) => Ok(value.trim_end_matches(['\r', '\n']).to_owned()),
+        // Kafka Connect's placeholders.
+        None if matches!(name, "key" | "topic") => Err(format!(
+            "the environment variable {name} is not set; for a record's, write {{{{ {name} }}}} in a route's request.path"
+        )),
         None => Err(format!("the environment variable {name} is not set")),
     }
 }

@@ -79,8 +79,9 @@ impl Check {
             reads.then(|| {
                 "which still has members; stop them first, or what they send meanwhile is sent twice".to_owned()
             }),
-            (lacking > 0)
-                .then(|| format!("which has no offset in {lacking} partitions; those are read from their beginning")),
+            (lacking > 0).then(|| {
+                format!("which has no offset in {lacking} of its partitions; those are read from their beginning")
+            }),
         ];
         Ok(doubts.into_iter().flatten().collect())
     }

@@ -37,7 +37,7 @@ impl Condition {
         Ok(!self.template.fill(variables)?.is_empty())
     }
 
-    /// Whether it could be true, whatever the missing values are.
+    /// Whether it could be true, whatever the unknown values are.
     pub fn may_be_true(&self, variables: &Value) -> Result<bool, Invalid> {
         Ok(self.logic.truth(variables)?.unwrap_or(true))
     }
@@ -60,7 +60,7 @@ impl Logic {
     /// `None` if it is unknown, as with SQL's null.
     fn truth(&self, variables: &Value) -> Result<Option<bool>, Invalid> {
         Ok(match self {
-            Self::Part(part) => part.evaluate(variables)?.map(|value| value.is_true()),
+            Self::Part(part) => part.truth(variables)?,
             Self::Not(inner) => inner.truth(variables)?.map(|truth| !truth),
             Self::Both { decisive, sides } => match sides[0].truth(variables)? {
                 Some(left) if left == *decisive => Some(left),

@@ -1,17 +1,16 @@
-//! Centrifuge's own filters, and guards for the built-in ones that would make text or a number of null or of an object.
+//! Centrifuge's own filters, and guards for the built-in ones that would make text of null or of an object.
 
 use centrifuge_schemas::parse::Invalid;
-use minijinja::value::{Rest, ValueOrKwargs};
-use minijinja::{Environment, Error, State, Value};
+use minijinja::value::{Kwargs, Rest, ValueOrKwargs};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::escape::{self, Escape};
 use super::json;
-use super::operators::{failed, number};
+use super::operators::failed;
 
 const OF_TEXT: [&str; 12] =
     ["capitalize", "e", "escape", "indent", "lines", "lower", "replace", "safe", "split", "title", "trim", "upper"];
-const OF_NUMBERS: [&str; 4] = ["abs", "float", "int", "round"];
-const OTHERS: [&str; 3] = ["format", "join", "string"];
+const OTHERS: [&str; 4] = ["format", "join", "map", "string"];
 /// The filter that a guarded one is called through. No template can write it.
 const GUARD: &str = "guarded:";
 
@@ -26,12 +25,17 @@ pub fn add_to(environment: &mut Environment, escape: Escape) {
         Escape::Path | Escape::Form => Ok(value.clone()),
         _ => present(value, || Ok(escape::percent_encoded(&escape::text(value)?).into())),
     });
-    for name in OF_TEXT.into_iter().chain(OF_NUMBERS).chain(OTHERS) {
+    for name in OF_TEXT.into_iter().chain(OTHERS) {
         let guarded = move |state: &mut State, value: &Value, rest: Rest<ValueOrKwargs>| {
-            let (value, rest) =
+            let (value, mut rest) =
                 (present(value, || input(name, value))?, Vec::from_iter(rest.0.into_iter().map(Value::from)));
             if matches!(name, "format" | "replace") {
                 rest.iter().filter(|it| it.is_none()).try_for_each(|null| text(null).map(drop)).map_err(failed)?;
+            }
+            if let ("map", Some(filter)) = (name, rest.first_mut())
+                && let Some(guard) = filter.as_str().and_then(guard_for)
+            {
+                *filter = guard.into();
             }
             if value.is_undefined() {
                 return Ok(value);
@@ -50,7 +54,15 @@ pub fn add_to(environment: &mut Environment, escape: Escape) {
 
 /// The name under which a built-in filter is to be called, if it has a guard.
 pub fn guard_for(name: &str) -> Option<String> {
-    OF_TEXT.iter().chain(&OF_NUMBERS).chain(&OTHERS).any(|known| *known == name).then(|| format!("{GUARD}{name}"))
+    OF_TEXT.iter().chain(&OTHERS).any(|known| *known == name).then(|| format!("{GUARD}{name}"))
+}
+
+/// A list's items, or an attribute of each. None may be missing.
+pub fn members(state: &mut State, list: &Value, attribute: Option<&str>) -> Result<Vec<Value>, Error> {
+    let named = attribute.map(|path| Kwargs::from_iter([("attribute", Value::from(path))]).into());
+    let arguments = Vec::from_iter([list.clone()].into_iter().chain(named));
+    let all = state.apply_filter(if attribute.is_some() { "map" } else { "list" }, &arguments)?;
+    all.try_iter()?.map(|it| if it.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(it) }).collect()
 }
 
 fn input(filter: &str, value: &Value) -> Result<Value, Invalid> {
@@ -59,8 +71,7 @@ fn input(filter: &str, value: &Value) -> Result<Value, Invalid> {
             let items = value.try_iter().map_err(|error| Invalid(error.to_string()))?;
             items.map(|item| text(&item)).collect::<Result<Vec<_>, _>>().map(Value::from)
         }
-        // Text that is no number fails in the filter, unless that has a default.
-        _ if OF_NUMBERS.contains(&filter) && !value.is_none() => Ok(number(value).unwrap_or_else(|| value.clone())),
+        "map" => Ok(value.clone()),
         _ => text(value),
     }
 }

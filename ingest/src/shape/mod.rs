@@ -7,9 +7,11 @@
 //!
 //! Between the steps a key or a value is a MiniJinja `Value`, in which all that JSON has no exact type for is text.
 
+mod arithmetic;
 mod avro;
 mod avro_schema;
 mod codec;
+mod comparison;
 mod condition;
 mod connect;
 mod debezium;
@@ -19,6 +21,7 @@ mod json;
 mod lint;
 mod logical;
 mod operators;
+mod predicates;
 mod preview;
 mod proto_files;
 mod protobuf;

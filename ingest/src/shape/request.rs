@@ -20,8 +20,9 @@ pub struct Request {
     body: Option<Template>,
     /// Of `body`.
     pub content_type: String,
-    /// The body must be JSON, and its template could give something else.
-    checks_body: bool,
+    is_json: bool,
+    /// Its body's template gives JSON, if it gives anything.
+    is_one_value: bool,
 }
 
 impl Request {
@@ -47,8 +48,9 @@ impl Request {
         ensure(!path.iter().flat_map(Template::own_text).any(has_placeholder), "path", cause)?;
         let body =
             given.body.as_deref().map(|body| compile("body", body, Escape::for_body(&content_type))).transpose()?;
-        let checks_body = parse::is_json_type(&content_type) && !body.as_ref().is_some_and(Template::is_one_value);
-        Ok(Self { name, method: given.method.clone(), path, headers, body, content_type, checks_body })
+        let is_json = parse::is_json_type(&content_type) && given.body.as_deref() != Some("");
+        let is_one_value = body.as_ref().is_some_and(Template::is_one_value);
+        Ok(Self { name, method: given.method.clone(), path, headers, body, content_type, is_json, is_one_value })
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
@@ -70,7 +72,7 @@ impl Request {
             shaped.headers.push((name, fill(template, &format_args!("headers.{name}"))?));
         }
         let body = self.body.as_ref().map(|body| fill(body, &"body")).transpose()?;
-        if let Some(body) = body.as_ref().filter(|body| self.checks_body && !body.is_empty())
+        if let Some(body) = body.as_ref().filter(|body| self.is_json && (body.is_empty() || !self.is_one_value))
             && let Err(Invalid(cause)) = document(body.as_bytes())
         {
             let cause = cause.replacen("the value", "what it gives", 1);

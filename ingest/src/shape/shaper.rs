@@ -10,7 +10,7 @@ use centrifuge_schemas::parse::Invalid;
 use centrifuge_schemas::route::{Envelope, Field, Format, RequestTemplate, Route};
 use centrifuge_schemas::settings::Settings;
 use http::Method;
-use minijinja::{ErrorKind, Value};
+use minijinja::Value;
 
 use super::condition::Condition;
 use super::debezium::Change;
@@ -18,6 +18,7 @@ use super::json;
 use super::reading::Reading;
 use super::registry::{SchemaRegistry, Unshaped};
 use super::request::Request;
+use super::template::unknown;
 use super::value::Members;
 
 /// The last two are Debezium's.
@@ -108,10 +109,7 @@ impl Shaper {
             (None, _) => Ok(true),
             (Some(when), None) => when.is_true(&variables),
             // What a delete has of its row is a part, or is made up, and the row may have been sent when it was otherwise.
-            (Some(when), Some(_)) => {
-                let unknown = minijinja::Error::from(ErrorKind::UndefinedError).into();
-                when.may_be_true(&self.variables(record, &key, &unknown, change.as_ref()))
-            }
+            (Some(when), Some(_)) => when.may_be_true(&self.variables(record, &key, &unknown(), change.as_ref())),
         };
         match is_wanted {
             Ok(true) => {}

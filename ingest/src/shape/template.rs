@@ -11,13 +11,14 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 use parking_lot::Mutex;
 
 use super::escape::{Escape, MARK};
-use super::{filters, lint, operators};
+use super::{arithmetic, comparison, filters, lint, operators, predicates};
 
 const NAME: &str = "template";
 /// One for each instruction, and for each 64 bytes that are made. The largest body fits a few times.
 const FUEL: u64 = 3 * PAYLOAD_BYTES as u64 / 64;
 /// In place of a slot in the table in which a run remembers its filters.
 const UNCACHED: u8 = !0;
+const UNKNOWN: &str = "the value is unknown";
 
 pub struct Template {
     environment: Environment<'static>,
@@ -32,17 +33,23 @@ impl Template {
         if source.contains(MARK) {
             refuse!("it has a NUL character");
         }
-        let (environment, source) = (environment(escape), kept(source));
+        let (mut environment, source) = (environment(escape), kept(source));
         let invalid = |error| unreadable(&error, source);
         let uses = lint::check(&environment.template_from_named_str(NAME, source).map_err(invalid)?, variables)?;
         let parsed = parse(source, NAME, SyntaxConfig::default()).map_err(invalid)?;
-        Ok(Self { instructions: compile(source, |code| code.compile_stmt(&parsed)), environment, escape, uses })
+        let instructions = compile(&mut environment, source, |code| code.compile_stmt(&parsed));
+        Ok(Self { environment, instructions, escape, uses })
     }
 
-    /// An expression within this template, which was checked as a whole.
+    /// A condition within this template, which was checked as a whole.
     pub fn part(&self, source: &'static str, expression: &Expr<'static>) -> Self {
-        let instructions = compile(source, |code| code.compile_expr(expression));
-        Self { environment: self.environment.clone(), instructions, escape: self.escape, uses: Vec::new() }
+        let mut environment = self.environment.clone();
+        let instructions = compile(&mut environment, source, |code| {
+            code.compile_expr(expression);
+            // It fails for a missing value, and names it.
+            code.add(Instruction::Not);
+        });
+        Self { environment, instructions, escape: self.escape, uses: Vec::new() }
     }
 
     /// What stands outside its tags.
@@ -69,11 +76,11 @@ impl Template {
         self.escape.finish(text)
     }
 
-    /// An expression's value, unless it needs one that is missing.
-    pub fn evaluate(&self, variables: &Value) -> Result<Option<Value>, Invalid> {
+    /// Whether a part is true. `None` if that depends on a value that is [`unknown`].
+    pub fn truth(&self, variables: &Value) -> Result<Option<bool>, Invalid> {
         match self.run(variables, &mut String::new()) {
-            Err(error) if error.kind() == ErrorKind::UndefinedError => Ok(None),
-            outcome => Ok(outcome.map_err(|error| self.explain(&error))?.filter(|value| !value.is_undefined())),
+            Err(error) if error.detail() == Some(UNKNOWN) => Ok(None),
+            outcome => Ok(outcome.map_err(|error| self.explain(&error))?.map(|negation| !negation.is_true())),
         }
     }
 
@@ -90,6 +97,11 @@ impl Template {
             _ => words(error) + &place(error.range().and_then(|range| self.instructions.source().get(range))),
         })
     }
+}
+
+/// A variable that may have any value.
+pub fn unknown() -> Value {
+    Error::new(ErrorKind::InvalidOperation, UNKNOWN).into()
 }
 
 pub fn walk<'a>(instructions: &'a Instructions) -> impl Iterator<Item = &'a Instruction<'a>> {
@@ -115,6 +127,9 @@ fn words(error: &Error) -> String {
         (ErrorKind::UndefinedError, detail) => {
             format!("a value is missing{}", detail.map(|it| format!(": {it}")).unwrap_or_default())
         }
+        (ErrorKind::InvalidOperation, Some(detail)) if detail.contains("unsupported types") => {
+            format!("{detail}; text that holds a number needs `| float` or `| int` here")
+        }
         (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
         (kind, Some(detail)) => format!("{kind}: {detail}"),
         (kind, None) => kind.to_string(),
@@ -138,18 +153,29 @@ fn environment(escape: Escape) -> Environment<'static> {
     environment.add_global("null", ());
     filters::add_to(&mut environment, escape);
     operators::add_to(&mut environment);
+    arithmetic::add_to(&mut environment);
+    comparison::add_to(&mut environment);
+    predicates::add_to(&mut environment);
     environment
 }
 
 /// With Centrifuge's operators and guards in place of MiniJinja's own.
-fn compile(source: &'static str, generate: impl FnOnce(&mut CodeGenerator<'static>)) -> Instructions<'static> {
+fn compile(
+    environment: &mut Environment,
+    source: &'static str,
+    generate: impl FnOnce(&mut CodeGenerator<'static>),
+) -> Instructions<'static> {
     let mut generator = CodeGenerator::new(NAME, source);
     generate(&mut generator);
     let (mut instructions, _) = generator.finish();
     for index in 0.. {
         let Some(instruction) = instructions.get_mut(index) else { break };
-        if let Some(filter) = operators::filter_for(instruction) {
-            *instruction = Instruction::ApplyFilter(filter, Some(2), UNCACHED);
+        if let Some((filter, arguments)) = operators::filter_for(instruction) {
+            *instruction = Instruction::ApplyFilter(filter, Some(arguments), UNCACHED);
+        } else if let Instruction::PerformTest(test, arguments, _) = *instruction
+            && let Some(guard) = predicates::guard(environment, test)
+        {
+            *instruction = Instruction::ApplyFilter(kept(&guard), arguments, UNCACHED);
         } else if let Instruction::ApplyFilter(name, ..) = instruction {
             *name = filters::guard_for(name).map_or(name, |guard| kept(&guard));
         }

@@ -47,6 +47,8 @@ fn a_bad_destination_is_told_its_field_and_repeats_no_secret() {
         (json!({"max_attempts": -1}), "max_attempts", "whole number"),
         (json!({"ca_file": "ca.pem"}), "ca_file", "no file may be named"),
         (json!({"batch": {"prefix": "[", "suffix": "]"}}), "batch.prefix", "has its own brackets"),
+        (json!({"batch": {"prefix": "{\"records\": [", "suffix": "]}"}}), "batch.prefix", "has its own brackets"),
+        (json!({"batch": true}), "batch", "{} is one with the defaults"),
         (json!({"batch": {"prefix": "{\"records\":"}}), "batch.prefix", "must make JSON"),
         (json!({"batch": {"format": "lines", "suffix": "}"}}), "batch.format", "no prefix or suffix"),
         (json!({"batch": {"format": "csv"}}), "batch.format", "is not a format"),
@@ -66,10 +68,21 @@ fn a_bad_destination_is_told_its_field_and_repeats_no_secret() {
 fn a_route_is_read_from_json() {
     let mut settings = Settings::default();
     settings.destinations.insert("crm".into(), destination(json!({"url": "http://crm"})).unwrap().into());
+    settings.destinations.insert("each".into(), destination(json!({"url": "http://crm/{{key}}"})).unwrap().into());
     let route = |json| keys::read::<Route>(json).and_then(|route| route.validate(&settings).map(|()| route));
     assert_eq!(route(json!({"topic": "a", "destinations": "crm", "start": "latest"})).unwrap().start, Start::Latest);
     assert_refused(
         route(json!({"topic": "a", "destinations": ["crm", "erp"], "start": "latest"})),
         "destinations[1]: there is no",
     );
+    assert_refused(route(json!({"topic": "a", "destinations": "each", "start": "latest"})), "request.path");
+    for (key, parts, cause) in [
+        ("source", json!(["json:/tenant", "text:unknown"]), "source: with on_delete"),
+        ("order_key", json!(["key", "json:/id", "partition"]), "order_key: with on_delete"),
+        ("idempotency_key", json!(["header:id", "partition"]), "the same one"),
+    ] {
+        let keys = |parts| json!({"topic": "a", "destinations": "crm", "start": "latest", "on_delete": {}, key: parts});
+        assert_refused(route(keys(parts)), cause);
+        route(keys(json!(["header:id", "json:/id"]))).unwrap();
+    }
 }
