@@ -31,7 +31,7 @@ use crate::outlets::Outlets;
 use crate::problems::{Problems, Subject};
 
 /// A page is put in the order of its places, so that a batch takes whole packs.
-pub(crate) const PAGE_JOBS: usize = 8_192;
+const PAGE_JOBS: usize = 8_192;
 /// Well within what a Director takes in one call. A larger job travels alone.
 const BATCH_JOBS: usize = 1_000;
 const BATCH_BYTES: u64 = 2 << 20;

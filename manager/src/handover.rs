@@ -10,8 +10,9 @@ use centrifuge_storage::jobdb::{Batch, Filter, JobDb, JobDbWriter};
 use centrifuge_storage::{Result, StorageError};
 use tokio::time::{Instant, sleep_until};
 
-use crate::drain::PAGE_JOBS;
 use crate::export::commit;
+
+const PAGE_JOBS: usize = 8_192;
 
 pub(crate) struct DrainHandover {
     pub latest: Arc<Handover>,

@@ -5,8 +5,7 @@ use centrifuge_schemas::parse::Invalid;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, State, Value};
 
-use super::operators::failed;
-use super::value::LongNumber;
+use super::value::{LongNumber, failed};
 use super::{filters, json};
 
 /// Of a number, on either side of its point. Any double has fewer.

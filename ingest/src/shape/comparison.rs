@@ -9,7 +9,7 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::arithmetic::{decimal, is_number};
-use super::operators::failed;
+use super::value::failed;
 use super::{escape, filters};
 
 pub type Comparison = fn(&State, &Value, &Value) -> Result<bool, Error>;

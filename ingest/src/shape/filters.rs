@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::escape::{self, Escape};
 use super::json;
-use super::operators::failed;
+use super::value::failed;
 
 const OF_TEXT: [&str; 12] =
     ["capitalize", "e", "escape", "indent", "lines", "lower", "replace", "safe", "split", "title", "trim", "upper"];

@@ -1,10 +1,12 @@
 //! Finds in a template what MiniJinja itself would find only with a record, or never.
 
 use centrifuge_schemas::parse::{Invalid, nearest, refuse};
-use minijinja::machinery::{Instruction, get_compiled_template};
+use minijinja::machinery::{Instruction, Instructions, get_compiled_template};
 use minijinja::{ErrorKind, Template};
 
-use super::template::walk;
+pub fn walk<'a>(instructions: &'a Instructions) -> impl Iterator<Item = &'a Instruction<'a>> {
+    (0..).map_while(|index| instructions.get(index))
+}
 
 /// Returns those of `variables` that it uses.
 pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'static str>, Invalid> {

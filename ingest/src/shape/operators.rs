@@ -4,11 +4,12 @@
 use centrifuge_schemas::parse::Invalid;
 use minijinja::machinery::Instruction;
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, State, Value};
+use minijinja::{Environment, Error, State, Value};
 
 use super::arithmetic::{binary, decimal, unary};
 use super::comparison::COMPARISONS;
 use super::escape;
+use super::value::failed;
 
 type Operator = fn(&State, &Value, &Value) -> Result<Value, Error>;
 
@@ -74,8 +75,4 @@ fn plus(state: &State, a: &Value, b: &Value) -> Result<Value, Error> {
         }
         None => binary(a, b, |a, b| a + b),
     }
-}
-
-pub fn failed(cause: Invalid) -> Error {
-    Error::new(ErrorKind::InvalidOperation, cause.0)
 }

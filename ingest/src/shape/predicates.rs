@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, State, Value, tests};
 
 use super::arithmetic::unary;
 use super::escape;
-use super::operators::failed;
+use super::value::failed;
 
 pub fn add_to(environment: &mut Environment) {
     let number = |value: &Value| unary(value, |number| number);

@@ -11,6 +11,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 use parking_lot::Mutex;
 
 use super::escape::{Escape, MARK};
+use super::lint::walk;
+use super::value::failed;
 use super::{arithmetic, comparison, filters, lint, operators, predicates};
 
 const NAME: &str = "template";
@@ -104,10 +106,6 @@ pub fn unknown() -> Value {
     Error::new(ErrorKind::InvalidOperation, UNKNOWN).into()
 }
 
-pub fn walk<'a>(instructions: &'a Instructions) -> impl Iterator<Item = &'a Instruction<'a>> {
-    (0..).map_while(|index| instructions.get(index))
-}
-
 /// With the text that it borrows.
 pub fn parse_expression(source: &str) -> Result<(&'static str, Expr<'static>), Invalid> {
     let source = kept(source);
@@ -145,9 +143,7 @@ fn environment(escape: Escape) -> Environment<'static> {
     environment.set_debug(true);
     environment.set_formatter(move |output, _, value| {
         let mut written = Ok(());
-        escape
-            .value(value, |text| written = written.and_then(|()| output.write_str(text)))
-            .map_err(operators::failed)?;
+        escape.value(value, |text| written = written.and_then(|()| output.write_str(text))).map_err(failed)?;
         written.map_err(Error::from)
     });
     environment.add_global("null", ());

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use centrifuge_schemas::limits::PAYLOAD_BYTES;
 use centrifuge_schemas::parse::{Invalid, refuse};
-use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::{Error, ErrorKind, Value};
 
 /// Up to so many members, a search is quicker than an index.
 const FEW: usize = 32;
@@ -97,4 +97,8 @@ pub fn double(number: f64) -> Value {
 /// By way of its shortest text, or 0.1 would go out as 0.10000000149011612.
 pub fn float(number: f32) -> Value {
     double(number.to_string().parse().unwrap_or(number.into()))
+}
+
+pub fn failed(cause: Invalid) -> Error {
+    Error::new(ErrorKind::InvalidOperation, cause.0)
 }
