@@ -75,10 +75,10 @@ fn warnings(config: &Config) -> Vec<String> {
 }
 
 fn route_warnings(route: &Route, settings: &Settings) -> impl Iterator<Item = String> {
-    let is_by_value = route.source.iter().chain(&*route.order_key).any(|field| matches!(field, Field::Json(_)));
+    let is_by_value = route.fields().any(|field| matches!(field, Field::Json(_)));
     let strays = (route.on_delete.is_some() && is_by_value).then_some(match route.unwrap {
-        Some(Envelope::Debezium) => "a delete has its source and order key only if the database logs whole rows",
-        _ => "a tombstone has no value to find its source or order key in; take those from the key or a header",
+        Some(Envelope::Debezium) => "a delete has a \"json:\" part only if the database logs whole rows",
+        _ => "a tombstone has no value to find a \"json:\" part in; take that from the key or a header",
     });
     let is_batched = route.destinations.iter().any(|name| settings.destinations[name].batch.is_some());
     let varies =

@@ -1,6 +1,6 @@
 //! Numbers in templates. Decimals and headers are text, and a double would make 19.99 * 100 less than 1999.
 
-use bigdecimal::{BigDecimal, RoundingMode};
+use bigdecimal::{BigDecimal, RoundingMode, Signed, Zero};
 use centrifuge_schemas::parse::Invalid;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, State, Value};
@@ -36,7 +36,7 @@ pub fn is_number(value: &Value) -> bool {
     value.is_number() || value.downcast_object_ref::<LongNumber>().is_some()
 }
 
-pub fn operand(value: &Value) -> Result<BigDecimal, Error> {
+fn operand(value: &Value) -> Result<BigDecimal, Error> {
     decimal(value).ok_or_else(|| {
         failed(Invalid(match value.kind() {
             ValueKind::None => "a number is null; write `(x or 0)` to allow that".to_owned(),
@@ -51,6 +51,38 @@ fn to_value(number: &BigDecimal) -> Value {
 
 pub fn binary(a: &Value, b: &Value, operation: fn(BigDecimal, BigDecimal) -> BigDecimal) -> Result<Value, Error> {
     Ok(to_value(&operation(operand(a)?, operand(b)?)))
+}
+
+/// To the nearest double.
+pub fn divide(a: &Value, b: &Value) -> Result<Value, Error> {
+    nearest(operand(a)? / divisor(b)?)
+}
+
+/// The quotient, rounded down, and what remains.
+pub fn divide_whole(a: &Value, b: &Value) -> Result<[Value; 2], Error> {
+    let (a, b) = (operand(a)?, divisor(b)?);
+    let mut rest = &a % &b;
+    if !rest.is_zero() && rest.is_negative() != b.is_negative() {
+        rest += &b;
+    }
+    let scale = a.fractional_digit_count().max(b.fractional_digit_count());
+    let [whole, b] = [a - &rest, b].map(|number| number.with_scale(scale).into_bigint_and_scale().0);
+    Ok([to_value(&(whole / b).into()), to_value(&rest)])
+}
+
+fn divisor(value: &Value) -> Result<BigDecimal, Error> {
+    Some(operand(value)?).filter(|it| !it.is_zero()).ok_or_else(|| failed(Invalid("it divides by zero".into())))
+}
+
+fn nearest(number: BigDecimal) -> Result<Value, Error> {
+    let double = number.to_string().parse::<f64>().ok().filter(|it| it.is_finite());
+    double.map(Value::from).ok_or_else(|| failed(Invalid("the number is too large for a float".into())))
+}
+
+/// MiniJinja works out `1 - 0.07` when it compiles, in doubles, and gets 0.9299999999999999.
+pub fn without_noise(constant: &Value) -> Option<Value> {
+    let double = f64::try_from(constant.clone()).ok().filter(|_| constant.is_number() && !constant.is_integer())?;
+    format!("{double:.14e}").parse::<f64>().ok().map(Value::from)
 }
 
 /// A missing value is passed on. It fails where it is used, and is named there.
@@ -89,14 +121,11 @@ fn float(value: &Value, default: Option<Value>, named: Kwargs) -> Result<Value, 
     if value.is_undefined() {
         return Ok(value.clone());
     }
-    let too_large = || failed(Invalid("the number is too large for a float".into()));
-    let nearest =
-        |number: BigDecimal| number.to_string().parse::<f64>().ok().filter(|it| it.is_finite()).ok_or_else(too_large);
-    operand(&counted(value)).and_then(nearest).map(Value::from).or_else(|error| default.ok_or(error))
+    operand(&counted(value)).and_then(nearest).or_else(|error| default.ok_or(error))
 }
 
-/// True is one, where a number is asked for by name.
-fn counted(value: &Value) -> Value {
+/// True is one, as in MySQL's columns.
+pub fn counted(value: &Value) -> Value {
     if value.kind() == ValueKind::Bool { u8::from(value.is_true()).into() } else { value.clone() }
 }
 

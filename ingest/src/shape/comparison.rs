@@ -6,10 +6,10 @@ use std::cmp::Ordering;
 use bigdecimal::BigDecimal;
 use centrifuge_schemas::parse::Invalid;
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Environment, Error, ErrorKind, State, Value};
+use minijinja::{Environment, Error, State, Value};
 
-use super::arithmetic::{decimal, is_number};
-use super::value::failed;
+use super::arithmetic::{counted, decimal, is_number};
+use super::value::{failed, required};
 use super::{escape, filters};
 
 pub type Comparison = fn(&State, &Value, &Value) -> Result<bool, Error>;
@@ -29,11 +29,7 @@ pub fn add_to(environment: &mut Environment) {
     for (names, compare) in COMPARISONS {
         for name in names {
             environment.add_test(*name, move |state: &State, a: &Value, b: &Value| {
-                if a.is_undefined() || b.is_undefined() {
-                    Err(ErrorKind::UndefinedError.into())
-                } else {
-                    compare(state, a, b)
-                }
+                compare(state, &required(state, a)?, &required(state, b)?)
             });
         }
     }
@@ -49,7 +45,11 @@ pub fn add_to(environment: &mut Environment) {
 
 /// Two texts are compared as text, since they may be ids.
 fn equals(a: &Value, b: &Value) -> bool {
-    if is_number(a) || is_number(b) { decimal(a).is_some_and(|a| Some(a) == decimal(b)) } else { a == b }
+    if is_number(a) || is_number(b) {
+        decimal(&counted(a)).is_some_and(|a| Some(a) == decimal(&counted(b)))
+    } else {
+        a == b
+    }
 }
 
 fn order(a: &Value, b: &Value) -> Result<Ordering, Error> {
@@ -79,7 +79,10 @@ fn contains(state: &State, all: &Value, item: &Value) -> Result<bool, Error> {
     } else if all.kind() == ValueKind::Map {
         return Ok(!all.get_item(item)?.is_undefined());
     }
-    all.try_iter()?.try_fold(false, |found, other| state.consume_fuel(1).map(|()| found || equals(item, &other)))
+    all.try_iter()?.try_fold(false, |found, other| {
+        state.consume_fuel(1)?;
+        Ok(equals(item, &required(state, &other)?) || found)
+    })
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

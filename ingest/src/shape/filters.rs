@@ -6,11 +6,13 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::escape::{self, Escape};
 use super::json;
-use super::value::failed;
+use super::value::{failed, required};
 
 const OF_TEXT: [&str; 12] =
     ["capitalize", "e", "escape", "indent", "lines", "lower", "replace", "safe", "split", "title", "trim", "upper"];
-const OTHERS: [&str; 4] = ["format", "join", "map", "string"];
+const OTHERS: [&str; 3] = ["format", "join", "string"];
+/// These take their input as it is.
+const WITH_ARGUMENTS: [&str; 4] = ["map", "rejectattr", "round", "selectattr"];
 /// The filter that a guarded one is called through. No template can write it.
 const GUARD: &str = "guarded:";
 
@@ -25,7 +27,7 @@ pub fn add_to(environment: &mut Environment, escape: Escape) {
         Escape::Path | Escape::Form => Ok(value.clone()),
         _ => present(value, || Ok(escape::percent_encoded(&escape::text(value)?).into())),
     });
-    for name in OF_TEXT.into_iter().chain(OTHERS) {
+    for name in OF_TEXT.into_iter().chain(OTHERS).chain(WITH_ARGUMENTS) {
         let guarded = move |state: &mut State, value: &Value, rest: Rest<ValueOrKwargs>| {
             let (value, mut rest) =
                 (present(value, || input(name, value))?, Vec::from_iter(rest.0.into_iter().map(Value::from)));
@@ -39,6 +41,11 @@ pub fn add_to(environment: &mut Environment, escape: Escape) {
             }
             if value.is_undefined() {
                 return Ok(value);
+            }
+            rest.iter().try_for_each(|argument| required(state, argument).map(drop))?;
+            let word = |at: usize| rest.get(at).and_then(Value::as_str);
+            if name.ends_with("attr") && !matches!(word(1), Some("defined" | "undefined")) {
+                members(state, &value, word(0))?;
             }
             let made = state.apply_filter(name, &[vec![value], rest].concat())?;
             // What is escaped for markup is safe only there.
@@ -54,7 +61,7 @@ pub fn add_to(environment: &mut Environment, escape: Escape) {
 
 /// The name under which a built-in filter is to be called, if it has a guard.
 pub fn guard_for(name: &str) -> Option<String> {
-    OF_TEXT.iter().chain(&OTHERS).any(|known| *known == name).then(|| format!("{GUARD}{name}"))
+    OF_TEXT.iter().chain(&OTHERS).chain(&WITH_ARGUMENTS).any(|known| *known == name).then(|| format!("{GUARD}{name}"))
 }
 
 /// A list's items, or an attribute of each. None may be missing.
@@ -71,7 +78,7 @@ fn input(filter: &str, value: &Value) -> Result<Value, Invalid> {
             let items = value.try_iter().map_err(|error| Invalid(error.to_string()))?;
             items.map(|item| text(&item)).collect::<Result<Vec<_>, _>>().map(Value::from)
         }
-        "map" => Ok(value.clone()),
+        _ if WITH_ARGUMENTS.contains(&filter) => Ok(value.clone()),
         _ => text(value),
     }
 }

@@ -13,8 +13,12 @@ pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'st
     let instructions = Vec::from_iter(walk(&get_compiled_template(template).instructions));
     let mut state = template.new_state();
     instructions.windows(3).try_for_each(check_op)?;
+    // MiniJinja's own list lacks what is sliced, and what is set from itself.
+    let (mut used, mut locals) = (template.undeclared_variables(false), vec!["loop"]);
     for instruction in instructions {
         match instruction {
+            Instruction::StoreLocal(name) => locals.push(name),
+            Instruction::Lookup(name) if !locals.contains(name) => used.extend([(*name).to_owned()]),
             Instruction::ApplyFilter(name, ..)
                 if state.apply_filter(name, &[]).is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) =>
             {
@@ -37,7 +41,6 @@ pub fn check(template: &Template, variables: &[&'static str]) -> Result<Vec<&'st
             _ => {}
         }
     }
-    let used = template.undeclared_variables(false);
     let unknown = used.iter().filter(|name| !variables.contains(&name.as_str()) && state.lookup(name).is_none());
     match unknown.min().map(|name| (name, nearest(name, variables.iter().copied()))) {
         None => Ok(variables.iter().copied().filter(|name| used.contains(*name)).collect()),

@@ -6,18 +6,21 @@ use minijinja::machinery::Instruction;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, State, Value};
 
-use super::arithmetic::{binary, decimal, unary};
+use super::arithmetic::{binary, decimal, divide, divide_whole, unary};
 use super::comparison::COMPARISONS;
 use super::escape;
-use super::value::failed;
+use super::value::{failed, required};
 
 type Operator = fn(&State, &Value, &Value) -> Result<Value, Error>;
 
-const OPERATORS: [(&str, Operator); 4] = [
+const OPERATORS: [(&str, Operator); 7] = [
     ("~", |_, a, b| Ok([escape::text(a).map_err(failed)?, escape::text(b).map_err(failed)?].concat().into())),
     ("+", plus),
     ("-", |_, a, b| binary(a, b, |a, b| a - b)),
     ("*", |_, a, b| binary(a, b, |a, b| a * b)),
+    ("/", |_, a, b| divide(a, b)),
+    ("//", |_, a, b| divide_whole(a, b).map(|[quotient, _]| quotient)),
+    ("%", |_, a, b| divide_whole(a, b).map(|[_, rest]| rest)),
 ];
 const NEGATION: &str = "0-";
 
@@ -38,8 +41,12 @@ fn add(
     operator: impl Fn(&State, &Value, &Value) -> Result<Value, Error> + Send + Sync + 'static,
 ) {
     environment.add_filter(sign, move |state: &State, a: &Value, b: &Value| {
-        // Passed on, it fails where it is used, and is named there.
-        [a, b].into_iter().find(|it| it.is_undefined()).map_or_else(|| operator(state, a, b), |it| Ok(it.clone()))
+        match (required(state, a), required(state, b)) {
+            (Ok(a), Ok(b)) => operator(state, &a, &b),
+            // Passed on, it fails where it is used, and is named there.
+            (Err(_), _) => Ok(a.clone()),
+            (_, Err(_)) => Ok(b.clone()),
+        }
     });
 }
 
@@ -58,6 +65,9 @@ pub fn filter_for(instruction: &Instruction) -> Option<(&'static str, u16)> {
         Instruction::Add => "+",
         Instruction::Sub => "-",
         Instruction::Mul => "*",
+        Instruction::Div => "/",
+        Instruction::IntDiv => "//",
+        Instruction::Rem => "%",
         _ => return None,
     };
     Some((sign, 2))

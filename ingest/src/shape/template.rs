@@ -174,6 +174,10 @@ fn compile(
             *instruction = Instruction::ApplyFilter(kept(&guard), arguments, UNCACHED);
         } else if let Instruction::ApplyFilter(name, ..) = instruction {
             *name = filters::guard_for(name).map_or(name, |guard| kept(&guard));
+        } else if let Instruction::LoadConst(constant) = instruction
+            && let Some(exact) = arithmetic::without_noise(constant)
+        {
+            *constant = exact;
         }
     }
     instructions

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use centrifuge_schemas::limits::PAYLOAD_BYTES;
 use centrifuge_schemas::parse::{Invalid, refuse};
 use minijinja::value::{Enumerator, Object, ObjectRepr};
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::{Error, ErrorKind, State, Value, filters};
 
 /// Up to so many members, a search is quicker than an index.
 const FEW: usize = 32;
@@ -101,4 +101,9 @@ pub fn float(number: f32) -> Value {
 
 pub fn failed(cause: Invalid) -> Error {
     Error::new(ErrorKind::InvalidOperation, cause.0)
+}
+
+/// Fails for a value that is missing. What `a if b` gives without `b` is not, and counts as empty text.
+pub fn required(state: &State, value: &Value) -> Result<Value, Error> {
+    if value.is_undefined() { filters::bool(state, value).map(|_| "".into()) } else { Ok(value.clone()) }
 }

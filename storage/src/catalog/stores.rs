@@ -40,8 +40,13 @@ impl Listing {
     /// The newest catalog's last log. `None` only if every store says that it has no catalog.
     pub async fn find(&mut self) -> Result<Option<Log>> {
         loop {
-            let newest = self.newest().await?;
-            if newest.as_ref().is_some_and(|log| log.successor.is_none()) {
+            let (mut newest, mut has_read_all) = (None::<Log>, true);
+            for (number, store) in &self.logs {
+                let log = Log::open(store.clone(), *number).await?;
+                has_read_all &= log.is_some();
+                newest = log.filter(|log| newest.as_ref().is_none_or(|newest| log.origin > newest.origin)).or(newest);
+            }
+            if has_read_all && newest.as_ref().is_some_and(|log| log.successor.is_none()) {
                 return Ok(newest);
             }
             // A log may have been compacted between two of these questions.
@@ -50,15 +55,6 @@ impl Listing {
                 return self.failure.clone().filter(|_| newest.is_none()).map_or(Ok(newest), Err);
             }
         }
-    }
-
-    async fn newest(&self) -> Result<Option<Log>> {
-        let mut newest = None::<Log>;
-        for (number, store) in &self.logs {
-            let log = Log::open(store.clone(), *number).await?;
-            newest = log.filter(|log| newest.as_ref().is_none_or(|newest| log.origin > newest.origin)).or(newest);
-        }
-        Ok(newest)
     }
 }
 

@@ -206,3 +206,18 @@ async fn a_discarded_log_that_was_left_does_not_keep_a_catalog_from_being_begun(
     assert_eq!(world.logs().await, 1);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_older_catalog_is_not_read_while_the_newer_is_compacted() -> Result<()> {
+    for seed in 0..SEEDS {
+        let world = World::new(seed);
+        let only = |server| Catalog::among(vec![Arc::new(Connection { world: world.clone(), server })]);
+        only(1).begin().await?;
+        let newer = only(0);
+        write(&world, &newer, "key".into(), false).await?;
+        *world.fault.lock() = Fault::Stalls;
+        let reader = world.catalog();
+        tokio::try_join!(newer.compact(), assert_has_all(&world, &reader, seed))?;
+    }
+    Ok(())
+}

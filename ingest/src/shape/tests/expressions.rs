@@ -44,6 +44,10 @@ fn tests_and_sorting_compare_as_the_operators_do() {
         "['10', '9a', '9'] | sort == ['10', '9', '9a']",
         "value.no is none and value.no is not startingwith('N') and value.total is endingwith(50)",
         "[] | max is undefined",
+        "value.total is divisibleby(0.05) and (value.a * 100) is even and (value.a * 1) is number",
+        "value.items | length - 2 == true and (value.no is none) == 1",
+        "(value.total if value.no) != 'x'",
+        "topic[:1] == 'r' and (key | default('none'))[:2] == '4'",
     ] {
         assert_eq!(passes(when), Ok(true), "{when}");
     }
@@ -52,6 +56,8 @@ fn tests_and_sorting_compare_as_the_operators_do() {
         ("value.nope is not string", "`value.nope`"),
         ("value.items | selectattr('P', 'eq', 1)", "missing"),
         ("value.items | sort(attribute='P')", "missing"),
+        ("value.items | rejectattr('P', 'none')", "missing"),
+        ("1 not in [value.nope]", "missing"),
         ("[value.no] | max", "null is neither"),
         ("value.no > 1", "value.no > 1"),
         ("['a', 1] | sort", "cannot be compared"),
@@ -81,12 +87,21 @@ fn arithmetic_keeps_every_digit() {
         ("[value.p, value.f, 0.2] | sum", "20.29"),
         ("[value, value] | sum(attribute='p')", "39.98"),
         ("value.p | float / 2", "9.995"),
+        ("[value.p / 2, offset / 7 * 12 / 2, (1 / offset * 12 / 2) | round(3)]", "[9.995,6.0,0.857]"),
+        ("[value.p // 0.01, value.p % 1, -value.p // 2, -offset % 3]", "[1999,0.99,-10,2]"),
+        ("value.p * (1 - 0.07)", "18.5907"),
+        ("value.a ~ (' ' ~ value.no if value.no)", r#""x""#),
+        ("(value.no if value.no) | default(1)", "1"),
     ] {
         assert_eq!(body(result(sum)), expected, "{sum}");
     }
     assert_refused(result("value.p + value.p"), "to join them");
     assert_refused(result("value.no + 1"), "(x or 0)");
-    assert_refused(result("value.p / 2"), "`| float`");
+    assert_refused(result("value.p ** 2"), "`| float`");
+    assert_refused(result("value.p | round(value.digits)"), "missing");
+    for sum in ["value.p / 0", "value.p // 0", "value.p % 0"] {
+        assert_refused(result(sum), "by zero");
+    }
     assert_refused(result("[value] | sum(attribute='P')"), "missing");
     for sum in ["value.tiny + 1", "value.a * 2", "'NaN' | int", "'NaN' | float", "'1_0' | abs"] {
         assert_refused(result(sum), "only numbers");

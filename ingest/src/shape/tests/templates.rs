@@ -111,6 +111,7 @@ fn a_template_is_checked_when_it_is_read() {
         (json!({"when": "value.a && value.b"}), "when: syntax error"),
         (json!({"when": "status == 'paid'"}), "a field is value.status"),
         (json!({"when": "op == 'c'"}), "needs unwrap"),
+        (json!({"when": "valeu.name[:2] == 'a'"}), "did you mean"),
         (json!({"when": "1 < value.total < 100"}), "a < b and b < c"),
         (json!({"when": "value.a is startswith('a')"}), "no test"),
         (json!({"when": "value.a.lower() == 'a'"}), "no method"),
@@ -132,6 +133,14 @@ fn a_template_is_checked_when_it_is_read() {
     ] {
         assert_refused(Shaper::check(&route(keys), &Settings::default()).map_err(|error| error.to_string()), words);
     }
+}
+
+#[test]
+fn a_template_may_reuse_a_variables_name() {
+    let keys = json!({"request": {"body": "{% set value = value.inner %}{{ value }}"}});
+    assert_eq!(body(shape(keys, "k", r#"{"inner": 1}"#)), "1");
+    let keys = json!({"on_delete": {"path": "/a?{% for name, value in headers | items %}{{ value }}{% endfor %}"}});
+    Shaper::check(&route(keys), &Settings::default()).unwrap();
 }
 
 #[test]
