@@ -23,7 +23,9 @@ pub fn select(first: &Job, others: &[Arc<Job>], batch: &Batch) -> Option<Vec<boo
     };
     // Those that join it have its headers.
     let is_text = batch.format == BatchFormat::Lines && !is_json(first);
-    let fits_format = |job: &Job| if is_text { is_line(job) } else { is_json(job) && document(&job.payload).is_ok() };
+    let fits_format = |job: &Job| {
+        if is_text { is_line(job) } else { stated_type(job).is_none_or(is_json_type) && document(&job.payload).is_ok() }
+    };
     let mut bytes = 1 + batch.prefix.len() + batch.suffix.len() + size(first);
     let joins = |job: &Arc<Job>| {
         let joins = is_same_request(first, job) && bytes + size(job) <= batch.max_bytes && fits_format(job);
@@ -35,9 +37,11 @@ pub fn select(first: &Job, others: &[Arc<Job>], batch: &Batch) -> Option<Vec<boo
 
 /// One that states no type has its destination's, which is for the batch as a whole.
 fn is_json(job: &Job) -> bool {
-    let stated =
-        job.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, value)| value.to_str().unwrap_or_default());
-    stated.map_or_else(|| document(&job.payload).is_ok(), is_json_type)
+    stated_type(job).map_or_else(|| document(&job.payload).is_ok(), is_json_type)
+}
+
+fn stated_type(job: &Job) -> Option<&str> {
+    job.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, value)| value.to_str().unwrap_or_default())
 }
 
 fn is_line(job: &Job) -> bool {

@@ -9,7 +9,8 @@
 //!    order slots, and `status` is published.
 //! 3. While the journal has its lease, the scheduler chooses attempts, and `attempts` starts those that have a payload.
 //! 4. Jobs that were given up go to the journals, and prefetchers start their reads.
-//! 5. Journals begin the commits that are due. The active JobDB's takes the offers that `admission` lets in.
+//! 5. Journals begin the commits that are due, as they do before 3 too. The active JobDB's takes the offers that
+//!    `admission` lets in.
 //!
 //! What depends on a commit having passed is in `on_committed`: `intake` hands new jobs to the scheduler, their senders
 //! are answered, finished jobs are counted and go to the exporters, and those that were given up go to the archiver.
@@ -443,6 +444,8 @@ impl Engine {
         let may_start = self.status.knows_pauses
             && self.jobdbs.newest().is_some_and(|newest| newest.may_deliver(now) && !newest.journal.is_full(now));
         if may_start {
+            // Under load, the JobDB would stand idle for as long as the attempts take to start.
+            self.commit(now);
             self.start_attempts(now);
         }
         self.attempts.record_leaving(&mut self.jobdbs, &mut self.scheduler, now);

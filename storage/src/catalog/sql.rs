@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use super::store::{CatalogStore, Change};
 use crate::jobdb::{JobDbServer, MysqlServer};
 use crate::sql::pool::Pool;
-use crate::sql::session::{Insert, Row, SqlError, Value, damaged};
+use crate::sql::session::{Insert, Later, Row, SqlError, Value, damaged};
 use crate::sql::sqlite::SqliteFile;
 use crate::{Result, StorageError, disk};
 
@@ -121,7 +121,7 @@ impl CatalogStore for SqlCatalog {
         });
         let table = self.table(log);
         let insert = Insert { table: &table, columns: &["number", "name", "content"], values: values.collect() };
-        match self.pool.insert(&[insert]).await {
+        match self.pool.insert(&[insert], Later::default()).await {
             Err(SqlError::Duplicate) => Ok(false),
             inserted => self.on_log(log, inserted.map(|()| true).map_err(Into::into)).await,
         }

@@ -17,7 +17,7 @@ use super::place::{JobRef, Place};
 use super::traits::JobSummary;
 use crate::Result;
 use crate::sql::pool::Pool;
-use crate::sql::session::{Insert, Row, damaged};
+use crate::sql::session::{Insert, Later, Row, damaged};
 
 /// What MySQL's columns take. A longer name from SQLite would fail every commit that it is part of.
 const NAME_BYTES: usize = 1024;
@@ -41,6 +41,13 @@ pub(super) struct Tables {
     pub marks: Option<String>,
 }
 
+pub(super) struct Encoded<'a> {
+    pub rows: Vec<Insert<'a>>,
+    pub packs: Later<'a>,
+    /// Of the new jobs.
+    pub places: Vec<Place>,
+}
+
 #[async_trait]
 pub(super) trait Format: Send + Sync {
     /// The columns of `jobs` that `metadata` reads: `id, source, destination, idempotency_key`, and its own.
@@ -48,15 +55,15 @@ pub(super) trait Format: Send + Sync {
 
     fn metadata(&self, row: &dyn Row) -> Result<Metadata>;
 
-    /// The rows for new jobs, which are in id order, and for older jobs' transitions; and the new jobs' places. The
-    /// keys that it makes count up from `first_key`.
+    /// The rows for new jobs, which are in id order, and for older jobs' transitions. The keys that it makes count
+    /// up from `first_key`.
     fn encode<'a>(
         &self,
         tables: &'a Tables,
         first_key: i64,
         jobs: &[&'a StoredJob],
         transitions: &'a [(JobRef, Transition)],
-    ) -> Result<(Vec<Insert<'a>>, Vec<Place>)>;
+    ) -> Result<Encoded<'a>>;
 
     /// Each job's last transition, or why it cannot be read. This and the next two take at most `KEYS_PER_QUERY` jobs.
     async fn last_transitions(&self, tables: &Tables, jobs: &[JobRef]) -> Result<HashMap<JobId, Result<Transition>>>;

@@ -11,10 +11,10 @@ use prost::Message;
 use serde_json::{Map, json};
 
 use super::damage::{Damage, raw_row};
-use super::format::{FIRST, Format, LATEST, Metadata, Tables, decode_transition, number};
+use super::format::{Encoded, FIRST, Format, LATEST, Metadata, Tables, decode_transition, number};
 use super::outbox::{Cursor, FinishedJob, FinishedPage};
 use super::place::{JobRef, Place};
-use crate::sql::session::{Insert, Row, Value, among, among_numbers, damaged};
+use crate::sql::session::{Insert, Later, Row, Value, among, among_numbers, damaged};
 use crate::{Result, StorageError};
 
 const JOB_ROW: [&str; 10] =
@@ -43,7 +43,7 @@ impl Format for Format1 {
         first_key: i64,
         jobs: &[&'a StoredJob],
         transitions: &'a [(JobRef, Transition)],
-    ) -> Result<(Vec<Insert<'a>>, Vec<Place>)> {
+    ) -> Result<Encoded<'a>> {
         if !jobs.is_empty() {
             return Err(StorageError::Invalid("a JobDB of format 1 takes no new jobs".into()));
         }
@@ -60,7 +60,8 @@ impl Format for Format1 {
             ]
         };
         let values = transitions.iter().zip(first_key..).flat_map(row).collect();
-        Ok((vec![Insert { table: &tables.transitions, columns: &TRANSITION_ROW, values }], Vec::new()))
+        let rows = vec![Insert { table: &tables.transitions, columns: &TRANSITION_ROW, values }];
+        Ok(Encoded { rows, packs: Later::default(), places: Vec::new() })
     }
 
     /// `seq` is unique in a JobDB. The hint makes MySQL run the inner query once.

@@ -5,11 +5,12 @@
 //! repeat: it waits for an earlier try that is still open, and the row's token then tells whose commit it was.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use async_trait::async_trait;
 use centrifuge_schemas::StoredJob;
 
-use super::format::{Format, Tables};
+use super::format::{Encoded, Format, Tables};
 use super::handovers;
 use super::outbox::{Cursor, Mark};
 use super::place::Place;
@@ -22,6 +23,10 @@ use crate::{Result, StorageError};
 const POSITION_BITS: u32 = 24;
 /// Claims that meet can deadlock, and the database then undoes one of them.
 const CLAIM_TRIES: usize = 3;
+/// With so many jobs, their rows keep the database busy while their packs are made. Fewer bytes of payload are packed
+/// in no time, and with more the transaction would stand open for too long.
+const OVERLAP_JOBS: usize = 256;
+const OVERLAP_BYTES: Range<usize> = 128 << 10..6 << 20;
 
 /// A row of `commits`. Once one is sealed, so are all that follow.
 #[derive(Clone, Copy)]
@@ -129,7 +134,12 @@ impl Writer {
         loop {
             let jobs: Vec<&StoredJob> = kept.iter().map(|position| &batch.jobs[*position]).collect();
             let first_key = commit.number << POSITION_BITS;
-            let (mut inserts, places) = self.format.encode(&self.tables, first_key, &jobs, &batch.transitions)?;
+            let Encoded { rows: mut inserts, packs, places } =
+                self.format.encode(&self.tables, first_key, &jobs, &batch.transitions)?;
+            let bytes = jobs.iter().map(|stored| stored.job.payload.len()).sum();
+            if jobs.len() < OVERLAP_JOBS || !OVERLAP_BYTES.contains(&bytes) {
+                packs.clone().made().await?;
+            }
             let values = [commit.number, commit.token, commit.sealed.into()].map(Value::Int).into();
             inserts.insert(0, Insert { table: &self.tables.commits, columns: &["number", "token", "sealed"], values });
             if let Some(table) =
@@ -145,7 +155,7 @@ impl Writer {
                 }
                 inserts.push(Insert { table, columns: &["name", "commit_number", "content"], values });
             }
-            match self.tables.pool.insert(&inserts).await {
+            match self.tables.pool.insert(&inserts, packs).await {
                 Err(SqlError::Duplicate) => {}
                 outcome => return Ok(outcome.map(|()| places)?),
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::session::{Connector, Insert, Row, Session, SqlError, SqlResult};
+use super::session::{Connector, Insert, Later, Row, Session, SqlError, SqlResult};
 use crate::{Result, StorageError};
 
 /// How long a call waits for a connection, so that callers do not accumulate behind a stalled database.
@@ -59,8 +59,8 @@ impl Pool {
         self.run(|mut session| async { self.release(session.query(sql, &mut |_| Ok(())).await, session) }).await
     }
 
-    pub async fn insert(&self, inserts: &[Insert<'_>]) -> SqlResult<()> {
-        self.run(|mut session| async { self.release(session.insert(inserts).await, session) }).await
+    pub async fn insert(&self, inserts: &[Insert<'_>], later: Later<'_>) -> SqlResult<()> {
+        self.run(|mut session| async { self.release(session.insert(inserts, later.clone()).await, session) }).await
     }
 
     /// An idle connection may be closed, or its server no longer the primary. A call that finds so runs once more on

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use centrifuge_schemas::JobId;
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, TryFutureExt};
 
 use crate::{Result, StorageError};
 
@@ -20,7 +23,7 @@ pub trait Session: Send {
     async fn query(&mut self, sql: &str, visit: Visit<'_>) -> SqlResult<()>;
 
     /// Inserts everything in one transaction, in order.
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()>;
+    async fn insert(&mut self, inserts: &[Insert<'_>], later: Later<'_>) -> SqlResult<()>;
 
     /// Whether it is too old for another call.
     fn has_expired(&self) -> bool {
@@ -66,6 +69,30 @@ pub struct Insert<'a> {
     pub table: &'a str,
     pub columns: &'a [&'a str],
     pub values: Vec<Value<'a>>,
+}
+
+/// Rows that take a while to make. That may happen while the database stores those before them.
+#[derive(Clone, Default)]
+pub struct Later<'a>(Option<Shared<BoxFuture<'a, Made<'a>>>>);
+
+type Made<'a> = Result<Arc<Vec<Insert<'a>>>>;
+
+impl<'a> Later<'a> {
+    /// `making` runs in the caller's task, so it must yield often.
+    pub fn new(making: impl Future<Output = Result<Vec<Insert<'a>>>> + Send + 'a) -> Self {
+        Self(Some(making.map_ok(Arc::new).boxed().shared()))
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.0.as_ref().is_none_or(|making| making.peek().is_some())
+    }
+
+    pub async fn made(self) -> Made<'a> {
+        match self.0 {
+            Some(making) => making.await,
+            None => Ok(Arc::default()),
+        }
+    }
 }
 
 impl Insert<'_> {

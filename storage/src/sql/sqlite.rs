@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
+use futures_util::future::join;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::pool::Pool;
-use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit};
+use super::session::{Connector, Insert, Later, Session, SqlError, SqlResult, Value, Visit};
 use crate::{Result, StorageError};
 
 /// Each connection is a thread and a page cache. With two, an operator's search does not hold up payloads.
@@ -110,8 +111,7 @@ impl SqliteSession {
         sqlx::query(sql).execute(&mut self.connection).await.map(drop)
     }
 
-    async fn transact(&mut self, inserts: &[Insert<'_>]) -> sqlx::Result<()> {
-        self.execute("BEGIN IMMEDIATE").await?;
+    async fn insert_all(&mut self, inserts: &[Insert<'_>]) -> sqlx::Result<()> {
         for insert in inserts {
             let mut values = insert.values.as_slice();
             for rows in ROWS_PER_INSERT {
@@ -120,7 +120,7 @@ impl SqliteSession {
                 }
             }
         }
-        self.execute("COMMIT").await
+        Ok(())
     }
 
     /// `OR ROLLBACK` ends the transaction on a duplicate, which also spares SQLite a journal for each statement.
@@ -147,8 +147,19 @@ impl Session for SqliteSession {
         }
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
-        let result = self.transact(inserts).await;
+    async fn insert(&mut self, inserts: &[Insert<'_>], later: Later<'_>) -> SqlResult<()> {
+        let first = async {
+            self.execute("BEGIN IMMEDIATE").await?;
+            self.insert_all(inserts).await
+        };
+        let (first, later) = join(first, later.made()).await;
+        let later = later?;
+        let all = async {
+            first?;
+            self.insert_all(&later).await?;
+            self.execute("COMMIT").await
+        };
+        let result = all.await;
         self.file.outcome(result)
     }
 }

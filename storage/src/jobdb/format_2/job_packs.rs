@@ -19,7 +19,7 @@ pub const ROW: [&str; 2] = ["number", "pack"];
 /// A job's place is its pack's number times this, plus its position in the pack.
 const PLACES_PER_PACK: i64 = 16;
 /// The last place stays empty, so that a block's set of places is never a negative number.
-const MAX_JOBS: i64 = PLACES_PER_PACK - 1;
+const MAX_JOBS: usize = PLACES_PER_PACK as usize - 1;
 /// Before compression. A larger job has a pack to itself.
 const MAX_BYTES: usize = 7 << 10;
 
@@ -27,26 +27,34 @@ pub fn number(place: Place) -> i64 {
     place.0.div_euclid(PLACES_PER_PACK)
 }
 
-/// Returns the jobs' places too. A queue's jobs are put side by side: they are alike, and are read back together.
-pub fn encode<'a>(table: &'a str, first_number: i64, jobs: &[&StoredJob]) -> Result<(Insert<'a>, Vec<Place>)> {
+/// The jobs of each pack, and each job's place. A queue's jobs are put side by side: they are alike, and are read back
+/// together.
+pub fn lay_out(first_number: i64, jobs: &[&StoredJob]) -> (Vec<Vec<proto::Job>>, Vec<Place>) {
     let mut order: Vec<(usize, &Job)> = jobs.iter().map(|stored| &*stored.job).enumerate().collect();
     order.sort_by_key(|(_, job)| &job.queue);
-    let (mut values, mut places) = (Vec::new(), vec![Place::default(); jobs.len()]);
-    let mut records = order.into_iter().map(|(index, job)| (index, proto::Job::from(job))).peekable();
-    let (mut number, mut content) = (first_number, Vec::new());
-    while records.peek().is_some() {
-        content.clear();
-        for position in 0..MAX_JOBS {
-            let fits =
-                |(_, record): &(_, proto::Job)| position == 0 || content.len() + record.encoded_len() < MAX_BYTES;
-            let Some((index, record)) = records.next_if(fits) else { break };
-            record.encode_length_delimited(&mut content).map_err(damaged)?;
-            places[index] = Place(number * PLACES_PER_PACK + position);
-        }
-        values.extend([Value::Int(number), Value::Bytes(pack::compress(&content)?.into())]);
-        number += 1;
+    let (mut packs, mut places, mut bytes) = (Vec::<Vec<_>>::new(), vec![Place::default(); jobs.len()], 0);
+    for (index, job) in order {
+        let record = proto::Job::from(job);
+        let length = record.encoded_len();
+        let open = packs.pop_if(|pack| pack.len() < MAX_JOBS && bytes + length < MAX_BYTES);
+        bytes = open.as_ref().map_or(0, |_| bytes) + prost::length_delimiter_len(length) + length;
+        let mut pack = open.unwrap_or_default();
+        places[index] = Place((first_number + packs.len() as i64) * PLACES_PER_PACK + pack.len() as i64);
+        pack.push(record);
+        packs.push(pack);
     }
-    Ok((Insert { table, columns: &ROW, values }, places))
+    (packs, places)
+}
+
+pub async fn encode(table: &str, first_number: i64, packs: Vec<Vec<proto::Job>>) -> Result<Insert<'_>> {
+    let (mut values, mut content) = (Vec::new(), Vec::new());
+    for (records, number) in packs.into_iter().zip(first_number..) {
+        content.clear();
+        records.iter().try_for_each(|record| record.encode_length_delimited(&mut content)).map_err(damaged)?;
+        values.extend([Value::Int(number), Value::Bytes(pack::compress(&content)?.into())]);
+        pack::give_way(number).await;
+    }
+    Ok(Insert { table, columns: &ROW, values })
 }
 
 /// Each pack is read once, however many of its jobs are wanted.

@@ -17,11 +17,11 @@ use serde_json::{Map, json};
 
 use self::transition_packs::Ends;
 use super::damage::{Damage, raw_row};
-use super::format::{FIRST, Format, LATEST, Metadata, Tables, number};
+use super::format::{Encoded, FIRST, Format, LATEST, Metadata, Tables, number};
 use super::outbox::{Cursor, FinishedPage};
 use super::place::{JobRef, Place};
 use crate::Result;
-use crate::sql::session::{Insert, Row, Value, damaged};
+use crate::sql::session::{Insert, Later, Row, Value, damaged};
 
 const JOB_ROW: [&str; 6] = ["id", "source", "destination", "idempotency_key", "place", "summary"];
 const WRITTEN_ROW: [&str; 6] = ["idempotency_key", "id", "source", "destination", "place", "summary"];
@@ -46,8 +46,8 @@ impl Format for Format2 {
         first_key: i64,
         jobs: &[&'a StoredJob],
         transitions: &'a [(JobRef, Transition)],
-    ) -> Result<(Vec<Insert<'a>>, Vec<Place>)> {
-        let (packs, places) = job_packs::encode(&tables.packs, first_key, jobs)?;
+    ) -> Result<Encoded<'a>> {
+        let (packs, places) = job_packs::lay_out(first_key, jobs);
         let placed = || jobs.iter().zip(&places);
         // Even a `NULL` costs MySQL a twentieth of a row.
         let has_keys = jobs.iter().any(|stored| stored.job.idempotency_key.is_some());
@@ -57,10 +57,14 @@ impl Format for Format2 {
         let rows = Insert { table: &tables.jobs, columns, values: values.collect() };
 
         let new: Vec<_> =
-            placed().map(|(stored, place)| (JobRef { id: stored.job.id, place: *place }, stored)).collect();
-        let histories = new.iter().flat_map(|(job, stored)| stored.history.iter().map(move |step| (job, step)));
-        let steps = transitions.iter().map(|(job, step)| (job, step)).chain(histories).collect();
-        Ok((vec![rows, packs, transition_packs::encode(&tables.transitions, first_key, steps)?], places))
+            placed().map(|(stored, place)| (JobRef { id: stored.job.id, place: *place }, *stored)).collect();
+        let packs = Later::new(async move {
+            let histories = new.iter().flat_map(|(job, stored)| stored.history.iter().map(move |step| (job, step)));
+            let steps = Vec::from_iter(transitions.iter().map(|(job, step)| (job, step)).chain(histories));
+            let jobs = job_packs::encode(&tables.packs, first_key, packs).await?;
+            Ok(vec![jobs, transition_packs::encode(&tables.transitions, first_key, steps).await?])
+        });
+        Ok(Encoded { rows: vec![rows], packs, places })
     }
 
     async fn last_transitions(&self, tables: &Tables, jobs: &[JobRef]) -> Result<HashMap<JobId, Result<Transition>>> {

@@ -28,6 +28,13 @@ pub fn compress(content: &[u8]) -> Result<Vec<u8>> {
     Ok(pack)
 }
 
+/// After every few of a commit's packs, lets its other rows go on to the database.
+pub async fn give_way(number: i64) {
+    if number % 4 == 3 {
+        tokio::task::yield_now().await;
+    }
+}
+
 pub fn decompress(pack: &[u8]) -> Result<Vec<u8>> {
     let size = zstd_safe::get_frame_content_size(pack).ok().flatten().filter(|size| *size <= MAX_JOB_SIZE.into());
     let mut content = Vec::with_capacity(size.ok_or_else(|| damaged("its pack has no valid header"))? as usize);

@@ -35,7 +35,7 @@ fn bit(place: Place) -> i64 {
 }
 
 /// Each job's `steps` are in the order in which they happened.
-pub fn encode<'a>(table: &'a str, first_seq: i64, mut steps: Vec<(&JobRef, &Transition)>) -> Result<Insert<'a>> {
+pub async fn encode<'a>(table: &'a str, first_seq: i64, mut steps: Vec<(&JobRef, &Transition)>) -> Result<Insert<'a>> {
     steps.sort_by_key(|(job, _)| job.place);
     let (mut values, mut rest, mut seq) = (Vec::new(), &steps[..], first_seq);
     while let Some((first, _)) = rest.first() {
@@ -57,6 +57,7 @@ pub fn encode<'a>(table: &'a str, first_seq: i64, mut steps: Vec<(&JobRef, &Tran
         let places = packed.iter().fold(0, |places, (job, _)| places | bit(job.place));
         values.extend([seq, own_block, places].map(Value::Int));
         values.push(Value::Bytes(pack::compress(&content)?.into()));
+        pack::give_way(seq).await;
         seq += 1;
     }
     Ok(Insert { table, columns: &ROW, values })

@@ -8,6 +8,7 @@ mod tests;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join;
 use futures_util::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use rustls::CertificateError;
@@ -16,7 +17,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, MySqlConnection};
 use tokio::time::Instant;
 
 use self::script::{Link, Packet, Script};
-use super::session::{Connector, Insert, Session, SqlError, SqlResult, Value, Visit};
+use super::session::{Connector, Insert, Later, Session, SqlError, SqlResult, Value, Visit};
 use crate::retry::within;
 use crate::{Result, StorageError};
 
@@ -30,6 +31,8 @@ const LOCK_WAIT_SECONDS: u32 = 5;
 const IDLE_SECONDS: u32 = 60;
 /// The server's memory for parsing grows with a packet. A busy commit fits in one of these.
 const PACKET_BYTES: usize = 4 << 20;
+/// Up to this round trip, sending a commit's first rows ahead saves more time than it takes.
+const NEAR: Duration = Duration::from_millis(2);
 /// A name can move to another server while the first keeps its connections.
 pub const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 /// A part of `SET` that changes nothing, but fails on a read-only server, and so keeps the rest of its packet from
@@ -114,9 +117,19 @@ impl MysqlSession {
     }
 
     /// MySQL stops at the first statement of a packet that fails, so `COMMIT` can travel with the rows.
-    async fn transact(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
+    async fn transact(&mut self, inserts: &[Insert<'_>], later: Later<'_>) -> SqlResult<()> {
         let opening = format!("SET wait_timeout = {FROZEN_SECONDS}, {ON_PRIMARY}; BEGIN");
-        for packet in Script::new(opening, inserts, ending("COMMIT"), self.link) {
+        if later.is_made() || self.link.round_trip > NEAR {
+            let later = later.made().await?;
+            return self.send_all(opening, inserts.iter().chain(&*later).collect(), ending("COMMIT")).await;
+        }
+        let (sent, later) = join(self.send_all(opening, inserts.iter().collect(), String::new()), later.made()).await;
+        let later = sent.and(later.map_err(Into::into))?;
+        self.send_all(String::new(), later.iter().collect(), ending("COMMIT")).await
+    }
+
+    async fn send_all(&mut self, opening: String, inserts: Vec<&Insert<'_>>, closing: String) -> SqlResult<()> {
+        for packet in Script::new(opening, &inserts, closing, self.link) {
             self.send(packet, &mut |_| Ok(())).await?;
         }
         Ok(())
@@ -137,8 +150,8 @@ impl Session for MysqlSession {
         Ok(())
     }
 
-    async fn insert(&mut self, inserts: &[Insert<'_>]) -> SqlResult<()> {
-        let outcome = self.transact(inserts).await;
+    async fn insert(&mut self, inserts: &[Insert<'_>], later: Later<'_>) -> SqlResult<()> {
+        let outcome = self.transact(inserts, later).await;
         if outcome.is_err()
             && self.connection.is_some()
             && let Err(error) = self.send(Packet::Text(ending("ROLLBACK")), &mut |_| Ok(())).await

@@ -38,7 +38,7 @@ pub(super) enum Packet<'a> {
 
 /// Makes the packets one at a time, so that a large batch is never in memory twice.
 pub(super) struct Script<'a> {
-    inserts: &'a [Insert<'a>],
+    inserts: &'a [&'a Insert<'a>],
     /// How many values of the first insert have been sent.
     sent: usize,
     /// These two are empty once they have been sent.
@@ -50,7 +50,7 @@ pub(super) struct Script<'a> {
 }
 
 impl<'a> Script<'a> {
-    pub fn new(opening: String, inserts: &'a [Insert<'a>], closing: String, link: Link) -> Self {
+    pub fn new(opening: String, inserts: &'a [&'a Insert<'a>], closing: String, link: Link) -> Self {
         let min_bound_bytes = MIN_BOUND_BYTES.max((link.round_trip.as_secs_f64() * HEX_BYTES_PER_SECOND) as usize);
         Self { inserts, sent: 0, opening, closing, room: link.packet_bytes.saturating_sub(OVERHEAD), min_bound_bytes }
     }

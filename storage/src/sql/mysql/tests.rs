@@ -59,7 +59,7 @@ fn packets_over(payloads: &[&[u8]], link: Link) -> Vec<String> {
         Packet::Text(sql) => sql,
         Packet::Bound { insert, values } => format!("bound {} {}", insert.table, values.len()),
     };
-    Script::new("BEGIN".into(), &inserts, "COMMIT".into(), link).map(show).collect()
+    Script::new("BEGIN".into(), &inserts.each_ref(), "COMMIT".into(), link).map(show).collect()
 }
 
 #[test]
