@@ -244,6 +244,8 @@ fn a_bad_config_is_told_its_key_and_cause() {
         (&routed("{ topic = 'a', destinations = ['crm'] }"), "routes[0].start: it is required"),
         (&routed("{ topic = 'a', destinations = ['crn'], start = 'latest' }"), "did you mean \"crm\"?"),
         (&routed("{ topic = 'centrifuge.rejects', destinations = 'crm', start = 'latest' }"), "cannot be routed"),
+        (&routed("{ topic = 'a', destinations = 'crm', start = 'latest', request.url = '/x' }"), "`path` is added"),
+        ("destinations.crm.url = 'http://c/${key}'", "write {{ key }} in a route's request.path"),
     ];
     for (config, expected) in cases {
         let error = Folder::new(config, &[]).error();

@@ -49,6 +49,8 @@ fn a_delete_is_sent_once_and_never_dropped_unasked() {
     let seen =
         (deleted.method.unwrap().to_string(), deleted.endpoint.unwrap(), deleted.payload.len(), deleted.headers.len());
     assert_eq!((seen, &*deleted.queue.source), (("DELETE".into(), "/rows/4".into(), 0, 0), "4"));
+    let by_row = json!({"source": "json:/tenant", "on_delete": {"path": "/{{ key.id }}"}});
+    assert_eq!(&*job(debezium(by_row, "d", json!({"tenant": "shop"}), Value::Null)).queue.source, "shop");
     for (when, is_sent) in [
         ("value.status == 'active'", true),
         ("value.status | default('') == 'active'", true),
